@@ -1,0 +1,151 @@
+package audit
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// Schema is the version of a Report's JSON.
+const Schema = 1
+
+// Verdict is a report's conclusion.
+type Verdict string
+
+// The verdicts.
+const (
+	Clean    Verdict = "clean"
+	Dirty    Verdict = "dirty"
+	Unproven Verdict = "unproven"
+	Retire   Verdict = "retire"
+)
+
+// Report is what one command learned about a machine.
+type Report struct {
+	Command  string    `json:"command,omitempty"` // audit, verify, dry-run, leakcheck, scan, survivors, ...
+	User     string    `json:"user,omitempty"`
+	Observe  bool      `json:"observe,omitempty"` // the policy forbids acting
+	Started  time.Time `json:"started,omitzero"`
+	Seconds  float64   `json:"seconds,omitempty"`
+	Digest   string    `json:"digest,omitempty"`  // of baseline and policy, as --expect takes it
+	Recorded time.Time `json:"recorded,omitzero"` // when the baseline was
+
+	Findings  []Finding  `json:"findings"`
+	Survivors []Survivor `json:"survivors"`
+	Gaps      []Gap      `json:"gaps"`
+	Checks    []Check    `json:"checks"`
+
+	Retired  string   `json:"retired,omitempty"`  // why the machine must not be reused
+	Warnings []string `json:"warnings,omitempty"` // true things that do not change the verdict
+	Next     string   `json:"next,omitempty"`     // the next step, where the findings do not imply it
+}
+
+// Survivor is something that is allowed to outlive a scrub.
+type Survivor struct {
+	Name string `json:"name"`
+	Why  string `json:"why"`
+}
+
+// Gap is something that scrub cannot see. Unless the policy acknowledges it,
+// the machine cannot be called clean.
+type Gap struct {
+	Name         string `json:"name"`
+	Why          string `json:"why"`
+	Acknowledged bool   `json:"acknowledged"`
+}
+
+// Result is how a check, or a row of one, ended.
+type Result string
+
+// The results. Only a row can be NotApplicable.
+const (
+	CheckPassed   Result = "passed"
+	CheckFailed   Result = "failed"
+	CheckUnproven Result = "unproven"
+	NotApplicable Result = "not applicable"
+)
+
+// The names of the proof's checks.
+const (
+	BaselineCheck   = "baseline"
+	BackToBackCheck = "back-to-back"
+	GitleaksCheck   = "gitleaks"
+)
+
+// Check is one part of a proof.
+type Check struct {
+	Name   string `json:"name"`
+	Result Result `json:"result"`
+	Detail string `json:"detail,omitempty"`
+	Rows   []Row  `json:"rows"`
+}
+
+// Row is one line of a check's evidence.
+type Row struct {
+	Name   string  `json:"name"`
+	Result Result  `json:"result"`
+	Detail string  `json:"detail,omitempty"`
+	Marker *Marker `json:"marker,omitempty"` // in the back-to-back check
+}
+
+// Marker is the fate of one marker in the back-to-back test.
+type Marker struct {
+	Planted    bool `json:"planted"`
+	SeenBefore bool `json:"seen_before"`
+	SeenAfter  bool `json:"seen_after"`
+}
+
+// NewCheck derives a check's result from its rows: failed over unproven over
+// passed. A check in which no row passed has shown nothing, and is unproven.
+func NewCheck(name string, rows []Row) Check {
+	has := func(result Result) bool {
+		return slices.ContainsFunc(rows, func(row Row) bool { return row.Result == result })
+	}
+	check := Check{Name: name, Result: CheckUnproven, Rows: rows}
+	switch {
+	case has(CheckFailed):
+		check.Result = CheckFailed
+	case has(CheckPassed) && !has(CheckUnproven):
+		check.Result = CheckPassed
+	}
+	return check
+}
+
+// Verdict derives the conclusion: retire over dirty over unproven over clean.
+// A report without a check is never clean.
+func (r *Report) Verdict() Verdict {
+	switch {
+	case r.Retired != "":
+		return Retire
+	case slices.ContainsFunc(r.Findings, Finding.Remains),
+		slices.ContainsFunc(r.Checks, func(c Check) bool { return c.Result == CheckFailed }):
+		return Dirty
+	case len(r.Checks) == 0,
+		slices.ContainsFunc(r.Checks, func(c Check) bool { return c.Result != CheckPassed }),
+		slices.ContainsFunc(r.Gaps, func(g Gap) bool { return !g.Acknowledged }):
+		return Unproven
+	}
+	return Clean
+}
+
+// MarshalJSON adds the schema and the verdict, and writes empty lists as [].
+func (r Report) MarshalJSON() ([]byte, error) {
+	type fields Report
+	r.Findings, r.Survivors, r.Gaps = orEmpty(r.Findings), orEmpty(r.Survivors), orEmpty(r.Gaps)
+	r.Checks = orEmpty(slices.Clone(r.Checks))
+	for i := range r.Checks {
+		r.Checks[i].Rows = orEmpty(r.Checks[i].Rows)
+	}
+	return json.Marshal(struct {
+		Schema  int     `json:"schema"`
+		Verdict Verdict `json:"verdict"`
+		fields
+	}{Schema, r.Verdict(), fields(r)})
+}
+
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}

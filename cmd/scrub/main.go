@@ -1,0 +1,70 @@
+// Command scrub puts a reused Linux machine back to its baseline, and proves it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/scrub/scrub/internal/box"
+	"github.com/scrub/scrub/internal/fault"
+)
+
+// The exit codes that every command shares.
+const (
+	exitClean   = 0
+	exitResidue = 1
+	exitUnknown = 2
+	exitRetire  = 3
+)
+
+// exitCode is the error of a command that has said all it has to say.
+type exitCode int
+
+func (c exitCode) Error() string { return "exit " + strconv.Itoa(int(c)) }
+
+// stages are the internal entry points under which scrub starts itself again.
+// Each reports whether this process was meant for it.
+var stages = []func() (code int, handled bool){box.Main}
+
+func main() {
+	for _, stage := range stages {
+		if code, handled := stage(); handled {
+			os.Exit(code)
+		}
+	}
+	os.Exit(execute())
+}
+
+func execute() int {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	err := newRoot().ExecuteContext(ctx)
+	if err == nil {
+		return exitClean
+	}
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	complain(err)
+	return exitUnknown
+}
+
+// complain prints one line of cause and one of cure.
+func complain(err error) {
+	cure := fault.Cure(err)
+	switch {
+	case errors.Is(err, context.Canceled):
+		cure = "run the command again; it picks up where it stopped"
+	case cure == "":
+		cure = "see `scrub --help`"
+	}
+	fmt.Fprintf(os.Stderr, "scrub: %s\nhint: %s\n", oneLine(err.Error()), oneLine(cure))
+}
+
+func oneLine(text string) string { return strings.ReplaceAll(text, "\n", "; ") }

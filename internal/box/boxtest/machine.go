@@ -1,0 +1,97 @@
+package boxtest
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/box"
+)
+
+// Machine runs shell scripts in a box. Only Run and Bench hand one out, so
+// holding one shows that the test is inside.
+type Machine struct {
+	T    testing.TB
+	user string
+}
+
+// As returns the same machine with Sh, Exit, Try and Command acting as
+// "runner" or "other", from a fresh login environment.
+func (m *Machine) As(user string) *Machine { return &Machine{T: m.T, user: user} }
+
+// Sh runs a bash script that must succeed, and returns its output.
+func (m *Machine) Sh(script string) string {
+	m.T.Helper()
+	return m.Exit(0, script)
+}
+
+// Task runs a script that must succeed, as "runner", in the workspace.
+func (m *Machine) Task(script string) string {
+	m.T.Helper()
+	return m.As(box.User).Sh("cd " + box.Workspace + "\n" + script)
+}
+
+// Exit runs a script that must end with the code, and whose output must
+// contain each of the wanted texts. It returns the output.
+func (m *Machine) Exit(code int, script string, wanted ...string) string {
+	m.T.Helper()
+	output, got := m.Try(script)
+	if got != code {
+		m.T.Fatalf("exit %d, not %d, from\n%s\n%s", got, code, script, output)
+	}
+	for _, text := range wanted {
+		if !strings.Contains(output, text) {
+			m.T.Fatalf("no %q in the output of\n%s\n%s", text, script, output)
+		}
+	}
+	return output
+}
+
+// Try runs a script and returns its output, both streams together, and its
+// exit code. It does not wait for what the script left in the background.
+func (m *Machine) Try(script string) (string, int) {
+	m.T.Helper()
+	fd, err := unix.MemfdCreate("output", unix.MFD_CLOEXEC)
+	if err != nil {
+		m.T.Fatal(err)
+	}
+	output := os.NewFile(uintptr(fd), "output")
+	defer output.Close()
+	ctx, cancel := context.WithTimeout(m.T.Context(), 10*time.Minute)
+	defer cancel()
+	cmd := m.Command(ctx, script)
+	cmd.Stdout, cmd.Stderr = output, output
+	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
+		m.T.Fatalf("%v from\n%s", err, script)
+	}
+	text, err := io.ReadAll(io.NewSectionReader(output, 0, 1<<40))
+	if err != nil {
+		m.T.Fatal(err)
+	}
+	return string(text), cmd.ProcessState.ExitCode()
+}
+
+// Command prepares a script, for a test that needs to start or signal it.
+func (m *Machine) Command(ctx context.Context, script string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "bash", "-ec", script)
+	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{}
+	if m.user == "" {
+		return cmd
+	}
+	id, home := uint32(box.UserID), box.Home
+	if m.user != box.User {
+		id, home = id+1, "/nonexistent"
+	}
+	cmd.Env = []string{"HOME=" + home, "USER=" + m.user, "LOGNAME=" + m.user, "SHELL=/bin/bash", "PATH=" + box.Path}
+	if int(id) != os.Geteuid() {
+		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: id, Gid: id, Groups: []uint32{id}}
+	}
+	return cmd
+}

@@ -1,0 +1,145 @@
+// Package rules holds the policy and the catalogue of known residue. It knows
+// no machine: it reads text and answers questions about names.
+package rules
+
+import "time"
+
+// Policy says what scrub may wipe for one task user, and what must stay.
+// A path is absolute or starts with "~", the task user's home.
+type Policy struct {
+	Version     int      `toml:"version"` // of the format; absent means 1
+	User        string   `toml:"user"`
+	Mode        Mode     `toml:"mode"`
+	WholeSystem bool     `toml:"whole_system"` // allows "/" and system folders as roots
+	Workspaces  []string `toml:"workspaces"`   // which roots hold checkouts
+	Restore     []string `toml:"restore"`      // put back exactly, whoever owns the residue
+	Shared      []string `toml:"shared"`       // undo what the task user added or could edit
+	Guard       []string `toml:"guard"`        // a change is a finding; never altered
+	Exclude     []string `toml:"exclude"`      // globs left out of the baseline, so the next scrub removes them
+
+	Keep       []Keep     `toml:"keep"`
+	Cache      []Cache    `toml:"cache"`
+	Rule       []Rule     `toml:"rule"`
+	Scan       Scan       `toml:"scan"`
+	Reuse      *Reuse     `toml:"reuse"`
+	Task       Task       `toml:"task"`
+	Ship       []Ship     `toml:"ship"`
+	Revoke     []Revoke   `toml:"revoke"`
+	Runner     Runner     `toml:"runner"`
+	Metrics    Metrics    `toml:"metrics"`
+	Containers Containers `toml:"containers"`
+	Confine    Confine    `toml:"confine"`
+}
+
+// Mode says whether scrub acts on what it finds.
+type Mode string
+
+// The modes.
+const (
+	Enforce Mode = "enforce"
+	Observe Mode = "observe" // record what would go; never plant, kill or remove
+)
+
+// Keep lets one thing outlive a scrub. Exactly one field above Why is set,
+// except that Args may go with Process.
+type Keep struct {
+	Path      string   `toml:"path"`      // glob; still scanned for secrets
+	Process   string   `toml:"process"`   // path of an executable, matched by identity
+	Args      []string `toml:"args"`      // globs for the arguments after the program's name
+	Unit      string   `toml:"unit"`      // glob for a systemd unit
+	Mount     string   `toml:"mount"`     // glob for a mount point
+	Variable  string   `toml:"variable"`  // glob for a variable's name
+	Container string   `toml:"container"` // glob such as "image node:*" or "volume build-cache"
+	Gap       string   `toml:"gap"`       // the name of a gap, or a glob for several
+	Why       string   `toml:"why"`
+}
+
+// Cache is a dependency cache whose entries stay while they match a lockfile.
+type Cache struct {
+	Kind          string `toml:"kind"` // go, npm or cargo
+	Path          string `toml:"path"`
+	Lockfile      string `toml:"lockfile"`       // a path, or a glob for several
+	TrustCheckout bool   `toml:"trust_checkout"` // accept a lockfile that the task could write
+}
+
+// Rule explains residue that has a known name. It never decides what is residue.
+type Rule struct {
+	ID        string   `toml:"id"`
+	Kind      Kind     `toml:"kind"`
+	Severity  Severity `toml:"severity"`
+	Risk      string   `toml:"risk"`      // one sentence
+	Paths     []string `toml:"paths"`     // globs; a match covers all below it
+	Variables []string `toml:"variables"` // globs for variable names
+	Relocate  []string `toml:"relocate"`  // globs that start with $NAME, for state that a variable moves
+	Hits      []string `toml:"hits"`      // examples that match
+	Spares    []string `toml:"spares"`    // examples that nearly match
+}
+
+// Scan adjusts the scan for secrets.
+type Scan struct {
+	Rules  string   `toml:"rules"` // a file of extra rules in gitleaks' format
+	Accept []Accept `toml:"accept"`
+}
+
+// Accept lets one secret stay.
+type Accept struct {
+	Fingerprint string `toml:"fingerprint"`
+	Why         string `toml:"why"`
+}
+
+// Reuse bounds what one machine may be reused for. A breach retires it.
+type Reuse struct {
+	Same           []string `toml:"same"` // repository, team, trust
+	MaxLifetime    Duration `toml:"max_lifetime"`
+	MaxTasks       int      `toml:"max_tasks"`
+	MaxBaselineAge Duration `toml:"max_baseline_age"`
+	OnRetire       []string `toml:"on_retire"`
+}
+
+// Task adjusts what happens around every task. Zero means the default.
+type Task struct {
+	OnEnd       []string `toml:"on_end"`       // runs at the end of every task, however it ended
+	Watch       bool     `toml:"watch"`        // begin and hooks start the watcher
+	JournalSize Size     `toml:"journal_size"` // cap on one run's journal
+	KeepRuns    int      `toml:"keep_runs"`    // how many runs' records are retained
+}
+
+// Ship saves logs before the wipe, to a folder or through a command.
+type Ship struct {
+	Paths   []string `toml:"paths"`
+	To      string   `toml:"to"`
+	Command []string `toml:"command"`
+}
+
+// Revoke says how to revoke the token that `run --secret` passed in a variable.
+type Revoke struct {
+	Secret           string   `toml:"secret"` // the variable's name
+	Kind             string   `toml:"kind"`   // github, gitlab, vault, oauth or command
+	URL              string   `toml:"url"`
+	ClientID         string   `toml:"client_id"`
+	ClientSecretFile string   `toml:"client_secret_file"`
+	Command          []string `toml:"command"` // gets the token on standard input
+}
+
+// Runner names the CI runner whose hooks call scrub.
+type Runner struct {
+	Preset   string   `toml:"preset"`
+	Dir      string   `toml:"dir"`      // its installation
+	Deadline Duration `toml:"deadline"` // for one hook
+}
+
+// Metrics names a Prometheus textfile that every scrub rewrites.
+type Metrics struct {
+	Textfile string `toml:"textfile"`
+}
+
+// Containers names a Docker or Podman daemon whose objects are compared.
+type Containers struct {
+	Socket string `toml:"socket"`
+}
+
+// Duration is a time.Duration written as text, such as "90m", "24h" or "30d".
+type Duration time.Duration
+
+// Size is a count of bytes written as text, such as "512MiB".
+type Size int64
