@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [extra, buildkite, dist, man]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, depguard, errorlint, forbidigo, gocritic, misspell, nilerr, nolintlint, revive, unconvert]
