@@ -2,8 +2,6 @@
 // no machine: it reads text and answers questions about names.
 package rules
 
-import "time"
-
 // Policy says what scrub may wipe for one task user, and what must stay.
 // A path is absolute or starts with "~", the task user's home.
 type Policy struct {
@@ -29,6 +27,16 @@ type Policy struct {
 	Metrics    Metrics    `toml:"metrics"`
 	Containers Containers `toml:"containers"`
 	Confine    Confine    `toml:"confine"`
+
+	Hints Hints `toml:"-"`
+
+	digest string // of the text that Parse read
+}
+
+// Hints are suggestions that Render writes as comments. They have no effect.
+type Hints struct {
+	Caches   []string // lines about dependency caches that could be kept
+	OnRetire []string // the command for the commented-out [reuse] table
 }
 
 // Mode says whether scrub acts on what it finds.
@@ -137,9 +145,3 @@ type Metrics struct {
 type Containers struct {
 	Socket string `toml:"socket"`
 }
-
-// Duration is a time.Duration written as text, such as "90m", "24h" or "30d".
-type Duration time.Duration
-
-// Size is a count of bytes written as text, such as "512MiB".
-type Size int64

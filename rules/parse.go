@@ -1,0 +1,123 @@
+package rules
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/scrub/scrub/internal/escape"
+	"github.com/scrub/scrub/internal/fault"
+)
+
+// MaxPolicySize is the length in bytes of the longest text that Parse reads.
+const MaxPolicySize = 1 << 20
+
+const (
+	formatVersion = 1
+	byteOrderMark = "\ufeff"
+)
+
+// problem is a fault in a policy, at a key such as "keep.2.why".
+type problem struct{ key, cause, cure string }
+
+func problemf(key, cure, format string, args ...any) *problem {
+	return &problem{key, fmt.Sprintf(format, args...), cure}
+}
+
+// in places the problem in a file.
+func (p *problem) in(name string, text []byte) error {
+	return policyError(name, lineOf(text, p.key), p.cause, p.cure)
+}
+
+func policyError(name string, line int, cause, cure string) error {
+	if line > 0 {
+		name = fmt.Sprintf("%s, line %d", name, line)
+	}
+	return fault.New(escape.Text(cure), "%s", escape.Text(name+": "+cause))
+}
+
+// Parse reads and validates a policy. It fills in Version and Mode, and cleans
+// the paths of roots. An error gives name, the line and a cure.
+func Parse(name string, text []byte) (*Policy, error) {
+	text, err := plainText(name, text)
+	if err != nil {
+		return nil, err
+	}
+	var table map[string]any
+	if err := toml.Unmarshal(text, &table); err != nil {
+		return nil, syntaxError(name, err)
+	}
+	// The version comes first: a newer file may have keys that are unknown here.
+	if version, ok := table["version"].(int64); ok && version != formatVersion {
+		return nil, versionProblem(version).in(name, text)
+	}
+	if bad := checkTable("", table, reflect.TypeFor[Policy]()); bad != nil {
+		return nil, bad.in(name, text)
+	}
+	p := &Policy{Version: formatVersion, Mode: Enforce}
+	if err := toml.Unmarshal(text, p); err != nil {
+		return nil, syntaxError(name, err)
+	}
+	if bad := p.validate(); bad != nil {
+		return nil, bad.in(name, text)
+	}
+	p.tidy()
+	canonical, err := json.Marshal(table)
+	if err != nil {
+		return nil, fmt.Errorf("digest %s: %w", name, err)
+	}
+	sum := sha256.Sum256(canonical)
+	p.digest = hex.EncodeToString(sum[:])
+	return p, nil
+}
+
+// plainText removes the differences that an editor adds unasked.
+func plainText(name string, text []byte) ([]byte, error) {
+	if len(text) > MaxPolicySize {
+		return nil, policyError(name, 0, "a policy may be at most "+Size(MaxPolicySize).String(),
+			"check that this is the policy file; one glob can replace many [[keep]] entries")
+	}
+	if bytes.HasPrefix(text, []byte{0xff, 0xfe}) || bytes.HasPrefix(text, []byte{0xfe, 0xff}) {
+		return nil, policyError(name, 0, "the file is UTF-16", "save it as UTF-8")
+	}
+	text = bytes.TrimPrefix(text, []byte(byteOrderMark))
+	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), nil
+}
+
+func syntaxError(name string, err error) error {
+	line := 0
+	if located, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ = located.Position()
+	}
+	return policyError(name, line, fmt.Sprintf("not valid TOML: %.200s", strings.TrimPrefix(err.Error(), "toml: ")),
+		`write each key once, as key = "text" or key = ["a", "b"], in UTF-8`)
+}
+
+func versionProblem(version int64) *problem {
+	if version > formatVersion {
+		return problemf("version", "upgrade scrub", "the policy has version %d, and this scrub reads version %d", version, formatVersion)
+	}
+	return problemf("version", "write version = 1", "there is no version %d", version)
+}
+
+// Digest returns the SHA-256, in hex, of the keys and values that Parse read.
+// Comments, layout, key order and keys that later releases add do not change
+// it, and neither do edits to p. For a policy that was not parsed it is that of
+// Render's text, or "" if the policy is invalid.
+func (p *Policy) Digest() string {
+	if p.digest != "" {
+		return p.digest
+	}
+	parsed, err := Parse("policy", p.Render())
+	if err != nil {
+		return ""
+	}
+	return parsed.digest
+}
