@@ -1,0 +1,98 @@
+package state
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/scrub/scrub/internal/fault"
+)
+
+// RecordVersion is the format of task records, receipts and bundles.
+const RecordVersion = 1
+
+// Unfinished ends the name of a record that is still being written.
+const Unfinished = ".new"
+
+const maxRecord = 16 << 20
+
+// OpenRecord opens a regular file. It neither follows a link nor waits on a
+// pipe that a task has put in the file's place.
+func OpenRecord(path string, flag int) (*os.File, error) {
+	f, err := os.OpenFile(path, flag|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		f.Close()
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	return f, nil
+}
+
+// ReadRecord decodes a JSON file of RecordVersion, and refuses any other.
+func ReadRecord[T any](path string, record *T) error {
+	f, err := OpenRecord(path, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxRecord))
+	if err != nil {
+		return err
+	}
+	var head struct{ Version int }
+	if err := json.Unmarshal(data, &head); err != nil {
+		return fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	switch {
+	case head.Version > RecordVersion:
+		return fault.New("use the newer scrub that wrote it", "%s has format %d, and this scrub reads %d", path, head.Version, RecordVersion)
+	case head.Version < 1:
+		return fmt.Errorf("%s is damaged: it has no version", path)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(record); err != nil {
+		return fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return nil
+}
+
+// WriteRecord replaces a JSON file, atomically and durably.
+func WriteRecord[T any](path string, record *T) error {
+	return Publish(path, func(w io.Writer) error { return json.NewEncoder(w).Encode(record) })
+}
+
+// Publish gives path what fill writes, durably, or else leaves it as it was.
+// The caller holds the lock, so one temporary name serves, and crashes cannot
+// pile up files.
+func Publish(path string, fill func(io.Writer) error) error {
+	temp := path + Unfinished
+	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	f, err := OpenRecord(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(fill(f), f.Sync(), f.Close()); err == nil {
+		err = os.Rename(temp, path)
+	}
+	if err != nil {
+		_ = os.Remove(temp) // the next attempt removes it otherwise
+		return err
+	}
+	parent, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return parent.Sync()
+}
