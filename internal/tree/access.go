@@ -1,0 +1,75 @@
+package tree
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/account"
+)
+
+// The rights that Entry.Allows takes.
+const (
+	Search = 1
+	Write  = 2
+)
+
+// Access judges what the task user could do to an entry.
+type Access struct{ *account.User }
+
+// owns is true of everything for root, who can take or give away any file.
+func (a Access) owns(uid uint32) bool { return a.UID == 0 || a.Owns(uid) }
+
+// may follows the kernel's rules, except that an owner may do anything, since
+// it can change the mode.
+func (a Access) may(d *dir, name string, s Stat, rights uint32) bool {
+	if a.owns(s.UID) {
+		return true
+	}
+	// With an ACL the group's bits are its mask, so without them no entry of
+	// it can grant the rights.
+	if s.Mode>>3&rights == rights {
+		acl := make([]byte, 1024)
+		if n, err := unix.Lgetxattr(procPath(d.fd, name), "system.posix_acl_access", acl); err == nil {
+			if granted, decided := a.byACL(acl[:n], s, rights); decided {
+				return granted
+			}
+			return s.Mode&rights == rights
+		}
+	}
+	if slices.Contains(a.Groups, s.GID) {
+		return s.Mode>>3&rights == rights
+	}
+	return s.Mode&rights == rights
+}
+
+func (a Access) byACL(acl []byte, s Stat, rights uint32) (granted, decided bool) {
+	const header, size, namedUser, owningGroup, namedGroup = 4, 8, 2, 4, 8
+	for i := header; i+size <= len(acl); i += size {
+		tag, id := binary.LittleEndian.Uint16(acl[i:]), binary.LittleEndian.Uint32(acl[i+4:])
+		grants := uint32(binary.LittleEndian.Uint16(acl[i+2:]))&rights == rights
+		switch {
+		case tag == namedUser && id == a.UID:
+			return grants, true
+		case tag == owningGroup && slices.Contains(a.Groups, s.GID), tag == namedGroup && slices.Contains(a.Groups, id):
+			granted, decided = granted || grants, true
+		}
+	}
+	return granted, decided
+}
+
+// edits reports whether the task could have made or changed an entry of a
+// shared folder. A write to a socket or a pipe leaves nothing behind, and only
+// its owner can mark a sticky folder.
+func (a Access) edits(d *dir, name string, s Stat) bool {
+	if a.owns(s.UID) || !d.outside && a.owns(d.stat.UID) {
+		return true
+	}
+	return (s.IsRegular() || s.IsDir() && s.Mode&unix.S_ISVTX == 0) && a.may(d, name, s, Write)
+}
+
+// unlinks reports whether the task could delete an entry of d with this owner.
+func (a Access) unlinks(d *dir, owner uint32) bool {
+	return a.owns(owner) || a.owns(d.stat.UID) || d.stat.Mode&unix.S_ISVTX == 0 && a.may(d, ".", d.stat, Write|Search)
+}

@@ -1,0 +1,110 @@
+package tree
+
+import (
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Contents sums up an added folder, as far as it can be read.
+type Contents struct {
+	Files, Bytes int64
+	Newest       int64 // the latest ctime in it
+	Parts        []Part
+
+	mu sync.Mutex
+}
+
+// Part is an entry of an added folder that a rule names.
+type Part struct {
+	Path string
+	Seen Stat
+}
+
+// added reports an entry that the record lacks as one change, unless it holds
+// something that must stay: then its entries are judged one by one.
+func (c *comparer) added(root *Root, parent *dir, name string, s Stat, at cursor) {
+	change := Change{Root: root, Path: parent.join(name), Seen: s}
+	if !s.IsDir() {
+		c.found(change)
+		return
+	}
+	carrier := at.special() && shelters(parent, name, at)
+	d, err := parent.descend(name)
+	switch {
+	case err != nil && carrier:
+		c.blind(change.Path, err)
+	case err != nil:
+		c.found(change)
+	case carrier:
+		c.within(d, func() { c.listing(root, d, at, &Node{}) })
+	default:
+		change.Tree = &Contents{}
+		d.after = func() {
+			slices.SortFunc(change.Tree.Parts, func(a, b Part) int { return strings.Compare(a.Path, b.Path) })
+			c.found(change)
+		}
+		c.within(d, func() { c.count(d, c.rule(d.path), change.Tree) })
+	}
+}
+
+func (c *comparer) rule(abs string) string {
+	if c.Rule == nil || len(abs) > unix.PathMax {
+		return ""
+	}
+	return c.Rule(abs)
+}
+
+// count passes over errors: the folder is residue whatever is in it.
+func (c *comparer) count(d *dir, rule string, sum *Contents) {
+	names, _ := d.names()
+	c.each(d, len(names), func(i int) {
+		s, err := d.look(names[i])
+		if err != nil {
+			return
+		}
+		path := d.join(names[i])
+		own := c.rule(path)
+		sum.add(path, s, own != rule && own != "")
+		if !s.IsDir() {
+			return
+		}
+		if below, err := d.descend(names[i]); err == nil {
+			c.within(below, func() { c.count(below, own, sum) })
+		}
+	})
+}
+
+func (sum *Contents) add(path string, s Stat, named bool) {
+	sum.mu.Lock()
+	defer sum.mu.Unlock()
+	sum.Newest = max(sum.Newest, s.Ctime)
+	if !s.IsDir() {
+		sum.Files++
+		sum.Bytes += s.Size
+	}
+	if named {
+		sum.Parts = append(sum.Parts, Part{path, s})
+	}
+}
+
+// shelters reports whether a folder is pinned, or holds anything that is
+// pinned, kept or a hole. It gives up at a depth that no real pattern needs;
+// removal checks each entry again.
+func shelters(parent *dir, name string, at cursor) bool {
+	if at.pinned() {
+		return true
+	}
+	d, err := parent.openDir(name, unix.O_RDONLY)
+	if err != nil {
+		return false
+	}
+	defer d.close()
+	names, _ := d.names() // an unreadable folder is residue as a whole
+	return slices.ContainsFunc(names, func(name string) bool {
+		next := at.step(name)
+		return next.protected() || next.special() && d.depth < 4*forkDepth && shelters(d, name, next)
+	})
+}

@@ -1,0 +1,196 @@
+package tree
+
+import (
+	"crypto/sha256"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Digest is the SHA-256 of a file's content stream; see writeStream.
+type Digest = [sha256.Size]byte
+
+// Node is one recorded entry. A million of them must fit in memory, so what is
+// rare lies behind a pointer.
+type Node struct {
+	Name           string
+	Children       []Node // in order of name
+	Rare           *Rare
+	Digest         Digest
+	Size           int64
+	MtimeSec       int64
+	MtimeNsec      uint32
+	Mode, UID, GID uint32
+
+	// Stamp is from when the entry was last seen to be right. If Trusted, an
+	// entry that still has it is unchanged, and a folder has no other entries.
+	Stamp   Stamp
+	Trusted bool
+
+	// Foreign marks another user's folder under a shared root. It only leads to
+	// recorded entries, and is neither compared nor restored.
+	Foreign bool
+	// Opaque marks an entry that could not be read: it has no content here.
+	Opaque bool
+}
+
+// Rare holds the attributes that most entries lack.
+type Rare struct {
+	Target string  // of a link
+	Xattrs []Xattr // in order of name; ACLs and capabilities are among them
+	Device uint64
+	Flags  uint32 // chattr's
+	Links  uint32 // how many names the file had, if several
+	Group  uint32 // if not 0, nodes with this number are one file
+}
+
+// Xattr is an extended attribute.
+type Xattr struct{ Name, Value string }
+
+var nothingRare Rare
+
+func (n *Node) rare() *Rare {
+	if n.Rare == nil {
+		return &nothingRare
+	}
+	return n.Rare
+}
+
+// IsDir reports whether the node is a folder.
+func (n *Node) IsDir() bool { return n.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// IsRegular reports whether the node is an ordinary file.
+func (n *Node) IsRegular() bool { return n.Mode&unix.S_IFMT == unix.S_IFREG }
+
+// HasContent reports whether restoring the node takes a stored copy.
+func (n *Node) HasContent() bool { return n.IsRegular() && !n.Opaque && n.Size > 0 }
+
+// Each visits n and all below it, each folder before its entries.
+func (n *Node) Each(visit func(*Node)) {
+	visit(n)
+	for i := range n.Children {
+		n.Children[i].Each(visit)
+	}
+}
+
+// EachPath is Each with paths, given n's own. It goes below a node only if
+// visit returns true.
+func (n *Node) EachPath(abs string, visit func(abs string, n *Node) bool) {
+	if !visit(abs, n) {
+		return
+	}
+	for i := range n.Children {
+		n.Children[i].EachPath(strings.TrimSuffix(abs, "/")+"/"+n.Children[i].Name, visit)
+	}
+}
+
+func (n *Node) index(name string) (int, bool) {
+	return slices.BinarySearchFunc(n.Children, name, func(c Node, name string) int { return strings.Compare(c.Name, name) })
+}
+
+// Zone says what may be done under a root.
+type Zone string
+
+// The zones, named as in the policy.
+const (
+	Restore Zone = "restore"
+	Shared  Zone = "shared"
+	Guard   Zone = "guard"
+)
+
+// Root is a recorded tree. Roots may nest: the outer one does not see the inner.
+type Root struct {
+	Path string `json:"path"`
+	Zone Zone   `json:"zone"`
+	// InPlace marks a file that is itself a mount point, so cannot be replaced.
+	InPlace bool `json:"in_place,omitempty"`
+	// Expired marks temp files of an earlier boot, which are not brought back.
+	Expired bool `json:"-"`
+	// Node is nil if there was nothing at Path.
+	Node *Node `json:"-"`
+}
+
+// Find returns the node recorded at an absolute path, or nil.
+func (r *Root) Find(abs string) *Node {
+	if !Contains(r.Path, abs) {
+		return nil
+	}
+	n := r.Node
+	for name := range strings.SplitSeq(abs[len(r.Path):], "/") {
+		if name == "" || n == nil {
+			continue
+		}
+		i, ok := n.index(name)
+		if !ok {
+			return nil
+		}
+		n = &n.Children[i]
+	}
+	return n
+}
+
+// Adopt makes r say of one path what from, a newer record of the same root,
+// says. Of a folder that is in both, it takes only the attributes.
+func (r *Root) Adopt(from *Root, abs string) {
+	now, was := from.Find(abs), r.Find(abs)
+	switch {
+	case was != nil && now != nil && was.IsDir() && now.IsDir():
+		children := was.Children
+		*was = *now
+		was.Children, was.Trusted = children, false
+		return
+	case abs == r.Path:
+		r.Node = now
+		return
+	}
+	parent := r.adoptFolder(from, path.Dir(abs))
+	if parent == nil {
+		return
+	}
+	parent.Trusted = false
+	i, found := parent.index(path.Base(abs))
+	if found {
+		parent.Children = slices.Delete(slices.Clone(parent.Children), i, i+1)
+	}
+	if now != nil {
+		now.Each(func(n *Node) { // its numbers mean nothing in r
+			if n.Rare != nil {
+				n.Rare.Group = 0
+			}
+		})
+		parent.Children = slices.Insert(slices.Clip(parent.Children), i, *now)
+	}
+}
+
+// adoptFolder returns r's folder at abs, taking it from the newer record,
+// without its entries, if r lacks it.
+func (r *Root) adoptFolder(from *Root, abs string) *Node {
+	if n := r.Find(abs); n != nil && n.IsDir() {
+		return n
+	}
+	if from.Find(abs) == nil {
+		return nil
+	}
+	r.Adopt(from, abs)
+	n := r.Find(abs)
+	n.Children, n.Trusted = nil, false
+	return n
+}
+
+// Contains reports whether abs is dir or lies below it.
+func Contains(dir, abs string) bool {
+	rest, ok := strings.CutPrefix(abs, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// Innermost returns the root that decides abs, or nil.
+func Innermost(roots []Root, abs string) (root *Root) {
+	for i := range roots {
+		if Contains(roots[i].Path, abs) && (root == nil || len(roots[i].Path) > len(root.Path)) {
+			root = &roots[i]
+		}
+	}
+	return root
+}

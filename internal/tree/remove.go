@@ -1,0 +1,192 @@
+package tree
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"path"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// A folder this far below the top of a removal is moved up to the top and dealt
+// with in another pass, so that no tree is too deep to remove.
+const hoistDepth = 256
+
+// ErrGuarded marks an entry that was moved out of a guarded root.
+var ErrGuarded = errors.New("it was moved here from a guarded folder, so it may be someone's data")
+
+// RemoveAll removes an absolute path and all below it, and returns what is left.
+// No name in the path but the last may be a link.
+func RemoveAll(ctx context.Context, abs string) []Failure {
+	abs = path.Clean("/" + abs)
+	if abs == "/" {
+		return []Failure{{abs, unix.EINVAL}}
+	}
+	d, name, err := reach(path.Dir(abs), abs)
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	} else if err != nil {
+		return []Failure{{abs, err}}
+	}
+	r := &remover{pool: newPool(ctx)}
+	r.within(d, func() { r.entry(d, name, cursor{}, &removal{}) })
+	if err := r.wait(); err != nil {
+		return append(r.failures, Failure{abs, err})
+	}
+	return r.failures
+}
+
+type remover struct {
+	*pool
+	guarded map[uint64]bool // inodes that must not be removed
+
+	mu       sync.Mutex
+	failures []Failure
+}
+
+// removal is the work on one doomed tree.
+type removal struct {
+	top     *dir
+	hoisted atomic.Bool
+	failed  atomic.Bool
+}
+
+func (r *remover) fail(path string, err error) {
+	if err != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.failures = append(r.failures, Failure{path, err})
+	}
+}
+
+func (r *remover) left(job *removal, path string, err error) {
+	if err != nil && !errors.Is(err, unix.ENOENT) {
+		job.failed.Store(true)
+		r.fail(path, err)
+	}
+}
+
+// entry removes one name. The kernel itself refuses to unlink a mount point.
+func (r *remover) entry(d *dir, name string, at cursor, job *removal) {
+	if at.protected() && !d.outside {
+		return
+	}
+	if r.guarded != nil {
+		if s, err := d.look(name); err == nil && r.guarded[s.Ino] {
+			r.left(job, d.join(name), ErrGuarded)
+			return
+		}
+	}
+	err := d.despiteLocks(name, func() error { return unix.Unlinkat(d.fd, name, 0) })
+	if err == nil {
+		return
+	}
+	if s, lookErr := d.look(name); lookErr != nil {
+		err = lookErr
+	} else if s.IsDir() {
+		err = r.folder(d, name, at, job)
+	}
+	r.left(job, d.join(name), err)
+}
+
+func (r *remover) folder(parent *dir, name string, at cursor, job *removal) error {
+	d, relock, err := parent.force(name)
+	if err != nil {
+		if unix.Unlinkat(parent.fd, name, unix.AT_REMOVEDIR) == nil { // it was empty
+			return nil
+		}
+		return err
+	}
+	if job.top == nil {
+		job.top = d
+	} else if d.depth-job.top.depth >= hoistDepth {
+		d.close()
+		job.hoisted.Store(true)
+		return unix.Renameat(parent.fd, name, job.top.fd, tempName())
+	}
+	d.after = func() {
+		if d == job.top {
+			r.hoistedPasses(job)
+		}
+		if at.pinned() {
+			relock()
+			return
+		}
+		if err := unix.Unlinkat(parent.fd, name, unix.AT_REMOVEDIR); err != nil {
+			relock()
+			// A folder that is left only for what is in it is not worth a line.
+			if !errors.Is(err, unix.ENOTEMPTY) || !job.failed.Load() && !at.special() {
+				r.left(job, d.path, err)
+			}
+		}
+	}
+	r.within(d, func() { r.empty(d, at, job) })
+	return nil
+}
+
+func (r *remover) empty(d *dir, at cursor, job *removal) {
+	names, err := d.names()
+	r.left(job, d.path, err)
+	r.each(d, len(names), func(i int) { r.entry(d, names[i], at.step(names[i]), job) })
+}
+
+// hoistedPasses removes what was moved up to the top, until nothing more is.
+func (r *remover) hoistedPasses(job *removal) {
+	for job.hoisted.Swap(false) && r.ctx.Err() == nil {
+		again, err := job.top.openDir(".", unix.O_RDONLY)
+		if err != nil {
+			r.left(job, job.top.path, err)
+			return
+		}
+		again.parent, again.depth = nil, 0
+		names, err := again.names()
+		r.left(job, again.path, err)
+		pass := &removal{top: again}
+		serial := &remover{pool: &pool{ctx: r.ctx}, guarded: r.guarded}
+		serial.within(again, func() {
+			for _, name := range names {
+				if isTempName(name) {
+					serial.entry(again, name, cursor{}, pass)
+				}
+			}
+		})
+		for _, failure := range serial.failures {
+			r.left(job, failure.Path, failure.Err)
+		}
+		job.hoisted.Store(pass.hoisted.Load())
+	}
+}
+
+// force opens a folder for listing and changing, whatever its mode and flags.
+func (d *dir) force(name string) (opened *dir, relock func(), err error) {
+	opened, err = d.openDir(name, unix.O_RDONLY)
+	if !errors.Is(err, unix.EACCES) {
+		if err != nil {
+			return nil, nil, err
+		}
+		return opened, opened.unlock(), nil
+	}
+	if opened, err = d.openDir(name, unix.O_PATH); err != nil {
+		return nil, nil, err
+	}
+	relock = opened.unlock()
+	fd, err := openAt(opened.fd, ".", unix.O_RDONLY|unix.O_DIRECTORY)
+	opened.close()
+	if err != nil {
+		return nil, nil, err
+	}
+	opened.fd = fd
+	return opened, relock, nil
+}
+
+const tempPrefix = ".scrub-"
+
+// tempName is residue like any other if scrub is killed before it is renamed.
+func tempName() string { return tempPrefix + rand.Text() }
+
+func isTempName(name string) bool {
+	return len(name) == len(tempPrefix)+26 && name[:len(tempPrefix)] == tempPrefix
+}

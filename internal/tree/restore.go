@@ -1,0 +1,171 @@
+package tree
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+var errNoCopy = errors.New("it was unreadable when the baseline was recorded, so there is no copy of it")
+
+// restore puts the recorded entry at a name, in place of whatever is there.
+func (u *undoer) restore(d *dir, root *Root, name string, want *Node) {
+	var err error
+	switch {
+	case want.Foreign:
+	case want.Opaque:
+		err = errNoCopy
+	case root.InPlace:
+		err = u.rewrite(d, name, want)
+	case want.IsDir():
+		err = u.makeFolder(d, root, name, want)
+	default:
+		err = u.replace(d, name, want)
+		if group := want.rare().Group; err == nil && group != 0 {
+			u.mu.Lock()
+			u.fresh[group] = Change{Root: root, Path: d.join(name)}
+			u.mu.Unlock()
+		}
+	}
+	u.fail(d.join(name), err)
+}
+
+// clear removes what is at a name, and waits for that.
+func (u *undoer) clear(d *dir, name string) error {
+	handle, err := d.openDir(".", unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	handle.parent, handle.depth, handle.outside = nil, 0, d.outside
+	serial := &remover{pool: &pool{ctx: u.ctx}, guarded: u.guarded}
+	serial.within(handle, func() { serial.entry(handle, name, u.top.at(d.join(name)), &removal{}) })
+	for _, failure := range serial.failures {
+		if failure.Path == d.join(name) {
+			return failure.Err
+		}
+		u.fail(failure.Path, failure.Err)
+	}
+	return nil
+}
+
+func (u *undoer) makeFolder(parent *dir, root *Root, name string, want *Node) error {
+	err := unix.Mkdirat(parent.fd, name, 0o700)
+	if errors.Is(err, unix.EEXIST) {
+		if err = u.clear(parent, name); err == nil {
+			err = unix.Mkdirat(parent.fd, name, 0o700)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	d, _, err := parent.force(name)
+	if err != nil {
+		return err
+	}
+	d.after = func() { u.fail(d.path, finishFolder(d, want)) }
+	u.within(d, func() {
+		u.each(d, len(want.Children), func(i int) { u.restore(d, root, want.Children[i].Name, &want.Children[i]) })
+	})
+	return nil
+}
+
+// replace builds a new inode and renames it into place, so the old one, which
+// may also be linked outside the roots, is never written.
+func (u *undoer) replace(d *dir, name string, want *Node) error {
+	temp := tempName()
+	fd, err := u.build(d, temp, want)
+	if errors.Is(err, unix.ENOSPC) && u.bloated(d, name, want) {
+		if err = u.clear(d, name); err == nil {
+			fd, err = u.build(d, temp, want)
+		}
+	}
+	if fd < 0 {
+		return err
+	}
+	defer unix.Close(fd)
+	rename := func() error { return unix.Renameat(d.fd, temp, d.fd, name) }
+	var placed error
+	if s, err := d.look(name); err == nil && (s.IsDir() || u.guarded[s.Ino]) {
+		placed = u.clear(d, name)
+	}
+	if placed == nil {
+		placed = d.despiteLocks(name, rename)
+	}
+	if placed != nil {
+		return errors.Join(placed, unix.Unlinkat(d.fd, temp, 0))
+	}
+	if want.IsRegular() {
+		err = errors.Join(err, setFlags(fd, userFlags, want.rare().Flags))
+	}
+	return err
+}
+
+// bloated reports whether the file at a name is certainly not the recorded
+// one, and a good copy exists: only then may it go first, to make room.
+func (u *undoer) bloated(d *dir, name string, want *Node) bool {
+	s, err := d.look(name)
+	return err == nil && s.Size != want.Size && Unpack(u.store, want, discard) == nil
+}
+
+// build makes want under a temporary name. It returns a handle only if the
+// entry is fit to be put in place, which it is even with errOwner.
+func (u *undoer) build(d *dir, temp string, want *Node) (fd int, err error) {
+	if fd, err = create(d, temp, want); err != nil {
+		return -1, err
+	}
+	var inherited []Xattr
+	if want.IsRegular() {
+		if err = fill(fd, u.store, want); err == nil {
+			inherited, err = xattrsOf(fd, "")
+		}
+	} else {
+		inherited, err = xattrsOf(d.fd, temp)
+	}
+	if err == nil {
+		err = setAttributes(fd, inherited, want)
+	}
+	if err != nil && !errors.Is(err, errOwner) {
+		unix.Close(fd)
+		return -1, errors.Join(err, unix.Unlinkat(d.fd, temp, 0))
+	}
+	return fd, err
+}
+
+func create(d *dir, name string, want *Node) (fd int, err error) {
+	kind := want.Mode & unix.S_IFMT
+	switch kind {
+	case unix.S_IFREG:
+		return openAt(d.fd, name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
+	case unix.S_IFLNK:
+		err = unix.Symlinkat(want.rare().Target, d.fd, name)
+	default:
+		err = unix.Mknodat(d.fd, name, kind|0o600, int(want.rare().Device))
+	}
+	if err != nil {
+		return -1, err
+	}
+	// Someone may have put a link to another file under the name by now.
+	fd, s, err := d.openEntry(name, unix.O_PATH)
+	if err == nil && (s.Mode&unix.S_IFMT != kind || s.Links != 1) {
+		unix.Close(fd)
+		return -1, ErrChanged
+	}
+	return fd, err
+}
+
+// rewrite restores a file that is a mount point, and so cannot be replaced.
+func (u *undoer) rewrite(d *dir, name string, want *Node) error {
+	if err := Unpack(u.store, want, discard); err != nil {
+		return err
+	}
+	fd, _, err := d.openRegular(name, unix.O_RDWR)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	have, err := xattrsOf(fd, "")
+	if err = errors.Join(err, unix.Ftruncate(fd, 0)); err != nil {
+		return err
+	}
+	return errors.Join(fill(fd, u.store, want), setAttributes(fd, have, want), setFlags(fd, userFlags, want.rare().Flags))
+}

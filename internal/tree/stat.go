@@ -1,0 +1,141 @@
+// Package tree walks, hashes, removes and restores files through directory
+// handles. It follows no link and crosses no mount: every step opens a single
+// name below a handle, and then checks which mount it has landed on.
+package tree
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Time is a file's timestamp. A task can set one that int64 nanoseconds cannot hold.
+type Time struct {
+	Sec  int64
+	Nsec uint32
+}
+
+// Stat is what the kernel says of one entry.
+type Stat struct {
+	Mode, UID, GID, Links uint32
+	Size                  int64
+	Mtime                 Time
+	Ctime                 int64 // in nanoseconds
+	Ino, Mount, Device    uint64
+}
+
+// IsDir reports whether the entry is a folder.
+func (s Stat) IsDir() bool { return s.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// IsRegular reports whether the entry is an ordinary file.
+func (s Stat) IsRegular() bool { return s.Mode&unix.S_IFMT == unix.S_IFREG }
+
+// IsLink reports whether the entry is a symbolic link.
+func (s Stat) IsLink() bool { return s.Mode&unix.S_IFMT == unix.S_IFLNK }
+
+// Stamp changes whenever its inode does, on a filesystem that keeps it honestly.
+type Stamp struct {
+	Ino   uint64
+	Ctime int64
+}
+
+func (s Stat) stamp() Stamp { return Stamp{s.Ino, s.Ctime} }
+
+// withoutStatx is set once the kernel proves too old for statx's mount id, or
+// a seccomp filter denies the call.
+var withoutStatx atomic.Bool
+
+// statAt describes name in dir, or dir itself if name is empty.
+func statAt(dir int, name string) (Stat, error) {
+	const flags = unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_EMPTY_PATH
+	if withoutStatx.Load() {
+		return statTheOldWay(dir, name)
+	}
+	var x unix.Statx_t
+	err := unix.Statx(dir, name, flags, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, &x)
+	switch {
+	case errors.Is(err, unix.EINTR):
+		return statAt(dir, name)
+	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM), err == nil && x.Mask&unix.STATX_MNT_ID == 0:
+		withoutStatx.Store(true)
+		return statTheOldWay(dir, name)
+	case err != nil:
+		return Stat{}, err
+	}
+	return Stat{
+		Mode: uint32(x.Mode), UID: x.Uid, GID: x.Gid, Links: x.Nlink, Size: int64(x.Size),
+		Mtime: Time{x.Mtime.Sec, x.Mtime.Nsec}, Ctime: x.Ctime.Sec*1e9 + int64(x.Ctime.Nsec),
+		Ino: x.Ino, Mount: x.Mnt_id, Device: unix.Mkdev(x.Rdev_major, x.Rdev_minor),
+	}, nil
+}
+
+// statTheOldWay takes the mount id from /proc, since st_dev is the same on both
+// sides of a bind mount. Only a kernel that shows it nowhere leaves st_dev.
+func statTheOldWay(fd int, name string) (s Stat, err error) {
+	if name != "" {
+		if fd, err = openAt(fd, name, unix.O_PATH); err != nil {
+			return s, err
+		}
+		defer unix.Close(fd)
+	}
+	var old unix.Stat_t
+	if err := unix.Fstat(fd, &old); err != nil {
+		return s, err
+	}
+	s = Stat{
+		Mode: old.Mode, UID: old.Uid, GID: old.Gid, Links: uint32(old.Nlink), Size: old.Size, //nolint:unconvert // Nlink's width varies by platform
+		Mtime: Time{old.Mtim.Sec, uint32(old.Mtim.Nsec)}, Ctime: old.Ctim.Nano(),
+		Ino: old.Ino, Mount: old.Dev, Device: old.Rdev,
+	}
+	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd))
+	if err != nil {
+		return s, fmt.Errorf("cannot tell mounts apart: %s", err.Error()) // not wrapped: the entry does exist
+	}
+	if _, rest, ok := bytes.Cut(info, []byte("mnt_id:")); ok {
+		_, err = fmt.Sscan(string(rest), &s.Mount)
+	}
+	return s, err
+}
+
+func openAt(dir int, name string, flags int) (int, error) {
+	for {
+		fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOCTTY, 0o600)
+		if !errors.Is(err, unix.EINTR) {
+			return fd, err
+		}
+	}
+}
+
+// settled reports whether a change after the given moment must get another
+// ctime, though the kernel's clock for files is coarse.
+func settled(s Stat, since time.Time) bool {
+	margin := 30 * time.Millisecond
+	if s.Ctime%1e9 == 0 {
+		margin = 2100 * time.Millisecond
+	}
+	return s.Ctime < since.Add(-margin).UnixNano()
+}
+
+// honest reports whether every change to the open entry moves its ctime. On
+// tmpfs a write through a mapping does not. An overlay hides what it stands
+// on, but passes FIEMAP down, which only filesystems on disks answer.
+func honest(fd int, s Stat) bool {
+	const zfsMagic, fiemap = 0x2fc12fc1, 0xc020660b
+	var fs unix.Statfs_t
+	if unix.Fstatfs(fd, &fs) != nil {
+		return false
+	}
+	switch fs.Type {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.BCACHEFS_SUPER_MAGIC, zfsMagic:
+		return true
+	case unix.OVERLAYFS_SUPER_MAGIC:
+		return s.IsDir() || ioctlWords(fd, fiemap, &[4]uint64{1: 1}) == nil
+	}
+	return false
+}

@@ -1,0 +1,155 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrGuard is the failure of every change under a guarded root.
+var ErrGuard = errors.New("it is under guard, where scrub alters nothing")
+
+// Undo reverts changes, given in order of path, and returns every path that it
+// could not put right. It removes before it restores, so a task that filled the
+// disk cannot stop it. guarded holds inodes that must not be removed.
+func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guarded map[uint64]bool) ([]Failure, error) {
+	u := &undoer{remover: remover{pool: newPool(ctx), guarded: guarded}, store: store, top: scope.top(), fresh: map[uint32]Change{}}
+	var added []Change
+	byRoot := map[string][]Change{}
+	for _, c := range changes {
+		switch {
+		case c.Root.Zone == Guard:
+			u.fail(c.Path, ErrGuard)
+		case c.Added():
+			added = append(added, c)
+		case c.Want.IsDir() && c.Seen.IsDir():
+			u.fail(c.Path, mendFolder(c)) // first, since its mode may bar the way to the rest
+		default:
+			byRoot[c.Root.Path] = append(byRoot[c.Root.Path], c)
+		}
+	}
+	u.inParents(added, u.remove)
+	for _, root := range slices.Sorted(maps.Keys(byRoot)) { // an outer root may hold an inner one's parent
+		u.inParents(byRoot[root], func(d *dir, c Change) { u.restore(d, c.Root, path.Base(c.Path), c.Want) })
+	}
+	u.relink(scope)
+	slices.SortFunc(u.failures, func(a, b Failure) int { return strings.Compare(a.Path, b.Path) })
+	return u.failures, ctx.Err()
+}
+
+type undoer struct {
+	remover
+	store Store
+	top   cursor
+	fresh map[uint32]Change // for each group of links, a name that was just restored
+}
+
+// inParents opens each folder that holds changes once, and waits for the work.
+func (u *undoer) inParents(changes []Change, work func(*dir, Change)) {
+	type parent struct {
+		root *Root
+		path string
+	}
+	groups := map[parent][]int{}
+	for i, c := range changes {
+		key := parent{c.Root, path.Dir(c.Path)}
+		groups[key] = append(groups[key], i)
+	}
+	for _, group := range groups {
+		u.fork(func() {
+			d, _, err := reach(changes[group[0]].Root.Path, changes[group[0]].Path)
+			if err != nil {
+				for _, i := range group {
+					u.fail(changes[i].Path, err)
+				}
+				return
+			}
+			d.after = d.unlock()
+			u.within(d, func() { u.each(d, len(group), func(i int) { work(d, changes[group[i]]) }) })
+		})
+	}
+	u.busy.Wait()
+}
+
+func (u *undoer) remove(d *dir, c Change) {
+	name := path.Base(c.Path)
+	if c.Root.Zone == Shared { // another user may have taken the name meanwhile
+		if s, err := d.look(name); err == nil && (s.Ino != c.Seen.Ino || s.UID != c.Seen.UID) {
+			u.fail(c.Path, ErrChanged)
+			return
+		}
+	}
+	u.entry(d, name, u.top.at(c.Path), &removal{})
+}
+
+func mendFolder(c Change) error {
+	parent, name, err := reach(c.Root.Path, c.Path)
+	if err != nil {
+		return err
+	}
+	defer parent.close()
+	d, _, err := parent.force(name)
+	if err != nil {
+		return err
+	}
+	defer d.close()
+	return finishFolder(d, c.Want)
+}
+
+func finishFolder(d *dir, want *Node) error {
+	have, err := xattrsOf(d.fd, "")
+	if err != nil {
+		return err
+	}
+	if want.Opaque { // its attributes are unknown, so it keeps those that it has
+		have = nil
+	}
+	return errors.Join(setAttributes(d.fd, have, want), setFlags(d.fd, userFlags, want.rare().Flags))
+}
+
+// relink makes the names of each restored file one file again.
+func (u *undoer) relink(scope *Scope) {
+	if len(u.fresh) == 0 {
+		return
+	}
+	for i := range scope.Roots {
+		root := &scope.Roots[i]
+		if root.Node == nil || root.Zone == Guard {
+			continue
+		}
+		root.Node.EachPath(root.Path, func(abs string, n *Node) bool {
+			if source, ok := u.fresh[n.rare().Group]; ok && source.Path != abs && u.top.at(abs).kept == 0 {
+				u.fail(abs, link(source, root, abs))
+			}
+			return true
+		})
+	}
+}
+
+func link(source Change, root *Root, abs string) error {
+	from, fromName, err := reach(source.Root.Path, source.Path)
+	if err != nil {
+		return err
+	}
+	defer from.close()
+	to, name, err := reach(root.Path, abs)
+	if err != nil {
+		return err
+	}
+	defer to.close()
+	defer to.unlock()()
+	temp := tempName()
+	if err := from.despiteLocks(fromName, func() error { return unix.Linkat(from.fd, fromName, to.fd, temp, 0) }); err != nil {
+		return err
+	}
+	err = to.despiteLocks(temp, func() error {
+		return to.despiteLocks(name, func() error { return unix.Renameat(to.fd, temp, to.fd, name) })
+	})
+	_ = unix.Unlinkat(to.fd, temp, 0) // normally gone; a rename onto the same file leaves it
+	return err
+}

@@ -1,0 +1,101 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Entry is one name that Walk met. It is valid only during the visit.
+type Entry struct {
+	Stat
+	Name  string
+	dir   *dir
+	began time.Time
+}
+
+// Path returns the entry's absolute path, which may be too long to open.
+func (e *Entry) Path() string { return e.dir.join(e.Name) }
+
+// Open opens a regular file for reading.
+func (e *Entry) Open() (*os.File, error) {
+	fd, err := -1, errors.New("not a regular file")
+	if e.IsRegular() {
+		fd, _, err = e.dir.openRegular(e.Name, unix.O_RDONLY)
+	}
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: e.Path(), Err: err}
+	}
+	return os.NewFile(uintptr(fd), e.Path()), nil
+}
+
+// Readlink returns a link's target.
+func (e *Entry) Readlink() (string, error) { return e.dir.readlink(e.Name) }
+
+// Stamp returns the entry's stamp, and whether meeting the same stamp later
+// shows that the content is what f, the opened entry, holds now. With a nil f
+// it only returns the stamp.
+func (e *Entry) Stamp(f *os.File) (stamp Stamp, trusted bool) {
+	return e.stamp(), f != nil && settled(e.Stat, e.began) && honest(int(f.Fd()), e.Stat)
+}
+
+// Allows reports whether the entry's mode and ACL give who all of the rights.
+func (e *Entry) Allows(who Access, rights uint32) bool { return who.may(e.dir, e.Name, e.Stat, rights) }
+
+// Walk visits an absolute path, in which no name but the last may be a link,
+// and everything below it for which visit returns true. Both functions are
+// called from several goroutines, but a folder before its entries. A mount
+// point goes to fail, with ErrMounted; an entry that vanishes is passed over.
+// The error is for the path itself, or ctx's.
+func Walk(ctx context.Context, abs string, visit func(*Entry) (descend bool), fail func(path string, err error)) error {
+	d, name, err := above(path.Clean("/" + abs))
+	if err != nil {
+		return &os.PathError{Op: "open", Path: abs, Err: err}
+	}
+	s, err := d.look(name)
+	if err != nil {
+		d.close()
+		return &os.PathError{Op: "open", Path: abs, Err: err}
+	}
+	w := walk{newPool(ctx), visit, fail}
+	w.within(d, func() { w.entry(d, name, s) })
+	return w.wait()
+}
+
+type walk struct {
+	*pool
+	visit func(*Entry) bool
+	fail  func(string, error)
+}
+
+func (w walk) entry(parent *dir, name string, s Stat) {
+	if !w.visit(&Entry{s, name, parent, w.began}) || !s.IsDir() {
+		return
+	}
+	d, err := parent.descend(name)
+	if err != nil {
+		w.report(parent.join(name), err)
+		return
+	}
+	w.within(d, func() {
+		names, err := d.names()
+		w.report(d.path, err)
+		w.each(d, len(names), func(i int) {
+			if s, err := d.look(names[i]); err != nil {
+				w.report(d.join(names[i]), err)
+			} else {
+				w.entry(d, names[i], s)
+			}
+		})
+	})
+}
+
+func (w walk) report(path string, err error) {
+	if err != nil && !errors.Is(err, unix.ENOENT) {
+		w.fail(path, err)
+	}
+}
