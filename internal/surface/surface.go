@@ -30,7 +30,8 @@ type Scope struct {
 	Key    []byte   // keys the hashes of values, so that none can be guessed from the baseline
 
 	// Baseline holds the recorded items by surface name. If the machine has
-	// booted since and this boot is not recorded, SameBoot is false.
+	// booted since and this boot is not recorded, SameBoot is false. Nil means
+	// that the listing is to be recorded; having no baseline is an empty map.
 	Baseline map[string][]Item
 	SameBoot bool
 

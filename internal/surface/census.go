@@ -1,0 +1,138 @@
+package surface
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/scrub/scrub/internal/fault"
+)
+
+const (
+	chaseTime = 2 * time.Second
+	// A fork has its pid a moment before /proc shows it, so the chase also
+	// covers this many pids from before the listing.
+	chaseOverlap = 32
+)
+
+// resident is a process within the task's reach.
+type resident struct {
+	*proc
+	spared string
+	// passing marks one that is spared only for this call: an ancestor, say.
+	passing bool
+}
+
+func (r resident) residue() bool { return r.spared == "" && !r.dead }
+
+// census is one pass over the machine's processes.
+type census struct {
+	*judge
+	residents []resident
+	gaps      []Note
+
+	seen    map[int]bool
+	atSight func(resident)
+}
+
+// takeCensus finds every process within the task's reach. It calls atSight, if
+// set, for each residue process as soon as that is known.
+func takeCensus(ctx context.Context, s *Scope, atSight func(resident)) (*census, error) {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return nil, fault.New("mount this PID namespace's proc at /proc", "/proc does not show scrub's own processes")
+	}
+	c := &census{judge: newJudge(s), seen: map[int]bool{}, atSight: atSight}
+	c.gaps = c.blindSpots()
+	before := lastPID()
+	entries, err := names("/proc")
+	if err != nil {
+		return nil, err
+	}
+	var all []*proc
+	for _, entry := range entries {
+		if p := c.read(number(entry)); p != nil {
+			all = append(all, p)
+		}
+	}
+	c.pipeline.gather(all)
+	for _, p := range all {
+		c.count(p)
+	}
+	if before > 0 && !c.chase(ctx, max(before-chaseOverlap, 0)) {
+		c.gaps = append(c.gaps, Note{"new processes", "processes start faster than scrub can read them"})
+	}
+	return c, ctx.Err()
+}
+
+// chase follows the pids that the kernel has handed out since the cursor, until
+// there is no newer one. A process that forks and exits over and over is in no
+// listing, but each of its lives takes the next pid.
+func (c *census) chase(ctx context.Context, cursor int) (caughtUp bool) {
+	deadline := time.Now().Add(chaseTime)
+	for last := lastPID(); last != cursor; last = lastPID() {
+		if last < cursor { // the pids have wrapped round
+			limit, _ := readProc("/proc/sys/kernel/pid_max") // without it, only the low pids are read
+			if !c.visit(ctx, deadline, cursor, number(strings.TrimSpace(string(limit)))) {
+				return false
+			}
+			cursor = 0
+		}
+		if !c.visit(ctx, deadline, cursor, last) {
+			return false
+		}
+		cursor = last
+	}
+	return true
+}
+
+func (c *census) visit(ctx context.Context, deadline time.Time, after, last int) bool {
+	for pid := after + 1; pid <= last; pid++ {
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			return false
+		}
+		if p := c.read(pid); p != nil {
+			c.pipeline.admit(p)
+			c.count(p)
+		}
+	}
+	return true
+}
+
+// read returns a process that has not been seen yet, or nil.
+func (c *census) read(pid int) *proc {
+	if pid == 0 || pid == c.self || c.seen[pid] {
+		return nil
+	}
+	p, err := inspect(pid)
+	if err != nil {
+		// For a caller that is not root, blindSpots has named hidepid already.
+		if !vanished(err) && (os.Geteuid() == 0 || !errors.Is(err, os.ErrPermission)) {
+			c.gaps = append(c.gaps, Note{fmt.Sprint("process ", pid), "cannot be read: " + err.Error()})
+		}
+		return nil
+	}
+	c.seen[pid] = true
+	return p
+}
+
+func (c *census) count(p *proc) {
+	if !c.inReach(p) || c.startedHere(p) {
+		return
+	}
+	r := c.assess(p)
+	c.residents = append(c.residents, r)
+	if c.atSight != nil && r.residue() {
+		c.atSight(r)
+	}
+}
+
+// lastPID returns the newest pid of this namespace, or 0 if the kernel does not say.
+func lastPID() int {
+	data, _ := readProc("/proc/loadavg")
+	text := strings.TrimSpace(string(data))
+	return number(text[strings.LastIndexByte(text, ' ')+1:])
+}

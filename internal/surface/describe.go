@@ -1,0 +1,151 @@
+package surface
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shirou/gopsutil/v3/common"
+	psnet "github.com/shirou/gopsutil/v3/net"
+	"github.com/shirou/gopsutil/v3/process"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	describeTime   = time.Second
+	ticksPerSecond = 100 // USER_HZ, which is part of the kernel's ABI
+	mostListed     = 8   // arguments or sockets in one description
+)
+
+// describe returns each process's command, sockets and age. A process can make
+// the reading of its arguments hang, so some may be left out when time is up.
+func describe(ctx context.Context, residents []resident) map[Process]string {
+	if len(residents) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, describeTime)
+	defer cancel()
+	texts := make(chan string, len(residents))
+	go func(residents []resident) {
+		for _, r := range residents {
+			if ctx.Err() == nil {
+				texts <- r.description()
+			}
+		}
+	}(slices.Clone(residents))
+	details := map[Process]string{}
+	for _, r := range residents {
+		select {
+		case details[r.Process] = <-texts:
+		case <-ctx.Done():
+			return details
+		}
+	}
+	return details
+}
+
+func (p *proc) description() string {
+	program := p.name
+	_ = asOwner(p.real, func() error { // its name will do
+		path, err := os.Readlink(procPath(p.PID, "exe"))
+		if err == nil {
+			program = path
+		}
+		return err
+	})
+	parts := []string{strings.Join(append([]string{program}, masked(arguments(p.PID))...), " ")}
+	listeners, peers := p.sockets()
+	if len(listeners) > 0 {
+		parts = append(parts, "listens on "+strings.Join(abridged(listeners), ", "))
+	}
+	if len(peers) > 0 {
+		parts = append(parts, "connected to "+strings.Join(abridged(peers), ", "))
+	}
+	var now unix.Timespec
+	if unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) == nil {
+		age := time.Duration(now.Nano()) - time.Duration(p.Start)*(time.Second/ticksPerSecond)
+		parts = append(parts, fmt.Sprint("started ", max(age, 0).Round(time.Second), " ago"))
+	}
+	return strings.Join(parts, "; ")
+}
+
+// masked keeps the names of options, since any value may be a secret.
+func masked(args []string) []string {
+	var shown []string
+	for _, arg := range args {
+		name, _, _ := strings.Cut(arg, "=")
+		switch {
+		case strings.HasPrefix(name, "--") && len(name) <= 24 && strings.Trim(name, "-abcdefghijklmnopqrstuvwxyz") == "":
+		case len(name) >= 2 && name[0] == '-' && name[1] < 0x80:
+			name = name[:2]
+		default:
+			name = ""
+		}
+		if name != arg {
+			name += "…"
+		}
+		shown = append(shown, name)
+	}
+	return abridged(shown)
+}
+
+func abridged(list []string) []string {
+	if len(list) <= mostListed {
+		return list
+	}
+	return append(list[:mostListed:mostListed], fmt.Sprintf("and %d more", len(list)-mostListed))
+}
+
+// realProc keeps gopsutil from following HOST_PROC, which a task may have set.
+func realProc() context.Context {
+	return context.WithValue(context.Background(), common.EnvKey, common.EnvMap{common.HostProcEnvKey: "/proc"})
+}
+
+// arguments returns those after the program's name, or none if they cannot be read.
+func arguments(pid int) []string {
+	args, _ := (&process.Process{Pid: int32(pid)}).CmdlineSliceWithContext(realProc())
+	return args[min(1, len(args)):]
+}
+
+// sockets returns the internet addresses that p listens on and is connected to.
+func (p *proc) sockets() (listeners, peers []string) {
+	// The kernel's socket tables are slow to read, and most processes need none.
+	if !slices.ContainsFunc(slices.Collect(maps.Values(descriptors(p))), func(target string) bool { return strings.HasPrefix(target, "socket:") }) {
+		return nil, nil
+	}
+	var connections []psnet.ConnectionStat
+	_ = asOwner(p.real, func() (err error) { // a process that has just ended has none
+		if _, err = os.Readlink(procPath(p.PID, "exe")); err == nil { // gopsutil would hide a refusal
+			connections, err = psnet.ConnectionsPidWithoutUidsWithContext(realProc(), "inet", int32(p.PID))
+		}
+		return err
+	})
+	for _, c := range connections {
+		protocol := "tcp "
+		if c.Type == unix.SOCK_DGRAM {
+			protocol = "udp "
+		}
+		if c.Raddr.Port != 0 {
+			peers = append(peers, protocol+net.JoinHostPort(c.Raddr.IP, itoa(c.Raddr.Port)))
+		} else {
+			listeners = append(listeners, protocol+net.JoinHostPort(c.Laddr.IP, itoa(c.Laddr.Port)))
+		}
+	}
+	slices.Sort(listeners)
+	slices.Sort(peers)
+	return slices.Compact(listeners), slices.Compact(peers)
+}
+
+// interactive reports whether p is a shell that reads commands from a terminal.
+func (p *proc) interactive() bool {
+	if !p.terminal || p.dead || !slices.Contains([]string{"bash", "zsh", "fish", "sh", "dash", "ash", "ksh", "mksh", "tcsh", "csh"}, p.name) {
+		return false
+	}
+	args := arguments(p.PID)
+	return slices.Contains(args, "-i") || !slices.ContainsFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "-") })
+}

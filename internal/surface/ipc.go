@@ -1,0 +1,142 @@
+package surface
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/fault"
+)
+
+// ipc is the surface of System V objects and POSIX message queues.
+type ipc struct{ *Scope }
+
+// sysvKind is one of the three kinds of System V object.
+type sysvKind struct {
+	file, idColumn, noun string
+	get, control         uintptr
+}
+
+var sysvKinds = [...]sysvKind{
+	{"shm", "shmid", "shared memory", unix.SYS_SHMGET, unix.SYS_SHMCTL},
+	{"msg", "msqid", "message queue", unix.SYS_MSGGET, unix.SYS_MSGCTL},
+	{"sem", "semid", "semaphore set", unix.SYS_SEMGET, unix.SYS_SEMCTL},
+}
+
+type sysvObject struct {
+	Item
+	id      int
+	creator uint32
+}
+
+func (ipc) Name() string { return "ipc" }
+
+func (s ipc) List(context.Context) (Listing, error) {
+	var listing Listing
+	for _, kind := range sysvKinds {
+		objects, err := s.objects(kind)
+		if err != nil && kind.usable() {
+			listing.Gaps = append(listing.Gaps, Note{"System V " + kind.noun, "cannot be listed: " + err.Error()})
+		}
+		for _, object := range objects {
+			listing.Items = append(listing.Items, object.Item)
+		}
+	}
+	queues, err := s.queues()
+	if err != nil && queuesUsable() {
+		listing.Gaps = append(listing.Gaps, Note{"POSIX message queues", "cannot be listed: " + err.Error()})
+	}
+	listing.Items = append(listing.Items, queues...)
+	recorded := s.recorded("ipc")
+	for _, item := range listing.Items {
+		if recorded[item.ID] {
+			listing.Survivors = append(listing.Survivors, Note{item.Name, inBaseline + "; its content is not compared"})
+		}
+	}
+	return listing, nil
+}
+
+func (s ipc) Undo(_ context.Context, change Change) error {
+	if change.Was != nil {
+		return fault.New("restart the service that owns it, then run `scrub baseline update`", "its owner or mode has changed; it is in the baseline, so it was not removed")
+	}
+	file, _, _ := strings.Cut(change.Now.ID, " ")
+	i := slices.IndexFunc(sysvKinds[:], func(kind sysvKind) bool { return kind.file == file })
+	if i < 0 {
+		return s.removeQueue(change.Now.ID)
+	}
+	objects, err := s.objects(sysvKinds[i])
+	for _, object := range objects {
+		if object.ID == change.Now.ID {
+			err = asOwner(object.creator, func() error { return sysvKinds[i].remove(object.id) })
+		}
+	}
+	if errors.Is(err, os.ErrPermission) {
+		return fault.New("run scrub as root", "remove: %w", err)
+	}
+	return err
+}
+
+// owns reports whether the task could have made an object under this user id.
+func (s ipc) owns(uid uint32) bool { return s.User.Owns(uid) || s.User.UID == 0 && inContainer() }
+
+func (s ipc) objects(kind sysvKind) (objects []sysvObject, err error) {
+	data, err := readProc("/proc/sysvipc/" + kind.file)
+	if err != nil {
+		return nil, fmt.Errorf("/proc/sysvipc/%s: %w", kind.file, err)
+	}
+	header, rows, _ := strings.Cut(string(data), "\n")
+	columns := strings.Fields(header)
+	for line := range strings.Lines(rows) {
+		row := strings.Fields(line)
+		column := func(name string) string {
+			if i := slices.Index(columns, name); i >= 0 && i < len(row) {
+				return row[i]
+			}
+			return ""
+		}
+		// An owner can give an object away, but stays its creator and keeps its rights.
+		owner, creator, id := uint32(number(column("uid"))), uint32(number(column("cuid"))), column(kind.idColumn)
+		if id == "" {
+			return nil, fmt.Errorf("/proc/sysvipc/%s has an unknown layout", kind.file)
+		}
+		if !s.owns(owner) && !s.owns(creator) {
+			continue
+		}
+		mode, _ := strconv.ParseUint(column("perms"), 8, 32) // the kernel's own text
+		object := sysvObject{id: number(id), creator: creator, Item: Item{
+			ID:     strings.Join([]string{kind.file, id, column("key"), itoa(creator), Boot()}, " "),
+			Name:   "System V " + kind.noun + " " + id,
+			Value:  fmt.Sprintf("%d %s %o", owner, column("gid"), mode&0o777),
+			Detail: fmt.Sprintf("key %#08x, owner %d, mode %03o", uint32(number(column("key"))), owner, mode&0o777),
+		}}
+		const destroyed = 0o1000
+		if kind.file == "shm" && mode&destroyed != 0 {
+			object.Spared = "removed already; it goes with the last process that has it mapped"
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
+}
+
+// usable reports whether the kernel answers calls of this kind. Without
+// IPC_CREAT, the call only looks a key up.
+func (k sysvKind) usable() bool {
+	_, _, errno := unix.Syscall(k.get, 1, 0, 0)
+	return !denied(errno)
+}
+
+func (k sysvKind) remove(id int) error {
+	// IPC_RMID is 0, which suits semctl too, whose command comes third.
+	_, _, errno := unix.Syscall6(k.control, uintptr(id), unix.IPC_RMID, unix.IPC_RMID, 0, 0, 0)
+	if errno == 0 || errno == unix.EINVAL || errno == unix.EIDRM {
+		return nil
+	}
+	return errno
+}

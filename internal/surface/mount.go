@@ -1,0 +1,158 @@
+package surface
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/scrub/scrub/rules"
+)
+
+// namespacePrefix starts the id of the item that says where mounts were recorded.
+const namespacePrefix = "namespace "
+
+// mounts is the surface of what is mounted at, above or below a root.
+type mounts struct{ *Scope }
+
+// mount is one of those, judged against the baseline.
+type mount struct {
+	*mountinfo.Info
+	Item
+	recorded bool
+}
+
+func (m mount) foreign() bool { return !m.recorded && m.Spared == "" }
+
+// Mounts returns the mounts of scrub's mount namespace.
+func Mounts() ([]*mountinfo.Info, error) {
+	all, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return nil, fmt.Errorf("read the mount table: %w", err)
+	}
+	return all, nil
+}
+
+// Foreign returns the mount points at, above or below a root that are neither
+// recorded nor kept. What shows there is not what the baseline describes.
+func Foreign(s *Scope) (points []string, err error) {
+	all, err := mounts{s}.read()
+	for _, m := range all {
+		if m.foreign() {
+			points = append(points, m.Mountpoint)
+		}
+	}
+	slices.Sort(points)
+	return slices.Compact(points), err
+}
+
+func (mounts) Name() string { return "mount" }
+
+func (s mounts) List(context.Context) (Listing, error) {
+	all, err := s.read()
+	var listing Listing
+	for _, m := range all {
+		if !m.recorded {
+			listing.Items = append(listing.Items, m.Item)
+		}
+	}
+	if s.recording() {
+		listing.Items = append(listing.Items, Item{ID: mountNamespace(), Name: "mount namespace"})
+	}
+	return listing, err
+}
+
+func (s mounts) read() ([]mount, error) {
+	table, err := Mounts()
+	if err != nil {
+		return nil, err
+	}
+	familiar, recorded, points := s.familiar(), s.recorded("mount"), map[string]bool{}
+	for id := range recorded {
+		point, _, _ := strings.Cut(id, " #")
+		points[point] = true
+	}
+	var all []mount
+	alike := map[string]int{}
+	for _, info := range table {
+		point := info.Mountpoint
+		if !slices.ContainsFunc(s.Roots, func(root string) bool { return under(point, root) || under(root, point) }) {
+			continue
+		}
+		// The kernel reuses its own ids. A source may hold a password.
+		id := pointID(point) + " #" + s.digest(info.FSType, info.Source, info.Root)
+		alike[id]++
+		m := mount{Info: info, Item: Item{ID: fmt.Sprint(id, " ", alike[id]), Name: point, Detail: info.FSType}}
+		if info.Root != "/" {
+			m.Detail = "bind mount of " + info.Root + " on " + info.FSType
+		}
+		m.recorded = recorded[m.Item.ID] || !familiar && points[pointID(point)]
+		m.Spared = s.excuse(info, familiar)
+		all = append(all, m)
+	}
+	return all, nil
+}
+
+// pointID writes any bytes as text that JSON can hold, and without a "#".
+func pointID(point string) string { return strings.ReplaceAll(strconv.Quote(point), "#", `\x23`) }
+
+// familiar reports whether the mounts were recorded in this boot and this
+// namespace. Only then is an unknown mount known to be the task's.
+func (s mounts) familiar() bool {
+	own := mountNamespace()
+	return s.SameBoot && !slices.ContainsFunc(s.Baseline["mount"], func(item Item) bool {
+		return strings.HasPrefix(item.ID, namespacePrefix) && item.ID != own
+	})
+}
+
+func mountNamespace() string {
+	link, _ := os.Readlink("/proc/self/ns/mnt") // a kernel that does not say has only one
+	return namespacePrefix + link
+}
+
+// excuse returns why a mount may stay although the baseline lacks it.
+func (s mounts) excuse(m *mountinfo.Info, familiar bool) string {
+	why := s.kept(func(k rules.Keep) bool {
+		matched, _ := doublestar.Match(s.User.Expand(k.Mount), m.Mountpoint) // the policy's patterns are valid
+		return k.Mount != "" && matched
+	})
+	fresh := m.FSType == "tmpfs" && m.Root == "/" && slices.Contains(s.Roots, m.Mountpoint)
+	switch owner, fuse := fuseOwner(m); {
+	case why != "" || s.recording():
+		return why
+	case fresh && !familiar:
+		return "a tmpfs that this boot mounted at a root; its files are compared"
+	case fresh && m.Mountpoint == "/run/user/"+itoa(s.User.UID):
+		return "the runtime folder that each login mounts; its files are compared"
+	case fuse && owner != 0 && s.User.UID != 0 && !s.User.Owns(owner) && s.Policy != nil && s.rootAmong(m.Mountpoint, s.Policy.Shared):
+		return "another user's mount in a shared folder"
+	}
+	return ""
+}
+
+func fuseOwner(m *mountinfo.Info) (uid uint32, ok bool) {
+	_, rest, ok := strings.Cut(m.VFSOptions, ",user_id=")
+	id, _, _ := strings.Cut(rest, ",")
+	return uint32(number(id)), ok && strings.HasPrefix(m.FSType, "fuse")
+}
+
+// rootOf returns the innermost root that holds the path, or "".
+func (s mounts) rootOf(path string) (innermost string) {
+	for _, root := range s.Roots {
+		if under(path, root) && len(root) > len(innermost) {
+			innermost = root
+		}
+	}
+	return innermost
+}
+
+// rootAmong reports whether the path's root is one of the policy's entries.
+func (s mounts) rootAmong(path string, entries []string) bool {
+	root := s.rootOf(path)
+	return root != "" && slices.ContainsFunc(entries, func(entry string) bool { return s.resolve(entry) == root })
+}

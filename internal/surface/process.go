@@ -1,0 +1,74 @@
+package surface
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// processes is the surface of what still runs.
+type processes struct{ *Scope }
+
+func (processes) Name() string { return "process" }
+
+func (s processes) List(ctx context.Context) (Listing, error) {
+	c, err := takeCensus(ctx, s.Scope, nil)
+	if err != nil {
+		return Listing{}, err
+	}
+	listing := Listing{Gaps: c.gaps}
+	details := describe(ctx, slices.DeleteFunc(slices.Clone(c.residents), func(r resident) bool { return !r.residue() }))
+	for _, r := range c.residents {
+		item := r.item(details)
+		if r.passing && s.recording() {
+			item.Spared = "" // it runs at the baseline, so it may stay when scrub is called from elsewhere
+		}
+		listing.Items = append(listing.Items, item)
+		if r.spared != "" && r.interactive() {
+			listing.Warnings = append(listing.Warnings,
+				item.Name+" is an interactive shell that was spared; it holds its history and may write it on exit")
+		}
+	}
+	if s.User.UID == 0 && !c.container && !c.unbounded {
+		listing.Survivors = append(listing.Survivors, Note{"processes outside " + c.group,
+			"tasks run as root on a host; only scrub's own control group is theirs"})
+	}
+	return listing, nil
+}
+
+func (s processes) Undo(ctx context.Context, change Change) error {
+	var p Process
+	var recordedBoot string
+	if _, err := fmt.Sscanf(change.Item().ID, "%d %d %s", &p.PID, &p.Start, &recordedBoot); err != nil {
+		return fmt.Errorf("%q names no process: %w", change.Item().ID, err)
+	}
+	if recordedBoot != Boot() {
+		return nil
+	}
+	c, err := takeCensus(ctx, s.Scope, nil)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(c.residents, func(r resident) bool { return r.Process == p && r.residue() }) {
+		if p.Alive() {
+			return fmt.Errorf("process %d is not the task's to end", p.PID)
+		}
+		return nil
+	}
+	if err := p.signal(unix.SIGKILL); err != nil {
+		return unkillable(err)
+	}
+	return p.await(ctx, time.Now().Add(deathTime))
+}
+
+// processID holds the boot, so that a pid recorded in another spares nothing.
+func processID(p Process) string { return fmt.Sprint(p.PID, " ", p.Start, " ", Boot()) }
+
+func (p *proc) label() string { return fmt.Sprintf("%s (pid %d)", p.name, p.PID) }
+
+func (r resident) item(details map[Process]string) Item {
+	return Item{ID: processID(r.Process), Name: r.label(), Detail: details[r.Process], Spared: r.spared}
+}

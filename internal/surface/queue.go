@@ -1,0 +1,83 @@
+package surface
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// queues lists the task's POSIX message queues.
+func (s ipc) queues() (items []Item, err error) {
+	err = s.eachQueue(func(_ int, _ string, item Item) error {
+		items = append(items, item)
+		return nil
+	})
+	return items, err
+}
+
+func (s ipc) removeQueue(id string) error {
+	return s.eachQueue(func(dir int, name string, item Item) error {
+		if item.ID != id {
+			return nil
+		}
+		if err := unix.Unlinkat(dir, name, 0); err != nil && !vanished(err) {
+			return fmt.Errorf("remove: %w", err)
+		}
+		return nil
+	})
+}
+
+func (s ipc) eachQueue(visit func(dir int, name string, item Item) error) error {
+	dir, err := openQueues()
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	all, err := names(fdPath(dir))
+	for _, name := range all {
+		var queue unix.Stat_t
+		if unix.Fstatat(dir, name, &queue, unix.AT_SYMLINK_NOFOLLOW) == nil && s.owns(queue.Uid) {
+			err = errors.Join(err, visit(dir, name, Item{
+				ID:     fmt.Sprint("queue ", strconv.Quote(name), " ", queue.Ino, " ", Boot()),
+				Name:   "POSIX message queue /" + name,
+				Value:  fmt.Sprintf("%d %d %o", queue.Uid, queue.Gid, queue.Mode&0o7777),
+				Detail: fmt.Sprintf("owner %d, mode %03o", queue.Uid, queue.Mode&0o7777),
+			}))
+		}
+	}
+	return err
+}
+
+// openQueues returns the folder of queues. They exist whether or not it is
+// mounted, so if it is not, this makes a mount that no path leads to.
+func openQueues() (int, error) {
+	const mqueueMagic = 0x19800202
+	if dir, err := openFolder("/dev/mqueue"); err == nil {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(dir, &fs) == nil && fs.Type == mqueueMagic {
+			return dir, nil
+		}
+		unix.Close(dir)
+	}
+	dir := -1
+	config, err := unix.Fsopen("mqueue", unix.FSOPEN_CLOEXEC)
+	if err == nil {
+		defer unix.Close(config)
+		if err = unix.FsconfigCreate(config); err == nil {
+			dir, err = unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
+		}
+	}
+	if err != nil {
+		return -1, fmt.Errorf("/dev/mqueue is not mounted, and scrub may not mount it: %w", err)
+	}
+	return dir, nil
+}
+
+// queuesUsable reports whether the kernel answers mq_open. No queue has the empty name.
+func queuesUsable() bool {
+	_, _, errno := unix.Syscall6(unix.SYS_MQ_OPEN, uintptr(unsafe.Pointer(new(byte))), unix.O_RDONLY, 0, 0, 0, 0)
+	return !denied(errno)
+}

@@ -1,0 +1,113 @@
+package surface
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/fault"
+)
+
+const (
+	sweepTime = 30 * time.Second
+	deathTime = 10 * time.Second
+	// Processes can wake one another, so stopping them is tried only so often.
+	stopPasses = 8
+)
+
+// Swept is a residue process, and why it still runs if it does.
+type Swept struct {
+	Change
+	Err error
+}
+
+// Sweep ends every residue process. It stops them all before it kills any, so
+// that none can react to another's death, and repeats until a whole pass finds
+// none. Whatever it stops it kills, even if ctx ends. An error means that some
+// may be left beyond those returned.
+func Sweep(ctx context.Context, s *Scope) ([]Swept, error) {
+	var swept []Swept
+	handled := map[Process]bool{}
+	deadline := time.Now().Add(sweepTime)
+	for signal := unix.SIGSTOP; ; signal = unix.SIGKILL { // what outran one round is killed at sight
+		caught, err := catch(ctx, s, signal, handled)
+		swept = append(swept, finish(ctx, caught)...)
+		if err != nil || len(caught) == 0 {
+			return swept, err
+		}
+		if time.Now().After(deadline) {
+			return swept, fault.New("stop the service that starts them, or keep them in the policy",
+				"new processes of %s still appear after %s", s.User.Name, sweepTime)
+		}
+	}
+}
+
+// catch signals every residue process that is not handled yet, and returns them.
+func catch(ctx context.Context, s *Scope, signal unix.Signal, handled map[Process]bool) (caught []resident, err error) {
+	for range stopPasses {
+		before := len(caught)
+		_, err = takeCensus(ctx, s, func(r resident) {
+			if !handled[r.Process] {
+				_ = r.signal(signal) // finish meets the same error, and reports it
+				handled[r.Process], caught = true, append(caught, r)
+			}
+		})
+		if err != nil || len(caught) == before {
+			break
+		}
+	}
+	return caught, err
+}
+
+// finish kills the processes and waits until they are dead.
+func finish(ctx context.Context, caught []resident) []Swept {
+	details := describe(ctx, caught)
+	// Youngest first: a parent's death would wake its stopped children with SIGHUP.
+	slices.SortFunc(caught, func(a, b resident) int { return cmp.Or(cmp.Compare(b.Start, a.Start), b.PID-a.PID) })
+	swept := make([]Swept, len(caught))
+	for i, r := range caught {
+		swept[i].Now = new(r.item(details))
+		if err := r.signal(unix.SIGKILL); err != nil {
+			_ = r.signal(unix.SIGCONT) // in case the stop was allowed
+			swept[i].Err = unkillable(err)
+		}
+	}
+	deadline := time.Now().Add(deathTime)
+	for i, r := range caught {
+		if swept[i].Err == nil {
+			swept[i].Err = r.await(ctx, deadline)
+		}
+	}
+	slices.Reverse(swept)
+	return swept
+}
+
+// await waits for a killed process to let go of its files and sockets.
+func (p Process) await(ctx context.Context, deadline time.Time) error {
+	for pause := 100 * time.Microsecond; p.Alive(); pause = min(2*pause, 20*time.Millisecond) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return fault.New("look for a hung filesystem or device, or reboot", "it was killed, but is stuck in the kernel")
+		}
+		time.Sleep(pause)
+	}
+	// An orphan that fell to scrub would stay a zombie for as long as scrub runs.
+	if now, err := inspect(p.PID); err == nil && now.Process == p && now.parent == os.Getpid() {
+		_, _ = unix.Wait4(p.PID, nil, unix.WNOHANG, nil)
+	}
+	return nil
+}
+
+func unkillable(err error) error {
+	if errors.Is(err, os.ErrPermission) {
+		return fault.New("run scrub as root, with CAP_KILL", "kill: %w", err)
+	}
+	return err
+}
