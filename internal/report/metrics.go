@@ -1,0 +1,110 @@
+package report
+
+import (
+	"bytes"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/escape"
+	"github.com/scrub/scrub/internal/fault"
+)
+
+// WriteMetrics replaces a textfile for Prometheus' node exporter in one step.
+// Anyone may read the file, so it holds no name that a task chose.
+func WriteMetrics(path string, r *audit.Report) error {
+	if err := replaceFile(path, metrics(r, time.Now())); err != nil {
+		return fault.New("create its folder, or correct [metrics] textfile in the policy", "write metrics to %s: %w", escape.Text(path), err)
+	}
+	return nil
+}
+
+func replaceFile(path string, content []byte) error {
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o644))
+	if err != nil {
+		return err
+	}
+	defer file.Cleanup() //nolint:errcheck // it has work only after an error that is returned
+	if _, err := file.Write(content); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}
+
+// exposition writes Prometheus' text format. Every sample has the user as a
+// label, so that the files of several enrolments on one host do not clash.
+type exposition struct {
+	bytes.Buffer
+	user, name string
+}
+
+func (e *exposition) gauge(name, help string) {
+	e.name = "scrub_" + name
+	fmt.Fprintf(e, "# HELP %s %s\n# TYPE %[1]s gauge\n", e.name, help)
+}
+
+// sample takes labels as names and values in turn.
+func (e *exposition) sample(value float64, labels ...string) {
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+	fmt.Fprintf(e, `%s{user="%s"`, e.name, quote.Replace(escape.Text(e.user)))
+	for i := 0; i < len(labels); i += 2 {
+		fmt.Fprintf(e, `,%s="%s"`, labels[i], quote.Replace(escape.Text(labels[i+1])))
+	}
+	fmt.Fprintf(e, "} %s\n", strconv.FormatFloat(value, 'f', -1, 64))
+}
+
+func (e *exposition) flag(set bool, labels ...string) {
+	if set {
+		e.sample(1, labels...)
+	} else {
+		e.sample(0, labels...)
+	}
+}
+
+// metrics writes zeros too, so that a series does not vanish when all is well.
+func metrics(r *audit.Report, now time.Time) []byte {
+	e := &exposition{user: r.User}
+	e.gauge("verdict", "1 for the last scrub's verdict, and 0 for the others.")
+	for _, verdict := range []audit.Verdict{audit.Clean, audit.Dirty, audit.Unproven, audit.Retire} {
+		e.flag(r.Verdict() == verdict, "verdict", string(verdict))
+	}
+	e.gauge("check_passed", "Whether a check of the last scrub ran and passed.")
+	for _, name := range []string{audit.BaselineCheck, audit.BackToBackCheck, audit.GitleaksCheck} {
+		ran := filter(r.Checks, func(c audit.Check) bool { return c.Name == name })
+		e.flag((&audit.Report{Checks: ran}).Verdict() == audit.Clean, "check", name)
+	}
+	counts := map[[2]string]float64{}
+	for _, f := range r.Findings {
+		counts[[2]string{string(f.Kind), string(f.Outcome)}]++
+	}
+	e.gauge("findings", "Residue that the last scrub met, by kind and outcome.")
+	for _, kind := range kinds {
+		for _, outcome := range outcomes {
+			e.sample(counts[[2]string{string(kind), string(outcome)}], "kind", string(kind), "outcome", string(outcome))
+		}
+	}
+	e.gauge("exposed_secrets", "Secrets that the last scrub found, whether or not it removed them.")
+	e.sample(float64(len(filter(r.Findings, secret))))
+	e.gauge("survivors", "Things that were allowed to outlive the last scrub.")
+	e.sample(float64(len(r.Survivors)))
+	e.gauge("gaps", "Things that the last scrub could not see.")
+	unacknowledged := len(filter(r.Gaps, open))
+	e.sample(float64(unacknowledged), "state", "open")
+	e.sample(float64(len(r.Gaps)-unacknowledged), "state", "acknowledged")
+	e.gauge("observe_mode", "Whether the policy forbids acting.")
+	e.flag(r.Observe)
+	e.gauge("duration_seconds", "How long the last scrub took.")
+	e.sample(r.Seconds)
+	e.gauge("last_run_timestamp_seconds", "When the last scrub ended.")
+	e.sample(float64(now.Unix()))
+	if !r.Recorded.IsZero() {
+		e.gauge("baseline_age_seconds", "The baseline's age when the last scrub ended.")
+		e.sample(float64(max(now.Unix()-r.Recorded.Unix(), 0)))
+	}
+	return e.Bytes()
+}

@@ -1,0 +1,162 @@
+package report
+
+import (
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/rules"
+)
+
+const (
+	exitClean = iota
+	exitDirty
+	exitUnproven
+	exitRetire
+)
+
+// ExitCode returns 0 for clean, 1 for residue or a leak, 2 for unproven and 3
+// for retire. Residue less severe than failOn does not count; "" counts all.
+// No threshold excuses a failed removal, a leak or anything left unchecked.
+func ExitCode(r *audit.Report, failOn rules.Severity) int {
+	gated := audit.Report{Retired: r.Retired, Gaps: r.Gaps, Checks: slices.Clone(r.Checks)}
+	gated.Findings = filter(r.Findings, func(f audit.Finding) bool { return blocks(f, failOn) })
+	for i, c := range gated.Checks {
+		if !excused(r, c, failOn) {
+			continue
+		}
+		gated.Checks[i].Result = audit.CheckPassed
+		if slices.ContainsFunc(c.Rows, func(row audit.Row) bool { return row.Result == audit.CheckUnproven }) {
+			gated.Checks[i].Result = audit.CheckUnproven
+		}
+	}
+	switch gated.Verdict() {
+	case audit.Clean:
+		return exitClean
+	case audit.Dirty:
+		return exitDirty
+	case audit.Retire:
+		return exitRetire
+	}
+	return exitUnproven
+}
+
+// blocks reports whether a finding fails the gate. An unknown severity does.
+func blocks(f audit.Finding, failOn rules.Severity) bool {
+	rank := f.Severity.Rank()
+	return f.Remains() && (failed(f) || rank == 0 || rank >= failOn.Rank())
+}
+
+// explains reports whether a finding is a reason for a check's failure.
+func explains(f audit.Finding, c audit.Check) bool {
+	return f.Remains() && (c.Name == audit.BaselineCheck && !secret(f) || c.Name == audit.GitleaksCheck && secret(f))
+}
+
+// excused reports whether a check failed only for findings below the threshold.
+func excused(r *audit.Report, c audit.Check, failOn rules.Severity) bool {
+	explained := false
+	for _, f := range r.Findings {
+		if explains(f, c) {
+			if blocks(f, failOn) {
+				return false
+			}
+			explained = true
+		}
+	}
+	return explained && c.Result == audit.CheckFailed
+}
+
+// conclusion is the verdict, with its reason in a few words.
+func (v *view) conclusion() string {
+	verdict := v.Verdict()
+	var reasons []string
+	add := func(n int, one, many string) {
+		if n > 0 {
+			reasons = append(reasons, countAs(n, one, many))
+		}
+	}
+	switch verdict {
+	case audit.Retire:
+		reasons = append(reasons, v.Retired)
+	case audit.Dirty:
+		add(len(filter(v.Findings, audit.Finding.Remains)), "finding remains", "findings remain")
+		for _, c := range v.Checks {
+			if c.Result == audit.CheckFailed && !v.explained(c) {
+				reasons = append(reasons, "the "+c.Name+" check failed")
+			}
+		}
+		if v.exit != exitDirty {
+			reasons = append(reasons, "none at or above "+string(v.FailOn))
+		}
+	case audit.Unproven:
+		add(len(filter(v.Gaps, open)), "gap is not acknowledged", "gaps are not acknowledged")
+		for _, c := range v.Checks {
+			if c.Result != audit.CheckPassed {
+				reasons = append(reasons, "the "+c.Name+" check could not tell")
+			}
+		}
+		if len(v.Checks) == 0 {
+			reasons = append(reasons, "no check was run")
+		}
+	}
+	return string(verdict) + bracketed(reasons...)
+}
+
+func (v *view) explained(c audit.Check) bool {
+	return slices.ContainsFunc(v.Findings, func(f audit.Finding) bool { return explains(f, c) })
+}
+
+// next is the report's own next step, or else the one that its findings imply.
+func (v *view) next() string {
+	verdict := v.Verdict()
+	switch {
+	case v.Next != "":
+		return v.Next
+	case verdict == audit.Retire:
+		return "replace this machine, or inspect it and run `scrub reinstate`"
+	case v.CountsOnly && verdict != audit.Clean:
+		return "ask this machine's operator to run `scrub audit`, which shows the names"
+	case verdict == audit.Dirty:
+		return v.nextWhenDirty()
+	case slices.ContainsFunc(v.Gaps, open):
+		return "close each gap, or acknowledge it with a [[keep]] gap entry and run `scrub baseline update`"
+	case verdict == audit.Unproven && v.unenrolled():
+		return "run `scrub init` while the machine is clean; only a baseline can prove it so"
+	case verdict == audit.Unproven && len(v.Checks) == 0:
+		return "run `scrub --verify` to wipe and prove"
+	case verdict == audit.Unproven:
+		return "mend what kept the check from running, then run `" + v.title() + "` again"
+	case slices.ContainsFunc(v.Findings, secret):
+		return "rotate the exposed secrets; the machine is ready for the next task"
+	case v.Command == "verify":
+		return "nothing; the machine is ready for the next task"
+	}
+	return "nothing"
+}
+
+func (v *view) unenrolled() bool { return v.Command == "audit" && v.Digest == "" }
+
+func (v *view) nextWhenDirty() string {
+	remaining := filter(v.Findings, audit.Finding.Remains)
+	all := func(is func(audit.Finding) bool) bool {
+		return len(remaining) > 0 && len(filter(remaining, is)) == len(remaining)
+	}
+	switch {
+	case v.Command == "leakcheck":
+		return "make the cleanup reach each surface that leaked, or let scrub do it: `scrub init`, then `scrub --verify`"
+	case slices.ContainsFunc(remaining, failed):
+		return "remove what could not be undone (root may be needed), then run `scrub --verify` again"
+	case all(secret):
+		return "rotate and remove each secret, or accept its fingerprint under [[scan.accept]] in the policy"
+	case v.unenrolled():
+		return "remove what should not be here, then run `scrub init` to record the clean machine"
+	case all(func(f audit.Finding) bool { return f.Surface == audit.Variable }):
+		return "run `eval \"$(scrub env)\"` in the calling shell, or start a fresh one"
+	case v.Observe:
+		return "nothing was touched; to wipe, set mode = \"enforce\" and run `scrub baseline update`"
+	case v.Command != "verify":
+		return "run `scrub --verify` to wipe and prove"
+	case len(remaining) == 0:
+		return "something outlived the wipe; see what the policy spares with `scrub survivors`"
+	}
+	return "undo what remains by hand, or bless it with `scrub baseline update`; then run `scrub --verify` again"
+}
