@@ -21,7 +21,7 @@ var ErrDamaged = errors.New("the stored copy is damaged")
 
 // Store holds content streams by digest.
 type Store interface {
-	Open(Digest) (io.Reader, error)
+	Open(Digest) (io.ReadCloser, error)
 }
 
 var zeros [blockSize]byte
@@ -107,6 +107,7 @@ func Unpack(store Store, n *Node, put func(block []byte, offset int64) error) er
 	if err != nil {
 		return err
 	}
+	defer stored.Close()
 	hash := sha256.New()
 	stream := io.TeeReader(stored, hash)
 	buf := buffers.Get().(*[blockSize]byte)

@@ -53,7 +53,8 @@ var withoutStatx atomic.Bool
 
 // statAt describes name in dir, or dir itself if name is empty.
 func statAt(dir int, name string) (Stat, error) {
-	const flags = unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_EMPTY_PATH
+	// DONT_SYNC keeps a dead network mount from hanging the look at its mount point.
+	const flags = unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_EMPTY_PATH | unix.AT_STATX_DONT_SYNC
 	if withoutStatx.Load() {
 		return statTheOldWay(dir, name)
 	}

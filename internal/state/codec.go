@@ -1,0 +1,202 @@
+package state
+
+import (
+	"bufio"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"strings"
+
+	"github.com/scrub/scrub/internal/tree"
+)
+
+// A root is the count of its nodes, 0 or 1, and that node. A node is its name,
+// its traits, mode, owner and group; unless it is a folder, its time and size;
+// a digest if it is a regular file; its rare attributes if it has any; and if
+// it is a folder, the count of its entries and those nodes. Numbers are
+// varints, and a text is its length and its bytes.
+const (
+	traitForeign = 1 << iota
+	traitOpaque
+	traitRare
+
+	maxNesting   = 1100
+	smallestNode = 6
+)
+
+var errMalformed = errors.New("it is malformed")
+
+// encoder leaves errors to its Writer's Flush, which reports the first.
+type encoder struct{ *bufio.Writer }
+
+func (e *encoder) numbers(all ...uint64) {
+	buf := e.AvailableBuffer()
+	for _, n := range all {
+		buf = binary.AppendUvarint(buf, n)
+	}
+	_, _ = e.Write(buf)
+}
+
+func (e *encoder) text(s string) {
+	e.numbers(uint64(len(s)))
+	_, _ = e.WriteString(s)
+}
+
+func (e *encoder) root(n *tree.Node) {
+	e.numbers(bit(n != nil, 1))
+	if n != nil {
+		n.Each(e.node)
+	}
+}
+
+func bit(set bool, value uint64) uint64 {
+	if set {
+		return value
+	}
+	return 0
+}
+
+func (e *encoder) node(n *tree.Node) {
+	e.text(n.Name)
+	traits := bit(n.Foreign, traitForeign) | bit(n.Opaque, traitOpaque) | bit(n.Rare != nil, traitRare)
+	e.numbers(traits, uint64(n.Mode), uint64(n.UID), uint64(n.GID))
+	if !n.IsDir() {
+		e.numbers(uint64(n.MtimeSec), uint64(n.MtimeNsec), uint64(n.Size))
+	}
+	if n.IsRegular() {
+		_, _ = e.Write(n.Digest[:])
+	}
+	if r := n.Rare; r != nil {
+		e.text(r.Target)
+		e.numbers(r.Device, uint64(r.Flags), uint64(r.Links), uint64(r.Group), uint64(len(r.Xattrs)))
+		for _, x := range r.Xattrs {
+			e.text(x.Name)
+			e.text(x.Value)
+		}
+	}
+	if n.IsDir() {
+		e.numbers(uint64(len(n.Children)))
+	}
+}
+
+// decoder keeps its first error, and gives zeros from then on.
+type decoder struct {
+	*bufio.Reader
+	budget int64 // of bytes; no count may promise more than the file can hold
+	names  strings.Builder
+	err    error
+}
+
+func (d *decoder) number() uint64 {
+	ahead, _ := d.Peek(binary.MaxVarintLen64) // short at the end of the file
+	n, length := binary.Uvarint(ahead)
+	if length <= 0 || d.err != nil {
+		d.err = errMalformed
+		return 0
+	}
+	_, _ = d.Discard(length)
+	return n
+}
+
+// count reads the number of things to follow, each of at least size bytes.
+func (d *decoder) count(size int64) int {
+	n := d.number()
+	if n > uint64(d.budget/size) {
+		d.err = errMalformed
+		return 0
+	}
+	d.budget -= int64(n) * size
+	return int(n)
+}
+
+// text shares a few large allocations among a million short names.
+func (d *decoder) text() string {
+	length := d.count(1)
+	raw, err := d.Peek(length)
+	if err != nil {
+		d.err = errMalformed
+		return ""
+	}
+	if d.names.Cap()-d.names.Len() < length {
+		d.names = strings.Builder{}
+		d.names.Grow(1 << 16)
+	}
+	d.names.Write(raw)
+	_, _ = d.Discard(length)
+	return d.names.String()[d.names.Len()-length:]
+}
+
+func (d *decoder) manifest() (*Manifest, error) {
+	line, _ := d.ReadSlice('\n') // a bad line fails the scan below
+	var version int
+	if _, err := fmt.Sscanf(string(line), manifestMagic+"%d\n", &version); err != nil || version < 1 {
+		return nil, errMalformed
+	} else if version > manifestVersion {
+		return nil, errNewer
+	}
+	header := make([]byte, min(d.count(1), maxHeader))
+	m := &Manifest{}
+	if _, err := io.ReadFull(d, header); err != nil || json.Unmarshal(header, m) != nil {
+		return nil, errMalformed
+	}
+	for i := range m.Roots {
+		root := &m.Roots[i]
+		if !path.IsAbs(root.Path) || path.Clean(root.Path) != root.Path {
+			return nil, errMalformed
+		}
+		if d.number() != 0 {
+			root.Node = &tree.Node{}
+			d.node(root.Node, 0)
+		}
+	}
+	for _, pack := range m.Packs {
+		if !pack.wellFormed() {
+			return nil, errMalformed
+		}
+	}
+	return m, d.err
+}
+
+func (d *decoder) node(n *tree.Node, depth int) {
+	n.Name = d.text()
+	traits := d.number()
+	n.Foreign, n.Opaque = traits&traitForeign != 0, traits&traitOpaque != 0
+	n.Mode, n.UID, n.GID = uint32(d.number()), uint32(d.number()), uint32(d.number())
+	if !n.IsDir() {
+		n.MtimeSec, n.MtimeNsec, n.Size = int64(d.number()), uint32(d.number()), int64(d.number())
+	}
+	if n.IsRegular() {
+		if _, err := io.ReadFull(d.Reader, n.Digest[:]); err != nil {
+			d.err = errMalformed
+		}
+	}
+	if traits&traitRare != 0 {
+		n.Rare = &tree.Rare{Target: d.text(), Device: d.number(), Flags: uint32(d.number()), Links: uint32(d.number()), Group: uint32(d.number())}
+		for range d.count(2) {
+			n.Rare.Xattrs = append(n.Rare.Xattrs, tree.Xattr{Name: d.text(), Value: d.text()})
+		}
+	}
+	if n.Size < 0 || depth > maxNesting {
+		d.err = errMalformed
+	}
+	if n.IsDir() {
+		d.children(n, depth)
+	}
+}
+
+// children refuses any name that could lead out of its folder.
+func (d *decoder) children(n *tree.Node, depth int) {
+	n.Children = make([]tree.Node, d.count(smallestNode))
+	previous := ""
+	for i := 0; i < len(n.Children) && d.err == nil; i++ {
+		d.node(&n.Children[i], depth+1)
+		name := n.Children[i].Name
+		if name <= previous || name == "." || name == ".." || strings.IndexByte(name, '/') >= 0 || strings.IndexByte(name, 0) >= 0 {
+			d.err = errMalformed
+		}
+		previous = name
+	}
+}

@@ -1,0 +1,190 @@
+// Package state keeps what scrub stores for one enrolment: the baseline with
+// its copies and stamps, and the records of tasks and runs. Whatever it writes
+// appears whole or not at all.
+package state
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/fault"
+)
+
+// PolicyName is the policy's file where it lies in the state folder.
+const PolicyName = "policy.toml"
+
+const pending = ".new"
+
+// ownNames is all that scrub writes at the top of the folder.
+var ownNames = strings.Fields(`baseline baseline.stamps boot boot.stamps scrubbed
+	task.json runs bundles unshipped pins cache.memo scan.memo ledger preset.json`)
+
+// Dir is an enrolment's state folder.
+type Dir struct {
+	path string
+	lock *os.File
+}
+
+// At names a state folder, without touching it.
+func At(path string) *Dir { return &Dir{path: path} }
+
+// Path returns the path of a name in the folder, or the folder's own for "".
+func (d *Dir) Path(name string) string { return filepath.Join(d.path, name) }
+
+// Lock keeps every other scrub from changing this enrolment until Unlock, or
+// the end of the process.
+func (d *Dir) Lock() error {
+	folder, err := os.OpenFile(d.path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		folder.Close()
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return fault.New("wait for it to end, then try again", "another scrub is at work on %s, so nothing was done", d.path)
+		}
+		return fmt.Errorf("lock %s: %w", d.path, err)
+	}
+	d.lock = folder
+	return nil
+}
+
+// Locked reports whether this process holds the lock.
+func (d *Dir) Locked() bool { return d.lock != nil }
+
+// Unlock gives up the lock, if it is held.
+func (d *Dir) Unlock() {
+	if d.lock != nil {
+		d.lock.Close()
+		d.lock = nil
+	}
+}
+
+// open refuses a link or a pipe in place of a stored file.
+func (d *Dir) open(name string) (*os.File, int64, error) {
+	f, err := os.OpenFile(d.Path(name), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := f.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is not a regular file", f.Name())
+	}
+	if err != nil {
+		f.Close()
+		return nil, 0, err
+	}
+	return f, info.Size(), nil
+}
+
+// Read returns a stored file of up to 1 GiB.
+func (d *Dir) Read(name string) ([]byte, error) {
+	f, size, err := d.open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if size > 1<<30 {
+		return nil, fmt.Errorf("%s is larger than 1 GiB", f.Name())
+	}
+	data := make([]byte, size)
+	_, err = io.ReadFull(f, data)
+	return data, err
+}
+
+// Write replaces a stored file, durably. The caller holds the lock.
+func (d *Dir) Write(name string, data []byte) error {
+	return d.replace(name, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
+func (d *Dir) replace(name string, write func(io.Writer) error) error {
+	f, err := createPending(d.Path(name))
+	if err != nil {
+		return err
+	}
+	defer abandon(f)
+	buffered := bufio.NewWriterSize(f, 1<<16)
+	if err := errors.Join(write(buffered), buffered.Flush()); err != nil {
+		return err
+	}
+	return commit(f, d.Path(name))
+}
+
+// createPending always uses the same name, so crashes leave at most one file.
+func createPending(path string) (*os.File, error) {
+	if err := os.Remove(path + pending); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return os.OpenFile(path+pending, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+}
+
+// abandon removes a pending file, unless it was committed.
+func abandon(f *os.File) {
+	if f.Close() == nil {
+		_ = os.Remove(f.Name()) // the next createPending tries again
+	}
+}
+
+func commit(f *os.File, path string) error {
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	if err := errors.Join(os.Rename(f.Name(), path), f.Close()); err != nil {
+		return err
+	}
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return folder.Sync()
+}
+
+// Strangers returns the paths in the folder that are neither scrub's own nor
+// part of the given records, either of which may be nil.
+func (d *Dir) Strangers(baseline, boot *Manifest) (paths []string, err error) {
+	for folder, own := range map[Record][]string{"": ownNames, Baseline: baseline.files(), Boot: boot.files()} {
+		entries, err := os.ReadDir(d.Path(string(folder)))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if !slices.Contains(own, entry.Name()) {
+				paths = append(paths, filepath.Join(d.path, string(folder), entry.Name()))
+			}
+		}
+	}
+	slices.Sort(paths)
+	return paths, nil
+}
+
+// IsLeftover reports whether a stranger has a name that scrub itself leaves
+// behind when it is killed.
+func (d *Dir) IsLeftover(path string) bool {
+	name, inRecord := filepath.Base(path), filepath.Dir(path) != d.path
+	stem, unfinished := strings.CutSuffix(name, pending)
+	if inRecord {
+		return stem == manifestName || strings.HasSuffix(stem, packSuffix)
+	}
+	return unfinished && slices.Contains(ownNames, stem)
+}
+
+// Owned returns the paths of scrub's own entries, with the baseline last.
+func (d *Dir) Owned() (paths []string) {
+	for _, name := range slices.Backward(ownNames) {
+		paths = append(paths, d.Path(name+pending), d.Path(name))
+	}
+	return paths
+}

@@ -1,0 +1,150 @@
+package state
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/tree"
+)
+
+// Record names one of an enrolment's two manifests.
+type Record string
+
+// The records. Each is a folder with a manifest and its packs.
+const (
+	Baseline Record = "baseline"
+	Boot     Record = "boot" // what a later boot has in place of the baseline's volatile parts
+)
+
+const (
+	manifestName    = "manifest"
+	manifestMagic   = "scrub manifest "
+	manifestVersion = 1
+	maxHeader       = 64 << 20
+)
+
+// Manifest describes a clean machine. It is stored as a line with the format's
+// version, a length and this header as JSON, each root's nodes (see codec.go),
+// and the SHA-256 of all that.
+type Manifest struct {
+	Recorded time.Time `json:"recorded"`
+	User     string    `json:"user"`
+	Boot     string    `json:"boot"`
+	Machine  string    `json:"machine"`
+	Policy   string    `json:"policy"`         // its digest at the time
+	Base     string    `json:"base,omitempty"` // of a boot record: the baseline's digest
+	Key      []byte    `json:"key"`            // for keyed hashes of values
+	Login    []string  `json:"login"`          // the task user's login environment
+
+	Roots  []tree.Root `json:"roots"`
+	Mounts []string    `json:"mounts,omitempty"` // mount points below the roots
+	// Surfaces is the state that is not files, in package surface's terms.
+	Surfaces json.RawMessage `json:"surfaces"`
+	// Privileges says how the task user can become root, if it can.
+	Privileges []string `json:"privileges,omitempty"`
+	// Secrets are the files in which the scan found one at enrolment.
+	Secrets []string `json:"secrets,omitempty"`
+	Packs   []Pack   `json:"packs"`
+
+	Digest string `json:"-"` // of the stored manifest
+}
+
+func (r Record) manifest() string { return string(r) + "/" + manifestName }
+
+func (m *Manifest) files() []string {
+	if m == nil {
+		return nil
+	}
+	names := []string{manifestName}
+	for _, pack := range m.Packs {
+		names = append(names, pack.file())
+	}
+	return names
+}
+
+func (m *Manifest) eachNode(visit func(*tree.Root, *tree.Node)) {
+	for i := range m.Roots {
+		if root := &m.Roots[i]; root.Node != nil {
+			root.Node.Each(func(n *tree.Node) { visit(root, n) })
+		}
+	}
+}
+
+// Has reports whether the record exists, sound or not.
+func (d *Dir) Has(r Record) bool {
+	_, err := os.Lstat(d.Path(r.manifest()))
+	return err == nil
+}
+
+// Load reads a manifest, with its stamps if they are sound.
+func (d *Dir) Load(r Record) (*Manifest, error) {
+	f, size, err := d.open(r.manifest())
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	m, err := decodeManifest(f, size)
+	if errors.Is(err, errNewer) {
+		return nil, fault.New("upgrade scrub", "%s %w, so nothing was done", f.Name(), err)
+	} else if err != nil {
+		return nil, fault.New("put back a copy of it, or rebuild the machine and enrol it again after `scrub uninstall`",
+			"%s is damaged (%w), so nothing was done", f.Name(), err)
+	}
+	d.loadStamps(r, m)
+	return m, nil
+}
+
+var errNewer = errors.New("was written by a newer scrub")
+
+// decodeManifest checks the digest as it goes, and returns nothing that fails it.
+func decodeManifest(f io.ReaderAt, size int64) (*Manifest, error) {
+	var want tree.Digest
+	size -= int64(len(want))
+	if _, err := f.ReadAt(want[:], size); err != nil {
+		return nil, errors.New("it is cut short")
+	}
+	hash := sha256.New()
+	in := &decoder{Reader: bufio.NewReaderSize(io.TeeReader(io.NewSectionReader(f, 0, size), hash), 1<<17), budget: size}
+	m, err := in.manifest()
+	rest, readErr := io.Copy(io.Discard, in)
+	switch {
+	case readErr != nil:
+		return nil, readErr
+	case tree.Digest(hash.Sum(nil)) != want:
+		return nil, errors.New("its checksum is wrong")
+	case err != nil:
+		return nil, err
+	case rest != 0:
+		return nil, errMalformed
+	}
+	m.Digest = hex.EncodeToString(want[:])
+	return m, nil
+}
+
+func encodeManifest(w io.Writer, m *Manifest) error {
+	header, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	hash := sha256.New()
+	out := &encoder{Writer: bufio.NewWriterSize(io.MultiWriter(w, hash), 1<<16)}
+	fmt.Fprintf(out, "%s%d\n", manifestMagic, manifestVersion)
+	out.text(string(header))
+	for _, root := range m.Roots {
+		out.root(root.Node)
+	}
+	if err := out.Flush(); err != nil {
+		return err
+	}
+	m.Digest = hex.EncodeToString(hash.Sum(nil))
+	_, err = w.Write(hash.Sum(nil))
+	return err
+}
