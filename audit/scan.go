@@ -1,0 +1,295 @@
+package audit
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// ScanOptions says what Scan looks at.
+type ScanOptions struct {
+	// Paths are files and folders. No link is followed, and no mount is
+	// entered that is not itself listed. A path that is missing is unproven.
+	Paths []string
+	// Texts are environments, by name, with a NUL after each variable.
+	Texts  map[string][]byte
+	Policy rules.Scan
+	// Memo is that of an earlier result, or nil. A damaged one is ignored.
+	Memo []byte
+	// Skip leaves out a path and all below it. Several goroutines call it.
+	Skip func(path string) bool
+}
+
+// ScanResult is what Scan learned.
+type ScanResult struct {
+	Findings []Finding
+	Check    Check
+	// Memo lets the next scan of the same paths read only what has changed.
+	Memo []byte
+}
+
+// maxScanRows bounds the rows for what could not be scanned.
+const maxScanRows = 200
+
+// Scan looks for secrets in content, names, link targets and extended
+// attributes. Its check passes only if a synthetic token was detected, all was
+// read, and nothing was found. The error is for bad extra rules, or ctx's.
+func Scan(ctx context.Context, o ScanOptions) (ScanResult, error) {
+	config := secrets.Config{RulesFile: o.Policy.Rules}
+	for _, accept := range o.Policy.Accept {
+		config.Accept = append(config.Accept, accept.Fingerprint)
+	}
+	scanner, err := secrets.New(config)
+	if err != nil {
+		return ScanResult{}, err
+	}
+	s := &secretScan{ctx: ctx, scanner: scanner, memo: secrets.OpenMemo(o.Memo, scanner.Version()), skip: o.Skip}
+	control := Row{Name: "control", Result: CheckPassed, Detail: "a synthetic token was detected"}
+	if err := scanner.Control(); err != nil {
+		control.Result, control.Detail = CheckUnproven, err.Error()
+	}
+	for name, text := range o.Texts {
+		s.environment(name, text)
+	}
+	s.walk(o.Paths)
+	if err := ctx.Err(); err != nil {
+		return ScanResult{}, err
+	}
+	slices.SortFunc(s.findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Detail, b.Detail), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Fingerprint, b.Fingerprint))
+	})
+	s.findings = slices.Compact(s.findings)
+	return ScanResult{Findings: s.findings, Check: s.check(control, len(o.Texts)), Memo: s.memo.Bytes()}, nil
+}
+
+type secretScan struct {
+	ctx     context.Context
+	scanner *secrets.Scanner
+	memo    *secrets.Memo
+	skip    func(string) bool
+
+	read, remembered atomic.Int64 // files
+
+	mu       sync.Mutex
+	findings []Finding
+	doubts   []Row
+}
+
+func (s *secretScan) check(control Row, texts int) Check {
+	summary := Row{Name: "secrets", Result: CheckPassed}
+	summary.Detail = fmt.Sprintf("%d found; files read: %d, known from before: %d", len(s.findings), s.read.Load(), s.remembered.Load())
+	if texts > 0 {
+		summary.Detail += fmt.Sprintf("; environments: %d", texts)
+	}
+	if len(s.findings) > 0 {
+		summary.Result = CheckFailed
+	}
+	slices.SortFunc(s.doubts, func(a, b Row) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Detail, b.Detail)) })
+	doubts := slices.Compact(s.doubts)
+	if more := len(doubts) - maxScanRows; more > 0 {
+		doubts = append(doubts[:maxScanRows], Row{Name: fmt.Sprintf("%d more", more), Result: CheckUnproven, Detail: "not scanned in full"})
+	}
+	check := NewCheck(GitleaksCheck, append([]Row{control, summary}, doubts...))
+	check.Detail = "secrets: " + summary.Detail
+	return check
+}
+
+func (s *secretScan) environment(name string, text []byte) {
+	for variable := range bytes.SplitSeq(text, []byte{0}) {
+		hits, err := s.scanner.Text("", variable)
+		if len(hits) > 0 || err != nil {
+			key, _, _ := bytes.Cut(s.scanner.Mask(variable), []byte("="))
+			if len(key) > 256 || bytes.ContainsAny(key, " \n") || !bytes.Contains(variable, []byte("=")) {
+				key = []byte(name) // this is no variable's name, and may be anything
+			}
+			s.report(Variable, string(key), "in "+name, hits)
+			s.doubt(name, err)
+		}
+	}
+}
+
+func (s *secretScan) walk(paths []string) {
+	roots := map[string]bool{}
+	for _, path := range paths {
+		abs, err := filepath.Abs(path)
+		if s.doubt(path, err); err == nil {
+			roots[abs] = true
+		}
+	}
+	for root := range roots {
+		// A root within another has its own turn, which may be on another mount.
+		elsewhere := func(path string) bool { return path != root && roots[path] || s.skip != nil && s.skip(path) }
+		visit := func(e *tree.Entry) bool {
+			path := e.Path()
+			if elsewhere(path) {
+				return false
+			}
+			if path == root && !e.IsDir() && !e.IsRegular() && !e.IsLink() {
+				s.doubt(path, errors.New("not a file, a folder or a link"))
+			}
+			s.entry(path, e)
+			return true
+		}
+		s.doubt(root, tree.Walk(s.ctx, root, visit, func(path string, err error) {
+			if !elsewhere(path) {
+				s.doubt(path, err)
+			}
+		}))
+	}
+}
+
+func (s *secretScan) entry(path string, e *tree.Entry) {
+	var state secrets.Key
+	if e.IsRegular() {
+		state = secrets.NewKey(fmt.Append(nil, path, "\x00", e.Ino, e.Ctime, e.Size, e.Mtime.Sec, e.Mtime.Nsec))
+		if result, ok := s.memo.ByState(state); ok {
+			s.remembered.Add(1)
+			s.result(path, result)
+			return
+		}
+	}
+	nameClean := s.label(path, "in its name", []byte(e.Name))
+	if !s.attributes(path) || !nameClean {
+		state = secrets.Key{} // the memo only knows content, so these must be seen again
+	}
+	switch {
+	case e.IsLink():
+		target, err := e.Readlink()
+		s.doubt(path, err)
+		s.label(path, "in the link's target", []byte(target+"\n"+strings.ReplaceAll(target, "/", "\n")))
+	case e.IsRegular():
+		if err := s.file(path, e, state); !errors.Is(err, fs.ErrNotExist) {
+			s.doubt(path, err)
+		}
+	}
+}
+
+// label scans text that belongs to an entry, and reports whether it is clean.
+func (s *secretScan) label(path, where string, text []byte) bool {
+	hits, err := s.scanner.Text("", text)
+	for i := range hits {
+		hits[i].Line = 0
+	}
+	s.report(File, path, where, hits)
+	s.doubt(path, err)
+	return len(hits) == 0 && err == nil
+}
+
+// attributes scans the extended attributes that a user can fill with text.
+func (s *secretScan) attributes(path string) (clean bool) {
+	const maxAttribute = 64 << 10 // the kernel's limit, for a value and for the list
+	size, err := unix.Llistxattr(path, nil)
+	if size == 0 || errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.ENOENT) {
+		return true
+	}
+	names, value := make([]byte, maxAttribute), make([]byte, maxAttribute)
+	if size, err = unix.Llistxattr(path, names); err != nil {
+		s.doubt(path, fmt.Errorf("list its extended attributes: %w", err))
+		return false
+	}
+	clean = true
+	for name := range strings.SplitSeq(string(names[:size]), "\x00") {
+		if !strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "trusted.") {
+			continue
+		}
+		n, err := unix.Lgetxattr(path, name, value)
+		s.doubt(path, err)
+		clean = err == nil && s.label(path, "in an extended attribute", append([]byte(name+"="), value[:n]...)) && clean
+	}
+	return clean
+}
+
+func (s *secretScan) file(path string, e *tree.Entry, state secrets.Key) error {
+	f, err := e.Open()
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	digest, err := secrets.Digest(s.ctx, f)
+	if err != nil {
+		return err
+	}
+	content := secrets.NewKey(append(digest[:], s.scanner.Class(path)...))
+	result, known := s.memo.ByContent(content)
+	if known {
+		s.remembered.Add(1)
+	} else {
+		s.read.Add(1)
+		result.Hits, err = s.scanner.File(s.ctx, path, f)
+		if opaque, ok := errors.AsType[secrets.Opaque](err); ok {
+			result.Opaque, result.Fingerprint, err = opaque, fmt.Sprintf("%x", digest[:16]), nil
+		}
+	}
+	s.result(path, result)
+	if _, trusted := e.Stamp(f); !trusted {
+		state = secrets.Key{}
+	}
+	if err == nil && unchangedSince(e, f) {
+		s.memo.Put(state, content, result)
+	}
+	return err
+}
+
+// unchangedSince reports whether the digest and the scan saw the same content.
+func unchangedSince(e *tree.Entry, f *os.File) bool {
+	var now unix.Stat_t
+	return unix.Fstat(int(f.Fd()), &now) == nil && now.Ino == e.Ino && now.Ctim.Nano() == e.Ctime && now.Size == e.Size
+}
+
+func (s *secretScan) result(path string, result secrets.Result) {
+	s.report(File, path, "", result.Hits)
+	if result.Opaque != "" && !s.scanner.Accepts(result.Fingerprint) {
+		s.doubt(path, fmt.Errorf("%w (fingerprint %s)", result.Opaque, result.Fingerprint))
+	}
+}
+
+func (s *secretScan) report(surface Surface, name, where string, hits []secrets.Hit) {
+	if len(hits) == 0 {
+		return
+	}
+	name = s.scanner.MaskPath(name)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, hit := range hits {
+		f := Finding{
+			Surface: surface, Name: name, Change: Added, Kind: rules.Credential, Severity: rules.Critical, Rule: hit.Rule, Outcome: Found,
+			Risk: "The next task can read this secret and act as its owner.", Detail: where, Line: hit.Line, Fingerprint: hit.Fingerprint,
+		}
+		if strings.Contains(hit.Rule, "generic") {
+			f.Severity, f.Risk = rules.High, "This looks like a secret, and the next task can read it."
+		}
+		if hit.Inside != "" {
+			f.Detail = strings.TrimSpace(where + " inside " + hit.Inside)
+		}
+		s.findings = append(s.findings, f)
+	}
+}
+
+// doubt records that name was not scanned in full, if err is not nil.
+func (s *secretScan) doubt(name string, err error) {
+	if err == nil {
+		return
+	}
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		err = cause.Err // its path is not masked
+	}
+	row := Row{Name: s.scanner.MaskPath(name), Result: CheckUnproven, Detail: "not scanned in full: " + err.Error()}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.doubts = append(s.doubts, row)
+}

@@ -1,0 +1,164 @@
+package secrets
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/rs/zerolog"
+	"github.com/zricethezav/gitleaks/v8/config"
+	"github.com/zricethezav/gitleaks/v8/detect"
+	"github.com/zricethezav/gitleaks/v8/logging"
+)
+
+// ruleSet is a list of rules with the index of their keywords.
+type ruleSet struct {
+	rules    []*rule
+	keywords *keywords
+	paths    func() []*regexp.Regexp // every pattern that looks at a file's name
+	compiled sync.Map                // *regexp.Regexp by its text; rules share allowlists
+}
+
+// rule compiles each of its parts on first use.
+type rule struct {
+	ruleSpec
+	path     func() *regexp.Regexp
+	gate     func() *gate
+	detector func() *detect.Detector
+}
+
+// silence stops gitleaks' global logger, which prints secrets at debug level.
+var silence = sync.OnceFunc(func() { logging.Logger = zerolog.Nop() })
+
+func newRuleSet(specs []ruleSpec) *ruleSet {
+	silence()
+	set := &ruleSet{}
+	var paths []string
+	words := make([][]string, len(specs))
+	for i, spec := range specs {
+		r := &rule{ruleSpec: spec}
+		r.path = sync.OnceValue(func() *regexp.Regexp { return set.compile(r.Path) })
+		r.gate = sync.OnceValue(func() *gate { return newGate(r.ruleSpec) })
+		r.detector = sync.OnceValue(func() *detect.Detector { return set.newDetector(r.ruleSpec, specs) })
+		set.rules, words[i] = append(set.rules, r), spec.Keywords
+		if spec.Path != "" {
+			paths = append(paths, spec.Path)
+		}
+		for _, a := range spec.Allowlists {
+			paths = append(paths, a.Paths...)
+		}
+		if spec.Regex == "" || spec.SkipReport {
+			words[i] = nil
+		} else if len(spec.Keywords) == 0 {
+			words[i] = []string{""}
+		}
+	}
+	set.keywords = newKeywords(words)
+	set.paths = sync.OnceValue(func() []*regexp.Regexp { return set.compileAll(paths) })
+	return set
+}
+
+func (set *ruleSet) compile(pattern string) *regexp.Regexp {
+	if pattern == "" {
+		return nil
+	}
+	re, ok := set.compiled.Load(pattern)
+	if !ok {
+		re, _ = set.compiled.LoadOrStore(pattern, regexp.MustCompile(pattern)) // extra rules were validated
+	}
+	return re.(*regexp.Regexp)
+}
+
+func (set *ruleSet) compileAll(patterns []string) (all []*regexp.Regexp) {
+	for _, pattern := range patterns {
+		if pattern != "" {
+			all = append(all, set.compile(pattern))
+		}
+	}
+	return all
+}
+
+// newDetector returns gitleaks' detector for one rule, and any that it requires.
+func (set *ruleSet) newDetector(spec ruleSpec, all []ruleSpec) *detect.Detector {
+	main := set.translate(spec)
+	main.RuleID = "" // "generic" in it would start a search for better findings, in quadratic time
+	rules := map[string]config.Rule{}
+	for _, required := range spec.Required {
+		main.RequiredRules = append(main.RequiredRules, &config.Required{RuleID: required.ID, WithinLines: required.WithinLines, WithinColumns: required.WithinColumns})
+		part := set.translate(all[slices.IndexFunc(all, func(r ruleSpec) bool { return r.ID == required.ID })])
+		part.SkipReport = true
+		rules[required.ID] = part
+	}
+	rules[""] = main
+	d := detect.NewDetector(config.Config{Rules: rules})
+	d.IgnoreGitleaksAllow = true
+	return d
+}
+
+// translate leaves out the keywords, which were looked for in the whole text.
+// It does not call Validate, whose index of stop words takes longer to build
+// than most scans do.
+func (set *ruleSet) translate(spec ruleSpec) config.Rule {
+	r := config.Rule{RuleID: spec.ID, Regex: set.compile(spec.Regex), Path: set.compile(spec.Path), SecretGroup: spec.SecretGroup, Entropy: spec.Entropy}
+	for _, a := range spec.Allowlists {
+		list := &config.Allowlist{Commits: a.Commits, RegexTarget: a.RegexTarget, Paths: set.compileAll(a.Paths), Regexes: set.compileAll(a.Regexes)}
+		if a.needsAll() {
+			list.MatchCondition = config.AllowlistMatchAnd
+		}
+		for _, word := range a.StopWords {
+			list.StopWords = append(list.StopWords, strings.ToLower(word))
+		}
+		r.Allowlists = append(r.Allowlists, list)
+	}
+	return r
+}
+
+// confirm has gitleaks' detector judge one part of text.
+func (r *rule) confirm(ctx context.Context, name string, text []byte, part span) (matches []match) {
+	excerpt := string(text[part.start:part.end])
+	if part.end < len(text) {
+		excerpt += "\x7f" // so that "$" does not match at the cut
+	}
+	at, line := 0, 0
+	for _, f := range r.detector().DetectContext(ctx, detect.Fragment{Raw: excerpt, FilePath: name}) { //nolint:staticcheck // Detect takes no other type
+		// The detector's columns are unreliable, so find the match again from its line on.
+		for ; line < f.StartLine; line++ {
+			at += strings.IndexByte(excerpt[at:], '\n') + 1
+		}
+		at += max(0, strings.Index(excerpt[at:], f.Match))
+		start := at + max(0, strings.LastIndex(f.Match, f.Secret))
+		if f.Secret != "" && (!slices.Contains(r.Tags, "basic") || isBasic(f.Secret)) {
+			where := span{min(part.start+start, part.end), min(part.start+start+len(f.Secret), part.end)}
+			matches = append(matches, match{where, r.ID, f.Secret})
+		}
+		at = min(len(excerpt), at+len(f.Match))
+		line = f.StartLine + strings.Count(f.Match, "\n")
+	}
+	return matches
+}
+
+// names reports whether the rule, having no regex, finds a file by its name.
+func (r *rule) names(name string) bool {
+	return r.Regex == "" && !r.SkipReport && r.path().MatchString(name) &&
+		len(r.detector().Detect(detect.Fragment{FilePath: name})) > 0 //nolint:staticcheck // Detect takes no other type
+}
+
+// isBasic reports whether text is "user:password" in base64.
+func isBasic(text string) bool {
+	plain := fromBase64(text)
+	colon := bytes.IndexByte(plain, ':')
+	return colon >= 0 && colon < len(plain)-1
+}
+
+// fromBase64 returns the text that encoded stands for, or nil if that is not text.
+func fromBase64(encoded string) []byte {
+	plain, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
+	if err != nil || bytes.ContainsFunc(plain, func(r rune) bool { return r < '\t' || r == '\uFFFD' }) {
+		return nil
+	}
+	return plain
+}

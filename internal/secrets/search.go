@@ -1,0 +1,147 @@
+package secrets
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sort"
+	"strings"
+	"sync"
+)
+
+// span is a range of offsets; end is the first outside it.
+type span struct{ start, end int }
+
+// merge sorts spans and joins those that touch.
+func merge(spans []span) []span {
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	joined := spans[:0]
+	for _, s := range spans {
+		if last := len(joined) - 1; last >= 0 && s.start <= joined[last].end {
+			joined[last].end = max(joined[last].end, s.end)
+		} else {
+			joined = append(joined, s)
+		}
+	}
+	return joined
+}
+
+// match is a secret at a place in a text. For one that was encoded, the place
+// is that of the whole encoded word.
+type match struct {
+	span
+	rule, secret string
+}
+
+// search finds the secrets in a text, in whichever encoding, in order.
+func (set *ruleSet) search(ctx context.Context, name string, text []byte) ([]match, error) {
+	matches, err := set.decoded(ctx, name, text)
+	view := func(text []byte, place func(span) span) {
+		more, moreErr := set.decoded(ctx, name, text)
+		for _, m := range more {
+			matches = append(matches, match{place(m.span), m.rule, m.secret})
+		}
+		err = cmp.Or(err, moreErr)
+	}
+	wideText(text, view)
+	wrappedBase64(text, view)
+	return distinct(matches), cmp.Or(ctx.Err(), err)
+}
+
+// decoded searches a text, and then each layer of decoding where it differs
+// from the layer before.
+func (set *ruleSet) decoded(ctx context.Context, name string, text []byte) ([]match, error) {
+	matches := set.plain(ctx, name, text, nil)
+	var layers []layer
+	for ctx.Err() == nil {
+		var changes layer
+		if text, changes = decode(text); len(changes) == 0 {
+			break
+		}
+		if layers = append(layers, changes); len(layers) > maxEncodings {
+			return matches, opaque("text is encoded more than %d times over", maxEncodings)
+		}
+		for _, m := range set.plain(ctx, name, text, changes) {
+			for _, l := range slices.Backward(layers) {
+				m.span = l.before(m.span)
+			}
+			matches = append(matches, m)
+		}
+	}
+	return matches, nil
+}
+
+var foldBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// plain searches a text as it stands: everywhere, or only where it was changed.
+func (set *ruleSet) plain(ctx context.Context, name string, text []byte, changes layer) (matches []match) {
+	buffer := foldBuffers.Get().(*[]byte)
+	defer foldBuffers.Put(buffer)
+	lower := fold(*buffer, text)
+	*buffer = lower.text
+	for _, i := range set.keywords.active(lower.text) {
+		r := set.rules[i]
+		if r.Path != "" && !r.path().MatchString(name) {
+			continue
+		}
+		for _, part := range r.gate().parts(text, lower) {
+			if changes == nil || changes.touches(part) {
+				matches = append(matches, r.confirm(ctx, name, text, part)...)
+			}
+		}
+	}
+	return matches
+}
+
+// distinct sorts matches, and drops each that only repeats one at the same
+// place: the same secret again, or a generic rule's view of a known token.
+func distinct(matches []match) []match {
+	generic := func(m match) int {
+		if strings.Contains(m.rule, "generic") {
+			return 1
+		}
+		return 0
+	}
+	slices.SortStableFunc(matches, func(a, b match) int { return cmp.Compare(a.start, b.start) })
+	var kept []match
+	for i, m := range matches {
+		// Matches at one place are neighbours, and a bound keeps this linear.
+		const near = 16
+		first := max(0, i-near)
+		repeats := false
+		for j, other := range matches[first:min(len(matches), i+near)] {
+			if other.start >= m.end || m.start >= other.end {
+				continue
+			}
+			better := cmp.Or(cmp.Compare(generic(other), generic(m)), cmp.Compare(other.end-other.start, m.end-m.start), cmp.Compare(first+j, i)) < 0
+			repeats = repeats || better && (other.secret == m.secret || generic(m) > generic(other) && strings.Contains(other.secret, m.secret))
+		}
+		if !repeats {
+			kept = append(kept, m)
+		}
+	}
+	return kept
+}
+
+// layer lists, in order, what one pass of decoding replaced.
+type layer []struct{ old, new span }
+
+func (l layer) touches(s span) bool {
+	i := sort.Search(len(l), func(i int) bool { return l[i].new.end >= s.start })
+	return i < len(l) && l[i].new.start <= s.end
+}
+
+// before returns the part of the encoded text that a decoded part came from.
+func (l layer) before(s span) span {
+	if i := sort.Search(len(l), func(i int) bool { return l[i].new.start > s.start }) - 1; i >= 0 {
+		if s.start < l[i].new.end {
+			s.start = l[i].old.start
+		} else {
+			s.start += l[i].old.end - l[i].new.end
+		}
+	}
+	if i := sort.Search(len(l), func(i int) bool { return l[i].new.start >= s.end }) - 1; i >= 0 {
+		s.end = l[i].old.end + max(0, s.end-l[i].new.end)
+	}
+	return s
+}

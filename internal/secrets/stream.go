@@ -1,0 +1,171 @@
+package secrets
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"path"
+	"sync"
+)
+
+// A stream is searched a window at a time. Each answers for its middle, and
+// has a margin of context on both sides, so no cut hides a shorter match.
+const (
+	windowSize = 1 << 20
+	margin     = 32 << 10
+)
+
+var windows = sync.Pool{New: func() any { return new([windowSize]byte) }}
+
+// job is the scan of one file.
+type job struct {
+	*Scanner
+	ctx       context.Context
+	budget    int64 // bytes that may still be unpacked
+	members   int
+	hits      []Hit
+	guessable map[string]bool
+	doubt     error // the first part that could not be read; the others still are
+	stopped   error // why nothing more is read
+}
+
+// place says where in a file a stream comes from.
+type place struct {
+	name   string // selects rules
+	inside string
+	depth  int
+}
+
+func (j *job) stop(err error) error {
+	j.stopped = cmp.Or(j.stopped, err)
+	return j.stopped
+}
+
+// sink searches what is written to it.
+type sink struct {
+	*job
+	place
+	buffer   *[windowSize]byte
+	size     int
+	answered int // bytes at the start that an earlier window answered for
+	line     int // of the first byte
+	found    []Hit
+	seen     map[Hit]bool
+}
+
+func (j *job) newSink(p place) *sink {
+	s := &sink{job: j, place: p, buffer: windows.Get().(*[windowSize]byte), line: 1}
+	for _, r := range j.rules().rules {
+		if r.names(p.name) {
+			s.add(r.ID, 0, "a file that a rule finds by its name; "+path.Base(p.name)+" is no secret in itself")
+		}
+	}
+	return s
+}
+
+func (s *sink) Write(data []byte) (int, error) {
+	for rest := data; len(rest) > 0 && s.stopped == nil; {
+		n := copy(s.buffer[s.size:], rest)
+		rest = rest[n:]
+		s.advance(n)
+	}
+	return len(data), s.stopped
+}
+
+// drain searches the rest of r.
+func (s *sink) drain(r io.Reader) error {
+	for s.stopped == nil {
+		n, err := r.Read(s.buffer[s.size:])
+		if s.advance(n); err == io.EOF {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	return s.stopped
+}
+
+// advance takes in n more bytes of the buffer, and searches it once it is full.
+func (s *sink) advance(n int) {
+	if s.size += n; s.size < windowSize {
+		return
+	}
+	text := s.buffer[:]
+	limit := windowSize - margin
+	s.search(text[:aligned(text, windowSize)], limit)
+	next := aligned(text, limit-margin)
+	s.line += bytes.Count(text[:next], []byte{'\n'})
+	s.size, s.answered = copy(text, text[next:]), limit-next
+}
+
+// aligned moves a cut back a little, so that a long word of base64 or hex
+// still decodes on both sides of it.
+func aligned(text []byte, cut int) int {
+	start := cut
+	for start > 0 && isBase64(text[start-1]) {
+		start--
+	}
+	return cut - (cut-start)%4
+}
+
+func (s *sink) search(text []byte, limit int) {
+	if bytes.Count(text, []byte{0}) == len(text) {
+		_ = s.stop(s.ctx.Err())
+		return
+	}
+	matches, err := s.rules().search(s.ctx, s.name, text)
+	_ = s.stop(s.ctx.Err())
+	s.doubt = cmp.Or(s.doubt, err)
+	line, counted := s.line, 0
+	for _, m := range matches {
+		if m.end > s.answered && m.start < limit && s.stopped == nil {
+			line, counted = line+bytes.Count(text[counted:m.start], []byte{'\n'}), m.start
+			s.add(m.rule, line, m.secret)
+		}
+	}
+}
+
+func (s *sink) add(rule string, line int, secret string) {
+	if s.guessable == nil {
+		s.guessable = map[string]bool{}
+	}
+	if guessable(secret) {
+		s.guessable[secret] = true
+	}
+	if len(s.hits)+len(s.found) >= maxHits || len(s.guessable) > maxGuessable {
+		_ = s.stop(opaque("it holds more than %d secrets or %d short ones; the rest were not listed", maxHits, maxGuessable))
+		return
+	}
+	hit := Hit{Rule: rule, Line: line, Fingerprint: s.fingerprint(secret)}
+	if s.seen == nil {
+		s.seen = map[Hit]bool{}
+	}
+	if !s.seen[hit] && !s.Accepts(hit.Fingerprint) {
+		s.seen[hit], s.found = true, append(s.found, hit)
+	}
+}
+
+// close searches the last window, and adds the hits to the job's. An archive's
+// own bytes may show what its members did, which are the job's hits from
+// index members on; those are not reported twice.
+func (s *sink) close(members int) {
+	if s.size > s.answered && s.ctx.Err() == nil {
+		s.search(s.buffer[:s.size], s.size)
+	}
+	_ = s.stop(s.ctx.Err())
+	windows.Put(s.buffer)
+	if len(s.found) == 0 {
+		return
+	}
+	known := map[string]bool{}
+	for _, hit := range s.hits[members:] {
+		known[hit.Fingerprint] = true
+	}
+	inside := s.MaskPath(s.inside)
+	for _, hit := range s.found {
+		if hit.Inside = inside; !known[hit.Fingerprint] {
+			s.hits = append(s.hits, hit)
+		}
+	}
+}
