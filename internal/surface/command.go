@@ -1,0 +1,33 @@
+package surface
+
+import (
+	"context"
+	"os"
+)
+
+// Command returns the program that p runs and its arguments, unmasked. A process
+// can make the reading of its arguments hang, so it gives up after a while. The
+// answer is p's only if p is still Alive afterwards.
+func (p Process) Command() (program string, args []string, err error) {
+	now, err := inspect(p.PID)
+	if err != nil {
+		return "", nil, err
+	}
+	err = asOwner(now.real, func() (err error) {
+		program, err = os.Readlink(procPath(p.PID, "exe"))
+		return err
+	})
+	if err != nil {
+		return "", nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), describeTime)
+	defer cancel()
+	read := make(chan []string, 1)
+	go func() { read <- arguments(p.PID) }()
+	select {
+	case args = <-read:
+		return program, args, nil
+	case <-ctx.Done():
+		return "", nil, ctx.Err()
+	}
+}
