@@ -1,0 +1,172 @@
+package preset
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/tree"
+)
+
+const (
+	buildkiteService = "buildkite-agent.service"
+	buildkiteConfig  = "buildkite-agent.cfg"
+)
+
+func buildkite() system {
+	return system{
+		name:   "buildkite",
+		events: []Event{{Name: "pre-bootstrap", Start: true}, {Name: "pre-exit"}},
+		variables: strings.Fields(`BUILDKITE_JOB_ID BUILDKITE_ENV_FILE BUILDKITE_ENV_JSON_FILE
+			BUILDKITE_BUILD_CHECKOUT_PATH`),
+		places: func() []string {
+			return append([]string{"/etc/buildkite-agent", "/usr/local/etc/buildkite-agent", "/root/.buildkite-agent"},
+				matching("/home", "*/.buildkite-agent")...)
+		},
+		read: readBuildkite, layout: buildkiteLayout, own: buildkiteOwn, job: buildkiteJob, advice: buildkiteAdvice,
+		daemon: func(_ *Runner, p process) bool { return p.runs("buildkite-agent") && slices.Contains(p.args, "start") },
+	}
+}
+
+func readBuildkite(dir string) (*Runner, error) {
+	path := filepath.Join(dir, buildkiteConfig)
+	text, err := readConfig(path)
+	if err != nil {
+		return nil, err
+	}
+	config := settings(text)
+	r := &Runner{
+		Service: buildkiteService,
+		Work:    config["build-path"],
+		Caches:  []string{config["plugins-path"], config["git-mirrors-path"]},
+		Hooks:   config["hooks-path"],
+		Plugins: config["plugins-path"],
+		Sockets: cmp.Or(config["sockets-path"], "~/.buildkite-agent/sockets"),
+	}
+	if r.Work == "" || r.Hooks == "" {
+		return nil, fault.New("set both in that file", "%s lacks build-path or hooks-path", path)
+	}
+	if filepath.Base(dir) != ".buildkite-agent" {
+		r.User = cmp.Or(unitSetting(buildkiteService, "User"), existingUser("buildkite-agent"))
+	}
+	spawn, _ := strconv.Atoi(config["spawn"]) // unset means one
+	if perCPU, _ := strconv.Atoi(config["spawn-per-cpu"]); spawn > 1 || perCPU > 0 {
+		r.concurrent = fault.New("remove spawn from it; for more jobs at once, "+separate, "%s lets one user run several jobs at once", path)
+	}
+	return r, nil
+}
+
+func buildkiteLayout(r *Runner) layout {
+	return layout{exclude: []string{tree.Literal(r.Work) + "/*", tree.Literal(r.Sockets) + "/**"}}
+}
+
+func buildkiteOwn(j *Job) {
+	dir := j.runner.Sockets
+	for _, p := range j.chain {
+		j.spare(fs.ModeSocket, "the live job's API", matching(dir+"/job-api", p.id()+"-[0-9]*.sock")...)
+		if agent := dir + "/agent-" + p.id(); is(fs.ModeSocket, agent) {
+			j.spare(fs.ModeSocket, "the agent's API", agent)
+			if leader, _ := os.Readlink(dir + "/agent-leader"); leader == agent { // absent unless it leads
+				j.spare(fs.ModeSymlink, "the agent's API", dir+"/agent-leader")
+			}
+		}
+	}
+}
+
+func buildkiteJob(j *Job) error {
+	j.ID = j.getenv("BUILDKITE_JOB_ID")
+	if !regexp.MustCompile(`^[\w-]{1,64}$`).MatchString(j.ID) {
+		return fault.New("call this hook from the agent, as docs/buildkite.md shows", "BUILDKITE_JOB_ID is not a job's id")
+	}
+	daemon, _ := j.daemon() // else nobody
+	j.Holder = daemon.Holder
+	var described string
+	for _, variable := range []struct{ name, prefix string }{{"BUILDKITE_ENV_FILE", "job-env-"}, {"BUILDKITE_ENV_JSON_FILE", "job-env-json-"}} {
+		path := j.getenv(variable.name)
+		if slices.Contains(j.temps(), filepath.Dir(path)) && matches(variable.prefix+j.ID+"*", filepath.Base(path)) {
+			j.spare(regular, "the live job's environment", path)
+			described = path
+		}
+	}
+	for _, dir := range j.temps() {
+		j.spare(regular, "the live job's log", j.held(dir, "buildkite_job_log*")...)
+		j.spare(regular, "the live job's notice of a time-out", dir+"/job-timeout-"+j.ID)
+	}
+	if j.event.Start {
+		buildkiteLabels(j, described)
+	} else {
+		buildkiteExit(j)
+	}
+	return nil
+}
+
+// buildkiteLabels reads the job's environment from the agent's file, as data.
+// A job that is not described has no labels, and no trust.
+func buildkiteLabels(j *Job, path string) {
+	text, err := readJobFile(path)
+	var env map[string]string
+	if json.Unmarshal(text, &env) != nil {
+		env = settings(text)
+	}
+	j.Labels.Repository, j.Labels.Team = repositoryName(env["BUILDKITE_REPO"]), env["BUILDKITE_ORGANIZATION_SLUG"]
+	source := repositoryName(env["BUILDKITE_PULL_REQUEST_REPO"])
+	j.Labels.Trust = trust(err != nil || source != "" && !strings.EqualFold(source, j.Labels.Repository))
+}
+
+// repositoryName gives each way of addressing a repository the same name, and
+// drops any password.
+func repositoryName(address string) string {
+	if _, rest, ok := strings.Cut(address, "://"); ok {
+		address = rest
+	}
+	address = address[strings.LastIndexByte(address, '@')+1:]
+	return strings.TrimSuffix(strings.TrimSuffix(strings.Replace(address, ":", "/", 1), "/"), ".git")
+}
+
+func buildkiteExit(j *Job) {
+	// The agent sources a hook from a script in a folder of its own, and reads
+	// the environment back from there afterwards.
+	for _, p := range j.chain {
+		for _, arg := range p.args {
+			if dir := filepath.Dir(arg); matches("buildkite-agent-hook-wrapper[0-9]*", filepath.Base(dir)) && matches("hook-script-wrapper*", filepath.Base(arg)) {
+				j.spare(regular, "the agent's wrapper around this hook",
+					slices.Concat([]string{arg}, matching(dir, "hook-before-env*"), matching(dir, "hook-after-env*"))...)
+			}
+		}
+	}
+	checkout := j.getenv("BUILDKITE_BUILD_CHECKOUT_PATH")
+	if path, parts := j.inWork(checkout); len(parts) > 0 {
+		checkout = path
+	} else if !slices.Contains(j.temps(), filepath.Dir(checkout)) || !matches("buildkite-job-"+j.ID+"*", filepath.Base(checkout)) {
+		checkout = ""
+	}
+	j.pin(checkout)
+	// Version 3 runs these after this hook, and they need the job's files and daemons.
+	if checkout != "" && len(matching(checkout, ".buildkite/hooks/pre-exit*")) > 0 {
+		j.Postponed = "the repository has a pre-exit hook that may run after this one"
+	}
+	if plugins := j.runner.Plugins; plugins != "" && len(matching(plugins, "*/hooks/pre-exit*"))+len(matching(plugins, "*/*/hooks/pre-exit*")) > 0 {
+		j.Postponed = "a plugin has a pre-exit hook that may run after this one"
+	}
+}
+
+func buildkiteAdvice(r *Runner, hooks string) string {
+	var lines []string
+	for _, event := range Events(r.System) {
+		if path := filepath.Join(r.Hooks, event); !slices.Contains(r.Files, path) {
+			lines = append(lines, fmt.Sprintf("%s exists. End it with this line, then run `scrub baseline update`:\n\n%s/%s.sh\n", path, hooks, event))
+		}
+	}
+	if len(lines) == 0 {
+		return "The agent finds its hooks in " + r.Hooks + ", so there is nothing to add.\n"
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,96 @@
+package preset
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/scrub/scrub/internal/tree"
+)
+
+// maxConfig bounds a runner's settings and a job's description. GitHub's event
+// payloads, the largest, are capped at 25 MB.
+const maxConfig = 32 << 20
+
+func tempFolders() []string { return []string{"/tmp", "/var/tmp", "/dev/shm"} }
+
+// readConfig reads a regular file, less any byte order mark, and never waits on
+// a pipe. A missing file is errAbsent.
+func readConfig(path string) ([]byte, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return nil, errAbsent
+	}
+	if err != nil {
+		return nil, err
+	}
+	return readAll(f)
+}
+
+func readAll(f *os.File) ([]byte, error) {
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, errAbsent
+	}
+	data, err := io.ReadAll(io.LimitReader(f, maxConfig+1))
+	if len(data) > maxConfig {
+		return nil, fmt.Errorf("%s is larger than %d MiB", f.Name(), maxConfig>>20)
+	}
+	return bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")), err
+}
+
+// settings reads lines of key=value, where the value may be quoted.
+func settings(text []byte) map[string]string {
+	values := map[string]string{}
+	for line := range strings.Lines(string(text)) {
+		key, value, ok := strings.Cut(strings.TrimPrefix(strings.TrimSpace(line), "export "), "=")
+		if !ok {
+			continue
+		}
+		value = strings.TrimSpace(value)
+		if value != "" && strings.Contains(`"'`, value[:1]) {
+			value, _, _ = strings.Cut(value[1:], value[:1])
+		} else {
+			value, _, _ = strings.Cut(value, " #")
+		}
+		values[strings.TrimSpace(key)] = strings.TrimSpace(value)
+	}
+	return values
+}
+
+// matching lists what matches a pattern in a folder, in order.
+func matching(dir, pattern string) []string {
+	paths, _ := filepath.Glob(filepath.Join(tree.Literal(dir), pattern)) // every pattern is ours, and valid
+	return paths
+}
+
+func matches(pattern, name string) bool {
+	ok, _ := filepath.Match(pattern, name) // every pattern is ours, and valid
+	return ok
+}
+
+// resolve follows the links in as much of a path as exists.
+func resolve(path string) string {
+	if path == "" || path == "/" {
+		return path
+	}
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	}
+	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
+}
+
+// is reports whether path is clean, has no link in it, and is of this type.
+func is(kind fs.FileMode, path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode().Type() == kind && filepath.IsAbs(path) && filepath.Clean(path) == path &&
+		resolve(filepath.Dir(path)) == filepath.Dir(path)
+}
+
+const regular fs.FileMode = 0

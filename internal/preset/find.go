@@ -1,0 +1,197 @@
+package preset
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/scrub/scrub/internal/account"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+const (
+	unitFolder = "/etc/systemd/system"
+	separate   = "give each runner a user of its own (`useradd -m NAME`, `chown -R NAME:` its folders, User= in its service), then enrol each"
+)
+
+// Find returns the one installation of a CI system that lies in dir and belongs
+// to user; either may be empty. It refuses a user that runs several jobs at
+// once, since the scrub after one would wreck the others.
+func Find(name, dir, user string) (*Runner, error) {
+	s, err := lookup(name)
+	if err != nil {
+		return nil, err
+	}
+	if user != "" {
+		u, err := account.Lookup(user)
+		if err != nil {
+			return nil, err
+		}
+		user = u.Name
+	}
+	var r *Runner
+	if dir == "" {
+		r, err = s.search(user)
+	} else if r, err = s.open(dir, user); errors.Is(err, errAbsent) {
+		err = fault.New("register the runner first, and give --runner-dir the folder that holds its configuration", "there is no %s runner in %s", name, dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(r.concurrent, r.checkAlone(), r.checkFolders()); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (s system) search(user string) (*Runner, error) {
+	all, broken := s.all(s.places())
+	found := slices.DeleteFunc(slices.Clone(all), func(r *Runner) bool { return user != "" && r.User != user })
+	switch {
+	case len(found) == 0 && len(all) == 1 && s.name != githubName:
+		// These do not say for certain whom they run as, so --user decides.
+		return s.open(all[0].Dir, user)
+	case len(found) == 0 && broken != nil:
+		return nil, broken
+	case len(found) == 0:
+		return nil, fault.New("register the runner first, or name its folder with --runner-dir", "found no %s runner", s.name)
+	}
+	for _, other := range found {
+		if other.User != found[0].User {
+			return nil, fault.New("enrol them one at a time, with --user or --runner-dir",
+				"found several %s runners: %s for %s, and %s for %s", s.name, found[0].Dir, found[0].User, other.Dir, other.User)
+		}
+	}
+	return found[0], nil
+}
+
+// all returns the installations in the folders, and the first failure to read one.
+func (s system) all(places []string) (found []*Runner, broken error) {
+	for _, dir := range places {
+		r, err := s.open(dir, "")
+		switch {
+		case errors.Is(err, errAbsent), errors.Is(err, os.ErrPermission):
+		case err != nil:
+			broken = cmp.Or(broken, err)
+		case !slices.ContainsFunc(found, func(seen *Runner) bool { return seen.Dir == r.Dir }):
+			found = append(found, r)
+		}
+	}
+	return found, broken
+}
+
+// open reads an installation, and resolves its user and its paths.
+func (s system) open(dir, user string) (*Runner, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	r, err := s.read(dir)
+	if err != nil {
+		return nil, err
+	}
+	u, err := account.Lookup(cmp.Or(user, r.User, owner(dir)))
+	if err != nil {
+		return nil, err
+	}
+	r.System, r.User, r.Home, r.Dir = s.name, u.Name, u.Home, resolve(dir)
+	settle := func(path string) string {
+		if path == "" {
+			return ""
+		}
+		if path = u.Expand(strings.Replace(path, "$HOME", "~", 1)); filepath.IsAbs(path) {
+			return filepath.Clean(path)
+		}
+		return filepath.Join(dir, path)
+	}
+	alias := settle(r.Work)
+	if r.Work = resolve(alias); r.Work != alias {
+		r.WorkAlias = alias
+	}
+	r.Hooks, r.Plugins, r.Sockets = resolve(settle(r.Hooks)), resolve(settle(r.Plugins)), resolve(settle(r.Sockets))
+	r.Caches = slices.DeleteFunc(r.Caches, func(path string) bool { return path == "" })
+	for i, path := range r.Caches {
+		r.Caches[i] = resolve(settle(path))
+	}
+	if !regexp.MustCompile(`^\w[\w.@:\\-]{0,240}\.service$`).MatchString(r.Service) {
+		r.Service = ""
+	}
+	return r, nil
+}
+
+func (r *Runner) checkAlone() error {
+	for _, s := range systems() {
+		places := s.places()
+		if s.name == r.System {
+			places = append(places, matching(filepath.Dir(r.Dir), "*")...)
+		}
+		others, _ := s.all(places) // one that cannot be read does not run
+		for _, other := range others {
+			if other.User == r.User && other.Dir != r.Dir {
+				return fault.New(separate, "%s has two runners, in %s and %s, and the scrub after one's job would wreck the other's", r.User, r.Dir, other.Dir)
+			}
+		}
+	}
+	return nil
+}
+
+// checkFolders refuses a setting that would have scrub empty more than jobs' files.
+func (r *Runner) checkFolders() error {
+	for _, path := range append([]string{r.Work}, r.Caches...) {
+		if rules.SystemFolder(path) || tree.Contains(path, r.Home) || tree.Contains(path, r.Dir) || slices.Contains(tempFolders(), path) {
+			return fault.New("configure the runner with a folder of its own for that", "the runner lets jobs write %s, which holds more than jobs' files", path)
+		}
+	}
+	return nil
+}
+
+// usualPlaces lists where runners that are unpacked by hand tend to lie.
+func usualPlaces() []string {
+	parents := []string{"/", "/opt", "/srv", "/var/lib", "/root", "/home"}
+	parents = slices.Concat(parents, matching("/opt", "*"), matching("/srv", "*"), matching("/home", "*"), matching("/home", "*/*runner*"))
+	var places []string
+	for _, parent := range parents {
+		places = append(places, matching(parent, "*")...)
+	}
+	return places
+}
+
+// unitSetting returns the last value that a service or its drop-ins give a key.
+func unitSetting(service, key string) (value string) {
+	for _, dir := range []string{"/usr/lib/systemd/system", "/lib/systemd/system", unitFolder} {
+		for _, file := range append([]string{filepath.Join(dir, service)}, matching(filepath.Join(dir, service+".d"), "*.conf")...) {
+			text, _ := readConfig(file) // most of these are absent
+			value = cmp.Or(settings(text)[key], value)
+		}
+	}
+	return value
+}
+
+// existingUser returns the name if there is such an account, and otherwise "".
+func existingUser(name string) string {
+	if _, err := account.Lookup(name); err != nil {
+		return ""
+	}
+	return name
+}
+
+func owner(path string) string {
+	var stat syscall.Stat_t
+	if syscall.Stat(path, &stat) != nil {
+		return ""
+	}
+	return strconv.FormatUint(uint64(stat.Uid), 10)
+}
+
+func damaged(path string, err error) error {
+	return fault.New("mend the file, or register the runner again", "%w", fmt.Errorf("read %s: %w", path, err))
+}

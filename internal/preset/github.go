@@ -1,0 +1,215 @@
+package preset
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/scrub/scrub/internal/account"
+	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/tree"
+)
+
+const githubName = "github-actions"
+
+func github() system {
+	return system{
+		name:   githubName,
+		events: []Event{{Name: "job-started", Start: true}, {Name: "job-completed"}},
+		variables: strings.Fields(`GITHUB_REPOSITORY GITHUB_REPOSITORY_OWNER GITHUB_EVENT_NAME GITHUB_RUN_ID
+			GITHUB_RUN_ATTEMPT GITHUB_JOB GITHUB_WORKSPACE GITHUB_STEP_SUMMARY`),
+		places: githubPlaces, read: readGitHub, layout: githubLayout, own: githubOwn, job: githubJob,
+		daemon: func(_ *Runner, p process) bool { return p.runs("Runner.Listener") },
+		advice: func(r *Runner, hooks string) string {
+			return fmt.Sprintf("Add these lines to %s/.env, then restart the runner:\n\n"+
+				"ACTIONS_RUNNER_HOOK_JOB_STARTED=%s/job-started.sh\nACTIONS_RUNNER_HOOK_JOB_COMPLETED=%[2]s/job-completed.sh\n", r.Dir, hooks)
+		},
+	}
+}
+
+func githubPlaces() []string {
+	places := usualPlaces()
+	for _, unit := range matching(unitFolder, "actions.runner.*.service") {
+		if dir := unitSetting(filepath.Base(unit), "WorkingDirectory"); filepath.IsAbs(dir) {
+			places = append(places, dir)
+		}
+	}
+	return places
+}
+
+func readGitHub(dir string) (*Runner, error) {
+	path := filepath.Join(dir, ".runner")
+	text, err := readConfig(path)
+	if err != nil {
+		return nil, err
+	}
+	var config struct {
+		AgentName, GitHubURL, WorkFolder string
+		DisableUpdate                    bool
+	}
+	if err := json.Unmarshal(text, &config); err != nil {
+		return nil, damaged(path, err)
+	}
+	// Both are absent until the operator wants them.
+	service, _ := readConfig(filepath.Join(dir, ".service"))
+	dotenv, _ := readConfig(filepath.Join(dir, ".env"))
+	env := settings(dotenv)
+	r := &Runner{
+		Work:    cmp.Or(config.WorkFolder, "_work"),
+		Caches:  []string{cmp.Or(env["RUNNER_TOOL_CACHE"], env["RUNNER_TOOLSDIRECTORY"], env["AGENT_TOOLSDIRECTORY"])},
+		Frozen:  config.DisableUpdate,
+		Service: strings.TrimSpace(string(service)),
+	}
+	if address, err := url.Parse(config.GitHubURL); r.Service == "" && err == nil && address.Path != "" && config.AgentName != "" {
+		// This is what `svc.sh install` will call it.
+		name := strings.Trim(address.Path, "/") + "." + config.AgentName
+		r.Service = "actions.runner." + regexp.MustCompile(`[^\w.-]`).ReplaceAllString(name, "-") + ".service"
+	}
+	r.User = cmp.Or(unitSetting(r.Service, "User"), owner(path))
+	return r, nil
+}
+
+// githubFolders are the runner's own in the work folder. The rest are checkouts.
+func githubFolders() []string {
+	return []string{"_tool", "_temp", "_actions", "_update", "_update.sh", "_PipelineMapping"}
+}
+
+func githubLayout(r *Runner) layout {
+	work := tree.Literal(r.Work)
+	l := layout{
+		restore: []string{r.Dir},
+		folders: []string{r.Work + "/_tool", r.Work + "/_temp", r.Dir + "/_diag"},
+		exclude: []string{work + "/[!_]*", work + "/_actions", work + "/_temp/*", tree.Literal(r.Dir) + "/_diag/*"},
+		opaque: keeps(r.Dir, ".credentials .credentials_migrated .credentials_rsaparams .credential_store .certificates",
+			"the runner's credentials"),
+		keep: slices.Concat(
+			keeps(r.Dir, ".runner .runner_migrated .service .options .setup_info .env .path", "the runner's identity and settings"),
+			keeps(r.Dir, "run-helper.sh", "the runner writes this each time it starts"),
+			keeps(r.Work, "_PipelineMapping/*/*/PipelineFolder.json", "the runner's note of each repository's folder"),
+		),
+	}
+	for _, path := range matching(r.Work, "_*") {
+		if !slices.Contains(githubFolders(), filepath.Base(path)) {
+			l.exclude = append(l.exclude, tree.Literal(path))
+		}
+	}
+	if !r.Frozen {
+		const why = "the runner updates itself"
+		l.opaque = slices.Concat(l.opaque,
+			keeps(r.Dir, "bin bin.[0-9]* externals externals.[0-9]*", why), keeps(r.Work, "_update", why))
+		l.keep = slices.Concat(l.keep,
+			keeps(r.Dir, "run.sh runsvc.sh run-helper.*.template svc.sh config.sh env.sh safe_sleep.sh", why), keeps(r.Work, "_update.sh", why))
+	}
+	return l
+}
+
+func githubOwn(j *Job) {
+	j.spare(regular, "the runner's open log", j.currentLogs("Runner_*.log")...)
+	for _, dir := range j.temps() {
+		for _, p := range j.chain {
+			const why = "a diagnostic endpoint of the runner"
+			key := fmt.Sprintf("%d-%d", p.PID, p.Start)
+			j.spare(fs.ModeNamedPipe, why, dir+"/clr-debug-pipe-"+key+"-in", dir+"/clr-debug-pipe-"+key+"-out")
+			j.spare(fs.ModeSocket, why, dir+"/dotnet-diagnostic-"+key+"-socket")
+		}
+	}
+	tracing := regexp.MustCompile(`^/dev/shm/lttng-ust-wait-\d{1,2}(-\d+)?$`)
+	for _, path := range matching("/dev/shm", "lttng-ust-wait-*") {
+		if info, err := os.Lstat(path); err == nil && tracing.MatchString(path) && info.Size() <= int64(os.Getpagesize()) {
+			j.spare(regular, "the runner's tracing page", path)
+		}
+	}
+}
+
+// currentLogs returns the logs that the runner has open. Between two pages of a
+// log it has none, and then the last by name, which holds the time, is current.
+func (j *Job) currentLogs(pattern string) []string {
+	dir := j.runner.Dir + "/_diag"
+	if open := j.held(dir, pattern); len(open) > 0 {
+		return open
+	}
+	all := matching(dir, pattern)
+	return all[max(0, len(all)-1):]
+}
+
+func githubJob(j *Job) error {
+	r, env := j.runner, j.getenv
+	commands := r.Work + "/_temp/_runner_file_commands"
+	j.spare(regular, "the live job's log", j.currentLogs("Worker_*.log")...)
+	j.spareTree("the live job's output, on its way to GitHub", r.Dir+"/_diag/pages")
+	j.spareTree("the live job's output, on its way to GitHub", r.Dir+"/_diag/blocks")
+	j.spareTree("the live job's step outputs and summaries", commands)
+	if j.event.Start {
+		j.spareTree("the actions that the runner has downloaded for this job", r.Work+"/_actions")
+		j.spareTree("the event that started this job", r.Work+"/_temp/_github_workflow")
+	}
+	if path, parts := j.inWork(env("GITHUB_WORKSPACE")); len(parts) == 2 && !slices.Contains(githubFolders(), parts[0]) {
+		j.pin(path)
+	}
+	if path, _ := j.inWork(env("GITHUB_STEP_SUMMARY")); filepath.Dir(path) == commands && matches("step_summary_*", filepath.Base(path)) {
+		j.summary = path
+	}
+	worker, _ := j.outermost(func(p process) bool { return p.runs("Runner.Worker") }) // else nobody
+	j.Holder = worker.Holder
+	j.ID = strings.Trim(env("GITHUB_RUN_ID")+"/"+env("GITHUB_RUN_ATTEMPT")+"/"+env("GITHUB_JOB"), "/")
+	j.Labels.Repository, j.Labels.Team = env("GITHUB_REPOSITORY"), env("GITHUB_REPOSITORY_OWNER")
+	j.Labels.Trust = trust(j.event.Start && githubFork(j))
+	return nil
+}
+
+// githubFork reports whether another repository's code set off the job. Where
+// the event may come from one and does not say, it does.
+func githubFork(j *Job) bool {
+	name := j.getenv("GITHUB_EVENT_NAME")
+	if !strings.HasPrefix(name, "pull_request") && name != "workflow_run" {
+		return false
+	}
+	type repository struct {
+		Name string `json:"full_name"`
+	}
+	var event struct {
+		Pull struct{ Head struct{ Repo repository } } `json:"pull_request"`
+		Run  struct {
+			Head repository `json:"head_repository"`
+		} `json:"workflow_run"`
+	}
+	text, err := readJobFile(j.runner.Work + "/_temp/_github_workflow/event.json")
+	if err != nil || json.Unmarshal(text, &event) != nil {
+		return true
+	}
+	head := cmp.Or(event.Pull.Head.Repo.Name, event.Run.Head.Name)
+	return head == "" || !strings.EqualFold(head, j.Labels.Repository)
+}
+
+// Annotates reports whether the runner reads workflow commands in the hook's output.
+func (j *Job) Annotates() bool { return j.runner.System == githubName }
+
+// Summarise appends Markdown to the job's step summary, if it has one. The file
+// is opened as the task user and never created, so a job that has swapped it
+// gains nothing.
+func (j *Job) Summarise(markdown []byte) error {
+	if !is(regular, j.summary) {
+		return nil
+	}
+	u, err := account.Lookup(j.runner.User)
+	if err != nil {
+		return err
+	}
+	return spawn.OnThread(u, func() error {
+		f, err := os.OpenFile(j.summary, os.O_WRONLY|os.O_APPEND|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			return err
+		}
+		_, err = f.Write(markdown)
+		return errors.Join(err, f.Close())
+	})
+}

@@ -1,0 +1,198 @@
+package preset
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/scrub/scrub/internal/account"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// The values of the trust label.
+const (
+	trustFork     = "fork"     // the code comes from outside the repository
+	trustInternal = "internal" // it comes from someone who may push
+)
+
+// Spared is what one scrub must leave alone, beyond what the policy keeps.
+type Spared struct {
+	Processes []int
+	Live      []rules.Keep
+	Pinned    []string // folders that are emptied, but stay
+}
+
+// Job is the job that has called a hook.
+type Job struct {
+	Spared
+	ID     string
+	Labels state.Labels
+	Holder state.Holder // the job is alive while this process is; may be nobody
+
+	// Repeats is set if the runner may call the gate again for the same ID, once
+	// the job's inputs are in place.
+	Repeats bool
+	// Postponed, if set, says why the scrub must wait for the next job's gate.
+	Postponed string
+	// Late, if set, fails a job that was not gated before: the scrub takes its inputs.
+	Late error
+
+	runner    *Runner
+	event     Event
+	getenv    func(string) string
+	chain     []process // the hook's ancestors, nearest first
+	summary   string    // the file of GitHub's step summary
+	heartbeat []process // Jenkins' loop that shows that the step is alive
+}
+
+// Job describes the job that has called this process for an event. Nothing that
+// getenv returns can have anything spared outside the runner's layout.
+func (r *Runner) Job(p *rules.Policy, event Event, getenv func(string) string) (*Job, error) {
+	j := r.newJob(p, lineage(os.Getppid()))
+	j.event, j.getenv = event, getenv
+	if err := r.system().job(j); err != nil {
+		return nil, err
+	}
+	j.ID = label(j.ID)
+	j.Labels = state.Labels{Repository: label(j.Labels.Repository), Team: label(j.Labels.Team), Trust: j.Labels.Trust}
+	return j, nil
+}
+
+// Idle returns what a scrub from outside any job must spare for the runner to
+// stay online. The runner is older than anything that its jobs started, so only
+// the oldest process that looks like it counts. Hooks never rely on this.
+func (r *Runner) Idle(p *rules.Policy) Spared {
+	var chain []process
+	if u, err := account.Lookup(r.User); err == nil {
+		daemon, uid := r.system().daemon, strconv.FormatUint(uint64(u.UID), 10)
+		all := processes()
+		if i := slices.IndexFunc(all, func(p process) bool { return daemon(r, p) && owner(p.path("")) == uid }); i >= 0 {
+			chain = lineage(all[i].PID)
+		}
+	}
+	j := r.newJob(p, chain)
+	for _, p := range chain {
+		j.Processes = append(j.Processes, p.PID)
+	}
+	return j.Spared
+}
+
+func (r *Runner) newJob(p *rules.Policy, chain []process) *Job {
+	j := &Job{runner: r, chain: chain, Spared: Spared{Live: r.unscanned(p)}}
+	if len(chain) > 0 {
+		r.system().own(j)
+	}
+	return j
+}
+
+// label makes a job's text fit for a record.
+func label(text string) string {
+	const longest = 200
+	text = strings.ToValidUTF8(text[:min(len(text), longest)], "?")
+	return strings.Map(func(r rune) rune {
+		if unicode.IsGraphic(r) {
+			return r
+		}
+		return '?'
+	}, text)
+}
+
+// outermost returns the oldest ancestor that passes the test. A job can imitate
+// the runner only below it.
+func (j *Job) outermost(test func(process) bool) (process, bool) {
+	for _, p := range slices.Backward(j.chain) {
+		if test(p) {
+			return p, true
+		}
+	}
+	return process{}, false
+}
+
+func (j *Job) daemon() (process, bool) {
+	return j.outermost(func(p process) bool { return j.runner.system().daemon(j.runner, p) })
+}
+
+// inWork returns the real name of a path strictly below the work folder, and
+// its parts below that folder. Any other path has no parts.
+func (j *Job) inWork(path string) (string, []string) {
+	for _, work := range []string{j.runner.WorkAlias, j.runner.Work} {
+		if rest, ok := strings.CutPrefix(path, work+"/"); ok && work != "" && filepath.Clean(path) == path {
+			return filepath.Join(j.runner.Work, rest), strings.Split(rest, "/")
+		}
+	}
+	return "", nil
+}
+
+// spare keeps each of the paths that has this type, and nothing below it.
+func (j *Job) spare(kind fs.FileMode, why string, paths ...string) {
+	for _, path := range paths {
+		if is(kind, path) {
+			j.keep(tree.Literal(path), why)
+		}
+	}
+}
+
+// spareTree keeps a folder with all that is in it.
+func (j *Job) spareTree(why, path string) {
+	if is(fs.ModeDir, path) {
+		j.keep(tree.Literal(path)+"/**", why)
+	}
+}
+
+func (j *Job) keep(glob, why string) {
+	if !slices.ContainsFunc(j.Live, func(k rules.Keep) bool { return k.Path == glob }) {
+		j.Live = append(j.Live, rules.Keep{Path: glob, Why: why})
+	}
+}
+
+func (j *Job) pin(path string) {
+	if is(fs.ModeDir, path) {
+		j.Pinned = append(j.Pinned, path)
+	}
+}
+
+// held returns the files in a folder that match a pattern and that an ancestor has open.
+func (j *Job) held(dir, pattern string) []string {
+	var paths []string
+	for _, p := range j.chain {
+		for _, path := range p.openFiles() {
+			if filepath.Dir(path) == dir && matches(pattern, filepath.Base(path)) {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
+}
+
+// temps returns the folders in which the runner makes temporary files.
+func (j *Job) temps() []string {
+	dirs := []string{"/tmp"}
+	if daemon, ok := j.daemon(); ok {
+		if dir := daemon.getenv("TMPDIR"); filepath.IsAbs(dir) && filepath.Clean(dir) != "/tmp" {
+			dirs = append(dirs, filepath.Clean(dir))
+		}
+	}
+	return dirs
+}
+
+// readJobFile reads a file that the job could have replaced. It follows no link.
+func readJobFile(path string) ([]byte, error) {
+	f, err := tree.OpenFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return readAll(f)
+}
+
+func trust(fork bool) string {
+	if fork {
+		return trustFork
+	}
+	return trustInternal
+}

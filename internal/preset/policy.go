@@ -1,0 +1,99 @@
+package preset
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/scrub/scrub/internal/account"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// layout is what a system adds to the policy. Its globs are absolute.
+type layout struct {
+	restore []string
+	folders []string // that the runner makes for its first job, and expects from then on
+	exclude []string // globs for what earlier jobs left
+	keep    []rules.Keep
+	// opaque is kept too, and not scanned: the runner's credentials are secrets
+	// by design, and its programs carry example keys.
+	opaque []rules.Keep
+}
+
+// keeps returns the entry for the space-separated globs in a folder.
+func keeps(dir, globs, why string) []rules.Keep {
+	if list := strings.Fields(globs); len(list) > 1 {
+		globs = "{" + strings.Join(list, ",") + "}"
+	}
+	return []rules.Keep{{Path: tree.Literal(dir) + "/" + globs, Why: why}}
+}
+
+// Adjust fits a proposed policy to the runner. It makes the runner's empty work
+// folders if no job has yet, so that the baseline has them.
+func (r *Runner) Adjust(p *rules.Policy) error {
+	u, err := account.Lookup(r.User)
+	if err != nil {
+		return err
+	}
+	l := r.system().layout(r)
+	if err := makeFolders(u, slices.Concat([]string{r.Work}, r.Caches, l.folders)); err != nil {
+		return err
+	}
+	for _, root := range slices.Concat(l.restore, r.Caches, []string{r.Work}) {
+		replaced := func(other string) bool { return tree.Contains(root, u.Expand(other)) }
+		p.Guard = slices.DeleteFunc(p.Guard, replaced)
+		p.Shared = slices.DeleteFunc(p.Shared, func(other string) bool { return u.Expand(other) == root })
+		p.Restore = addPath(u, p.Restore, root)
+	}
+	p.Workspaces = addPath(u, p.Workspaces, r.Work)
+	for _, glob := range l.exclude {
+		p.Exclude = addPath(u, p.Exclude, glob)
+	}
+	for _, keep := range slices.Concat(l.opaque, l.keep) {
+		keep.Path = u.Abbreviate(keep.Path)
+		if !slices.ContainsFunc(p.Keep, func(k rules.Keep) bool { return k.Path == keep.Path }) {
+			p.Keep = append(p.Keep, keep)
+		}
+	}
+	p.Runner.Preset, p.Runner.Dir = r.System, r.Dir
+	// Stopping waits for the job, and the job waits for this command.
+	p.Hints.OnRetire = []string{"systemctl", "stop", "--no-block", r.serviceName()}
+	return nil
+}
+
+func (r *Runner) serviceName() string {
+	if r.Service == "" {
+		return "my-runner.service"
+	}
+	return r.Service
+}
+
+func addPath(u *account.User, list []string, path string) []string {
+	if slices.ContainsFunc(list, func(other string) bool { return u.Expand(other) == path }) {
+		return list
+	}
+	return append(list, u.Abbreviate(path))
+}
+
+// makeFolders acts as the user, so it makes nothing that the runner could not.
+func makeFolders(u *account.User, paths []string) error {
+	return spawn.OnThread(u, func() error {
+		for _, path := range paths {
+			if err := os.MkdirAll(path, 0o755); err != nil {
+				return fault.New("create the folder and give it to "+u.Name, "the runner needs %s: %w", path, err)
+			}
+		}
+		return nil
+	})
+}
+
+// unscanned returns the runner's opaque paths that the policy still keeps.
+func (r *Runner) unscanned(p *rules.Policy) []rules.Keep {
+	home := &account.User{Home: r.Home}
+	return slices.DeleteFunc(r.system().layout(r).opaque, func(own rules.Keep) bool {
+		return !slices.ContainsFunc(p.Keep, func(k rules.Keep) bool { return k.Path != "" && home.Expand(k.Path) == own.Path })
+	})
+}
