@@ -1,7 +1,7 @@
 package spawn
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,35 +18,21 @@ const grace = 3 * time.Second
 
 // Supervision says how a task is to be run.
 type Supervision struct {
-	Timeout time.Duration       // zero means none
-	Signals <-chan os.Signal    // from CatchSignals; passed on to the task
-	Started func(pid int) error // optional; an error kills the task
-	Spare   bool                // leave running what the task leaves behind
+	Timeout     time.Duration    // zero means none
+	Signals     <-chan os.Signal // from CatchSignals; passed on to the task
+	Confinement *Confinement     // if Confine rewrote the command; Supervise finishes it
+	Spare       bool             // leave running what the task leaves behind
 }
 
 // Ending says how a task ended.
 type Ending struct {
-	State       *os.ProcessState
+	Code        int            // as a shell would give it
+	Signal      syscall.Signal // that killed it, or 0
+	Ceiling     string         // of its confinement, if one stopped it
 	TimedOut    bool
 	Cancelled   syscall.Signal // the last request to stop that came while it ran, or 0
 	Orphans     []string       // what it left running, now dead; at most maxOrphans
 	Unstoppable bool           // some of that could not be killed
-}
-
-// Signal returns the signal that killed the task, or 0.
-func (e Ending) Signal() syscall.Signal {
-	if status, ok := e.State.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return status.Signal()
-	}
-	return 0
-}
-
-// Code returns the task's exit code as a shell would give it.
-func (e Ending) Code() int {
-	if sig := e.Signal(); sig != 0 {
-		return 128 + int(sig)
-	}
-	return e.State.ExitCode()
 }
 
 // CatchSignals keeps the signals meant for a task from killing this process,
@@ -70,32 +56,41 @@ func Supervise(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	// The parent-death signal is tied to the thread that forks.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	confined := s.Confinement
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
-	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	if confined == nil {
+		cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	}
 	family := adopt()
 	defer family.release()
 	tty := openTerminal()
 	defer tty.close()
-	if err := cmd.Start(); err != nil {
-		return Ending{}, err
-	}
-	var failure error
-	if s.Started != nil {
-		if failure = s.Started(cmd.Process.Pid); failure != nil {
-			_ = cmd.Process.Kill() // it may have died already
+	var ending Ending
+	err := cmd.Start()
+	if err == nil {
+		if confined != nil {
+			err = confined.Started(cmd.Process.Pid)
+		}
+		ending = attend(cmd, s, family, tty)
+		if !s.Spare || ending.TimedOut {
+			ending.Orphans, ending.Unstoppable = family.end()
 		}
 	}
-	ending := attend(cmd, s, family, tty)
-	if !s.Spare || ending.TimedOut {
-		ending.Orphans, ending.Unstoppable = family.end()
+	if confined != nil {
+		ending.Ceiling = confined.Finish(cmd.ProcessState)
+		ending.Signal = confined.KilledBy()
 	}
-	if ending.State == nil {
-		return ending, errors.Join(failure, fmt.Errorf("lost track of %s", cmd.Path))
+	if cmd.ProcessState == nil {
+		return ending, cmp.Or(err, fmt.Errorf("lost track of %s", cmd.Path))
 	}
-	tty.reclaim(ending.TimedOut || ending.Signal() != 0, cmd.SysProcAttr.Credential != nil)
-	return ending, failure
+	ending.Code = cmd.ProcessState.ExitCode()
+	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
+		ending.Code, ending.Signal = 128+int(status.Signal()), status.Signal()
+	}
+	tty.reclaim(ending.TimedOut || ending.Signal != 0 || ending.Ceiling != "", confined != nil || cmd.SysProcAttr.Credential != nil)
+	return ending, err
 }
 
 // attend passes signals on and keeps the time until the command has exited.
@@ -113,7 +108,6 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 	for {
 		select {
 		case <-exited:
-			ending.State = cmd.ProcessState
 			// A key press reaches both at once, and the task may be quicker.
 			for len(s.Signals) > 0 {
 				ending.note(<-s.Signals)
@@ -122,7 +116,7 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 		case sig := <-s.Signals:
 			ending.note(sig)
 			if typed := sig == unix.SIGINT || sig == unix.SIGQUIT; !typed || !tty.reaches(cmd.Process.Pid) {
-				_ = cmd.Process.Signal(sig) // it may have died already
+				s.forward(cmd, sig)
 			}
 		case <-timeout:
 			ending.TimedOut, kill = true, time.After(grace)
@@ -137,5 +131,14 @@ func (e *Ending) note(sig os.Signal) {
 	switch sig {
 	case unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM:
 		e.Cancelled = sig.(syscall.Signal)
+	}
+}
+
+// forward signals the task's first process, which may have died already.
+func (s Supervision) forward(cmd *exec.Cmd, sig os.Signal) {
+	if s.Confinement != nil {
+		_ = s.Confinement.Signal(sig.(syscall.Signal))
+	} else {
+		_ = cmd.Process.Signal(sig)
 	}
 }

@@ -22,6 +22,9 @@ const Unfinished = ".new"
 
 const maxRecord = 16 << 20
 
+// ErrNewerRecord marks a record of a later format than RecordVersion.
+var ErrNewerRecord = errors.New("its format is newer than this scrub")
+
 // OpenRecord opens a regular file. It neither follows a link nor waits on a
 // pipe that a task has put in the file's place.
 func OpenRecord(path string, flag int) (*os.File, error) {
@@ -53,7 +56,7 @@ func ReadRecord[T any](path string, record *T) error {
 	}
 	switch {
 	case head.Version > RecordVersion:
-		return fault.New("use the newer scrub that wrote it", "%s has format %d, and this scrub reads %d", path, head.Version, RecordVersion)
+		return fault.New("use the newer scrub that wrote it", "%s: %w", path, ErrNewerRecord)
 	case head.Version < 1:
 		return fmt.Errorf("%s is damaged: it has no version", path)
 	}
@@ -74,19 +77,7 @@ func WriteRecord[T any](path string, record *T) error {
 // The caller holds the lock, so one temporary name serves, and crashes cannot
 // pile up files.
 func Publish(path string, fill func(io.Writer) error) error {
-	temp := path + Unfinished
-	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	f, err := OpenRecord(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
-	if err != nil {
-		return err
-	}
-	if err = errors.Join(fill(f), f.Sync(), f.Close()); err == nil {
-		err = os.Rename(temp, path)
-	}
-	if err != nil {
-		_ = os.Remove(temp) // the next attempt removes it otherwise
+	if err := replaceRecord(path, func(f *os.File) error { return errors.Join(fill(f), f.Sync()) }); err != nil {
 		return err
 	}
 	parent, err := os.Open(filepath.Dir(path))
@@ -95,4 +86,31 @@ func Publish(path string, fill func(io.Writer) error) error {
 	}
 	defer parent.Close()
 	return parent.Sync()
+}
+
+// Jot replaces a file atomically without waiting for the disk. It is for
+// records on which no decision rests: a power cut may leave one empty.
+func Jot(path string, data []byte) error {
+	return replaceRecord(path, func(f *os.File) error {
+		_, err := f.Write(append(data, '\n'))
+		return err
+	})
+}
+
+func replaceRecord(path string, fill func(*os.File) error) error {
+	temp := path + Unfinished
+	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	f, err := OpenRecord(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(fill(f), f.Close()); err == nil {
+		err = os.Rename(temp, path)
+	}
+	if err != nil {
+		_ = os.Remove(temp) // the next attempt removes it otherwise
+	}
+	return err
 }

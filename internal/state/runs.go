@@ -1,14 +1,19 @@
 package state
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
 )
@@ -49,6 +54,7 @@ type Receipt struct {
 	CutOff   string       `json:"cut_off,omitempty"` // why the task did not run to its own end
 	Ceiling  string       `json:"ceiling,omitempty"` // the limit that stopped it
 	Orphans  []string     `json:"orphans,omitempty"` // processes that run ended, until they are findings
+	Notes    []string     `json:"notes,omitempty"`   // likewise, until they are warnings
 	Outputs  *Outputs     `json:"outputs,omitempty"`
 	Carried  []Carried    `json:"carried,omitempty"`
 	Secrets  []Revocation `json:"secrets,omitempty"`
@@ -91,6 +97,26 @@ type Revocation struct {
 	Name    string `json:"name"`
 	Revoked bool   `json:"revoked"`
 	Why     string `json:"why,omitempty"`
+}
+
+// Release is scrub's version, for receipts. A program that knows it sets it at start-up.
+var Release = "unknown"
+
+// NewReceipt starts a receipt, with the digests and versions that it is made under.
+func NewReceipt(command, baseline, policy string) *Receipt {
+	versions := map[string]string{"scrub": Release, "go": runtime.Version()}
+	var system unix.Utsname
+	if unix.Uname(&system) == nil {
+		versions["kernel"] = unix.ByteSliceToString(system.Release[:])
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range build.Deps {
+			if module.Path == "github.com/zricethezav/gitleaks/v8" {
+				versions["gitleaks"] = module.Version
+			}
+		}
+	}
+	return &Receipt{Command: command, Started: time.Now().UTC(), Baseline: baseline, Policy: policy, Versions: versions}
 }
 
 // RunPath returns the path of a name in a run's folder, or of the folder
@@ -168,13 +194,21 @@ func ReadReceipt(dir, run string) (*Receipt, error) {
 	return r, nil
 }
 
-// WriteReceipt replaces a run's receipt.
+// WriteReceipt replaces a run's receipt: durably if there was a task.
 func WriteReceipt(dir string, r *Receipt) error {
 	r.Version = RecordVersion
 	if err := os.MkdirAll(RunPath(dir, r.Run, ""), 0o700); err != nil {
 		return err
 	}
-	return WriteRecord(RunPath(dir, r.Run, ReceiptFile), r)
+	path := RunPath(dir, r.Run, ReceiptFile)
+	if r.Command != "verify" {
+		return WriteRecord(path, r)
+	}
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return Jot(path, data)
 }
 
 // Receipts reads the retained receipts, oldest first. The error names those

@@ -81,7 +81,7 @@ func ReadTask(dir string) (*Task, error) {
 			return t, nil
 		}
 		err = errors.New("the task record is damaged: it names no run")
-	case fault.Cure(err) != "":
+	case errors.Is(err, ErrNewerRecord):
 		return nil, err
 	}
 	return nil, fault.New("make sure that no task is running, then start a new record with `scrub reinstate`", "%w", err)
