@@ -12,8 +12,8 @@ import (
 // look-up costs a few map reads for each part however many rules there are.
 type index struct {
 	rules  []Rule
-	own    int // how many of rules, from the start, are the policy's
-	moves  map[string][]string
+	own    int             // how many of rules, from the start, are the policy's
+	movers map[string]bool // the variables that move some rule's paths
 	home   string
 	getenv func(string) string
 	root   node
@@ -37,13 +37,14 @@ type wildPart struct {
 // ending is a glob that is complete at a node.
 type ending struct {
 	rule   int
-	weight int // how many characters it spells out
+	weight int  // how many characters it spells out
+	vague  bool // it is one part with wildcards, in any folder
 }
 
 const wildcards = `*?[]\`
 
 func newIndex(rules []Rule, moves map[string][]string, home string, getenv func(string) string) *index {
-	x := &index{rules: rules, moves: moves, home: path.Clean(home), getenv: getenv}
+	x := &index{rules: rules, movers: map[string]bool{}, home: path.Clean(home), getenv: getenv}
 	moved := map[string][]string{} // a default place, and where it also is
 	for variable, places := range moves {
 		for _, dir := range x.valuesOf(variable) {
@@ -68,9 +69,11 @@ func newIndex(rules []Rule, moves map[string][]string, home string, getenv func(
 	return x
 }
 
-// valuesOf returns the absolute paths in a variable. Splitting at colons serves
-// both lists, as in KUBECONFIG, and prefixes, as in KRB5CCNAME=FILE:/path.
+// valuesOf notes a variable as a mover, and returns the absolute paths in it.
+// Splitting at colons serves both lists, as in KUBECONFIG, and prefixes,
+// as in KRB5CCNAME=FILE:/path.
 func (x *index) valuesOf(variable string) []string {
+	x.movers[variable] = true
 	var paths []string
 	for value := range strings.SplitSeq(x.getenv(variable), ":") {
 		if within(value, "~") {
@@ -117,7 +120,9 @@ func (x *index) add(rule int, dir, glob string) {
 	for part := range strings.FieldsFuncSeq(strings.TrimSuffix(glob, "/**"), isSlash) {
 		at = at.child(part)
 	}
-	at.ends = append(at.ends, ending{rule, len(dir) + spelledOut(glob)})
+	name, floats := strings.CutPrefix(glob, "**/")
+	vague := floats && !strings.Contains(name, "/") && strings.Contains(name, "*")
+	at.ends = append(at.ends, ending{rule, len(dir) + spelledOut(glob), vague})
 }
 
 func isSlash(r rune) bool { return r == '/' }
@@ -197,11 +202,17 @@ func (x *index) file(name string) *Rule {
 				best = x.better(best, end)
 			}
 		}
-		if best != none {
+		if best != none && (found == nil || !x.belittles(best, found)) {
 			found = &x.rules[best.rule]
 		}
 	}
 	return found
+}
+
+// belittles reports whether a rule that goes by a mere ending, such as "*.log",
+// would lower the severity that a file has from its folder.
+func (x *index) belittles(end ending, folder *Rule) bool {
+	return end.vague && end.rule >= x.own && x.rules[end.rule].Severity.Rank() < folder.Severity.Rank()
 }
 
 var none = ending{rule: -1, weight: -1}
@@ -220,7 +231,7 @@ func (x *index) variable(name string) *Rule {
 	for i, rule := range x.rules {
 		for _, glob := range rule.Variables {
 			if doublestar.MatchUnvalidated(glob, name) {
-				best = x.better(best, ending{i, spelledOut(glob)})
+				best = x.better(best, ending{rule: i, weight: spelledOut(glob)})
 			}
 		}
 	}
@@ -229,7 +240,7 @@ func (x *index) variable(name string) *Rule {
 	case best != none && (best.rule < x.own || x.rules[best.rule].Kind == Credential):
 	case secretName(name) && x.byID(secretRule) != nil:
 		return x.byID(secretRule)
-	case best == none && x.moves[name] != nil:
+	case best == none && x.movers[name]:
 		return x.byID(movedRule)
 	case best == none:
 		return nil

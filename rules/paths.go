@@ -90,18 +90,20 @@ func checkGlob(at, glob string) *problem {
 }
 
 func checkPathGlob(at, glob string) *problem {
-	if bad := checkPath(at, glob); bad != nil {
-		return bad
-	}
-	return checkGlob(at, glob)
+	return checkPath(at, glob).orElse(func() *problem { return checkFloatingGlob(at, glob) })
 }
 
 // checkFloatingGlob also accepts "**/name", for a name in any folder.
 func checkFloatingGlob(at, glob string) *problem {
-	if strings.HasPrefix(glob, "**/") {
-		return checkGlob(at, glob)
+	if bad := checkGlob(at, glob); bad != nil {
+		return bad
 	}
-	return checkPathGlob(at, glob)
+	for _, plain := range alternatives(glob) {
+		if bad := checkPath(at, plain); bad != nil && !strings.HasPrefix(plain, "**/") {
+			return bad
+		}
+	}
+	return nil
 }
 
 // alternatives expands the braces of a valid glob. It stops soon after

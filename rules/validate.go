@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"net/url"
 	"path"
 	"slices"
@@ -267,12 +268,20 @@ func checkRevoke(at string, r Revoke) *problem {
 		return problemf(below(at, "url"), `write it as "https://host/path"`, "revoke.url is not an HTTP address")
 	case (r.Kind == "command") != (len(r.Command) > 0):
 		return problemf(at, `set both kind = "command" and command, or neither`, "a [[revoke]] entry's kind and command disagree")
-	case r.Kind == "oauth" || r.Kind == "vault":
+	case r.URL != "" && address.Scheme == "http" && !loopback(address.Hostname()):
+		return problemf(below(at, "url"), "use https; plain http is only for this machine's own address", "revoke.url would send the token unencrypted")
+	case r.Kind != "command":
+		// There is no default host: the wrong one answers as if the token were revoked.
 		if bad := required(at, "url", r.URL, "https://host/path"); bad != nil {
 			return bad
 		}
 	}
 	return cmp.Or(checkOptionalPath(below(at, "client_secret_file"), r.ClientSecretFile), checkCommand(below(at, "command"), r.Command))
+}
+
+func loopback(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
 func checkRunner(r Runner) *problem {
