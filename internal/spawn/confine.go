@@ -47,7 +47,6 @@ type Bounds struct {
 // Confinement follows one confined command.
 type Confinement struct {
 	line, wardenEnd *os.File
-	stops           chan struct{}
 	ended           chan struct{} // nil until Started has succeeded
 	notes           []string
 	last            bulletin
@@ -57,7 +56,6 @@ type Confinement struct {
 type bulletin struct {
 	Error, Cure string
 	Notes       []string
-	Stopped     bool
 	Ceiling     string
 	KilledBy    syscall.Signal
 }
@@ -100,7 +98,7 @@ func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 	}
 	c := &Confinement{
 		line: os.NewFile(uintptr(ends[0]), "warden"), wardenEnd: os.NewFile(uintptr(ends[1]), "caller"),
-		stops: make(chan struct{}, 1), notes: terms.shortfalls(),
+		notes: terms.shortfalls(),
 	}
 	// The warden has privilege, so the task's variables must mean nothing to it.
 	env := cmd.Environ()
@@ -116,7 +114,6 @@ func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 	own := cmd.SysProcAttr
 	own.Credential, own.Cloneflags, own.AmbientCaps = nil, attr.Cloneflags, attr.AmbientCaps
 	own.UidMappings, own.GidMappings = attr.UidMappings, attr.GidMappings
-	own.Pdeathsig = 0 // it cannot see a parent from a new PID namespace; the line does this job
 	return c, nil
 }
 
@@ -172,14 +169,7 @@ func (c *Confinement) listen(news *json.Decoder) {
 		if news.Decode(&next) != nil {
 			return
 		}
-		if !next.Stopped {
-			c.last = next
-			continue
-		}
-		select {
-		case c.stops <- struct{}{}:
-		default:
-		}
+		c.last = next
 	}
 }
 
@@ -189,10 +179,6 @@ func (c *Confinement) Signal(sig syscall.Signal) error {
 	_, err := c.line.Write([]byte{byte(sig)})
 	return err
 }
-
-// Stops delivers a value when the task's first process is stopped, as by
-// Ctrl-Z. The warden never stops, so that the ceilings hold meanwhile.
-func (c *Confinement) Stops() <-chan struct{} { return c.stops }
 
 // Finish releases the confinement once the command has ended, or could not
 // start, and returns the name of the ceiling that stopped the task, or "".

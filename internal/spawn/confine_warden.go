@@ -184,12 +184,10 @@ func (w *warden) await() (code int, last bulletin) {
 func (w *warden) reap() (task syscall.WaitStatus) {
 	for {
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, syscall.WUNTRACED|syscall.WALL, nil)
+		pid, err := syscall.Wait4(-1, &status, syscall.WALL, nil)
 		switch {
 		case err != nil && !errors.Is(err, syscall.EINTR):
 			return task
-		case pid == w.task && status.Stopped():
-			post(w.line, bulletin{Stopped: true})
 		case pid == w.task:
 			task = status
 			emptyNamespace()
