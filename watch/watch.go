@@ -1,0 +1,159 @@
+// Package watch keeps a journal of what is done to the files below some roots.
+// It explains residue and never finds it: a verdict does not depend on it.
+package watch
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/scrub/scrub/internal/fault"
+)
+
+// The backends.
+const (
+	Auto     = "auto"     // fanotify for each root that allows it, fsnotify for the rest
+	Fanotify = "fanotify" // needs root and Linux 5.17; adds processes and programs started
+	Fsnotify = "fsnotify" // works anywhere
+)
+
+// drainDeadline bounds Stop, since a task can make events for ever.
+const drainDeadline = 10 * time.Second
+
+// Options says what to watch, and where events go.
+type Options struct {
+	Roots    []string          // absolute; one that is missing is watched once it exists
+	Skip     func(string) bool // paths to leave out, with all below them; may be called concurrently
+	Journal  io.Writer         // gets JSON lines; may be nil
+	MaxBytes int64             // cap on the journal; 0 means 64 MiB, and the least is 4 KiB
+	Backend  string            // "" means Auto
+	Live     func(Event)       // gets every action and gap, one at a time, even past the cap
+}
+
+// backend reads one kernel interface.
+type backend interface {
+	// run records events until stop is closed, then those that were queued by
+	// then, and releases what it holds.
+	run(stop <-chan struct{})
+}
+
+// Watcher is a running watch.
+type Watcher struct {
+	backend string
+	stop    func() error
+}
+
+// Start returns once every root is watched. The watch ends with Stop or ctx.
+func Start(ctx context.Context, o Options) (*Watcher, error) {
+	if !slices.Contains([]string{"", Auto, Fanotify, Fsnotify}, o.Backend) {
+		return nil, fault.New("choose auto, fanotify or fsnotify", "there is no watcher called %q", o.Backend)
+	}
+	s, err := newScope(o)
+	if err != nil {
+		return nil, err
+	}
+	j := newJournal(o)
+	backends, name, err := openBackends(ctx, o.Backend, s, j)
+	if err != nil {
+		return nil, err
+	}
+	j.begin(name)
+
+	stop := make(chan struct{})
+	var running sync.WaitGroup
+	for _, b := range backends {
+		running.Go(func() { b.run(stop) })
+	}
+	finish := sync.OnceValue(func() error {
+		close(stop)
+		running.Wait()
+		return j.end()
+	})
+	forget := context.AfterFunc(ctx, func() { _ = finish() }) // Stop reports the error
+	return &Watcher{backend: name, stop: func() error { forget(); return finish() }}, nil
+}
+
+func openBackends(ctx context.Context, wanted string, s *scope, j *journal) (backends []backend, name string, err error) {
+	rest, names := s.roots, []string(nil)
+	var fan *fanotify
+	if wanted != Fsnotify {
+		if fan, rest, err = openFanotify(s, j); err != nil && wanted == Fanotify {
+			fan.close()
+			return nil, "", fault.New("it needs root, Linux 5.17 and a filesystem with file handles; choose auto or fsnotify", "cannot use fanotify: %w", err)
+		}
+		if fan != nil {
+			backends, names = append(backends, fan), append(names, Fanotify)
+		}
+	}
+	if len(rest) > 0 {
+		notify, err := openFsnotify(ctx, rest, s, j)
+		if err != nil {
+			fan.close()
+			return nil, "", err
+		}
+		backends, names = append(backends, notify), append(names, Fsnotify)
+	}
+	return backends, strings.Join(names, "+"), nil
+}
+
+// Backend names what is in use: "fanotify", "fsnotify" or "fanotify+fsnotify".
+func (w *Watcher) Backend() string { return w.backend }
+
+// Stop records everything that was done before the call, and ends the journal.
+// The error is the journal's first failed write. It may be called again.
+func (w *Watcher) Stop() error { return w.stop() }
+
+// scope says which paths belong in the journal.
+type scope struct {
+	roots   []string
+	skip    func(string) bool
+	journal string // its own writes must not feed it
+}
+
+func newScope(o Options) (*scope, error) {
+	s := &scope{skip: o.Skip}
+	for _, root := range o.Roots {
+		if !filepath.IsAbs(root) {
+			return nil, fault.New("give its absolute path", "cannot watch %q", root)
+		}
+		root = filepath.Clean(root)
+		if parent, err := filepath.EvalSymlinks(filepath.Dir(root)); err == nil {
+			root = filepath.Join(parent, filepath.Base(root))
+		}
+		s.roots = append(s.roots, root)
+	}
+	if len(s.roots) == 0 {
+		return nil, errors.New("there is nothing to watch")
+	}
+	slices.Sort(s.roots)
+	s.roots = slices.Compact(s.roots)
+	if file, ok := o.Journal.(*os.File); ok {
+		s.journal = pathOf(int(file.Fd()))
+	}
+	return s, nil
+}
+
+func (s *scope) skips(path string) bool { return path == s.journal || s.skip != nil && s.skip(path) }
+
+func (s *scope) isRoot(path string) bool { return slices.Contains(s.roots, path) }
+
+// below reports whether path is folder or lies in it.
+func below(path, folder string) bool {
+	rest, ok := strings.CutPrefix(path, folder)
+	return ok && (rest == "" || rest[0] == '/' || folder == "/")
+}
+
+func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// pathOf returns the path of an open file, or "".
+func pathOf(fd int) string {
+	path, _ := os.Readlink(procPath(fd))
+	return path
+}
