@@ -202,7 +202,7 @@ func TestOverlappingTriesFallBackToOneSearch(t *testing.T) {
 
 func TestFingerprintsNeverChange(t *testing.T) {
 	s := scanner(t, Config{})
-	for secret, want := range map[string]string{token(1): "FP1", letters(1, 8): "FP2"} {
+	for secret, want := range map[string]string{token(1): "67954d1a01bf0337", letters(1, 8): "558aa71d071535f7"} {
 		if got := s.fingerprint(secret); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
