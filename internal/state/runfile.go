@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -18,7 +17,7 @@ import (
 const RecordVersion = 1
 
 // Unfinished ends the name of a record that is still being written.
-const Unfinished = ".new"
+const Unfinished = pending
 
 const maxRecord = 16 << 20
 
@@ -74,43 +73,21 @@ func WriteRecord[T any](path string, record *T) error {
 }
 
 // Publish gives path what fill writes, durably, or else leaves it as it was.
-// The caller holds the lock, so one temporary name serves, and crashes cannot
-// pile up files.
+// The caller holds the lock.
 func Publish(path string, fill func(io.Writer) error) error {
-	if err := replaceRecord(path, func(f *os.File) error { return errors.Join(fill(f), f.Sync()) }); err != nil {
-		return err
-	}
-	parent, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer parent.Close()
-	return parent.Sync()
+	return At(filepath.Dir(path)).replace(filepath.Base(path), fill)
 }
 
 // Jot replaces a file atomically without waiting for the disk. It is for
 // records on which no decision rests: a power cut may leave one empty.
 func Jot(path string, data []byte) error {
-	return replaceRecord(path, func(f *os.File) error {
-		_, err := f.Write(append(data, '\n'))
-		return err
-	})
-}
-
-func replaceRecord(path string, fill func(*os.File) error) error {
-	temp := path + Unfinished
-	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	f, err := OpenRecord(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
+	f, err := createPending(path)
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(fill(f), f.Close()); err == nil {
-		err = os.Rename(temp, path)
+	defer abandon(f)
+	if _, err := f.Write(append(data, '\n')); err != nil {
+		return err
 	}
-	if err != nil {
-		_ = os.Remove(temp) // the next attempt removes it otherwise
-	}
-	return err
+	return errors.Join(os.Rename(f.Name(), path), f.Close())
 }

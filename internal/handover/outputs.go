@@ -1,0 +1,157 @@
+package handover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/account"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// Store is the part of one enrolment's state folder that holds tasks' files.
+type Store struct {
+	Dir    string
+	User   *account.User
+	Policy *rules.Policy
+}
+
+// Collect copies a task's output folder into its run's folder and scans the
+// copy, noting the result in the receipt. The copy gets the name
+// state.OutputsFolder only once it is known to be whole.
+func (s Store) Collect(ctx context.Context, from string, r *state.Receipt) (warnings []string, err error) {
+	l, err := list(ctx, from, MaxEntries, nil)
+	if err != nil {
+		return nil, err
+	}
+	if len(l.items)+len(l.Skipped) <= 1 && (l.Empty() || l.items[0].is(unix.S_IFDIR)) {
+		return nil, nil
+	}
+	run, err := filepath.EvalSymlinks(state.RunPath(s.Dir, r.Run, ""))
+	if err != nil {
+		return nil, err
+	}
+	partial, whole := filepath.Join(run, state.IncompleteOutputs), filepath.Join(run, state.OutputsFolder)
+	if err := errors.Join(Discard(ctx, partial), Discard(ctx, whole)); err != nil {
+		return nil, err
+	}
+	limit := cmp.Or(int64(s.Policy.Confine.Output), MaxBytes)
+	l.trim(limit)
+	if err := l.copy(ctx, partial, private(from, s.User, limit)); ctx.Err() != nil {
+		return nil, ctx.Err()
+	} else if err != nil {
+		l.skip(from, err)
+	}
+	out := &state.Outputs{Path: partial, Incomplete: r.CutOff}
+	if len(l.Skipped) > 0 {
+		out.Incomplete = cmp.Or(out.Incomplete, fmt.Sprintf("%d could not be copied", len(l.Skipped)))
+		warnings = few("output left out: ", l.Skipped)
+	}
+	if out.Incomplete == "" {
+		if err := os.Rename(partial, whole); err != nil {
+			return nil, err
+		}
+		out.Path = whole
+	}
+	r.Outputs = out
+	found, err := s.inspect(ctx, out)
+	return append(warnings, found...), err
+}
+
+// inspect measures and scans what has arrived.
+func (s Store) inspect(ctx context.Context, out *state.Outputs) (warnings []string, err error) {
+	copied, err := list(ctx, out.Path, -1, nil)
+	if err != nil {
+		return nil, err
+	}
+	out.Files, out.Bytes = copied.measure()
+	result, secrets := s.scan(ctx, out.Path, "")
+	out.Scan, out.Secrets = string(result), len(secrets)
+	if result == audit.CheckUnproven {
+		warnings = append(warnings, "the outputs could not be scanned for secrets in full")
+	}
+	return append(warnings, few("the outputs hold a secret: ", secrets)...), ctx.Err()
+}
+
+// trim leaves out the files that would take the total over the limit.
+func (l *Listing) trim(limit int64) {
+	kept := l.items[:0]
+	for _, i := range l.items {
+		if i.is(unix.S_IFREG) {
+			if int64(i.stat.Size) > limit {
+				l.skip(i.path, ErrTooLarge)
+				continue
+			}
+			limit -= int64(i.stat.Size)
+		}
+		kept = append(kept, i)
+	}
+	l.items = kept
+}
+
+// copy goes through an archive, so that unpack's checks apply.
+func (l *Listing) copy(ctx context.Context, dest string, p packing) error {
+	r, w := io.Pipe()
+	packed := make(chan struct{})
+	go func() {
+		defer close(packed)
+		w.CloseWithError(l.pack(ctx, w, p))
+	}()
+	err := unpack(ctx, r, dest, p.maxBytes)
+	r.Close()
+	<-packed
+	return err
+}
+
+// scan looks for secrets below root, and names each as if root were shown.
+func (s Store) scan(ctx context.Context, root, shown string) (audit.Result, []string) {
+	policy := s.Policy.Scan
+	policy.Rules = s.User.Expand(policy.Rules)
+	result, err := audit.Scan(ctx, audit.ScanOptions{Paths: []string{root}, Policy: policy})
+	if err != nil {
+		return audit.CheckUnproven, nil
+	}
+	var secrets []string
+	for _, f := range result.Findings {
+		name, _ := filepath.Rel(root, f.Name) // both are absolute
+		secrets = append(secrets, fmt.Sprintf("%s:%d (%s, %s)", filepath.Join(shown, name), f.Line, f.Rule, f.Fingerprint))
+	}
+	return result.Check.Result, secrets
+}
+
+// Discard removes a file or a tree that scrub made, if it is there.
+func Discard(ctx context.Context, path string) error {
+	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if err == nil {
+		path = filepath.Join(parent, filepath.Base(path))
+		_, err = os.Lstat(path)
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	if failures := tree.RemoveAll(ctx, path); len(failures) > 0 {
+		return fmt.Errorf("remove %q: %w", failures[0].Path, failures[0].Err)
+	}
+	return ctx.Err()
+}
+
+// few turns the first of many texts into warnings, and counts the rest.
+func few(prefix string, texts []string) (warnings []string) {
+	const most = 10
+	for _, text := range texts[:min(most, len(texts))] {
+		warnings = append(warnings, prefix+text)
+	}
+	if len(texts) > most {
+		warnings = append(warnings, fmt.Sprintf("%sand %d more", prefix, len(texts)-most))
+	}
+	return warnings
+}

@@ -1,0 +1,129 @@
+package handover
+
+import (
+	"archive/tar"
+	"compress/gzip"
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/account"
+	"github.com/scrub/scrub/internal/tree"
+)
+
+// maxLog is the largest file that is shipped; a sparse one could claim any size.
+const maxLog = 8 << 30
+
+// packing says how a listing becomes an archive.
+type packing struct {
+	name     func(path string) string
+	allow    func(*syscall.Stat_t) bool
+	maxBytes int64 // of one file
+}
+
+// private packs the tree at root under the name top. A task can move a file
+// that it cannot read into its own folder, so only those are taken that u
+// owns or that anyone may read.
+func private(root string, u *account.User, maxBytes int64) packing {
+	return packing{
+		name:     func(path string) string { return top + path[len(root):] },
+		allow:    func(st *syscall.Stat_t) bool { return u.Owns(st.Uid) || st.Mode&0o004 != 0 },
+		maxBytes: maxBytes,
+	}
+}
+
+// Archive writes the files as a gzipped tar, named by their paths without the
+// first slash. It leaves out a private file of another user than u that has a
+// second name, since the task may have linked it there.
+func (l *Listing) Archive(ctx context.Context, w io.Writer, u *account.User) error {
+	return l.compress(ctx, w, packing{
+		name:     func(path string) string { return path[1:] },
+		allow:    func(st *syscall.Stat_t) bool { return u.Owns(st.Uid) || st.Mode&0o004 != 0 || st.Nlink == 1 },
+		maxBytes: maxLog,
+	})
+}
+
+func (l *Listing) compress(ctx context.Context, w io.Writer, p packing) error {
+	zipped, err := gzip.NewWriterLevel(w, gzip.BestSpeed)
+	if err != nil {
+		return err
+	}
+	return errors.Join(l.pack(ctx, zipped, p), zipped.Close())
+}
+
+// pack writes a tar that depends only on the files' names, modes, times and
+// content. What cannot be read is added to Skipped.
+func (l *Listing) pack(ctx context.Context, w io.Writer, p packing) error {
+	archive := tar.NewWriter(w)
+	for _, i := range l.items {
+		header := &tar.Header{Name: p.name(i.path), Mode: int64(i.stat.Mode) & 0o777, ModTime: time.Unix(0, 0)}
+		var err error
+		switch {
+		case i.is(unix.S_IFDIR):
+			header.Typeflag, header.Name = tar.TypeDir, header.Name+"/"
+			err = archive.WriteHeader(header)
+		case i.is(unix.S_IFREG):
+			err = l.packFile(ctx, archive, header, i.path, p)
+		case staysInside(1+strings.Count(header.Name, "/"), i.link):
+			header.Typeflag, header.Linkname = tar.TypeSymlink, i.link
+			err = archive.WriteHeader(header)
+		default:
+			l.skip(i.path, errors.New("a link that leads outside"))
+		}
+		if err := errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+	}
+	return archive.Close()
+}
+
+func (l *Listing) packFile(ctx context.Context, archive *tar.Writer, header *tar.Header, path string, p packing) error {
+	f, err := tree.OpenFile(path)
+	if err != nil {
+		l.skip(path, err)
+		return nil
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	switch {
+	case err != nil:
+		return err
+	case !p.allow(info.Sys().(*syscall.Stat_t)):
+		l.skip(path, errors.New("another user's private file"))
+		return nil
+	case info.Size() > p.maxBytes:
+		l.skip(path, ErrTooLarge)
+		return nil
+	}
+	header.Typeflag, header.Size, header.ModTime = tar.TypeReg, info.Size(), info.ModTime().Truncate(time.Second)
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	// A log that a spared process rotates meanwhile is padded to the size promised.
+	_, err = io.CopyN(archive, interruptible{ctx, io.MultiReader(f, zeros{})}, header.Size)
+	return err
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}
+
+type interruptible struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r interruptible) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.Reader.Read(p)
+}
