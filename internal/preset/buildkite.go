@@ -87,7 +87,7 @@ func buildkiteJob(j *Job) error {
 		return fault.New("call this hook from the agent, as docs/buildkite.md shows", "BUILDKITE_JOB_ID is not a job's id")
 	}
 	daemon, _ := j.daemon() // else nobody
-	j.Holder = daemon.Holder
+	j.Holder = daemon.PID
 	var described string
 	for _, variable := range []struct{ name, prefix string }{{"BUILDKITE_ENV_FILE", "job-env-"}, {"BUILDKITE_ENV_JSON_FILE", "job-env-json-"}} {
 		path := j.getenv(variable.name)

@@ -159,7 +159,7 @@ func githubJob(j *Job) error {
 		j.summary = path
 	}
 	worker, _ := j.outermost(func(p process) bool { return p.runs("Runner.Worker") }) // else nobody
-	j.Holder = worker.Holder
+	j.Holder = worker.PID
 	j.ID = strings.Trim(env("GITHUB_RUN_ID")+"/"+env("GITHUB_RUN_ATTEMPT")+"/"+env("GITHUB_JOB"), "/")
 	j.Labels.Repository, j.Labels.Team = env("GITHUB_REPOSITORY"), env("GITHUB_REPOSITORY_OWNER")
 	j.Labels.Trust = trust(j.event.Start && githubFork(j))

@@ -92,7 +92,10 @@ func flagValue(args []string, flag string) string {
 }
 
 func gitlabLayout(r *Runner) layout {
-	l := layout{exclude: []string{tree.Literal(r.Work) + "/*", tree.Literal(r.Caches[0]) + "/*"}}
+	var l layout
+	for _, dir := range append([]string{r.Work}, r.Caches...) {
+		l.exclude = append(l.exclude, tree.Literal(dir)+"/*")
+	}
 	if owner(r.Dir) != "0" {
 		l.opaque = keeps(r.Dir, "config.toml .runner_system_id", "the runner's identity and settings")
 	}
@@ -104,7 +107,7 @@ func gitlabJob(j *Job) error {
 	if j.event.direct {
 		env = func(name string) string { return j.getenv("CUSTOM_ENV_" + name) }
 		daemon, _ := j.daemon() // else nobody
-		j.Holder = daemon.Holder
+		j.Holder = daemon.PID
 	}
 	j.Labels.Repository, j.Labels.Team = env("CI_PROJECT_PATH"), env("CI_PROJECT_ROOT_NAMESPACE")
 	j.Labels.Trust = trust(env("CI_MERGE_REQUEST_SOURCE_PROJECT_PATH") != env("CI_MERGE_REQUEST_PROJECT_PATH"))
@@ -122,8 +125,8 @@ func gitlabJob(j *Job) error {
 		j.pin(project)
 		j.spareTree("the live job's file variables and git settings", project+".tmp")
 	}
-	j.Repeats = j.event.Name == "pre-build"
-	if j.Repeats && is(fs.ModeDir, project) && len(matching(project, "*")) > 0 {
+	j.repeats = true
+	if j.event.Name == "pre-build" && is(fs.ModeDir, project) && len(matching(project, "*")) > 0 {
 		j.Late = fault.New(`use GIT_STRATEGY: fetch with GIT_CHECKOUT: "false", or the custom executor`,
 			"this job skipped pre_get_sources_script, so its cache and artifacts were scrubbed along with the last job's files")
 	}

@@ -72,7 +72,7 @@ func jenkinsJob(j *Job) error {
 		return fault.New("give the node one executor; for more builds at once, "+separate, "this node runs several builds at once under one user")
 	}
 	jvm, _ := j.daemon() // else nobody
-	j.Holder, j.ID = jvm.Holder, env("BUILD_TAG")
+	j.Holder, j.ID = jvm.PID, env("BUILD_TAG")
 	name := env("JOB_NAME")
 	if cut := strings.LastIndexByte(name, '/'); cut > 0 && env("BRANCH_NAME") != "" {
 		name = name[:cut]

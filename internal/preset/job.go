@@ -1,6 +1,7 @@
 package preset
 
 import (
+	"crypto/rand"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -33,11 +34,8 @@ type Job struct {
 	Spared
 	ID     string
 	Labels state.Labels
-	Holder state.Holder // the job is alive while this process is; may be nobody
+	Holder int // the job is alive while this process is; 0 for none
 
-	// Repeats is set if the runner may call the gate again for the same ID, once
-	// the job's inputs are in place.
-	Repeats bool
 	// Postponed, if set, says why the scrub must wait for the next job's gate.
 	Postponed string
 	// Late, if set, fails a job that was not gated before: the scrub takes its inputs.
@@ -47,6 +45,7 @@ type Job struct {
 	event     Event
 	getenv    func(string) string
 	chain     []process // the hook's ancestors, nearest first
+	repeats   bool      // the runner calls the gate several times, and ID cannot be guessed
 	summary   string    // the file of GitHub's step summary
 	heartbeat []process // Jenkins' loop that shows that the step is alive
 }
@@ -62,6 +61,21 @@ func (r *Runner) Job(p *rules.Policy, event Event, getenv func(string) string) (
 	j.ID = label(j.ID)
 	j.Labels = state.Labels{Repository: label(j.Labels.Repository), Team: label(j.Labels.Team), Trust: j.Labels.Trust}
 	return j, nil
+}
+
+// Ticket names the job to the gate, which lets the ticket that is open through
+// unchecked. An ID may be shared, as in a matrix, or guessed by the job before,
+// so it alone is no ticket.
+func (j *Job) Ticket() string {
+	if j.repeats {
+		return j.ID
+	}
+	return j.ID + "#" + rand.Text()[:8]
+}
+
+// Admitted reports whether the gate let this job in, and it has not ended.
+func (j *Job) Admitted(t *state.Task) bool {
+	return t.Open != nil && (t.Open.Job == j.ID || strings.HasPrefix(t.Open.Job, j.ID+"#"))
 }
 
 // Idle returns what a scrub from outside any job must spare for the runner to

@@ -8,13 +8,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface"
 )
 
 // process is one of a runner's processes. It chose its own arguments, so they
 // are hints that the layout must confirm.
 type process struct {
-	state.Holder
+	surface.Process
 	parent int
 	args   []string
 }
