@@ -8,6 +8,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/scrub/scrub/internal/fault"
 )
 
 // validate returns the first fault in a policy of the right shape.
@@ -31,7 +33,7 @@ func (p *Policy) validate() *problem {
 		checkRunner(p.Runner),
 		checkOptionalPath("metrics.textfile", p.Metrics.Textfile),
 		checkOptionalPath("containers.socket", strings.TrimPrefix(p.Containers.Socket, "unix://")),
-		each("confine.ports", p.Confine.Ports, checkPort),
+		checkConfine(p.Confine),
 	)
 }
 
@@ -156,8 +158,9 @@ func checkCache(at string, c Cache) *problem {
 		required(at, "lockfile", c.Lockfile, "/srv/trusted/go.sum"),
 		checkPathGlob(below(at, "lockfile"), c.Lockfile),
 	)
-	if bad == nil && (SystemFolder(c.Path) || path.Clean(c.Path) == "~") {
-		return problemf(below(at, "path"), "name the cache's own folder: all else in it is removed", "cache.path: %q is not a cache", c.Path)
+	if bad == nil && (SystemFolder(c.Path) || slices.Contains([]string{"~", ".cargo", "go"}, path.Base(c.Path))) {
+		return problemf(below(at, "path"), "name the cache's own folder, such as ~/go/pkg/mod or ~/.cargo/registry: all else in it is removed",
+			"cache.path: %.200q is not a cache alone", c.Path)
 	}
 	return bad
 }
@@ -293,9 +296,9 @@ func checkRunner(r Runner) *problem {
 	return checkOptionalPath("runner.dir", r.Dir)
 }
 
-func checkPort(at string, port int) *problem {
-	if port < 1 || port > 65535 {
-		return problemf(at, "use a number from 1 to 65535", "%s: %d is not a port", shown(at), port)
+func checkConfine(c Confine) *problem {
+	if key, err := c.Check(); err != nil {
+		return problemf(below("confine", key), fault.Cure(err), "confine.%s: %v", key, err)
 	}
 	return nil
 }

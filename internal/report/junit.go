@@ -67,13 +67,12 @@ func writeJUnit(out *bytes.Buffer, v *view) error {
 
 // add adds a case. Unproven is an error, and not applicable is a skip.
 func (s *junitSuite) add(class, name string, result audit.Result, message string) {
-	message = escape.Text(message)
-	c := junitCase{Class: escape.Text("scrub." + class), Name: escape.Text(name)}
+	message = junitText(message)
+	c := junitCase{Class: junitText("scrub." + class), Name: junitText(name)}
 	s.Tests++
 	switch result {
 	case audit.CheckPassed:
-		// Jenkins and GitLab attach the file that [[ATTACHMENT|path]] names in a case's output.
-		c.Output = strings.ReplaceAll(message, "[[ATTACHMENT", `[\x5bATTACHMENT`)
+		c.Output = message
 	case audit.CheckFailed:
 		c.Failure, s.Failures = &junitNote{message, message}, s.Failures+1
 	case audit.NotApplicable:
@@ -82,6 +81,12 @@ func (s *junitSuite) add(class, name string, result audit.Result, message string
 		c.Error, s.Errors = &junitNote{message, message}, s.Errors+1
 	}
 	s.Cases = append(s.Cases, c)
+}
+
+// junitText also disarms [[ATTACHMENT|path]], for which Jenkins and GitLab
+// publish the file at that path.
+func junitText(text string) string {
+	return strings.ReplaceAll(escape.Text(text), "[[ATTACHMENT", `[\x5bATTACHMENT`)
 }
 
 // distinguish numbers cases of one name, of which viewers would show only one.

@@ -104,7 +104,7 @@ func (m markdownWriter) checks() {
 			case m.CountsOnly:
 			case leakTable:
 				markers = append(markers, []string{code(m.clip(row.Name)), planted, before, after, word(row.Result), code(m.clip(row.Detail))})
-			case m.All || troubled(row.Result):
+			case m.listsRows(c) || troubled(row.Result):
 				checks = append(checks, []string{word(c.Name) + ": " + code(m.clip(row.Name)), word(row.Result), code(m.clip(row.Detail))})
 			}
 		}

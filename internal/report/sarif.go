@@ -11,8 +11,8 @@ import (
 	"github.com/scrub/scrub/rules"
 )
 
-// These types are the part of SARIF 2.1.0 that scrub writes. A library for the
-// whole would compile its schema validator at every start; the tests use one.
+// These types are the part of SARIF 2.1.0 that scrub writes. go-sarif would set
+// up its schema validator at every start; here only the tests pay for one.
 type (
 	sarifLog struct {
 		Schema  string     `json:"$schema"`

@@ -126,12 +126,16 @@ func (t textWriter) checks() {
 	}
 	t.paragraph()
 	t.line(bold, "Checks")
+	width := 0
 	for _, c := range t.Checks {
-		t.line(resultStyle(c.Result), "  %-12s  %-8s  %s", c.Name, c.Result, t.clip(evidence(c)))
+		width = max(width, len(c.Name))
+	}
+	for _, c := range t.Checks {
+		t.line(resultStyle(c.Result), "  %-*s  %-8s  %s", width, c.Name, c.Result, t.clip(evidence(c)))
 		if t.CountsOnly {
 			continue
 		}
-		whole := t.All || t.Command == "leakcheck"
+		whole := t.listsRows(c)
 		rows := filter(c.Rows, func(row audit.Row) bool { return whole || troubled(row.Result) })
 		if slices.ContainsFunc(c.Rows, marked) && len(rows) > 0 {
 			t.leakTable(rows)
@@ -143,6 +147,11 @@ func (t textWriter) checks() {
 		}
 		t.more(len(rows) - shown)
 	}
+}
+
+// listsRows reports whether a check's rows are worth showing even when they passed.
+func (v *view) listsRows(c audit.Check) bool {
+	return v.All || v.Command == "leakcheck" || v.Command == "probe" && (c.Name == "limit behaviour" || c.Name == "not tested")
 }
 
 func (t textWriter) leakTable(rows []audit.Row) {
