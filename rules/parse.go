@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 
@@ -52,7 +53,7 @@ func Parse(name string, text []byte) (*Policy, error) {
 	}
 	var table map[string]any
 	if err := toml.Unmarshal(text, &table); err != nil {
-		return nil, syntaxError(name, err)
+		return nil, syntaxError(name, text, err)
 	}
 	// The version comes first: a newer file may have keys that are unknown here.
 	if version, ok := table["version"].(int64); ok && version != formatVersion {
@@ -63,7 +64,7 @@ func Parse(name string, text []byte) (*Policy, error) {
 	}
 	p := &Policy{Version: formatVersion, Mode: Enforce}
 	if err := toml.Unmarshal(text, p); err != nil {
-		return nil, syntaxError(name, err)
+		return nil, syntaxError(name, text, err)
 	}
 	if bad := p.validate(); bad != nil {
 		return nil, bad.in(name, text)
@@ -91,13 +92,31 @@ func plainText(name string, text []byte) ([]byte, error) {
 	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), nil
 }
 
-func syntaxError(name string, err error) error {
-	line := 0
+// pasted lists what word processors, web pages and old editors put into text.
+// The decoder names such a character by its first byte, which tells nobody.
+var pasted = []struct{ characters, cause, cure string }{
+	{"\u00a0\u202f\u3000\u200b\ufeff", "it has an invisible character or a special space", "type the line again with plain spaces"},
+	{"\u2018\u2019\u201c\u201d", "it has curly quotes", `use straight quotes: "`},
+	{"\r", "it has a carriage return without a line feed", "save the file with Unix or Windows line ends"},
+	{"`", "it has backticks", `remove the markdown fence, or quote text with "`},
+}
+
+func syntaxError(name string, text []byte, err error) error {
+	line, cause := 0, strings.TrimPrefix(err.Error(), "toml: ")
+	cure := `write each key once, as key = "text" or key = ["a", "b"], in UTF-8`
 	if located, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ = located.Position()
+		var column int
+		line, column = located.Position()
+		if lines := bytes.SplitN(text, []byte("\n"), line+1); line > 0 && line <= len(lines) && column > 0 {
+			culprit, _ := utf8.DecodeRune(lines[line-1][min(column-1, len(lines[line-1])):])
+			for _, p := range pasted {
+				if strings.ContainsRune(p.characters, culprit) {
+					cause, cure = p.cause, p.cure
+				}
+			}
+		}
 	}
-	return policyError(name, line, fmt.Sprintf("not valid TOML: %.200s", strings.TrimPrefix(err.Error(), "toml: ")),
-		`write each key once, as key = "text" or key = ["a", "b"], in UTF-8`)
+	return policyError(name, line, fmt.Sprintf("not valid TOML: %.200s", cause), cure)
 }
 
 func versionProblem(version int64) *problem {

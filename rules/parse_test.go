@@ -93,6 +93,11 @@ func TestRefusals(t *testing.T) {
 		{"restore = [\"~\"\nuser = 1", "line 2: not valid TOML", "write each key once"},
 		{minimal + minimal, "line 2: not valid TOML", "write each key once"},
 		{"user = \"\xff\"", "line 1: not valid TOML", "UTF-8"},
+		{"user =\u00a0'a'", "line 1: not valid TOML: it has an invisible", "plain spaces"},
+		{"\nuser = \u201ca\u201d", "line 2: not valid TOML: it has curly quotes", "straight"},
+		{"# a\ruser = 'a'\r", "carriage return without", "line ends"},
+		{"```toml\n", "backticks", "fence"},
+		{keep + "path='~/logs/** '\nwhy='c'", "line 3: keep.path: \"~/logs/** \" ends with a space", "remove"},
 		{"\xff\xfeu\x00", "UTF-16", "UTF-8"},
 		{minimal + strings.Repeat("#", rules.MaxPolicySize), "at most 1MiB", "check"},
 		{"restore = " + strings.Repeat("[", 900_000), "not valid TOML", "write"},
@@ -236,7 +241,7 @@ func TestAppendKeep(t *testing.T) {
 }
 
 func TestQuoteGlob(t *testing.T) {
-	for _, name := range []string{`/a/[b]{c,d}*?\`, "/a/**", "/a/\xff\xfe", "/a/é\n"} {
+	for _, name := range []string{`/a/[b]{c,d}*?\`, "/a/**", "/a/b ", "/a/\xff\xfe", "/a/é\n"} {
 		p := &rules.Policy{Restore: []string{"~"}, Keep: []rules.Keep{{Path: rules.QuoteGlob(name), Why: "a"}}}
 		glob := parse(t, string(p.Render())).Keep[0].Path
 		if !doublestar.MatchUnvalidated(glob, name) || doublestar.MatchUnvalidated(glob, "/a/bcd") {

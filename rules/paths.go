@@ -4,6 +4,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -41,6 +42,8 @@ func QuoteGlob(name string) string {
 		switch {
 		case r == utf8.RuneError && size == 1:
 			r = '?'
+		case unicode.IsSpace(r) && size == len(name):
+			return glob.String() + "[" + name + "]" // see checkPathGlob
 		case strings.ContainsRune(`\*?[]{}`, r):
 			glob.WriteByte('\\')
 		}
@@ -89,7 +92,12 @@ func checkGlob(at, glob string) *problem {
 	return nil
 }
 
+// checkPathGlob refuses a stray final space, with which a [[keep]] would
+// silently keep nothing.
 func checkPathGlob(at, glob string) *problem {
+	if strings.TrimRightFunc(glob, unicode.IsSpace) != glob {
+		return problemf(at, `remove it, or write "[ ]" if the name really ends so`, "%s: %.200q ends with a space", shown(at), glob)
+	}
 	return checkPath(at, glob).orElse(func() *problem { return checkFloatingGlob(at, glob) })
 }
 
