@@ -186,9 +186,10 @@ func TestAConfinedTaskWritesOnlyInItsRoots(t *testing.T) {
 	inCell(t, boxtest.Needs{}, func(c *cell) {
 		c.Task("mkdir ~/dir; echo x | tee ~/a ~/b ~/c ~/d; ln -s ~/a link; mkfifo ~/pipe")
 		c.allows("mkdir -p a/b; echo x >a/b/f; mv a/b/f a/g; ln a/g h; chmod 600 h; mv h /tmp; rm -r a",
-			"cat ~/a; echo >/dev/null; echo >/dev/stdout; echo >/dev/stderr; cat <(echo); head -c1 /dev/urandom; echo >/dev/shm/private")
+			"cat ~/a; echo >/dev/null; echo >/dev/stdout; echo >/dev/stderr; cat <(echo); head -c1 /dev/urandom; echo >/dev/shm/private",
+			"! ln ~/d .")
 		c.denies("touch ~/new", "echo >>~/a", "echo >>link", "truncate -s0 ~/a", "chmod 600 ~/a", "touch ~/a", "rm ~/b", "mv ~/c .",
-			"ln ~/d .", "rmdir ~/dir", "touch /var/tmp/x", "exec 3<>~/pipe", "echo 1 >/proc/self/oom_score_adj")
+			"rmdir ~/dir", "touch /var/tmp/x", "exec 3<>~/pipe", "echo 1 >/proc/self/oom_score_adj")
 	})
 }
 

@@ -168,6 +168,10 @@ func (w *warden) await() (code int, last bulletin) {
 	select {
 	case last = <-w.halts:
 		emptyNamespace()
+		select {
+		case <-ended: // its last words are delivered
+		case <-time.After(time.Second):
+		}
 		return exitKilled, last
 	case status := <-ended:
 		switch {
