@@ -86,6 +86,9 @@ func Annotations(w io.Writer, r *audit.Report, o Options) error {
 	var out bytes.Buffer
 	written := map[level]int{}
 	for _, a := range v.alerts() {
+		if a.level == levelError && v.Observe {
+			a.level = levelWarning // a trial fails no job
+		}
 		if a.level != levelNote && written[a.level] < mostAnnotations && !o.CountsOnly {
 			written[a.level]++
 			annotate(&out, string(a.level), "scrub: "+a.rule, v.clip(a.text))

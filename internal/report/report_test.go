@@ -274,6 +274,27 @@ func TestAProbeShowsWhatItDidNotTest(t *testing.T) {
 	}
 }
 
+func TestATrialAnnotatesNoError(t *testing.T) {
+	r := sample()
+	r.Observe = true
+	if text := written(t, r, annotations, Options{}); strings.Contains(text, "::error") || !strings.Contains(text, "CLAUDE.md") {
+		t.Error(text)
+	}
+}
+
+func TestTheManualNamesEveryFieldAndMetric(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/reports.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	output := written(t, tainted("\xff"), JSON, Options{}) + string(metrics(sample(), noon))
+	for _, match := range regexp.MustCompile(`"(\w+)": |# TYPE (\w+)`).FindAllStringSubmatch(output, -1) {
+		if name := match[1] + match[2]; !regexp.MustCompile("[`\"]" + name + "[`\"]").Match(manual) {
+			t.Fatalf("docs/reports.md lacks %s", name)
+		}
+	}
+}
+
 func TestColourAddsOnlyColour(t *testing.T) {
 	coloured, bare := written(t, sample(), Text, Options{Colour: true}), written(t, sample(), Text, Options{})
 	if coloured == bare || regexp.MustCompile("\x1b\\[[0-9;]+m").ReplaceAllString(coloured, "") != bare {
