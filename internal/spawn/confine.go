@@ -40,7 +40,8 @@ const (
 type Bounds struct {
 	User                       *account.User
 	Writable, ReadOnly, Hidden []string
-	OutputDir                  string // writable, and counted against the output ceiling
+	Guarded                    []string // read-only, but unlike ReadOnly never uncovered inside a hidden path
+	OutputDir                  string   // writable, and counted against the output ceiling
 	Limits                     rules.Confine
 }
 

@@ -43,6 +43,11 @@ func planLayers(t *confineTerms) map[string]exposure {
 			plan[path] = group.exposure
 		}
 	}
+	for _, path := range t.Guarded {
+		if _, outer := enclosing(plan, path); plan[path] == seenWritable || outer == seenWritable && plan[path] != seenEmpty {
+			plan[path] = seenReadOnly
+		}
+	}
 	delete(plan, "/dev/mqueue") // the task's own queues go there
 	if _, err := os.Stat("/sys"); err == nil && plan["/sys"] != seenEmpty {
 		plan["/sys"] = seenReadOnly

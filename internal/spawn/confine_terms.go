@@ -25,6 +25,7 @@ import (
 type confineTerms struct {
 	Become                     *syscall.Credential
 	Writable, ReadOnly, Hidden []string
+	Guarded                    []string
 	Sockets                    []string // of other processes, where Landlock cannot refuse them
 	OutputDir                  string
 	Limits                     rules.Confine
@@ -53,7 +54,7 @@ func drawTerms(abi int, b Bounds) (*confineTerms, error) {
 		return nil, err
 	}
 	t := &confineTerms{Become: Credential(b.User), Limits: ConfineDefaults(b.Limits), ABI: abi}
-	var errs [5]error
+	var errs [6]error
 	if b.OutputDir != "" {
 		t.OutputDir, errs[0] = realPath(b.OutputDir)
 	}
@@ -61,6 +62,7 @@ func drawTerms(abi int, b Bounds) (*confineTerms, error) {
 	t.ReadOnly, errs[2] = realPaths(b.User, b.ReadOnly)
 	t.Hidden, errs[3] = realPaths(b.User, slices.Concat(b.Hidden, b.Limits.Hide))
 	t.Limits.Programs, errs[4] = realPrograms(b.User, b.Limits.Programs)
+	t.Guarded, errs[5] = realPaths(b.User, b.Guarded)
 	if err := cmp.Or(errs[:]...); err != nil {
 		return nil, fault.New("mend that path, or take it out of the policy", "cannot confine: %w", err)
 	}

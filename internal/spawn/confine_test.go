@@ -198,10 +198,12 @@ func TestTheInnermostBoundDecides(t *testing.T) {
 		c.Task("mkdir -p in/scratch ~/.local/state/scrub/runs/{1,2}; echo x | tee in/f ~/key ~/policy ~/.local/state/scrub/runs/1/f")
 		c.Writable = append(c.Writable, "~", "/workspace/in/scratch", "/missing")
 		c.ReadOnly, c.Hidden, c.Limits.Hide = []string{"/workspace/in", "~/policy"}, []string{"~/.local/state/scrub"}, []string{"~/key"}
+		c.Task("mkdir data")
+		c.Guarded = []string{"/workspace/data", "~/.local/state/scrub/runs/1"}
 		c.OutputDir = box.Home + "/.local/state/scrub/runs/2"
 		c.allows("cat in/f ~/policy; touch in/scratch/f ~/new ~/.local/new; echo result >" + c.OutputDir + "/f")
 		c.Exit(0, "cat "+c.OutputDir+"/f", "result")
-		c.denies("echo >in/f", "echo >~/policy", "cat ~/key", "ls ~/.local/state/scrub", "cat ~/.local/state/scrub/runs/1/f",
+		c.denies("echo >in/f", "touch data/f", "echo >~/policy", "cat ~/key", "ls ~/.local/state/scrub", "cat ~/.local/state/scrub/runs/1/f",
 			"chmod 755 ~/.local/state/scrub", "touch ~/.local/state/scrub/x", "rm ~/key", "mv in moved", "mv ~/.local ~/aside")
 	})
 }
