@@ -233,7 +233,7 @@ func TestAppendKeep(t *testing.T) {
 			t.Errorf("the entry was repeated: %v", err)
 		}
 	}
-	for text, k := range map[string]rules.Keep{minimal: {Path: "/a"}, minimal + "keep = []": k, "restore = ": k} {
+	for text, k := range map[string]rules.Keep{minimal: {Path: "/a"}, minimal + "keep = []": k, "restore =": k} {
 		if _, err := rules.AppendKeep([]byte(text), k); fault.Cure(err) == "" {
 			t.Errorf("%q: got %v, want a refusal with a cure", text, err)
 		}
