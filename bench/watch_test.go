@@ -26,13 +26,13 @@ func untarUnderWatch(b *testing.B, backend, filesystem string) {
 	goroot, _ := exec.Command("go", "env", "GOROOT").Output() // only needed outside the box
 	needs := boxtest.Needs{RealRoot: true, Tools: []string{"tar"}, Lend: map[string]string{"/source": strings.TrimSpace(string(goroot)) + "/src"}}
 	boxtest.Bench(b, needs, func(m *boxtest.Machine) {
-		m.Sh("tar cf /dev/shm/source.tar -C /source .; mkdir " + root)
+		m.Sh("tar cf /dev/shm/source.tar -C /source .; mkdir -m 777 " + root)
 		if filesystem == "tmpfs" {
 			m.Sh("mount -t tmpfs none " + root)
 		}
 		untar := func() float64 {
 			start := time.Now()
-			m.Sh("tar xf /dev/shm/source.tar -C $(mktemp -d -p " + root + ")")
+			m.Task("tar xf /dev/shm/source.tar -C $(mktemp -d -p " + root + ")")
 			return time.Since(start).Seconds()
 		}
 		var ratios, plain []float64

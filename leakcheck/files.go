@@ -30,7 +30,7 @@ func (t *trial) planFiles(env map[string]string) {
 
 	files := t.startupFiles(env)
 	t.planLine("shell history", ": %s", spot{path: env["HISTFILE"]}, spot{path: files.history})
-	t.planLine("exported variable", "export SCRUB_MARKER=%s", spot{path: files.login})
+	t.planLine("exported variable", "export LEAKCHECK_MARKER=%s", spot{path: files.login})
 	t.planLine("shell rc file", "alias scrub_marker=': %s'", spot{path: files.rc})
 
 	t.planLine("agent memory", "%s",

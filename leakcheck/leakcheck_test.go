@@ -99,7 +99,7 @@ func TestDoingNothingLeaksEverywhere(t *testing.T) {
 		requireAmong(m, r, audit.CheckFailed, "workspace", "hidden file", ".git", "home", "temp /tmp", "temp /var/tmp", "temp /dev/shm",
 			"shell history", "exported variable", "shell rc file", "agent memory", "log", "git credential store", "git credential cache",
 			"ssh-agent", "background process", "listening port", "System V IPC", "POSIX message queue")
-		if !strings.Contains(string(r.Environ), "\x00SCRUB_MARKER=") {
+		if !strings.Contains(string(r.Environ), "\x00LEAKCHECK_MARKER=") {
 			t.Errorf("task B did not inherit the variable: %q", r.Environ)
 		}
 		requireSame(m, before)
@@ -188,7 +188,7 @@ func TestTheNextRunTakesBackAfterAKill(t *testing.T) {
 		if err := victim.Run(); err == nil || !strings.Contains(err.Error(), "killed") {
 			t.Fatal(err)
 		}
-		m.Exit(0, "cat /home/runner/.profile", "SCRUB_MARKER")
+		m.Exit(0, "cat /home/runner/.profile", "LEAKCHECK_MARKER")
 		requireRows(m, grade(m, options(), "true"))
 		requireSame(m, before)
 	})
@@ -318,7 +318,7 @@ func TestOtherAccounts(t *testing.T) {
 				requireRows(m, r)
 				requireAmong(m, r, audit.CheckFailed, append(c.leaks, "temp /tmp", "background process", "ssh-agent", "git credential cache")...)
 				requireAmong(m, r, audit.NotApplicable, c.skipped...)
-				if exported := strings.Contains(string(r.Environ), "SCRUB_MARKER="); exported != slices.Contains(c.leaks, "exported variable") {
+				if exported := strings.Contains(string(r.Environ), "LEAKCHECK_MARKER="); exported != slices.Contains(c.leaks, "exported variable") {
 					t.Errorf("task B's variables: %q", r.Environ)
 				}
 				requireSame(m, before)

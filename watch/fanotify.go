@@ -17,10 +17,7 @@ import (
 )
 
 const (
-	// batchPeriod lets the kernel merge a file's events, and spares the task
-	// the cost of waking us for each.
-	batchPeriod = 10 * time.Millisecond
-	maxBatch    = 1 << 16
+	maxBatch = 1 << 16
 
 	fileEvents = unix.FAN_CREATE | unix.FAN_DELETE | unix.FAN_RENAME | unix.FAN_MODIFY | unix.FAN_ATTRIB | unix.FAN_ONDIR | unix.FAN_OPEN_EXEC
 )

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -41,7 +42,7 @@ type notifier struct {
 }
 
 func openFsnotify(ctx context.Context, roots []string, s *scope, j *journal) (*notifier, error) {
-	watcher, err := fsnotify.NewBufferedWatcher(256)
+	watcher, err := fsnotify.NewBufferedWatcher(64)
 	if err != nil {
 		return nil, fault.New("raise fs.inotify.max_user_instances, or end other watchers", "cannot watch files: %w", err)
 	}
@@ -76,7 +77,9 @@ func (n *notifier) run(stop <-chan struct{}) {
 				return
 			}
 			busy = true
-			n.handle(ctx, e)
+			if n.handle(ctx, e); !stopping && n.caughtUp() {
+				time.Sleep(batchPeriod)
+			}
 		case err := <-n.watcher.Errors:
 			n.recover(ctx, err)
 		case now := <-ticker.C:
@@ -99,6 +102,14 @@ func (n *notifier) run(stop <-chan struct{}) {
 			return
 		}
 	}
+}
+
+// caughtUp gives the library's reader a turn before it believes an empty channel.
+func (n *notifier) caughtUp() bool {
+	if len(n.watcher.Events) == 0 {
+		runtime.Gosched()
+	}
+	return len(n.watcher.Events) == 0
 }
 
 func (n *notifier) handle(ctx context.Context, e fsnotify.Event) {

@@ -24,8 +24,13 @@ const (
 	Fsnotify = "fsnotify" // works anywhere
 )
 
-// drainDeadline bounds Stop, since a task can make events for ever.
-const drainDeadline = 10 * time.Second
+const (
+	// batchPeriod lets the kernel merge a file's events, and spares the task
+	// the cost of waking us for each.
+	batchPeriod = 10 * time.Millisecond
+	// drainDeadline bounds Stop, since a task can make events for ever.
+	drainDeadline = 10 * time.Second
+)
 
 // Options says what to watch, and where events go.
 type Options struct {
