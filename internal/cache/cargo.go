@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/sha256"
 	"encoding/hex"
@@ -27,7 +28,7 @@ func parseCargoLock(text []byte) (Sums, error) {
 		Package  []struct{ Name, Version, Source, Checksum string }
 		Metadata map[string]string // where the first format kept its checksums
 	}
-	if err := toml.Unmarshal(text, &lock); err != nil || len(lock.Package) == 0 {
+	if err := toml.Unmarshal(text, &lock); err != nil || len(lock.Package) == 0 || !bytes.Contains(text, []byte("[[package]]")) {
 		return nil, errors.New("it is not a Cargo.lock")
 	}
 	sums := Sums{}

@@ -173,9 +173,9 @@ func TestWhichLockfilesAreTrusted(t *testing.T) {
 
 func TestPropose(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
-		m.Task("mkdir -p ~/go/pkg/mod ~/.npm/_cacache ~/.cache/uv")
-		notes := Propose(must(account.Lookup(box.User)), []string{box.Home + "/.npm"})
-		if len(notes) != 2 || !strings.Contains(notes[0], `kind = "go"`) || !strings.Contains(notes[1], "uv cannot be verified") {
+		m.Task("mkdir -p ~/go/pkg/mod ~/.cache/uv")
+		notes := Propose(must(account.Lookup(box.User)))
+		if len(notes) != 2 || !strings.Contains(notes[0], `kind = "go"`) || !strings.Contains(notes[1], "uv, which cannot be verified") {
 			t.Errorf("got %q", notes)
 		}
 	})

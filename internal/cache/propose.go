@@ -3,26 +3,20 @@ package cache
 import (
 	"fmt"
 	"os"
-	"slices"
-	"strings"
 
 	"github.com/scrub/scrub/internal/account"
 )
 
-// Propose describes each cache in the user's home that is not among the
-// configured paths, and how to keep it warm. It goes by the tools' default
-// places, and runs none of them.
-func Propose(u *account.User, configured []string) (notes []string) {
+// Propose describes each cache in the user's home, and how to keep it warm. It
+// goes by the tools' default places, and runs none of them.
+func Propose(u *account.User) (notes []string) {
 	seen := func(path string) bool {
-		abs := u.Expand(path)
-		info, err := os.Lstat(abs)
-		return err == nil && info.IsDir() && !slices.ContainsFunc(configured, func(c string) bool {
-			return strings.HasPrefix(abs+"/", c+"/") || strings.HasPrefix(c, abs+"/")
-		})
+		info, err := os.Lstat(u.Expand(path))
+		return err == nil && info.IsDir()
 	}
 	for _, c := range [][3]string{{"go", "~/go/pkg/mod", "go.sum"}, {"npm", "~/.npm/_cacache", "package-lock.json"}, {"cargo", "~/.cargo/registry", "Cargo.lock"}} {
 		if seen(c[1]) {
-			notes = append(notes, fmt.Sprintf("%s can stay warm and verified: add a [[cache]] with kind = %q, path = %q and lockfile = a %s that tasks cannot write", c[1], c[0], c[1], c[2]))
+			notes = append(notes, fmt.Sprintf("Found %s. To keep it warm and verified, name a lockfile that tasks cannot write:\n[[cache]]\nkind = %q\npath = %q\nlockfile = %q", c[1], c[0], c[1], "/srv/trusted/"+c[2]))
 		}
 	}
 	for _, c := range [][3]string{
@@ -39,7 +33,7 @@ func Propose(u *account.User, configured []string) (notes []string) {
 		{"~/.cache/sccache", "no lockfile names build outputs", "cargo build"},
 	} {
 		if seen(c[0]) {
-			notes = append(notes, fmt.Sprintf("%s cannot be verified (%s), so each scrub puts it back to the baseline: to warm it, run `%s` on the clean machine and then `scrub baseline update`", c[0], c[1], c[2]))
+			notes = append(notes, fmt.Sprintf("Found %s, which cannot be verified: %s.\nEach scrub puts it back to the baseline. To warm that, run `%s` on the clean machine and then `scrub baseline update`", c[0], c[1], c[2]))
 		}
 	}
 	return notes
