@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/scrub/scrub/internal/fault"
@@ -107,7 +108,10 @@ func (c *census) read(pid int) *proc {
 	if pid == 0 || pid == c.self || c.seen[pid] {
 		return nil
 	}
-	p, err := inspect(pid)
+	p, err := glance(pid)
+	if err == nil && c.mayOwn(p) {
+		err = p.readStat()
+	}
 	if err != nil {
 		// For a caller that is not root, blindSpots has named hidepid already.
 		if !vanished(err) && (os.Geteuid() == 0 || !errors.Is(err, os.ErrPermission)) {
@@ -128,6 +132,39 @@ func (c *census) count(p *proc) {
 	if c.atSight != nil && r.residue() {
 		c.atSight(r)
 	}
+}
+
+// roster lets the surfaces of one listing share a census.
+type roster struct {
+	*Scope
+	mu        sync.Mutex
+	residents []resident
+	taken     time.Time
+}
+
+func (r *roster) remember(c *census) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.residents, r.taken = c.residents, time.Now()
+}
+
+// staying returns the task user's live processes that a scrub leaves running.
+func (r *roster) staying(ctx context.Context) (staying []resident, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.taken) > time.Second {
+		c, err := takeCensus(ctx, r.Scope, nil)
+		if err != nil {
+			return nil, err
+		}
+		r.residents, r.taken = c.residents, time.Now()
+	}
+	for _, p := range r.residents {
+		if !p.dead && (p.spared != "" || r.recording()) {
+			staying = append(staying, p)
+		}
+	}
+	return staying, nil
 }
 
 // lastPID returns the newest pid of this namespace, or 0 if the kernel does not say.

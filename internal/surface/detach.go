@@ -64,16 +64,6 @@ func (s mounts) mayDetach(m mount, all []mount) error {
 	return nil
 }
 
-// resolve returns the root that an entry of the policy stands for.
-func (s mounts) resolve(entry string) string {
-	path := filepath.Clean(s.User.Expand(entry))
-	if slices.Contains(s.Roots, path) {
-		return path
-	}
-	resolved, _ := filepath.EvalSymlinks(path) // "" is no root
-	return resolved
-}
-
 // detach unmounts the top mount at a point and all below it, following no link.
 func detach(ctx context.Context, m mount) error {
 	parent, err := openFolder(filepath.Dir(m.Mountpoint))

@@ -48,13 +48,19 @@ func (j *judge) blindSpots() (gaps []Note) {
 	return gaps
 }
 
+// mayOwn judges by user id. The effective id does not count, since root's
+// daemons borrow a user's for a moment.
+func (j *judge) mayOwn(p *proc) bool {
+	return j.User.UID == 0 || j.User.Owns(p.real) || j.User.Owns(p.saved)
+}
+
 // inReach reports whether the task could have started the process.
 func (j *judge) inReach(p *proc) bool {
 	switch {
-	case p.kernel:
+	case p.kernel || !j.mayOwn(p):
 		return false
 	case j.User.UID != 0:
-		return j.User.Owns(p.real) || j.User.Owns(p.saved)
+		return true
 	case j.unbounded:
 		session, err := unix.Getsid(0)
 		return err == nil && session > 1 && p.session == session
@@ -68,7 +74,7 @@ func (j *judge) inReach(p *proc) bool {
 // for. Being its child is not enough: scrub inherits children through exec, and
 // orphans as a subreaper. Go holds a pidfd for exactly the ones that it started.
 func (j *judge) startedHere(p *proc) bool {
-	if p.parent != j.self {
+	if session, _ := unix.Getsid(0); p.parent != j.self || p.session != session && p.session != p.PID {
 		return false
 	}
 	fds, _ := names("/proc/self/fdinfo") // unreadable spares nothing

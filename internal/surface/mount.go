@@ -140,19 +140,3 @@ func fuseOwner(m *mountinfo.Info) (uid uint32, ok bool) {
 	id, _, _ := strings.Cut(rest, ",")
 	return uint32(number(id)), ok && strings.HasPrefix(m.FSType, "fuse")
 }
-
-// rootOf returns the innermost root that holds the path, or "".
-func (s mounts) rootOf(path string) (innermost string) {
-	for _, root := range s.Roots {
-		if under(path, root) && len(root) > len(innermost) {
-			innermost = root
-		}
-	}
-	return innermost
-}
-
-// rootAmong reports whether the path's root is one of the policy's entries.
-func (s mounts) rootAmong(path string, entries []string) bool {
-	root := s.rootOf(path)
-	return root != "" && slices.ContainsFunc(entries, func(entry string) bool { return s.resolve(entry) == root })
-}

@@ -19,7 +19,7 @@ type pipeline struct {
 func newPipeline(ancestors []Process) *pipeline {
 	l := &pipeline{sessions: map[int]int{}, written: map[string]bool{}}
 	for _, member := range append([]Process{{PID: os.Getpid()}}, ancestors...) {
-		if p, err := inspect(member.PID); err == nil {
+		if p, err := glance(member.PID); err == nil {
 			l.join(p)
 		}
 	}
@@ -32,7 +32,9 @@ func (l *pipeline) has(pid int) bool {
 }
 
 func (l *pipeline) join(p *proc) {
-	l.sessions[p.PID], l.unread = p.session, append(l.unread, p)
+	if session, err := unix.Getsid(p.PID); err == nil {
+		l.sessions[p.PID], l.unread = session, append(l.unread, p)
+	}
 }
 
 // gather admits every member among the processes, in whatever order they come.
@@ -48,11 +50,12 @@ func (l *pipeline) gather(all []*proc) {
 // admit makes p a member if a member started it, in its own session, and it
 // reads a member's output.
 func (l *pipeline) admit(p *proc) bool {
-	if session, ok := l.sessions[p.parent]; !ok || session != p.session || p.dead || p.kernel || l.has(p.PID) {
+	session, ok := l.sessions[p.parent]
+	if !ok || l.has(p.PID) {
 		return false
 	}
 	l.readOutputs()
-	if len(l.written) == 0 {
+	if own, err := unix.Getsid(p.PID); len(l.written) == 0 || err != nil || own != session {
 		return false
 	}
 	for fd, target := range descriptors(p) {
@@ -61,7 +64,7 @@ func (l *pipeline) admit(p *proc) bool {
 		if l.written[target] && asOwner(p.real, func() error { return unix.Lstat(procPath(p.PID, "fd/"+fd), &link) }) == nil &&
 			link.Mode&0o600 == 0o400 {
 			l.join(p)
-			return true
+			return l.has(p.PID)
 		}
 	}
 	return false

@@ -98,6 +98,15 @@ type proc struct {
 
 // inspect reads a process. The id of a thread counts as a vanished process.
 func inspect(pid int) (*proc, error) {
+	p, err := glance(pid)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.readStat()
+}
+
+// glance is inspect for the user ids and the parent alone.
+func glance(pid int) (*proc, error) {
 	status, err := readProc(procPath(pid, "status"))
 	if err != nil {
 		return nil, err
@@ -108,7 +117,8 @@ func inspect(pid int) (*proc, error) {
 		return nil, unix.ESRCH
 	}
 	p.real, p.saved = uint32(number(uids[0])), uint32(number(uids[2]))
-	return p, p.readStat()
+	p.parent = number(field(status, "PPid"))
+	return p, nil
 }
 
 func (p *proc) readStat() error {

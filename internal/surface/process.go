@@ -10,7 +10,10 @@ import (
 )
 
 // processes is the surface of what still runs.
-type processes struct{ *Scope }
+type processes struct {
+	*Scope
+	roster *roster
+}
 
 func (processes) Name() string { return "process" }
 
@@ -19,6 +22,7 @@ func (s processes) List(ctx context.Context) (Listing, error) {
 	if err != nil {
 		return Listing{}, err
 	}
+	s.roster.remember(c)
 	listing := Listing{Gaps: c.gaps}
 	details := describe(ctx, slices.DeleteFunc(slices.Clone(c.residents), func(r resident) bool { return !r.residue() }))
 	for _, r := range c.residents {

@@ -39,6 +39,9 @@ type Scope struct {
 	Login   []string // the task user's recorded login environment
 	Spare   []int    // processes of the live job, beyond scrub's ancestors
 
+	// Privileged says that the task can become root, although User is not root.
+	Privileged bool
+
 	// Neighbours are the other enrolled users whose tasks are alive.
 	Neighbours []*account.User
 }
@@ -51,6 +54,8 @@ type Item struct {
 
 	// Needed marks an item whose absence is a finding.
 	Needed bool `json:"needed,omitempty"`
+	// Saved is what Undo needs to put the thing back, encrypted with Scope.Key.
+	Saved []byte `json:"saved,omitempty"`
 	// Detail describes the item in a report, and is not stored.
 	Detail string `json:"-"`
 	// Spared, if set, is why the item may stay although the baseline lacks it.

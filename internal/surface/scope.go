@@ -1,9 +1,7 @@
 package surface
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -17,8 +15,12 @@ const inBaseline = "in the baseline"
 
 // All returns the scope's surfaces, in the order in which to undo them.
 func All(s *Scope) []Surface {
-	all := []Surface{processes{s}}
-	all = append(all, mounts{s}, ipc{s}, keyrings{s})
+	shared := &roster{Scope: s}
+	all := []Surface{processes{s, shared}}
+	if s.Policy != nil && s.Policy.Containers.Socket != "" {
+		all = append(all, containers{s})
+	}
+	all = append(all, mounts{s}, services{s, shared}, ipc{s}, keyrings{s}, network{s, shared})
 	if s.Environ != nil {
 		all = append(all, variables{s})
 	}
@@ -37,13 +39,10 @@ func (s *Scope) recorded(surface string) map[string]bool {
 	return ids
 }
 
-// digest stands for values that may be secret.
-func (s *Scope) digest(values ...string) string {
-	mac := hmac.New(sha256.New, s.Key)
-	for _, value := range values {
-		mac.Write(append([]byte(value), 0))
-	}
-	return hex.EncodeToString(mac.Sum(nil)[:16])
+// recordedAs returns the recorded items whose ids start with the prefix. Listing
+// them again keeps a part that could not be read from looking deleted.
+func (s *Scope) recordedAs(surface, prefix string) []Item {
+	return slices.DeleteFunc(slices.Clone(s.Baseline[surface]), func(item Item) bool { return !strings.HasPrefix(item.ID, prefix) })
 }
 
 func (s *Scope) keeps() []rules.Keep {
@@ -74,4 +73,30 @@ func glob(pattern, text string) bool {
 func under(path, dir string) bool {
 	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
 	return ok && (rest == "" || rest[0] == '/')
+}
+
+// rootOf returns the innermost root that holds the path, or "".
+func (s *Scope) rootOf(path string) (innermost string) {
+	for _, root := range s.Roots {
+		if under(path, root) && len(root) > len(innermost) {
+			innermost = root
+		}
+	}
+	return innermost
+}
+
+// rootAmong reports whether the path's root is one of the policy's entries.
+func (s *Scope) rootAmong(path string, entries []string) bool {
+	root := s.rootOf(path)
+	return root != "" && slices.ContainsFunc(entries, func(entry string) bool { return s.resolve(entry) == root })
+}
+
+// resolve returns the root that an entry of the policy stands for.
+func (s *Scope) resolve(entry string) string {
+	path := filepath.Clean(s.User.Expand(entry))
+	if slices.Contains(s.Roots, path) {
+		return path
+	}
+	resolved, _ := filepath.EvalSymlinks(path) // "" is no root
+	return resolved
 }

@@ -1,0 +1,99 @@
+package surface
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/agent"
+)
+
+// listIdentities lists the keys in spared ssh-agents. They are items, rather
+// than a job for Flush, so that the keys which an agent had at the baseline stay.
+func (s services) listIdentities(ctx context.Context, listing *Listing) error {
+	seen := map[string]bool{}
+	return s.eachAgent(ctx, func(p resident, holder agent.Agent, keys []*agent.Key) error {
+		// A locked agent lists nothing, and refuses to remove that nothing.
+		if len(keys) == 0 && holder.RemoveAll() != nil {
+			return fmt.Errorf("%s is locked", p.label())
+		}
+		for _, key := range keys {
+			if fingerprint := ssh.FingerprintSHA256(key); !seen[fingerprint] {
+				seen[fingerprint] = true
+				listing.Items = append(listing.Items, Item{ID: "ssh " + fingerprint, Name: "ssh-agent key " + fingerprint, Detail: "held by " + p.label()})
+			}
+		}
+		return nil
+	})
+}
+
+func (s services) undoIdentity(ctx context.Context, change Change) error {
+	return s.eachAgent(ctx, func(_ resident, holder agent.Agent, keys []*agent.Key) error {
+		for _, key := range keys {
+			if "ssh "+ssh.FingerprintSHA256(key) == change.Item().ID {
+				return holder.Remove(key)
+			}
+		}
+		return nil
+	})
+}
+
+func (s services) eachAgent(ctx context.Context, visit func(resident, agent.Agent, []*agent.Key) error) error {
+	staying, err := s.roster.staying(ctx)
+	for _, p := range staying {
+		if p.name == "ssh-agent" && p.Alive() {
+			err = errors.Join(err, s.visitAgent(ctx, p, visit))
+		}
+	}
+	return err
+}
+
+func (s services) visitAgent(ctx context.Context, p resident, visit func(resident, agent.Agent, []*agent.Key) error) error {
+	paths, certain := agentSockets(p.proc)
+	reached := false
+	for _, path := range paths {
+		conn, peer, err := converse(ctx, s.User, path)
+		if err != nil {
+			continue
+		}
+		// An agent listens and then forks. A socket whose maker lives on as another
+		// program is sshd's, and leads to the keys on somebody's own computer.
+		if maker, gone := inspect(int(peer.Pid)); certain || peer.Pid != 0 && peer.Uid == p.real && (vanished(gone) || gone == nil && maker.name == "ssh-agent") {
+			holder := agent.NewClient(conn)
+			var keys []*agent.Key
+			if keys, err = holder.List(); err == nil {
+				reached, err = true, visit(p, holder, keys)
+			}
+		}
+		if err = errors.Join(err, conn.Close()); err != nil {
+			return err
+		}
+	}
+	if !reached {
+		return fmt.Errorf("%s is spared, but its socket was not found", p.label())
+	}
+	return nil
+}
+
+// agentSockets returns where an agent listens. It hides its descriptors from
+// all but root, so other callers get the places where agents usually do.
+func agentSockets(p *proc) (paths []string, certain bool) {
+	open, args := slices.Collect(maps.Values(descriptors(p))), arguments(p.PID)
+	if i := slices.Index(args, "-a"); len(open) == 0 && i >= 0 && i+1 < len(args) {
+		return args[i+1 : i+2], false
+	}
+	table, _ := readProc(procPath(p.PID, "net/unix")) // the caller reports that none was found
+	for line := range strings.Lines(string(table)) {
+		const listening = "00010000"
+		if row := strings.Fields(line); len(row) == 8 && row[3] == listening {
+			if slices.Contains(open, "socket:["+row[6]+"]") || len(open) == 0 && glob("*/{ssh-*/agent.*,.ssh/agent/*.agent.*,openssh_agent}", row[7]) {
+				paths = append(paths, row[7])
+			}
+		}
+	}
+	return paths, len(open) > 0
+}

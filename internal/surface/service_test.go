@@ -1,0 +1,60 @@
+package surface
+
+import (
+	"testing"
+
+	"github.com/scrub/scrub/internal/box/boxtest"
+)
+
+func TestASparedSSHAgentLosesOnlyTheTasksKeys(t *testing.T) {
+	for name, start := range map[string]string{"named": "ssh-agent -a /tmp/agent", "default": "ssh-agent"} {
+		t.Run(name, func(t *testing.T) {
+			bothWays(t, boxtest.Needs{Tools: []string{"ssh-agent", "ssh-add", "ssh-keygen"}}, func(r rig) {
+				const add = `. ./agent.sh; ssh-keygen -qt ed25519 -N '' -C $key -f $key; ssh-add $key`
+				r.Task(start + " -s >agent.sh; key=services; " + add)
+				r.record()
+				r.clean()
+				r.Task("key=tasks; " + add)
+				r.undo("service ssh-agent key SHA256:")
+				r.lacks(r.As("runner").Exit(0, ". /workspace/agent.sh; ssh-add -l", "services"), "tasks")
+
+				r.Task(`. ./agent.sh; printf '#!/bin/sh\necho x\n' >ask; chmod +x ask; SSH_ASKPASS=./ask SSH_ASKPASS_REQUIRE=force ssh-add -x`)
+				r.dirty("gap ssh-agent", "locked")
+			})
+		})
+	}
+}
+
+func TestFlushEmptiesASparedGitCredentialCache(t *testing.T) {
+	bothWays(t, boxtest.Needs{Tools: []string{"git"}}, func(r rig) {
+		const cache = `cache() { printf 'protocol=https\nhost=%s.invalid\n%b\n' $2 "$3" | git credential-cache $1; }; `
+		r.Task(cache + `cache store a 'username=u\npassword=hunter1\n'`)
+		r.record()
+		r.Task(cache + `cache store b 'username=u\npassword=hunter2\n'; [[ $(cache get b) = *hunter2* ]]`)
+		r.lacks(r.undo("in the baseline"), "warning", "hunter")
+		r.lacks(r.Task(cache+"cache get a; cache get b"), "hunter")
+	})
+}
+
+func TestFlushCallsAResolverThatIsPresent(t *testing.T) {
+	inBox(t, boxtest.Needs{Root: true}, func(r rig) {
+		r.record()
+		r.lacks(r.undo(), "warning")
+		r.Sh("mkdir /run/nscd; touch /run/nscd/socket")
+		r.undo("warning nscd's cache was not flushed")
+	})
+}
+
+func TestSealedTextNeedsItsKey(t *testing.T) {
+	s := &Scope{Key: []byte("one")}
+	item := &Item{Saved: s.seal("text")}
+	if text, err := s.unseal(item); text != "text" || err != nil {
+		t.Errorf("got %q, %v", text, err)
+	}
+	if _, err := (&Scope{Key: []byte("two")}).unseal(item); err == nil {
+		t.Error("another key opened it")
+	}
+	if _, err := s.unseal(&Item{}); err == nil {
+		t.Error("nothing opened")
+	}
+}
