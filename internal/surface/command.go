@@ -13,7 +13,7 @@ func (p Process) Command() (program string, args []string, err error) {
 	if err != nil {
 		return "", nil, err
 	}
-	err = asOwner(now.real, func() (err error) {
+	err = asOwner(now.real, now.group, func() (err error) {
 		program, err = os.Readlink(procPath(p.PID, "exe"))
 		return err
 	})

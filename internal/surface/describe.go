@@ -51,7 +51,7 @@ func describe(ctx context.Context, residents []resident) map[Process]string {
 
 func (p *proc) description() string {
 	program := p.name
-	_ = asOwner(p.real, func() error { // its name will do
+	_ = asOwner(p.real, p.group, func() error { // its name will do
 		path, err := os.Readlink(procPath(p.PID, "exe"))
 		if err == nil {
 			program = path
@@ -119,7 +119,7 @@ func (p *proc) sockets() (listeners, peers []string) {
 		return nil, nil
 	}
 	var connections []psnet.ConnectionStat
-	_ = asOwner(p.real, func() (err error) { // a process that has just ended has none
+	_ = asOwner(p.real, p.group, func() (err error) { // a process that has just ended has none
 		if _, err = os.Readlink(procPath(p.PID, "exe")); err == nil { // gopsutil would hide a refusal
 			connections, err = psnet.ConnectionsPidWithoutUidsWithContext(realProc(), "inet", int32(p.PID))
 		}

@@ -3,7 +3,6 @@ package surface
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -82,30 +81,3 @@ func attributes(data []byte) map[uint16][]byte {
 }
 
 func cString(data []byte) string { return unix.ByteSliceToString(data) }
-
-// iptables lists the tables of the older firewall, if any are in use.
-func (s network) iptables(ctx context.Context) ([]Item, error) {
-	all := chains{}
-	for _, family := range []string{"ip", "ip6"} {
-		tables, err := readProc("/proc/net/" + family + "_tables_names")
-		if len(tables) == 0 && (err == nil || vanished(err)) {
-			continue
-		}
-		saved, err := run(ctx, nil, nil, family+"tables-legacy-save")
-		if err != nil {
-			return nil, err
-		}
-		var table string
-		for line := range strings.Lines(string(saved)) {
-			switch words := strings.Fields(line); {
-			case line[0] == '*':
-				table = fmt.Sprint("legacy ", family, " ", words[0][1:], " ")
-			case line[0] == ':' && len(words) > 1 && words[1] != "ACCEPT": // merely listing a table makes its empty chains
-				all[table+words[0][1:]] = words[1:2]
-			case len(words) > 1 && words[0] == "-A":
-				all[table+words[1]] = append(all[table+words[1]], line)
-			}
-		}
-	}
-	return s.items(all), nil
-}

@@ -74,7 +74,7 @@ func (s ipc) Undo(_ context.Context, change Change) error {
 	objects, err := s.objects(sysvKinds[i])
 	for _, object := range objects {
 		if object.ID == change.Now.ID {
-			err = asOwner(object.creator, func() error { return sysvKinds[i].remove(object.id) })
+			err = asOwner(object.creator, s.User.GID, func() error { return sysvKinds[i].remove(object.id) })
 		}
 	}
 	if errors.Is(err, os.ErrPermission) {

@@ -111,7 +111,7 @@ func (j *judge) runs(p *proc, k rules.Keep) bool {
 	if k.Process == "" || unix.Stat(j.User.Expand(k.Process), &want) != nil {
 		return false
 	}
-	if asOwner(p.real, func() error { return unix.Stat(procPath(p.PID, "exe"), &got) }) != nil || got.Dev != want.Dev || got.Ino != want.Ino {
+	if asOwner(p.real, p.group, func() error { return unix.Stat(procPath(p.PID, "exe"), &got) }) != nil || got.Dev != want.Dev || got.Ino != want.Ino {
 		return false
 	}
 	return len(k.Args) == 0 || slices.EqualFunc(k.Args, arguments(p.PID), func(pattern, arg string) bool {
@@ -140,17 +140,13 @@ func unitOf(group string) string {
 	return ""
 }
 
-// asOwner calls work, and once more under uid if it was refused: with a
+// asOwner calls work, and once more under the ids if it was refused: with a
 // container's default capabilities, root has fewer rights over a process or an
 // IPC object than its owner has.
-func asOwner(uid uint32, work func() error) error {
+func asOwner(uid, gid uint32, work func() error) error {
 	err := work()
 	if !errors.Is(err, os.ErrPermission) || os.Geteuid() != 0 || uid == 0 {
 		return err
 	}
-	owner, unknown := account.Lookup(itoa(uid))
-	if unknown != nil {
-		owner = &account.User{Name: itoa(uid), UID: uid, GID: uid}
-	}
-	return spawn.OnThread(owner, work)
+	return spawn.OnThread(&account.User{Name: itoa(uid), UID: uid, GID: gid}, work)
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/scrub/scrub/internal/box/boxtest"
 )
 
+// Boxes inside a user namespace share its user keyrings, so tests leave them empty.
+const emptyRing = "keyctl clear @u; for i in {1..300}; do grep -q ' user  ' /proc/keys || break; sleep .01; done"
+
 var keying = boxtest.Needs{Tools: []string{"keyctl"}}
 
 func TestKeysGoFromEveryRing(t *testing.T) {
@@ -29,6 +32,7 @@ func TestKeysGoFromEveryRing(t *testing.T) {
 		r.caller.Exit(1, "surfaces undo", "failed @u/old")
 		r.Task("keyctl search @u user old")
 		r.lacks(r.Sh("cat /var/tmp/baseline"), "hunter")
+		r.Task(emptyRing)
 	})
 }
 
@@ -39,7 +43,7 @@ func TestOtherUsersKeysStay(t *testing.T) {
 		r.As("other").Sh("keyctl add user theirs x @u")
 		r.undo()
 		r.Sh("keyctl search @s user roots")
-		r.As("other").Sh("keyctl search @u user theirs")
+		r.As("other").Sh("keyctl search @u user theirs; keyctl clear @u")
 	})
 }
 
@@ -50,5 +54,6 @@ func TestKeyctlDenied(t *testing.T) {
 		r.caller.Sh(audit(unix.EPERM) + "; " + audit(unix.ENOSYS))
 		r.Task("keyctl add user token x @u") // so the task is not under the filter
 		r.caller.Exit(1, audit(unix.EPERM), "gap keyrings")
+		r.Task(emptyRing)
 	})
 }

@@ -61,7 +61,7 @@ func (l *pipeline) admit(p *proc) bool {
 	for fd, target := range descriptors(p) {
 		// The link's own mode says how the file was opened.
 		var link unix.Stat_t
-		if l.written[target] && asOwner(p.real, func() error { return unix.Lstat(procPath(p.PID, "fd/"+fd), &link) }) == nil &&
+		if l.written[target] && asOwner(p.real, p.group, func() error { return unix.Lstat(procPath(p.PID, "fd/"+fd), &link) }) == nil &&
 			link.Mode&0o600 == 0o400 {
 			l.join(p)
 			return l.has(p.PID)
@@ -73,7 +73,7 @@ func (l *pipeline) admit(p *proc) bool {
 func (l *pipeline) readOutputs() {
 	for _, p := range l.unread {
 		for _, fd := range []string{"fd/1", "fd/2"} {
-			_ = asOwner(p.real, func() error { // an output that cannot be seen spares nothing
+			_ = asOwner(p.real, p.group, func() error { // an output that cannot be seen spares nothing
 				var file unix.Stat_t
 				target, err := os.Readlink(procPath(p.PID, fd))
 				if err == nil && unix.Stat(procPath(p.PID, fd), &file) == nil && file.Mode&unix.S_IFMT == unix.S_IFIFO {
@@ -89,7 +89,7 @@ func (l *pipeline) readOutputs() {
 // descriptors returns what a process has open, by number, as far as it can be seen.
 func descriptors(p *proc) map[string]string {
 	open := map[string]string{}
-	_ = asOwner(p.real, func() error {
+	_ = asOwner(p.real, p.group, func() error {
 		fds, err := names(procPath(p.PID, "fd"))
 		for _, fd := range fds {
 			target, err := os.Readlink(procPath(p.PID, "fd/"+fd))

@@ -91,6 +91,7 @@ type proc struct {
 	name            string
 	parent, session int
 	real, saved     uint32 // user ids
+	group           uint32
 	terminal        bool
 	dead            bool // a zombie with no thread left
 	kernel          bool
@@ -117,7 +118,8 @@ func glance(pid int) (*proc, error) {
 		return nil, unix.ESRCH
 	}
 	p.real, p.saved = uint32(number(uids[0])), uint32(number(uids[2]))
-	p.parent = number(field(status, "PPid"))
+	gid, _, _ := strings.Cut(field(status, "Gid"), "\t")
+	p.parent, p.group = number(field(status, "PPid")), uint32(number(gid))
 	return p, nil
 }
 

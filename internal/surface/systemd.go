@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/rules"
@@ -60,9 +61,25 @@ func (s services) withManager(ctx context.Context, work func(context.Context, ma
 		err = conn.Auth([]dbus.Auth{dbus.AuthExternal(itoa(s.User.UID))})
 	}
 	if err == nil {
+		err = manager{conn}.greet(ctx)
+	}
+	if err == nil {
 		err = work(ctx, manager{conn}, staying)
 	}
 	return true, err
+}
+
+// greet pings until it has an answer. systemd overlooks a message that arrives
+// together with the end of the handshake, until another one wakes it.
+func (m manager) greet(ctx context.Context) error {
+	for pause := 2 * time.Millisecond; ; pause *= 2 {
+		brief, cancel := context.WithTimeout(ctx, pause)
+		err := m.conn.Object(systemdName, "/").CallWithContext(brief, "org.freedesktop.DBus.Peer.Ping", 0).Err
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return err
+		}
+	}
 }
 
 func (m manager) call(ctx context.Context, method string, args ...any) *dbus.Call {
@@ -192,6 +209,10 @@ func (m manager) change(ctx context.Context, method, name string) error {
 		var units []unit
 		if units, err = m.units(ctx); err == nil && !slices.ContainsFunc(units, func(u unit) bool { return u.Name == name && u.Job != 0 }) {
 			return nil
+		}
+		if method == "StopUnit" {
+			// The task wrote its ExecStop and its time-outs. This fails if nothing is left to kill.
+			m.call(ctx, "KillUnit", name, "all", int32(unix.SIGKILL))
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
