@@ -1,6 +1,18 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/internal/fault"
+)
+
+// version is set by the release build; otherwise it is the module's.
+var version string
 
 // commands holds a constructor for each subcommand; each file adds its own.
 var commands []func(*globals) *cobra.Command
@@ -10,14 +22,63 @@ type globals struct {
 	user, policy, state, expect string
 }
 
+func (g *globals) options() scrub.Options {
+	return scrub.Options{User: g.user, Policy: g.policy, State: g.state, Expect: g.expect}
+}
+
+// caller is options for a command that answers for its caller's environment.
+func (g *globals) caller(readOnly bool) scrub.Options {
+	o := g.options()
+	o.Environ, o.ReadOnly, o.Live, o.Progress = append([]string{}, os.Environ()...), readOnly, ownOutput(), showProgress
+	return o
+}
+
+// withMachine opens the enrolment for the length of use.
+func withMachine(o scrub.Options, use func(*scrub.Machine) error) error {
+	m, err := scrub.Open(o)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	return use(m)
+}
+
 func newRoot() *cobra.Command {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		version = cmp.Or(version, info.Main.Version)
+	}
 	g := &globals{}
-	root := &cobra.Command{Use: "scrub", SilenceErrors: true, SilenceUsage: true}
+	root := &cobra.Command{
+		Use:   "scrub",
+		Short: "Put a reused runner or sandbox back to its baseline, and prove it",
+		Long: `scrub --verify WIPES whatever the last task left (files, processes, IPC, keys,
+mounts), puts back what it changed, and then proves that nothing carried over.
+It acts only on a machine that "scrub init" has enrolled, and never prompts.
+
+Without a command or --verify, scrub shows the status and changes nothing.
+
+Exit codes: 0 clean, 1 residue or a leak, 2 could not run or could not tell,
+3 retire this machine.`,
+		Example: `  sudo scrub init --user runner --workspace /srv/work   # once, while it is clean
+  sudo scrub audit                                      # what did the task leave?
+  sudo scrub --verify                                   # between tasks`,
+		Version: version, SilenceErrors: true, SilenceUsage: true, DisableAutoGenTag: true,
+	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&g.user, "user", "", "the task `user`; not needed when only one is enrolled")
-	flags.StringVar(&g.policy, "policy", "", "the policy `file`")
-	flags.StringVar(&g.state, "state", "", "the `folder` of the baseline and the records")
+	flags.StringVar(&g.policy, "policy", "", "the policy `file` (default /etc/scrub/USER.toml for root)")
+	flags.StringVar(&g.state, "state", "", "the `folder` of the baseline and the records (default /var/lib/scrub/USER for root)")
 	flags.StringVar(&g.expect, "expect", "", "refuse unless baseline and policy have this `digest`")
+	addVerify(root, g)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fault.New("see `"+cmd.CommandPath()+" --help`", "%w", err)
+	})
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("expect") && g.expect == "" { // most likely an unset variable
+			return fault.New("give the digest that `scrub baseline show` printed", "--expect is empty, so nothing was done")
+		}
+		return nil
+	}
 	for _, command := range commands {
 		root.AddCommand(command(g))
 	}

@@ -25,7 +25,7 @@ const PolicyName = "policy.toml"
 const pending = ".new"
 
 // ownNames is all that scrub writes at the top of the folder.
-var ownNames = strings.Fields(`baseline baseline.stamps boot boot.stamps scrubbed
+var ownNames = strings.Fields(`baseline baseline.stamps boot boot.stamps
 	task.json runs bundles unshipped pins cache.memo scan.memo ledger preset.json`)
 
 // Dir is an enrolment's state folder.

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"encoding/binary"
+	"path"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -72,4 +73,44 @@ func (a Access) edits(d *dir, name string, s Stat) bool {
 // unlinks reports whether the task could delete an entry of d with this owner.
 func (a Access) unlinks(d *dir, owner uint32) bool {
 	return a.owns(owner) || a.owns(d.stat.UID) || d.stat.Mode&unix.S_ISVTX == 0 && a.may(d, ".", d.stat, Write|Search)
+}
+
+// Enters reports whether the task can get to an absolute path's folder.
+func (a Access) Enters(abs string) bool {
+	for folder := path.Dir(abs); folder != "/"; folder = path.Dir(folder) {
+		if !test(folder, func(d *dir, name string, s Stat) bool { return a.may(d, name, s, Search) }) {
+			return false
+		}
+	}
+	return true
+}
+
+// Controls reports whether the task could change what an absolute path holds,
+// by writing to it or by replacing it or a folder above it.
+func (a Access) Controls(abs string) bool {
+	for first := true; abs != "/"; abs, first = path.Dir(abs), false {
+		if test(abs, func(d *dir, name string, s Stat) bool {
+			sticky := !first && s.Mode&unix.S_ISVTX != 0 && !a.owns(s.UID)
+			return !sticky && !s.IsLink() && a.may(d, name, s, Write)
+		}) {
+			return true
+		}
+	}
+	return false
+}
+
+// Writes reports whether the task may write to what is at an absolute path.
+func (a Access) Writes(abs string) bool {
+	return test(abs, func(d *dir, name string, s Stat) bool { return !s.IsLink() && a.may(d, name, s, Write) })
+}
+
+// test is false where there is nothing to test.
+func test(abs string, holds func(*dir, string, Stat) bool) bool {
+	d, name, err := above(abs)
+	if err != nil {
+		return false
+	}
+	defer d.close()
+	s, err := d.look(name)
+	return err == nil && holds(d, name, s)
 }

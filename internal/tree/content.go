@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"io/fs"
 
 	"golang.org/x/sys/unix"
 )
@@ -135,6 +136,22 @@ func Unpack(store Store, n *Node, put func(block []byte, offset int64) error) er
 		return ErrDamaged
 	}
 	return nil
+}
+
+// Content returns up to limit bytes of a recorded file, if its copy is sound.
+// For a nil node, or one without a copy, the error is fs.ErrNotExist.
+func (n *Node) Content(store Store, limit int64) ([]byte, error) {
+	if n == nil || !n.IsRegular() || n.Opaque {
+		return nil, fs.ErrNotExist
+	}
+	content := make([]byte, min(n.Size, limit))
+	if err := Unpack(store, n, func(block []byte, offset int64) error {
+		copy(content[min(offset, int64(len(content))):], block)
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	return content, nil
 }
 
 func discard([]byte, int64) error { return nil }

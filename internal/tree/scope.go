@@ -141,18 +141,6 @@ func expandBraces(pattern string) []string {
 	return []string{pattern}
 }
 
-// Literal returns the glob that matches only the given path.
-func Literal(path string) string {
-	var b strings.Builder
-	for i := range len(path) {
-		if strings.IndexByte(`\*?[]{}`, path[i]) >= 0 {
-			b.WriteByte('\\')
-		}
-		b.WriteByte(path[i])
-	}
-	return b.String()
-}
-
 // Ignores returns a function that tells whether a path is kept or in a hole.
 func (s *Scope) Ignores() func(abs string) bool {
 	top := s.top()

@@ -36,6 +36,9 @@ func (e *Entry) Open() (*os.File, error) {
 // Readlink returns a link's target.
 func (e *Entry) Readlink() (string, error) { return e.dir.readlink(e.Name) }
 
+// Xattrs returns the entry's extended attributes.
+func (e *Entry) Xattrs() ([]Xattr, error) { return xattrsOf(e.dir.fd, e.Name) }
+
 // Stamp returns the entry's stamp, and whether meeting the same stamp later
 // shows that the content is what f, the opened entry, holds now. With a nil f
 // it only returns the stamp.

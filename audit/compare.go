@@ -1,0 +1,161 @@
+package audit
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// Subject is an enrolled machine, as a comparison needs it. It serves
+// scrub.Machine; other programs use that.
+type Subject struct {
+	Files      *tree.Scope
+	KeepWhy    []string // the reason for each of Files.Keep
+	Store      tree.Store
+	Workspaces []string
+	Catalogue  *rules.Catalogue
+	Others     *surface.Scope
+}
+
+// Residue is a finding together with what undoes it.
+type Residue struct {
+	Finding
+	Changes []tree.Change   // of a file, or of all that a package installed
+	On      surface.Surface // of anything else, with Item
+	Item    surface.Change
+}
+
+// Observation is what one look at the machine found. A finding that is Within
+// another comes after it.
+type Observation struct {
+	Residue   []Residue
+	Survivors []Survivor
+	Gaps      []Gap
+	Warnings  []string
+	Rows      []Row    // for the baseline check, one a surface
+	Kept      []string // the kept paths that exist
+	Learned   bool     // stamps are worth saving
+}
+
+// CompareFiles adds how the roots differ from their record. found, if not nil,
+// hears of findings as they come.
+func (s *Subject) CompareFiles(ctx context.Context, o *Observation, how tree.Comparison, found func(Finding)) error {
+	how.Rule = func(abs string) string {
+		if rule := s.Catalogue.File(abs); rule != nil {
+			return rule.ID
+		}
+		return ""
+	}
+	if found != nil {
+		how.Found = func(c tree.Change) { found(s.fileFinding(&c)) }
+	}
+	diff, err := tree.Compare(ctx, s.Files, how)
+	if err != nil {
+		return err
+	}
+	var residue []Residue
+	for i := range diff.Changes {
+		residue = s.appendFile(residue, diff.Changes[i:i+1:i+1])
+	}
+	if s.Others.Policy.WholeSystem {
+		residue = s.byPackage(residue)
+	}
+	o.Residue = append(o.Residue, residue...)
+	for _, kept := range diff.Kept {
+		o.Kept = append(o.Kept, kept.Path)
+		o.Survivors = append(o.Survivors, Survivor{kept.Path, s.KeepWhy[kept.Glob]})
+	}
+	for _, name := range diff.Foreign {
+		o.Survivors = append(o.Survivors, Survivor{name, "another user's, in a shared folder"})
+	}
+	var gaps []Gap
+	for _, blind := range diff.Blind {
+		gaps = append(gaps, s.Gap(blind.Path, "it could not be read: "+blind.Err.Error()))
+	}
+	o.Learned = o.Learned || diff.Learned
+	o.conclude("file", fmt.Sprintf("%d entries in %d roots", diff.Entries, len(s.Files.Roots)), len(residue), gaps)
+	return nil
+}
+
+func (s *Subject) appendFile(residue []Residue, change []tree.Change) []Residue {
+	c := &change[0]
+	residue = append(residue, Residue{Finding: s.fileFinding(c), Changes: change})
+	if c.Tree == nil {
+		return residue
+	}
+	for _, part := range c.Tree.Parts {
+		inner := []tree.Change{{Root: c.Root, Path: part.Path, Seen: part.Seen}}
+		finding := s.fileFinding(&inner[0])
+		finding.Within = c.Path
+		residue = append(residue, Residue{Finding: finding, Changes: inner})
+	}
+	return residue
+}
+
+// CompareSurface adds how one surface other than files differs from its record.
+func (s *Subject) CompareSurface(ctx context.Context, o *Observation, on surface.Surface) {
+	listing, err := on.List(ctx)
+	if err != nil {
+		o.conclude(on.Name(), "", 0, []Gap{s.Gap(on.Name(), "it could not be listed: "+err.Error())})
+		return
+	}
+	changes := surface.Diff(s.Others.Baseline[on.Name()], listing.Items)
+	changed := map[string]bool{}
+	for _, change := range changes {
+		changed[change.Item().ID] = true
+		o.Residue = append(o.Residue, Residue{Finding: s.ItemFinding(on.Name(), change), On: on, Item: change})
+	}
+	for _, item := range listing.Items {
+		if item.Spared != "" {
+			o.Survivors = append(o.Survivors, Survivor{item.Name, item.Spared})
+		} else if on.Name() == string(Process) && !changed[item.ID] {
+			o.Survivors = append(o.Survivors, Survivor{item.Name, "it was running when the baseline was recorded"})
+		}
+	}
+	for _, note := range listing.Survivors {
+		o.Survivors = append(o.Survivors, Survivor(note))
+	}
+	var gaps []Gap
+	for _, note := range listing.Gaps {
+		gaps = append(gaps, s.Gap(note.Name, note.Why))
+	}
+	o.Warnings = append(o.Warnings, listing.Warnings...)
+	o.conclude(on.Name(), "", len(changes), gaps)
+}
+
+func (o *Observation) conclude(name, detail string, differences int, gaps []Gap) {
+	row := Row{Name: name, Result: CheckPassed, Detail: detail}
+	if differences > 0 {
+		row.Result, row.Detail = CheckFailed, fmt.Sprint("differences: ", differences)
+	} else if slices.ContainsFunc(gaps, func(g Gap) bool { return !g.Acknowledged }) {
+		row.Result, row.Detail = CheckUnproven, "not all of it could be seen"
+	}
+	o.Rows, o.Gaps = append(o.Rows, row), append(o.Gaps, gaps...)
+}
+
+// Gap returns a gap, acknowledged if the policy names it.
+func (s *Subject) Gap(name, why string) Gap {
+	return Gap{name, why, slices.ContainsFunc(s.Others.Policy.Keep, func(k rules.Keep) bool {
+		pattern := k.Gap
+		if pattern == "~" || len(pattern) > 1 && pattern[:2] == "~/" {
+			pattern = path.Join(rules.QuoteGlob(s.Others.User.Home), pattern[1:])
+		}
+		return k.Gap != "" && (k.Gap == name || doublestar.MatchUnvalidated(pattern, name))
+	})}
+}
+
+// Findings returns the residue's findings.
+func (o *Observation) Findings() []Finding {
+	findings := make([]Finding, len(o.Residue))
+	for i := range o.Residue {
+		findings[i] = o.Residue[i].Finding
+	}
+	return findings
+}

@@ -1,0 +1,247 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// Discovery says where to look for places that the task user can write.
+type Discovery struct {
+	Who         tree.Access
+	Roots       []string              // places that are dealt with already
+	Ignores     func(abs string) bool // paths that are kept, or scrub's own
+	WholeSystem bool
+	Seen        *atomic.Int64 // counts entries, for progress
+}
+
+// Places is what a discovery found, each list in order.
+type Places struct {
+	Roots []tree.Root // each in the zone that suits it
+	Gaps  []Gap
+	// Sockets lead to daemons through which the task can become root.
+	Sockets []string
+}
+
+var (
+	kernelFilesystems = strings.Fields(`autofs binder binfmt_misc bpf cgroup cgroup2 configfs debugfs devpts efivarfs
+		fuse.lxcfs fusectl mqueue nsfs proc pstore rpc_pipefs securityfs selinuxfs sysfs tracefs`)
+	networkFilesystems = strings.Fields("9p afs ceph cifs fuse fuseblk gfs2 glusterfs gpfs lustre nfs nfs4 ocfs2 smb3 vboxsf virtiofs")
+
+	tempFolders    = []string{"/tmp", "/var/tmp", "/dev/shm", "/run/lock", "/var/lock"}
+	runtimeFolders = []string{"/run", "/dev", "/var/spool", "/var/mail", "/var/crash"}
+	toolCaches     = []string{"hostedtoolcache", "toolcache", "tool-cache", "_tool"}
+	rootSockets    = []string{"docker.sock", "podman.sock", "containerd.sock", "crio.sock", "buildkitd.sock", "unix.socket"}
+)
+
+// Local reports whether a mount holds this machine's own files.
+func Local(m *mountinfo.Info) bool {
+	return !slices.Contains(kernelFilesystems, m.FSType) && !Remote(m)
+}
+
+// Remote reports whether a mount's files may be another machine's too. A
+// sandbox's root is its own, whatever serves it.
+func Remote(m *mountinfo.Info) bool {
+	kind, _, _ := strings.Cut(m.FSType, ".")
+	return m.Mountpoint != "/" && m.FSType != "fuse.lxcfs" && slices.Contains(networkFilesystems, kind)
+}
+
+// VisibleMounts returns the topmost mount at each mount point that no later
+// mount hides, in order of path.
+func VisibleMounts() ([]*mountinfo.Info, error) {
+	all, err := surface.Mounts()
+	stacked := map[int]bool{} // mounts with another right on top
+	byID := map[int]*mountinfo.Info{}
+	for _, m := range all {
+		byID[m.ID] = m
+	}
+	for _, m := range all {
+		if parent := byID[m.Parent]; parent != nil && parent != m && parent.Mountpoint == m.Mountpoint {
+			stacked[parent.ID] = true
+		}
+	}
+	all = slices.DeleteFunc(all, func(m *mountinfo.Info) bool {
+		parent := byID[m.Parent]
+		return stacked[m.ID] || parent != nil && stacked[parent.ID] && parent.Mountpoint != m.Mountpoint
+	})
+	slices.SortFunc(all, func(a, b *mountinfo.Info) int { return strings.Compare(a.Mountpoint, b.Mountpoint) })
+	return all, err
+}
+
+// Writable reports whether a mount allows writes at all.
+func Writable(m *mountinfo.Info) bool {
+	return !strings.HasPrefix(m.Options, "ro") && !strings.HasPrefix(m.VFSOptions, "ro")
+}
+
+// Discover finds every place on the local filesystems, beyond d.Roots, where
+// the task user can write.
+func Discover(ctx context.Context, d Discovery) (*Places, error) {
+	mounts, err := VisibleMounts()
+	if err != nil {
+		return nil, err
+	}
+	s := &search{Discovery: d, ctx: ctx}
+	everywhere := d.Who.UID == 0 && !d.WholeSystem
+	if everywhere {
+		s.gap("the rest of the system", "tasks run as root, so they can write outside the roots; `init --whole-system` covers that")
+	}
+	for _, m := range mounts {
+		switch point := m.Mountpoint; {
+		case d.Ignores(point) || !d.Who.Enters(point):
+		case Remote(m) && Writable(m):
+			s.gap(point, "a "+m.FSType+" mount: its files may be another machine's too, so scrub does not enter it")
+		case !Local(m) || tree.Contains("/proc", point) || tree.Contains("/sys", point):
+		case slices.Contains(rootSockets, path.Base(point)): // a socket works on a read-only mount too
+			s.walk(point)
+		case !Writable(m) || slices.Contains(d.Roots, point):
+		case d.WholeSystem && m.FSType != "devtmpfs":
+			s.wholeMount(m)
+		case !everywhere:
+			s.walk(point)
+		}
+	}
+	if everywhere || d.WholeSystem {
+		for _, folder := range tempFolders {
+			s.walk(folder)
+		}
+	}
+	s.classify()
+	slices.SortFunc(s.out.Gaps, func(a, b Gap) int { return strings.Compare(a.Name, b.Name) })
+	return &s.out, ctx.Err()
+}
+
+type search struct {
+	Discovery
+	ctx context.Context
+
+	mu    sync.Mutex
+	found map[string]tree.Stat
+	out   Places
+}
+
+func (s *search) gap(name, why string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.out.Gaps = append(s.out.Gaps, Gap{Name: name, Why: why})
+}
+
+func (s *search) walk(top string) {
+	blind := func(abs string, err error) {
+		// What the task user cannot get into itself is no gap.
+		if !errors.Is(err, tree.ErrMounted) && !errors.Is(err, fs.ErrNotExist) && (!errors.Is(err, unix.EACCES) || !s.Who.IsCaller()) {
+			s.gap(abs, "it could not be searched for writable places: "+err.Error())
+		}
+	}
+	if err := tree.Walk(s.ctx, top, s.visit, blind); err != nil && !errors.Is(err, unix.ENOTDIR) && s.ctx.Err() == nil {
+		blind(top, err)
+	}
+}
+
+func (s *search) visit(e *tree.Entry) (descend bool) {
+	s.Seen.Add(1)
+	if e.IsDir() && slices.Contains(s.Roots, e.Path()) {
+		return false
+	}
+	rights := uint32(tree.Write)
+	if e.IsDir() {
+		rights |= tree.Search
+	}
+	socket := e.Mode&unix.S_IFMT == unix.S_IFSOCK && slices.Contains(rootSockets, e.Name)
+	if !e.IsDir() && !e.IsRegular() && !socket || !e.Allows(s.Who, rights) {
+		return e.IsDir() && e.Allows(s.Who, tree.Search)
+	}
+	switch abs := e.Path(); {
+	case socket:
+		s.gap(abs, "a container daemon's socket: through it a task can become root and write anywhere")
+		s.mu.Lock()
+		s.out.Sockets = append(s.out.Sockets, abs)
+		s.mu.Unlock()
+	case !s.Ignores(abs) && !slices.Contains(s.Roots, abs):
+		s.mu.Lock()
+		if s.found == nil {
+			s.found = map[string]tree.Stat{}
+		}
+		s.found[abs] = e.Stat
+		s.mu.Unlock()
+	}
+	return false
+}
+
+// wholeMount makes a filesystem a root. A folder bound in from elsewhere may be
+// the host's data, so it is only guarded.
+func (s *search) wholeMount(m *mountinfo.Info) {
+	info, err := os.Lstat(m.Mountpoint)
+	switch {
+	case err != nil || slices.Contains(tempFolders, m.Mountpoint) || !info.IsDir() && !info.Mode().IsRegular():
+	case m.Root == "/" || m.Mountpoint == "/" || slices.Contains(RuntimeFiles(), m.Mountpoint):
+		s.out.Roots = append(s.out.Roots, tree.Root{Path: m.Mountpoint, Zone: tree.Restore})
+	default:
+		s.out.Roots = append(s.out.Roots, tree.Root{Path: m.Mountpoint, Zone: tree.Guard})
+	}
+}
+
+// RuntimeFiles are those that a container runtime writes anew at each start.
+func RuntimeFiles() []string { return []string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"} }
+
+// Volatile reports whether what a root holds belongs to one boot.
+func Volatile(root tree.Root) bool {
+	return root.Zone == tree.Shared || tree.Contains("/run", root.Path) || tree.Contains("/dev", root.Path) ||
+		slices.Contains(RuntimeFiles(), root.Path)
+}
+
+func (s *search) classify() {
+	for abs, stat := range s.found {
+		s.out.Roots = append(s.out.Roots, tree.Root{Path: abs, Zone: s.zone(abs, stat)})
+	}
+	slices.SortFunc(s.out.Roots, func(a, b tree.Root) int { return strings.Compare(a.Path, b.Path) })
+}
+
+// zone proposes wiping only what cannot be someone's data.
+func (s *search) zone(abs string, stat tree.Stat) tree.Zone {
+	own := s.Who.Owns(stat.UID)
+	open := stat.IsDir() && stat.Mode&unix.S_ISVTX != 0
+	runtime := slices.ContainsFunc(runtimeFolders, func(folder string) bool { return tree.Contains(folder, abs) }) &&
+		!tree.Contains("/run/media", abs) && !tree.Contains("/run/mount", abs)
+	cache := slices.ContainsFunc(strings.Split(abs, "/"), func(name string) bool { return slices.Contains(toolCaches, name) })
+	switch {
+	case slices.Contains(tempFolders, abs):
+		return tree.Shared
+	case rules.SystemFolder(abs) && !s.WholeSystem:
+		return tree.Guard
+	case runtime && own && !open, cache:
+		return tree.Restore
+	case runtime && stat.IsDir(), open && s.holdsNoFiles(abs):
+		return tree.Shared
+	case own && stat.IsDir() && s.holdsNoFiles(abs):
+		return tree.Restore
+	}
+	return tree.Guard
+}
+
+func (s *search) holdsNoFiles(top string) bool {
+	var some atomic.Bool
+	err := tree.Walk(s.ctx, top, func(e *tree.Entry) bool {
+		if !e.IsDir() {
+			some.Store(true)
+		}
+		return !some.Load() && !slices.Contains(s.Roots, e.Path())
+	}, func(abs string, _ error) {
+		if !slices.Contains(s.Roots, abs) {
+			some.Store(true)
+		}
+	})
+	return err == nil && !some.Load()
+}

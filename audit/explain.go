@@ -1,0 +1,112 @@
+package audit
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+func plainRule(id string, kind rules.Kind, severity rules.Severity, risk string) *rules.Rule {
+	return &rules.Rule{ID: id, Kind: kind, Severity: severity, Risk: risk}
+}
+
+// What explains a file that the catalogue does not know.
+var (
+	inWorkspace = plainRule("workspace-file", rules.Workspace, rules.Medium, "The next task can read it, or build on it unawares.")
+	inHome      = plainRule("home-file", rules.Home, rules.Medium, "Tools read their settings and data from the home folder.")
+	inTemp      = plainRule("temp-file", rules.Temp, rules.Low, "The next task can read what the last one left here.")
+	inRuntime   = plainRule("runtime-file", rules.Runtime, rules.Medium, "Sockets and session state here outlive the task.")
+	inLogs      = plainRule("log-file", rules.Log, rules.Low, "Logs hold the last task's commands and data.")
+	inSettings  = plainRule("system-setting", rules.Persistence, rules.High, "System settings apply to every later task.")
+	elsewhere   = plainRule("installed-file", rules.Package, rules.Medium, "Later tasks may run or load it.")
+	underGuard  = plainRule("guarded-file", rules.Workspace, rules.High, "It may be someone's data, so scrub leaves the decision to you.")
+)
+
+// What explains residue that is not a file.
+var bySurface = map[Surface]*rules.Rule{
+	Process:   plainRule("leftover-process", rules.Runtime, rules.High, "It keeps the last task's secrets in memory, and can watch or alter the next."),
+	IPC:       plainRule("leftover-ipc", rules.Runtime, rules.Medium, "Shared memory and queues hold data until they are removed."),
+	Keyring:   plainRule("leftover-key", rules.Credential, rules.Critical, "Every later process of the user can read it."),
+	Mount:     plainRule("leftover-mount", rules.Runtime, rules.High, "It hides what is below it, and may lead to data elsewhere."),
+	Variable:  plainRule("leaked-variable", rules.Environment, rules.High, "Every task started from this shell inherits it."),
+	Network:   plainRule("network-change", rules.Runtime, rules.High, "It decides where the next task's traffic goes."),
+	Container: plainRule("leftover-container", rules.Runtime, rules.High, "Containers, volumes and images hold data and code for later tasks."),
+	Service:   plainRule("leftover-service", rules.Persistence, rules.High, "A daemon will act on it during a later task."),
+}
+
+func explained(f Finding, rule *rules.Rule) Finding {
+	f.Kind, f.Severity, f.Rule, f.Risk, f.Outcome = rule.Kind, rule.Severity, rule.ID, rule.Risk, Found
+	return f
+}
+
+// PathFinding explains an added path.
+func (s *Subject) PathFinding(abs string) Finding {
+	return explained(Finding{Surface: File, Name: abs, Change: Added}, s.fileRule(abs, tree.Innermost(s.Files.Roots, abs)))
+}
+
+func (s *Subject) fileFinding(c *tree.Change) Finding {
+	f := Finding{Surface: File, Name: c.Path, Change: Modified, Detail: c.Why}
+	switch {
+	case c.Added():
+		f.Change = Added
+	case c.Deleted():
+		f.Change = Deleted
+	}
+	newest := c.Seen.Ctime
+	if c.Tree != nil {
+		f.Files, f.Bytes, newest = c.Tree.Files, c.Tree.Bytes, max(newest, c.Tree.Newest)
+	} else if c.Seen.IsRegular() {
+		f.Bytes = c.Seen.Size
+	}
+	if c.Seen.IsDir() && !c.Added() { // its ctime moves with its entries, which are findings of their own
+		newest = int64(c.Seen.Mode)
+	}
+	f.Identity = fmt.Sprint(c.Seen.Ino, " ", newest)
+	return explained(f, s.fileRule(c.Path, c.Root))
+}
+
+func (s *Subject) fileRule(abs string, root *tree.Root) *rules.Rule {
+	if rule := s.Catalogue.File(abs); rule != nil {
+		return rule
+	}
+	under := func(folders ...string) bool {
+		return slices.ContainsFunc(folders, func(folder string) bool { return tree.Contains(folder, abs) })
+	}
+	switch {
+	case root != nil && root.Zone == tree.Guard:
+		return underGuard
+	case under(s.Workspaces...):
+		return inWorkspace
+	case under(s.Others.User.Home, "/home", "/root"):
+		return inHome
+	case root != nil && root.Zone == tree.Shared:
+		return inTemp
+	case under("/run", "/dev", "/var/spool"):
+		return inRuntime
+	case under("/var/log", "/var/mail", "/var/crash"):
+		return inLogs
+	case under("/etc"):
+		return inSettings
+	}
+	return elsewhere
+}
+
+// ItemFinding explains a change on a surface other than files.
+func (s *Subject) ItemFinding(on string, change surface.Change) Finding {
+	item := change.Item()
+	f := Finding{Surface: Surface(on), Name: item.Name, Change: Modified, Detail: item.Detail, Identity: item.ID}
+	if change.Was == nil {
+		f.Change = Added
+	} else if change.Now == nil {
+		f.Change = Deleted
+	}
+	if f.Surface == Variable {
+		if rule := s.Catalogue.Variable(item.Name); rule != nil {
+			return explained(f, rule)
+		}
+	}
+	return explained(f, bySurface[f.Surface])
+}

@@ -1,0 +1,47 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub"
+)
+
+func init() { commands = append(commands, auditCommand) }
+
+func auditCommand(g *globals) *cobra.Command {
+	var o scrub.AuditOptions
+	var workspaces []string
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "Report what differs from the baseline; changes nothing",
+		Long: `Report what differs from the baseline, and change nothing. Use it as a CI gate.
+
+Without a baseline it reports the residue that its rules know by name (tokens,
+history, agents' memory), and never says "clean".`,
+		Args: cobra.NoArgs,
+	}
+	cmd.Flags().BoolVar(&o.Full, "full", false, "rehash every file, check the store, and search again for writable places")
+	cmd.Flags().StringArrayVar(&workspaces, "workspace", nil, "without a baseline: also look in this `folder` and above it")
+	out := addOutput(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		m, err := scrub.Open(g.caller(true))
+		if errors.Is(err, scrub.ErrNoBaseline) && g.expect == "" {
+			report, err := scrub.AuditKnown(cmd.Context(), g.caller(true), workspaces)
+			if err != nil {
+				return err
+			}
+			return out.emit(report)
+		} else if err != nil {
+			return err
+		}
+		defer m.Close()
+		report, err := m.Audit(cmd.Context(), o)
+		if err != nil {
+			return err
+		}
+		return out.emit(report)
+	}
+	return cmd
+}

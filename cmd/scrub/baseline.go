@@ -1,0 +1,159 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/report"
+)
+
+func init() { commands = append(commands, baselineCommand) }
+
+func baselineCommand(g *globals) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "baseline", Short: "Show, check or change the record of the clean machine", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(baselineShow(g), baselineCheck(g), baselineUpdate(g), baselineBoot(g))
+	return cmd
+}
+
+func baselineShow(g *globals) *cobra.Command {
+	var format string
+	cmd := &cobra.Command{Use: "show", Short: "Print the baseline's digest, age and roots", Args: cobra.NoArgs}
+	cmd.Flags().StringVar(&format, "format", "text", "the `format`: text or json")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		return withMachine(g.caller(true), func(m *scrub.Machine) error {
+			switch format {
+			case "json":
+				return json.NewEncoder(os.Stdout).Encode(m.Summary())
+			case "text":
+				showSummary(m.Summary())
+				return nil
+			}
+			return fault.New("use text or json", "a baseline cannot be shown as %q", format)
+		})
+	}
+	return cmd
+}
+
+func baselineCheck(g *globals) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Check the stored copies and the policy",
+		Long: `Read every stored copy, and name each file that could not be restored. It also
+fails if the policy has changed since the baseline was recorded.`,
+		Args: cobra.NoArgs,
+	}
+	out := addOutput(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		return withMachine(g.caller(true), func(m *scrub.Machine) error { return out.emit(m.Check()) })
+	}
+	return cmd
+}
+
+func baselineUpdate(g *globals) *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "update [--yes] [-- COMMAND...]",
+		Short: "Record the machine as it is now",
+		Long: `Record the machine as it is now as the baseline. That would bless a task's
+residue too, so it shows what differs and asks first.
+
+With a command, it WIPES the machine as --verify does, runs the command as the
+caller, and records the result without asking: nothing but the command's own
+work can be blessed. If the scrub or the command fails, nothing is recorded.`,
+		Example: "  sudo scrub baseline update -- runuser -l runner -c 'rustup toolchain install stable'",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
+				return fault.New("put -- before the command", "unexpected argument %q", args[0])
+			}
+			return withMachine(g.caller(false), func(m *scrub.Machine) error { return updateBaseline(cmd, m, args, yes) })
+		},
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	return cmd
+}
+
+func updateBaseline(cmd *cobra.Command, m *scrub.Machine, command []string, yes bool) error {
+	if len(command) > 0 {
+		if err := maintain(cmd, m, command); err != nil {
+			return err
+		}
+	}
+	err := m.Update(cmd.Context(), func(r *audit.Report) error {
+		showBlessing(r)
+		return confirm(cmd, yes || len(command) > 0, "Make this the baseline for every later task?")
+	})
+	if err == nil {
+		say("Recorded. The digest is now %s", m.Digest())
+	}
+	return err
+}
+
+func maintain(cmd *cobra.Command, m *scrub.Machine, command []string) error {
+	if _, err := exec.LookPath(command[0]); err != nil {
+		return fault.New("check its name, or give its full path", "%w, so nothing was done", err)
+	}
+	scrubbed, err := m.Verify(cmd.Context(), scrub.VerifyOptions{})
+	if err != nil {
+		return err
+	}
+	if scrubbed.Verdict() != audit.Clean {
+		defer say("The command was not run, and nothing was recorded.")
+		return (&output{format: report.Text}).emit(scrubbed)
+	}
+	work := exec.CommandContext(cmd.Context(), command[0], command[1:]...)
+	work.Stdin, work.Stdout, work.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if err := work.Run(); err != nil {
+		return fault.New("`scrub --verify` removes what it left", "%s failed (%w), so nothing was recorded", command[0], err)
+	}
+	return nil
+}
+
+// showBlessing lists everything, since what is not shown would be blessed unseen.
+func showBlessing(r *audit.Report) {
+	if len(r.Findings) == 0 {
+		say("Nothing differs from the baseline.")
+	} else {
+		say("These would become part of the baseline:")
+	}
+	for _, f := range r.Findings {
+		say("  %-8s  %-12s  %s", f.Change, f.Kind, describeFinding(f))
+	}
+	for _, warning := range r.Warnings {
+		say("Warning: %s", warning)
+	}
+}
+
+func baselineBoot(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:   "boot",
+		Short: "Record this boot's services, mounts and variables",
+		Long: `Record what a new boot, or a new container from the same image, has in place of
+the baseline's processes, mounts, variables and tmpfs files. Run it once a boot,
+before the first task; a second call changes nothing. Files on disk are never
+recorded by it.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return withMachine(g.caller(false), func(m *scrub.Machine) error {
+				recorded, warnings, err := m.Boot(cmd.Context())
+				for _, warning := range warnings {
+					say("Warning: %s", warning)
+				}
+				if recorded {
+					say("Recorded this boot.")
+				} else if err == nil {
+					say("This boot is recorded already.")
+				}
+				return err
+			})
+		},
+	}
+}

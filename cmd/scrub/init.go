@@ -1,0 +1,156 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/rules"
+)
+
+func init() { commands = append(commands, initCommand) }
+
+type initFlags struct {
+	scrub.EnrolOptions
+	preset, runnerDir string
+	yes, ifMissing    bool
+}
+
+func initCommand(g *globals) *cobra.Command {
+	var f initFlags
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Enrol this machine: write the policy and record the baseline",
+		Long: `Find everywhere the task user can write, write a commented policy (or use the
+existing one as it is), show what will be wiped from now on, and record the
+machine as the baseline. init itself removes nothing. Run it while the machine is
+clean: whatever is there now is given to every later task.`,
+		Example: `  sudo scrub init --user runner --workspace /srv/work
+  sudo scrub init --user runner --preset github-actions
+  scrub init --whole-system --yes        # in a sandbox's image, as root`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return enrol(cmd, g.caller(false), f) },
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.Workspaces, "workspace", nil, "a `folder` in which tasks work; may be repeated")
+	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave this `glob` out of the baseline, so that the first scrub removes it; may be repeated")
+	flags.BoolVar(&f.WholeSystem, "whole-system", false, "restore every local filesystem, for sandboxes in which tasks are root")
+	flags.StringVar(&f.preset, "preset", "", "set up a CI `runner`: github-actions, gitlab, buildkite or jenkins")
+	flags.StringVar(&f.runnerDir, "runner-dir", "", "with --preset: the runner's `folder`, if it is not found")
+	flags.BoolVar(&f.ifMissing, "if-missing", false, "succeed without a change if there is a baseline already")
+	flags.BoolVar(&f.Force, "force", false, "enrol a user that has a desktop session")
+	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask")
+	return cmd
+}
+
+func enrol(cmd *cobra.Command, o scrub.Options, f initFlags) error {
+	var plan *presetPlan
+	if f.preset != "" {
+		var err error
+		if plan, err = presetFor(f.preset, f.runnerDir, o.User); err != nil {
+			return err
+		}
+		o.User, f.Adjust = cmp.Or(o.User, plan.User), plan.Adjust
+	}
+	proposal, err := scrub.Propose(cmd.Context(), o, f.EnrolOptions)
+	if errors.Is(err, scrub.ErrEnrolled) && f.ifMissing {
+		say("There is a baseline already; nothing was changed.")
+		return nil
+	} else if err != nil {
+		return err
+	}
+	showProposal(proposal)
+	if !f.yes {
+		if err := askToEnrol(cmd, proposal); err != nil {
+			return err
+		}
+	}
+	m, err := proposal.Enrol(cmd.Context())
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	say("Enrolled %s. The digest is %s", m.User(), m.Digest())
+	if plan != nil {
+		return plan.Install(m, os.Stdout)
+	}
+	say("Next: review %s, and run `scrub --verify` between tasks.", m.PolicyFile())
+	return nil
+}
+
+func showProposal(p *scrub.Proposal) {
+	section := func(heading string, lines []string) {
+		if len(lines) > 0 {
+			say("%s", heading)
+			for _, line := range lines {
+				say("  %s", line)
+			}
+			fmt.Println()
+		}
+	}
+	var kept, gaps, sensitive []string
+	for _, k := range p.Policy.Keep {
+		if k.Gap != "" {
+			gaps = append(gaps, k.Gap+": "+k.Why)
+		} else {
+			kept = append(kept, cmp.Or(k.Path, k.Process, k.Unit, k.Mount, k.Variable, k.Container)+": "+k.Why)
+		}
+	}
+	for _, f := range p.Sensitive {
+		sensitive = append(sensitive, fmt.Sprintf("%-12s  %s", f.Kind, describeFinding(f)))
+	}
+	if p.Policy.Mode == rules.Observe {
+		say("The policy only observes. What follows holds once its mode is \"enforce\".")
+	}
+	section("Every scrub will WIPE these back to how they are now:", p.Policy.Restore)
+	section("In these it will undo only what "+p.Policy.User+" added or could edit:", p.Policy.Shared)
+	section("These may be someone's data, so a change is reported and never undone:", p.Policy.Guard)
+	section("These stay:", kept)
+	section("scrub cannot see these, and the policy acknowledges that:", gaps)
+	section("Dependency caches:", p.Policy.Hints.Caches)
+	section("The baseline would give these to EVERY later task; --exclude PATH leaves one out:", sensitive)
+	section("Warnings:", p.Warnings)
+	say("It will also end the user's new processes, and remove its new IPC objects, keys and mounts.")
+	say("The baseline has %d entries, and takes up to %s in %s.", p.Files, report.Size(p.Bytes), p.StateDir)
+}
+
+func describeFinding(f audit.Finding) string {
+	var notes []string
+	if f.Fingerprint != "" {
+		notes = append(notes, fmt.Sprintf("a secret on line %d, by rule %s", f.Line, f.Rule))
+	}
+	if f.Files > 0 {
+		notes = append(notes, fmt.Sprintf("%d files, %s", f.Files, report.Size(f.Bytes)))
+	}
+	if f.Surface != audit.File {
+		notes = append(notes, string(f.Surface))
+	}
+	if len(notes) == 0 {
+		return f.Name
+	}
+	return f.Name + " (" + strings.Join(notes, "; ") + ")"
+}
+
+func askToEnrol(cmd *cobra.Command, p *scrub.Proposal) error {
+	if len(p.Sensitive) == 0 {
+		return confirm(cmd, false, "Enrol this machine?")
+	}
+	answer, err := ask(cmd, "Enrol this machine? y: yes; x: yes, but exclude those, so that the first scrub deletes them [y/x/N]")
+	switch {
+	case err != nil || answer == 'y':
+		return err
+	case answer != 'x':
+		return errDeclined
+	}
+	for _, f := range p.Sensitive {
+		p.Exclude(f.Name)
+	}
+	return nil
+}

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub"
+)
+
+func init() { commands = append(commands, survivorsCommand) }
+
+func survivorsCommand(g *globals) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "survivors",
+		Short: "List what outlives a scrub, and what scrub cannot see",
+		Long: `List everything that outlives a scrub, each with its reason, and every gap.
+It searches the machine afresh, and changes nothing. It exits 2 if there is a gap
+that the policy does not acknowledge.`,
+		Args: cobra.NoArgs,
+	}
+	out := addOutput(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return withMachine(g.caller(true), func(m *scrub.Machine) error {
+			report, err := m.Survivors(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return out.emit(report)
+		})
+	}
+	return cmd
+}

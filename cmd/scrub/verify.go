@@ -1,0 +1,39 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/internal/fault"
+)
+
+// addVerify gives the root command its own job.
+func addVerify(root *cobra.Command, g *globals) {
+	var verify bool
+	var o scrub.VerifyOptions
+	root.Flags().BoolVar(&verify, "verify", false, "wipes the machine back to its baseline, then proves it")
+	root.Flags().BoolVar(&o.Full, "full", false, "with --verify: rehash every file, check the store, and search again for writable places")
+	root.Flags().BoolVar(&o.DryRun, "dry-run", false, "with --verify: only show what would go")
+	out := addOutput(root)
+	root.RunE = func(cmd *cobra.Command, _ []string) error {
+		if !verify {
+			if cmd.Flags().NFlag() > 0 && (o != scrub.VerifyOptions{} || out.asked(cmd)) {
+				return fault.New("add --verify, or use `scrub audit`", "those flags go with --verify, so nothing was done")
+			}
+			return showStatus(cmd, g)
+		}
+		return withMachine(g.caller(o.DryRun), func(m *scrub.Machine) error {
+			report, err := m.Verify(cmd.Context(), o)
+			if report == nil {
+				return err
+			}
+			if err != nil { // the wipe happened, so its report is owed all the same
+				report.Checks = append(report.Checks, unprovenCheck("records", err))
+			}
+			if !o.DryRun {
+				writeMetrics(m, report)
+			}
+			return out.emit(report)
+		})
+	}
+}

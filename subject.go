@@ -1,0 +1,249 @@
+package scrub
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// policyRoots returns the roots that the policy names, in order of path.
+func (m *Machine) policyRoots() ([]tree.Root, error) {
+	var roots []tree.Root
+	for zone, paths := range map[tree.Zone][]string{tree.Restore: m.policy.Restore, tree.Shared: m.policy.Shared, tree.Guard: m.policy.Guard} {
+		for _, path := range paths {
+			roots = append(roots, tree.Root{Path: filepath.Clean(m.user.Expand(path)), Zone: zone})
+		}
+	}
+	slices.SortFunc(roots, func(a, b tree.Root) int { return strings.Compare(a.Path, b.Path) })
+	roots = slices.Compact(roots)
+	for i, root := range roots {
+		if i > 0 && roots[i-1].Path == root.Path {
+			return nil, fault.New("keep it in one of them", "%s: %s is in two lists of roots", m.policyFile, root.Path)
+		}
+		if root.Zone != tree.Guard && !m.policy.WholeSystem && rules.SystemFolder(root.Path) {
+			return nil, fault.New("name a narrower folder, or enrol a disposable sandbox with --whole-system",
+				"%s is a system folder, which scrub will not wipe", root.Path)
+		}
+	}
+	return roots, nil
+}
+
+// rootChanges says how the policy's roots differ from the recorded ones.
+func (m *Machine) rootChanges() (changes []string, err error) {
+	roots, err := m.policyRoots()
+	among := func(all []tree.Root, root tree.Root) bool {
+		return slices.ContainsFunc(all, func(r tree.Root) bool { return r.Path == root.Path && r.Zone == root.Zone })
+	}
+	for _, root := range roots {
+		if !among(m.baseline.Roots, root) {
+			changes = append(changes, fmt.Sprintf("%s is new under %s", root.Path, root.Zone))
+		}
+	}
+	for _, root := range m.baseline.Roots {
+		if !among(roots, root) {
+			changes = append(changes, fmt.Sprintf("%s is no longer under %s", root.Path, root.Zone))
+		}
+	}
+	return changes, err
+}
+
+// checkRoots refuses a policy whose roots the baseline does not describe.
+func (m *Machine) checkRoots() error {
+	changes, err := m.rootChanges()
+	if err == nil && len(changes) > 0 {
+		return fault.New("record the new roots with `scrub baseline update`, or undo the edit",
+			"the policy's roots are not the baseline's (%s), so nothing was done", strings.Join(changes, "; "))
+	}
+	return err
+}
+
+// glob makes a pattern of the policy absolute.
+func (m *Machine) glob(pattern string) string {
+	if m.user.Expand(pattern) != pattern {
+		return rules.QuoteGlob(m.user.Home) + pattern[1:]
+	}
+	return pattern
+}
+
+func (m *Machine) expandAll(paths []string) (all []string) {
+	for _, path := range paths {
+		all = append(all, filepath.Clean(m.user.Expand(path)))
+	}
+	return all
+}
+
+// fileScope returns what the policy and the live job leave alone under the
+// roots, and the reason for each kept glob. It knows nothing of mounts.
+func (m *Machine) fileScope(roots []tree.Root) (scope *tree.Scope, why []string) {
+	scope = &tree.Scope{Roots: roots, Who: m.access(), Pinned: slices.Clone(m.options.Pinned)}
+	scope.Holes = []string{m.StateDir(), m.policyFile, "/.dockerenv", "/run/.containerenv"}
+	if os.Geteuid() == 0 { // other users' enrolments are not this one's to reset
+		scope.Holes = append(scope.Holes, systemState, systemPolicies)
+	}
+	for _, cache := range m.policy.Cache {
+		scope.Holes = append(scope.Holes, filepath.Clean(m.user.Expand(cache.Path)))
+	}
+	for _, path := range m.ownOutputs() {
+		scope.Keep, why = append(scope.Keep, rules.QuoteGlob(path)+"{,.*}"), append(why, "scrub writes its own records here")
+	}
+	for _, keep := range slices.Concat(m.options.Live, m.policy.Keep) {
+		if keep.Path != "" {
+			scope.Keep, why = append(scope.Keep, m.glob(keep.Path)), append(why, keep.Why)
+		}
+	}
+	return scope, why
+}
+
+// ownOutputs are the places to which the policy tells scrub to write.
+func (m *Machine) ownOutputs() []string {
+	paths := []string{m.policy.Metrics.Textfile}
+	for _, ship := range m.policy.Ship {
+		paths = append(paths, ship.To)
+	}
+	return m.expandAll(slices.DeleteFunc(paths, func(path string) bool { return path == "" }))
+}
+
+// Ignores reports whether a path is kept, a cache or scrub's own.
+func (m *Machine) Ignores(path string) bool { return m.Ignorer()(path) }
+
+// Ignorer returns Ignores as a function that is quick to call many times, from
+// any goroutine.
+func (m *Machine) Ignorer() func(path string) bool {
+	scope, _ := m.fileScope(m.baseline.Roots)
+	return scope.Ignores()
+}
+
+// presentRoots returns the recorded roots as they hold in this boot.
+func (m *Machine) presentRoots() []tree.Root {
+	roots, now := slices.Clone(m.baseline.Roots), m.thisBoot()
+	for i, root := range roots {
+		if now == m.baseline || !audit.Volatile(root) {
+			continue
+		}
+		roots[i].Expired = true
+		if now == nil {
+			continue
+		}
+		if fresh := tree.Innermost(now.Roots, root.Path); fresh != nil && fresh.Path == root.Path {
+			roots[i].Node, roots[i].InPlace, roots[i].Expired = fresh.Node, fresh.InPlace, false
+		}
+	}
+	return roots
+}
+
+// recordedItems returns the baseline's state other than files, with what
+// belongs to a boot taken from this boot's record.
+func (m *Machine) recordedItems() (map[string][]surface.Item, error) {
+	items, fresh := map[string][]surface.Item{}, map[string][]surface.Item{}
+	err := json.Unmarshal(m.baseline.Surfaces, &items)
+	if now := m.thisBoot(); err == nil && now != nil && now != m.baseline {
+		err = json.Unmarshal(now.Surfaces, &fresh)
+		fresh[string(audit.Variable)] = append(fresh[string(audit.Variable)], items[string(audit.Variable)]...)
+		for _, name := range bootSurfaces {
+			items[string(name)] = fresh[string(name)]
+		}
+	}
+	if err != nil || items == nil {
+		return nil, fault.New("rebuild the machine and enrol it again", "the baseline in %s is malformed", m.StateDir())
+	}
+	return items, nil
+}
+
+// bootSurfaces start afresh with each boot. Containers and scheduled jobs do not.
+var bootSurfaces = []audit.Surface{audit.Process, audit.Mount, audit.IPC, audit.Keyring, audit.Network, audit.Variable}
+
+func (m *Machine) surfaceScope(record *state.Manifest) *surface.Scope {
+	return &surface.Scope{
+		User: m.user, Policy: m.policy, Roots: rootPaths(record.Roots), Key: record.Key, Login: record.Login,
+		Environ: m.options.Environ, SameBoot: true, Privileged: len(record.Privileges) > 0,
+	}
+}
+
+func (m *Machine) catalogue(login []string) *rules.Catalogue {
+	return rules.NewCatalogue(m.user.Home, m.policy.Rule, func(name string) string {
+		for _, entry := range slices.Concat(login, m.options.Environ) {
+			if value, ok := strings.CutPrefix(entry, name+"="); ok {
+				return value
+			}
+		}
+		return ""
+	})
+}
+
+// subject gathers what a comparison needs. Call fence before comparing files.
+func (m *Machine) subject() (s *audit.Subject, err error) {
+	s = &audit.Subject{
+		Store: m.store.Store(m.baseline, m.boot), Workspaces: m.expandAll(m.policy.Workspaces),
+		Catalogue: m.catalogue(m.baseline.Login), Others: m.surfaceScope(m.baseline),
+	}
+	s.Files, s.KeepWhy = m.fileScope(m.presentRoots())
+	s.Others.SameBoot, s.Others.Neighbours = m.thisBoot() != nil, m.neighbours()
+	s.Others.Spare = slices.Concat(m.options.Spare, m.spared())
+	s.Others.Baseline, err = m.recordedItems()
+	return s, err
+}
+
+func (m *Machine) surfaces(scope *surface.Scope) []surface.Surface {
+	if m.rehearsal {
+		return nil
+	}
+	return surface.All(scope)
+}
+
+// mountsBelow returns the mount points that lie inside a root and are not roots.
+func mountsBelow(roots []tree.Root) (points []string, err error) {
+	mounts, err := surface.Mounts()
+	for _, mount := range mounts {
+		if root := tree.Innermost(roots, mount.Mountpoint); root != nil && root.Path != mount.Mountpoint {
+			points = append(points, mount.Mountpoint)
+		}
+	}
+	slices.Sort(points)
+	return slices.Compact(points), err
+}
+
+// fence sets the subject's files off from whatever is mounted now. A root that
+// an unknown mount covers shows someone else's files, so it is left out whole.
+func (m *Machine) fence(s *audit.Subject, o *audit.Observation) error {
+	s.Files, s.KeepWhy = m.fileScope(s.Files.Roots)
+	points, err := mountsBelow(s.Files.Roots)
+	if err != nil {
+		return err
+	}
+	s.Files.Holes, s.Files.Pinned = append(s.Files.Holes, points...), append(s.Files.Pinned, m.baseline.Mounts...)
+	if m.rehearsal {
+		return nil
+	}
+	foreign, err := surface.Foreign(s.Others)
+	for _, root := range s.Files.Roots {
+		if i := slices.IndexFunc(foreign, func(point string) bool { return tree.Contains(point, root.Path) }); i >= 0 {
+			s.Files.Holes = append(s.Files.Holes, root.Path)
+			o.Gaps = append(o.Gaps, audit.Gap{Name: root.Path, Why: "the mount at " + foreign[i] + " is not the recorded one, so its files were left alone"})
+		}
+	}
+	for _, point := range points {
+		if !slices.Contains(foreign, point) && !slices.ContainsFunc([]string{"/proc", "/sys", "/dev"}, func(k string) bool { return tree.Contains(k, point) }) {
+			o.Survivors = append(o.Survivors, audit.Survivor{Name: point, Why: "a mount that was recorded or is kept; scrub does not enter it"})
+		}
+	}
+	return err
+}
+
+// recordedContent returns the start of a file as the baseline has it.
+func (m *Machine) recordedContent(path string, limit int64) ([]byte, error) {
+	root := tree.Innermost(m.presentRoots(), path)
+	if root == nil || root.Zone == tree.Guard {
+		return nil, os.ErrNotExist
+	}
+	return root.Find(path).Content(m.store.Store(m.baseline, m.boot), limit)
+}

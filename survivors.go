@@ -1,0 +1,125 @@
+package scrub
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// Survivors lists everything that outlives a scrub, and every gap. It searches
+// the machine afresh, and changes nothing. It reports no residue: its one check
+// passes if every gap is acknowledged.
+func (m *Machine) Survivors(ctx context.Context) (*audit.Report, error) {
+	if err := m.checkRoots(); err != nil {
+		return nil, err
+	}
+	report := m.newReport("survivors")
+	s, err := m.subject()
+	if err != nil {
+		return nil, err
+	}
+	seen, err := m.look(ctx, s, tree.Comparison{}, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.rediscover(ctx, s, seen); err != nil {
+		return nil, err
+	}
+	for i, pattern := range s.Files.Keep {
+		if !slices.ContainsFunc(seen.Kept, (&tree.Scope{Keep: []string{pattern}}).Ignores()) {
+			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: pattern, Why: s.KeepWhy[i] + " (nothing is there now)"})
+		}
+	}
+	for _, root := range m.baseline.Roots {
+		if root.Zone == tree.Guard {
+			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: root.Path, Why: "under guard: a change is reported, and never undone"})
+		}
+	}
+	for _, f := range m.sensitive(m.baseline) {
+		seen.Survivors = append(seen.Survivors, audit.Survivor{Name: f.Name, Why: "in the baseline, so every task gets it: " + f.Risk})
+	}
+	for _, path := range m.baseline.Secrets {
+		if root := tree.Innermost(m.baseline.Roots, path); root != nil && root.Find(path) != nil {
+			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: path, Why: "in the baseline, and held a secret when that was recorded"})
+		}
+	}
+	m.finishReport(report, s, seen)
+	row := audit.Row{Name: "gaps", Result: audit.CheckPassed, Detail: "the policy acknowledges each"}
+	if slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool { return !g.Acknowledged }) {
+		row.Result, row.Detail = audit.CheckUnproven, "the policy does not acknowledge each"
+	}
+	if len(seen.Residue) > 0 {
+		report.Warnings = append(report.Warnings, "there is residue too, which this list leaves out; see `scrub audit`")
+	}
+	report.Checks = []audit.Check{audit.NewCheck("survivors", []audit.Row{row})}
+	return report, nil
+}
+
+// ownRoots are the roots in which a task's traces would lie, rather than the
+// system's own files.
+func (m *Machine) ownRoots(record *state.Manifest) []tree.Root {
+	return slices.DeleteFunc(slices.Clone(record.Roots), func(root tree.Root) bool {
+		return root.Node == nil || root.Zone == tree.Guard || root.Zone == tree.Restore && root.Path != m.user.Home && rules.SystemFolder(root.Path)
+	})
+}
+
+// sensitive returns the recorded paths that hold credentials, history or an
+// agent's memory, going by their names.
+func (m *Machine) sensitive(record *state.Manifest) (found []audit.Finding) {
+	catalogue := m.catalogue(record.Login)
+	for _, root := range m.ownRoots(record) {
+		root.Node.EachPath(root.Path, func(abs string, n *tree.Node) bool {
+			rule := audit.Named(catalogue, m.user.Home, abs)
+			if rule != nil && !n.Foreign && slices.Contains([]rules.Kind{rules.Credential, rules.History, rules.AgentMemory}, rule.Kind) {
+				found = append(found, audit.Finding{
+					Surface: audit.File, Name: abs, Change: audit.Added, Outcome: audit.Found,
+					Kind: rule.Kind, Severity: rule.Severity, Rule: rule.ID, Risk: rule.Risk,
+				})
+			}
+			return true
+		})
+	}
+	return found
+}
+
+// Enrolling must end in reasonable time on a machine with a large tool cache.
+const baselineScanTime = 20 * time.Second
+
+// findSensitive runs the catalogue and the scan over the proposed baseline:
+// first over what the catalogue names, then over all of it, as time allows.
+func (p *Proposal) findSensitive(ctx context.Context) error {
+	m := p.machine
+	p.Sensitive = m.sensitive(p.record)
+	var named []string
+	for _, f := range p.Sensitive {
+		named = append(named, f.Name)
+	}
+	limited, cancel := context.WithTimeout(ctx, baselineScanTime)
+	defer cancel()
+	var secrets []audit.Finding
+	for _, paths := range [][]string{named, rootPaths(m.ownRoots(p.record))} {
+		result, err := audit.Scan(limited, audit.ScanOptions{Paths: paths, Policy: m.scanPolicy(), Skip: func(abs string) bool {
+			root := tree.Innermost(p.record.Roots, abs)
+			return root == nil || root.Zone == tree.Guard || root.Find(abs) == nil
+		}})
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			p.Warnings = append(p.Warnings, "only part of the baseline was scanned for secrets in the time allowed; for the rest, run `scrub scan "+strings.Join(paths, " ")+"`")
+			break
+		} else if err != nil {
+			return err
+		}
+		secrets = result.Findings
+	}
+	for _, secret := range secrets {
+		p.record.Secrets = append(p.record.Secrets, secret.Name)
+	}
+	p.Sensitive, p.record.Secrets = append(p.Sensitive, secrets...), slices.Compact(p.record.Secrets)
+	return nil
+}
