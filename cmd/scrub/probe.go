@@ -1,0 +1,84 @@
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub/internal/account"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/probe"
+	"github.com/scrub/scrub/internal/spawn"
+)
+
+func init() {
+	commands = append(commands, probeCommand)
+	stages = append(stages, spawn.ConfineMain, probe.AgentMain)
+}
+
+func probeCommand(g *globals) *cobra.Command {
+	var matrix, dir string
+	cmd := &cobra.Command{
+		Use:   "probe [--matrix FILE] [-- WRAPPER...]",
+		Short: "Test a sandbox's boundary",
+		Long: `Tries allowed and forbidden operations in a sandbox, and judges each by its effect
+as seen from outside. It aims only at markers and loopback listeners that it made
+itself, and needs no enrolment.
+
+Without WRAPPER it tests the confinement of "scrub run --confine". Otherwise it adds
+its own command to WRAPPER, in whose arguments these stand for its own things:
+
+  {dir}               the folder that holds the rest; must be readable
+  {work}, {output}    should be writable
+  {private}           should be unreadable
+  {port}              the one loopback TCP port that should be reachable`,
+		Example: `  scrub probe
+  scrub probe -- env
+  scrub probe --matrix offline.toml -- bwrap --ro-bind / / --dev /dev --proc /proc \
+    --bind {work} {work} --bind {output} {output} --tmpfs {private} --tmpfs {beside} \
+    --unshare-all --die-with-parent --clearenv --cap-drop ALL`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			switch dash := cmd.ArgsLenAtDash(); {
+			case len(args) > 0 && dash != 0:
+				return fault.New("put the wrapper after --, as in `scrub probe -- env`", "unexpected argument %q", args[0])
+			case len(args) == 0 && dash == 0:
+				return fault.New("name the sandbox's command, or leave out -- to test --confine", "there is no wrapper after --")
+			}
+			return nil
+		},
+	}
+	out := addOutput(cmd)
+	cmd.Flags().StringVar(&matrix, "matrix", "", "a TOML `file` of what the sandbox is meant to allow, and its ceilings")
+	cmd.Flags().StringVar(&dir, "dir", "", "the `folder` in which to make the markers (default: the temp folder)")
+	cmd.RunE = func(cmd *cobra.Command, wrapper []string) (err error) {
+		o := probe.Options{Wrapper: wrapper, Dir: dir}
+		if o.User, err = probeUser(g.user); err != nil {
+			return err
+		}
+		if matrix != "" {
+			if o.Matrix, err = probe.ReadMatrix(matrix); err != nil {
+				return err
+			}
+		}
+		report, err := probe.Run(cmd.Context(), o)
+		if err != nil {
+			return err
+		}
+		if g.policy != "" || g.state != "" || g.expect != "" {
+			report.Warnings = append(report.Warnings, "the probe reads no enrolment, so --policy, --state and --expect had no effect")
+		}
+		return out.emit(report)
+	}
+	return cmd
+}
+
+func probeUser(name string) (*account.User, error) {
+	if name == "" {
+		return account.Current()
+	}
+	user, err := account.Lookup(name)
+	if err == nil && !user.IsCaller() && os.Geteuid() != 0 {
+		return nil, fault.New("run it as root, or leave out --user", "only root can probe as %s", user.Name)
+	}
+	return user, err
+}
