@@ -21,7 +21,7 @@ type markdownWriter struct {
 func writeMarkdown(out *bytes.Buffer, v *view) {
 	m := markdownWriter{v, out}
 	fmt.Fprintf(out, "## %s: %s\n", word(v.title()), v.Verdict())
-	if v.Verdict() != audit.Clean {
+	if v.conclusion() != string(v.Verdict()) {
 		fmt.Fprintf(out, "\n**Verdict:** %s\n", code(v.conclusion()))
 	}
 	next := v.next()
