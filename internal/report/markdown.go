@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
 )
 
