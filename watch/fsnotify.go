@@ -60,7 +60,7 @@ func openFsnotify(ctx context.Context, roots []string, s *scope, j *journal) (*n
 }
 
 func (n *notifier) run(stop <-chan struct{}) {
-	defer n.watcher.Close()
+	defer func() { _ = n.watcher.Close() }() // everything has been read
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	ctx, cancel := context.WithCancel(context.Background())

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/account"
+	"github.com/scrub/scrub/internal/escape"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/leakcheck"
+)
+
+func init() { commands = append(commands, leakcheckCommand) }
+
+func leakcheckCommand(g *globals) *cobra.Command {
+	var trial cleanupTrial
+	cmd := &cobra.Command{
+		Use:   "leakcheck [--workspace DIR] [-- CLEANUP...]",
+		Short: "Show what one task leaves for the next, after scrub or after your own cleanup",
+		Long: `Task A, a login shell of the task user, plants a marker on every surface. The
+cleanup runs. Task B, a fresh shell, looks for the markers.
+
+With CLEANUP it needs no baseline. It runs the user's own login files, and runs
+CLEANUP as you, in the workspace. Afterwards it takes its markers back.
+
+Without CLEANUP it tests scrub, and so wipes the enrolled machine.`,
+		Example: "  scrub leakcheck -- git clean -ffdx\n  sudo scrub leakcheck --user runner --workspace /workspace -- /opt/ci/cleanup.sh",
+	}
+	out := addOutput(cmd)
+	cmd.Flags().StringVar(&trial.workspace, "workspace", "", "the task's working `folder` (default: the current one)")
+	cmd.Flags().DurationVar(&trial.timeout, "timeout", 30*time.Minute, "how long CLEANUP may take")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		var report *audit.Report
+		switch dash := cmd.ArgsLenAtDash(); {
+		case dash < 0 && len(args) == 0:
+			report, err = leakcheckScrub(cmd.Context(), g, trial.workspace)
+		case dash != 0 || len(args) == 0:
+			err = fault.New("put it after --, as in `scrub leakcheck -- git clean -ffdx`", "leakcheck needs one cleanup command")
+		default:
+			report, err = trial.grade(cmd.Context(), g, args)
+		}
+		if err != nil {
+			return err
+		}
+		return out.emit(report)
+	}
+	return cmd
+}
+
+func leakcheckScrub(ctx context.Context, g *globals, workspace string) (*audit.Report, error) {
+	m, err := scrub.Open(g.options())
+	if errors.Is(err, scrub.ErrNoBaseline) {
+		return nil, fault.New("test your own cleanup with `scrub leakcheck -- COMMAND`; to test scrub's, "+fault.Cure(err), "%w", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer m.Close()
+	if path, _ := filepath.Abs(workspace); workspace != "" && !slices.Contains(m.Policy().Workspaces, path) {
+		return nil, fault.New("leave out --workspace: a test of scrub uses the policy's", "%s is not a workspace in %s", path, m.PolicyFile())
+	}
+	return m.Leakcheck(ctx)
+}
+
+// cleanupTrial grades a cleanup that is not scrub.
+type cleanupTrial struct {
+	workspace string
+	timeout   time.Duration
+}
+
+func (c cleanupTrial) grade(ctx context.Context, g *globals, command []string) (*audit.Report, error) {
+	user, err := leakcheckUser(g)
+	if err != nil {
+		return nil, err
+	}
+	if c.workspace, err = filepath.Abs(c.workspace); err == nil {
+		err = unix.Access(c.workspace+"/.", unix.X_OK)
+	}
+	if err != nil {
+		return nil, fault.New("name an existing folder with --workspace", "cannot use the workspace %s: %w", c.workspace, err)
+	}
+	program, err := exec.LookPath(command[0])
+	if err == nil {
+		program, err = filepath.Abs(program)
+	}
+	if err != nil {
+		return nil, fault.New("name a program; for a pipeline or a builtin, use `-- sh -c '...'`", "cannot run the cleanup: %w", err)
+	}
+	fmt.Fprintln(os.Stderr, escape.Text(fmt.Sprintf("leakcheck runs %s's own login files, and then `%s` as you, in %s. It takes its markers back afterwards.",
+		user.Name, strings.Join(command, " "), c.workspace)))
+
+	report := &audit.Report{Command: "leakcheck", User: user.Name, Started: time.Now()}
+	options := leakcheck.Options{User: user.Name, Workspace: c.workspace, Ledger: leakcheckLedger(user)}
+	result, err := leakcheck.Run(ctx, options, func(ctx context.Context) error {
+		err := c.run(ctx, program, command)
+		if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+			report.Warnings = append(report.Warnings, "the cleanup did not succeed: "+exit.Error())
+			return nil
+		}
+		return err
+	})
+	if err != nil && result.Check.Name == "" {
+		return nil, err
+	}
+	report.Checks, report.Seconds = []audit.Check{result.Check}, time.Since(report.Started).Seconds()
+	if err != nil {
+		report.Gaps, report.Next = []audit.Gap{{Name: "markers", Why: err.Error()}}, fault.Cure(err)
+	}
+	return report, nil
+}
+
+// run gives the cleanup's output to standard error, so that the report stands alone.
+func (c cleanupTrial) run(ctx context.Context, program string, command []string) error {
+	late := fault.New("allow it longer with --timeout", "the cleanup took more than %v", c.timeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, late)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, program)
+	cmd.Args, cmd.Dir = command, c.workspace
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stderr, os.Stderr
+	err := cmd.Run()
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case cmd.Process == nil:
+		return fault.New("check that it is a program, or a script that starts with #!", "cannot run the cleanup: %w", err)
+	}
+	return err
+}
+
+func leakcheckUser(g *globals) (*account.User, error) {
+	name, err := scrub.TaskUser(g.options())
+	if err != nil {
+		return nil, err
+	}
+	return account.Lookup(name)
+}
+
+// leakcheckLedger returns a file that lasts as long as the markers in the login
+// files would, and needs no folder to be made.
+func leakcheckLedger(user *account.User) string {
+	folders := []string{user.Home, "/var/tmp", "/tmp", "/dev/shm"}
+	if os.Geteuid() == 0 {
+		folders = slices.Replace(folders, 0, 1, "/var/lib", "/run")
+	}
+	usable := slices.IndexFunc(folders, func(folder string) bool { return unix.Access(folder, unix.W_OK|unix.X_OK) == nil })
+	return filepath.Join(folders[max(usable, 0)], fmt.Sprint(".scrub-leakcheck-", user.UID))
+}
