@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -140,5 +141,16 @@ func (s Supervision) forward(cmd *exec.Cmd, sig os.Signal) {
 		_ = s.Confinement.Signal(sig.(syscall.Signal))
 	} else {
 		_ = cmd.Process.Signal(sig)
+	}
+}
+
+// SealInherited keeps the descriptors that this process was started with, but
+// for the standard three, from every program that it starts.
+func SealInherited() {
+	entries, _ := os.ReadDir("/proc/self/fd") // scrub does not get this far without /proc
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
 	}
 }

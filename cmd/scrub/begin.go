@@ -1,0 +1,75 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/internal/escape"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/task"
+)
+
+func init() { commands = append(commands, beginCommand) }
+
+func beginCommand(g *globals) *cobra.Command {
+	var o task.BeginOptions
+	cmd := &cobra.Command{
+		Use:   "begin",
+		Short: "Gate and open a task; wipes first if the machine is not clean",
+		Long: `WIPES and proves if the last task never ended or the machine is not clean, applies
+the reuse policy, and records a task as open. Start the task only on exit 0, and
+end it with "scrub --verify". While the caller lives, begin and --verify from
+outside its process tree are refused.
+
+The output may land in another team's log, so it gives counts; "scrub log" has
+the names.`,
+		Example: "  scrub begin --repository acme/shop --team web --trust main",
+		Args:    cobra.NoArgs,
+	}
+	out := addOutput(cmd)
+	out.options.CountsOnly = true
+	addLabels(cmd, &o)
+	cmd.Flags().BoolVar(&o.Watch, "watch", false, "journal the task in the background, until the next scrub")
+	cmd.Flags().IntVar(&o.Holder, "holder", 0, "the task is alive while this `pid` is; 0 for none (default: the caller)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("fail-on") {
+			return errGateThreshold
+		}
+		if !cmd.Flags().Changed("holder") {
+			o.Holder = task.Caller()
+		} else if _, err := surface.Identify(o.Holder); o.Holder != 0 && err != nil {
+			return fault.New("give --holder a running process, or 0", "there is no process %d", o.Holder)
+		}
+		return withMachine(g.caller(false), func(m *scrub.Machine) error {
+			r, err := task.Begin(cmd.Context(), m, o)
+			if err != nil {
+				return err
+			}
+			writeMetrics(m, r)
+			remark(task.Nameless(r)...)
+			return out.emit(r)
+		})
+	}
+	return cmd
+}
+
+var errGateThreshold = fault.New("let residue stay with a [[keep]] in the policy", "--fail-on cannot lower the gate")
+
+// addLabels adds the flags that begin and run share.
+func addLabels(cmd *cobra.Command, o *task.BeginOptions) {
+	cmd.Flags().StringVar(&o.Repository, "repository", "", "the task's repository, a `label` for the reuse policy")
+	cmd.Flags().StringVar(&o.Team, "team", "", "the task's team, a `label` likewise")
+	cmd.Flags().StringVar(&o.Trust, "trust", "", "the task's trust level, a `label` likewise")
+	cmd.Flags().Lookup("fail-on").Hidden = true
+}
+
+// remark writes lines to standard error, leaving standard output to a report or a task.
+func remark(lines ...string) {
+	for _, line := range lines {
+		fmt.Fprintln(os.Stderr, "scrub:", escape.Text(line))
+	}
+}

@@ -1,0 +1,215 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/escape"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/task"
+)
+
+// logLines is how much of a long list is shown without --all.
+const logLines = 20
+
+func init() { commands = append(commands, logCommand) }
+
+// runLog prints the records in one state folder.
+type runLog struct {
+	dir          string
+	format       report.Format
+	all, summary bool
+	out          bytes.Buffer
+	damage       error // of records that were passed over
+}
+
+func logCommand(g *globals) *cobra.Command {
+	state.Release = version // known only once the root command is being built
+	var l runLog
+	var format, file string
+	cmd := &cobra.Command{
+		Use:   "log [RUN]",
+		Short: "Read past runs",
+		Long: `Lists the retained runs, or shows one: its receipt, its findings and its journal.
+RUN is a number from the list, or "last". --summary totals the residue of all
+retained runs by kind and path. Changes nothing, and works while a task runs.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if l.format, err = report.ParseFormat(format); err != nil {
+				return err
+			}
+			options := g.options()
+			options.ReadOnly = true
+			m, err := scrub.Open(options)
+			if err != nil {
+				return err
+			}
+			defer m.Close()
+			l.dir = m.StateDir()
+			if err := l.compose(args); err != nil {
+				return err
+			}
+			if file != "" {
+				err = l.save(file)
+			} else {
+				_, err = l.out.WriteTo(cmd.OutOrStdout())
+			}
+			if err == nil && l.damage != nil {
+				return fault.New("no decision rests on a past run; remove its folder, or let it age out", "%w", l.damage)
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&l.summary, "summary", false, "total the residue of all retained runs by kind and path")
+	cmd.Flags().BoolVar(&l.all, "all", false, "list everything, the whole journal too")
+	cmd.Flags().StringVar(&format, "format", "text", "text or json; for one run's findings also sarif, junit or markdown")
+	cmd.Flags().StringVar(&file, "output", "", "write to this `file`")
+	return cmd
+}
+
+func (l *runLog) save(file string) error {
+	f, err := openOutput(file, os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return fault.New("name another file with --output", "%w", err)
+	}
+	_, err = l.out.WriteTo(f)
+	return errors.Join(err, f.Close())
+}
+
+func (l *runLog) compose(args []string) error {
+	switch {
+	case len(args) == 1 && l.summary:
+		return fault.New("give either a run or --summary", "--summary covers all retained runs")
+	case len(args) == 1:
+		return l.show(args[0])
+	case l.format != report.Text && l.format != report.JSON:
+		return fault.New("use text or json, or name a run", "only one run's findings can be written as %s", l.format)
+	}
+	var receipts []*state.Receipt
+	receipts, l.damage = state.Receipts(l.dir)
+	switch {
+	case l.summary:
+		return l.total(task.Summarise(receipts, func(run string) ([]audit.Finding, bool) {
+			if r := l.report(run); r != nil {
+				return r.Findings, true
+			}
+			return nil, false
+		}))
+	case l.format == report.JSON:
+		return writeIndented(&l.out, struct {
+			Schema int              `json:"schema"`
+			Runs   []*state.Receipt `json:"runs"`
+		}{audit.Schema, append([]*state.Receipt{}, receipts...)})
+	case len(receipts) == 0:
+		fmt.Fprintln(&l.out, "No runs yet. `scrub run`, `scrub begin` and `scrub --verify` each record one.")
+		return nil
+	}
+	table := tabwriter.NewWriter(&l.out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "RUN\tSTARTED\tBY\tTOOK\tEXIT\tVERDICT\tRESIDUE\tLABELS")
+	for _, r := range receipts {
+		took, exit, residue := "-", "-", 0
+		if !r.Ended.IsZero() {
+			took = r.Ended.Sub(r.Started).Round(100 * time.Millisecond).String()
+		}
+		if r.Exit != nil {
+			exit = strconv.Itoa(*r.Exit)
+		}
+		for _, count := range r.Residue {
+			residue += count
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", r.Run, r.Started.Local().Format(time.DateTime), escape.Text(r.Command),
+			took, exit, escape.Text(cmp.Or(r.Verdict, "open")), residue, escape.Text(cmp.Or(labelText(r), "-")))
+	}
+	return table.Flush()
+}
+
+// report returns nil for a run that has none, or a damaged one.
+func (l *runLog) report(run string) (r *audit.Report) {
+	l.read(run, state.ReportFile, func(f io.Reader) (err error) {
+		r, err = report.Read(f)
+		return err
+	})
+	return r
+}
+
+func (l *runLog) read(run, name string, read func(io.Reader) error) {
+	f, err := state.OpenRecord(state.RunPath(l.dir, run, name), os.O_RDONLY)
+	if err == nil {
+		defer f.Close()
+		err = read(f)
+	}
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		l.damage = errors.Join(l.damage, fmt.Errorf("run %s: %w", run, err))
+	}
+}
+
+func (l *runLog) total(s task.Summary) error {
+	if l.format == report.JSON {
+		return writeIndented(&l.out, struct {
+			Schema int `json:"schema"`
+			task.Summary
+		}{audit.Schema, s})
+	}
+	fmt.Fprintf(&l.out, "Runs: %d (%s)\n", s.Runs, escape.Text(cmp.Or(pairText(s.Verdicts), "none has ended")))
+	for _, kind := range s.Kinds {
+		fmt.Fprintf(&l.out, "\n%s: %d found, in %d of %d runs\n", kind.Kind, kind.Findings, kind.Runs, s.Runs)
+		listSome(l, kind.Paths, func(p task.PathTotal) string {
+			size := ""
+			if p.Bytes > 0 {
+				size = report.Size(p.Bytes)
+			}
+			return fmt.Sprintf("%4dx %10s  %s", p.Runs, size, escape.Text(p.Name))
+		})
+	}
+	if s.Nameless > 0 {
+		fmt.Fprintf(&l.out, "\nNames were not retained for %d of the runs, which count only by kind.\n", s.Nameless)
+	}
+	return nil
+}
+
+func listSome[T any](l *runLog, items []T, line func(T) string) {
+	for i, item := range items {
+		if i == logLines && !l.all {
+			fmt.Fprintf(&l.out, "  and %d more; --all lists them\n", len(items)-i)
+			return
+		}
+		fmt.Fprintln(&l.out, "  "+line(item))
+	}
+}
+
+func labelText(r *state.Receipt) string {
+	labels := map[string]string{"repository": r.Labels.Repository, "team": r.Labels.Team, "trust": r.Labels.Trust, "job": r.Job}
+	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	return pairText(labels)
+}
+
+func pairText[V int | string](pairs map[string]V) string {
+	var parts []string
+	for _, key := range slices.Sorted(maps.Keys(pairs)) {
+		parts = append(parts, fmt.Sprint(key, " ", pairs[key]))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func writeIndented[T any](w io.Writer, value T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}

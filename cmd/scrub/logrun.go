@@ -1,0 +1,128 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/escape"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/watch"
+)
+
+// pastRun is all that is retained of one run.
+type pastRun struct {
+	Schema      int            `json:"schema"`
+	Receipt     *state.Receipt `json:"receipt"`
+	Report      *audit.Report  `json:"report"` // nil while it is open, or if names were dropped
+	CameAndWent []watch.Event  `json:"came_and_went"`
+	Journal     []watch.Event  `json:"journal"`
+}
+
+func (l *runLog) show(name string) error {
+	run, err := state.FindRun(l.dir, name)
+	if err != nil {
+		return err
+	}
+	p := pastRun{Schema: audit.Schema, Report: l.report(run), CameAndWent: []watch.Event{}, Journal: []watch.Event{}}
+	if p.Receipt, err = state.ReadReceipt(l.dir, run); err != nil {
+		return err
+	}
+	l.read(run, state.JournalFile, func(journal io.Reader) error {
+		return watch.Read(journal, func(e watch.Event) { p.Journal = append(p.Journal, e) })
+	})
+	l.read(run, state.JournalFile, func(journal io.Reader) error {
+		events, _, err := watch.Explain(journal, nil)
+		p.CameAndWent = append(p.CameAndWent, events...)
+		return err
+	})
+	options := report.Options{All: l.all, Version: p.Receipt.Versions["scrub"]}
+	switch {
+	case l.format == report.JSON:
+		return writeIndented(&l.out, p)
+	case l.format != report.Text && p.Report == nil:
+		return fault.New("use --format text or json for its receipt", "run %s has no findings on record", run)
+	case l.format != report.Text:
+		return report.Write(&l.out, p.Report, l.format, options)
+	}
+	for _, row := range receiptRows(p.Receipt) {
+		if row[1] != "" {
+			fmt.Fprintf(&l.out, "%-9s %s\n", row[0], escape.Text(row[1]))
+		}
+	}
+	l.events("Came and went", p.CameAndWent)
+	l.events("Journal", p.Journal)
+	if p.Report == nil {
+		return nil
+	}
+	fmt.Fprintln(&l.out)
+	return report.Write(&l.out, p.Report, report.Text, options)
+}
+
+func (l *runLog) events(title string, events []watch.Event) {
+	if len(events) > 0 {
+		fmt.Fprintf(&l.out, "\n%s (%d)\n", title, len(events))
+		listSome(l, events, watch.Event.String)
+	}
+}
+
+// receiptRows gives a receipt as headings and unescaped values, some empty.
+func receiptRows(r *state.Receipt) [][2]string {
+	rows := [][2]string{
+		{"run", fmt.Sprintf("%s, by %s at %s", r.Run, r.Command, r.Started.Local().Format(time.DateTime))},
+		{"labels", labelText(r)}, {"program", r.Program},
+	}
+	add := func(heading, format string, args ...any) {
+		rows = append(rows, [2]string{heading, fmt.Sprintf(format, args...)})
+	}
+	if r.Confined {
+		add("confined", "yes")
+	}
+	if r.Exit != nil {
+		add("exit", "%d", *r.Exit)
+	}
+	rows = append(rows, [][2]string{{"cut off", r.CutOff}, {"ceiling", r.Ceiling}, {"baseline", r.Baseline}, {"policy", r.Policy}}...)
+	for _, input := range r.Inputs {
+		add("input", "%s %s (files: %d)", input.Digest, input.Path, input.Files)
+	}
+	if r.Outputs != nil {
+		add("outputs", "%s", outputsText(r.Outputs))
+	}
+	for _, c := range r.Carried {
+		add("bundle", "%s: restored %s, saved %s %s", c.Name, versionText(c.Restored), versionText(c.Saved), c.Digest)
+	}
+	for _, secret := range r.Secrets {
+		if secret.Revoked {
+			add("secret", "%s was revoked", secret.Name)
+		} else {
+			add("secret", "%s is still live: %s", secret.Name, secret.Why)
+		}
+	}
+	rows = append(rows, [][2]string{
+		{"residue", pairText(r.Residue)}, {"checks", pairText(r.Checks)},
+		{"verdict", cmp.Or(r.Verdict, "none yet: the task is open")}, {"versions", pairText(r.Versions)},
+	}...)
+	if r.NamesDropped {
+		add("names", "shipped or dropped, with the journal and the outputs: the next task could have read them here")
+	}
+	return rows
+}
+
+func versionText(revision int) string {
+	if revision == 0 {
+		return "nothing"
+	}
+	return fmt.Sprint("version ", revision)
+}
+
+func outputsText(out *state.Outputs) string {
+	text := fmt.Sprintf("%s (files: %d, %s, secrets: %d)", cmp.Or(out.Path, "not retained"), out.Files, report.Size(out.Bytes), out.Secrets)
+	if out.Incomplete != "" {
+		text += "; incomplete: " + out.Incomplete
+	}
+	return text
+}

@@ -1,0 +1,58 @@
+package task
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/scrub/scrub/internal/revoke"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/rules"
+)
+
+// revoke ends the life of the task's secrets, all at once, and strikes those
+// that are dead from the task record.
+func (r *run) revoke(ctx context.Context) error {
+	if len(r.Secrets) == 0 {
+		return nil
+	}
+	r.receipt.Secrets = make([]state.Revocation, len(r.Secrets))
+	var failed []state.Token
+	var mu sync.Mutex
+	var group sync.WaitGroup
+	for i, name := range r.Secrets {
+		fate := &r.receipt.Secrets[i]
+		fate.Name = name
+		at := slices.IndexFunc(r.m.Policy().Revoke, func(rule rules.Revoke) bool { return rule.Secret == name })
+		if at < 0 {
+			fate.Why = "the policy has no [[revoke]] for it"
+			r.note("the token in " + name + " is still live: " + fate.Why)
+			continue
+		}
+		group.Go(func() {
+			err := r.revokeOne(ctx, r.m.Policy().Revoke[at])
+			if fate.Revoked = err == nil; err != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				fate.Why = err.Error()
+				failed = append(failed, state.Token{Name: name, Run: r.receipt.Run, Why: fate.Why})
+			}
+		})
+	}
+	group.Wait()
+	return state.UpdateTask(r.m.StateDir(), func(t *state.Task) {
+		t.Tokens = append(slices.DeleteFunc(t.Tokens, func(token state.Token) bool { return token.Run == r.receipt.Run }), failed...)
+	})
+}
+
+func (r *run) revokeOne(ctx context.Context, rule rules.Revoke) error {
+	rule.ClientSecretFile = r.store.User.Expand(rule.ClientSecretFile)
+	if len(rule.Command) > 0 {
+		program, err := r.store.Program(rule.Command[0])
+		if err != nil {
+			return err
+		}
+		rule.Command = append([]string{program}, rule.Command[1:]...)
+	}
+	return revoke.Token(ctx, rule, r.tokens[rule.Secret])
+}
