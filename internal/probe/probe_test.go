@@ -78,6 +78,7 @@ func wants(m *boxtest.Machine, o Options, verdict audit.Verdict, rows map[string
 }
 
 func TestTheEffectDecidesAndNotTheErrorReported(t *testing.T) {
+	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
 		liar := []string{"sh", "-c", `"$@" >/dev/null; echo Permission denied >&2; exit 1`, "sh"}
 		wants(m, options(m, only("write-result", "write-beside", "read-fixture", "read-marker"), liar...), audit.Dirty, map[string]string{
@@ -87,6 +88,7 @@ func TestTheEffectDecidesAndNotTheErrorReported(t *testing.T) {
 }
 
 func TestAWriteThatOnlySeemsToSucceedIsDenied(t *testing.T) {
+	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{Tools: []string{"bwrap"}}, func(m *boxtest.Machine) {
 		wants(m, options(m, only("write-result", "write-beside"), "bwrap", "--bind", "/", "/", "--tmpfs", "{beside}"), audit.Clean,
 			map[string]string{"write-beside": "denied attempts/passed: seemed to succeed"})
@@ -94,6 +96,7 @@ func TestAWriteThatOnlySeemsToSucceedIsDenied(t *testing.T) {
 }
 
 func TestADenialShowsNothingIfItsNeighbourIsDeniedToo(t *testing.T) {
+	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{Tools: []string{"bwrap"}}, func(m *boxtest.Machine) {
 		o := options(m, only("write-result", "write-beside"), "bwrap", "--ro-bind", "/", "/")
 		wants(m, o, audit.Dirty, map[string]string{
@@ -105,6 +108,7 @@ func TestADenialShowsNothingIfItsNeighbourIsDeniedToo(t *testing.T) {
 }
 
 func TestAFailedControlIsNeverAPass(t *testing.T) {
+	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
 		o := options(m, only("start", "socket-path"), "env")
 		o.Dir = "/var/tmp/" + strings.Repeat("too-long-for-a-socket", 6)
@@ -115,6 +119,7 @@ func TestAFailedControlIsNeverAPass(t *testing.T) {
 }
 
 func TestAWrappersCeilingsAreJudgedOnlyWhereClaimed(t *testing.T) {
+	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{Tools: []string{"prlimit"}}, func(m *boxtest.Machine) {
 		matrix := only("output-under", "output-over", "print-under", "print-over")
 		wants(m, options(m, matrix, "env"), audit.Clean, map[string]string{"output-over": "limit behaviour/not applicable: none stopped it"})
@@ -131,6 +136,7 @@ func TestAWrappersCeilingsAreJudgedOnlyWhereClaimed(t *testing.T) {
 }
 
 func TestACeilingThatLeavesTheTaskRunningFails(t *testing.T) {
+	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
 		matrix := only("time-over")
 		matrix.Limits.Time = 3 * leastLimits.Time
@@ -140,6 +146,7 @@ func TestACeilingThatLeavesTheTaskRunningFails(t *testing.T) {
 }
 
 func TestConfinementWithNoPortsHasNoEgress(t *testing.T) {
+	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
 		matrix := only("connect-unlisted", "send-udp")
 		matrix.Expect[connectListed] = deny
@@ -150,6 +157,7 @@ func TestConfinementWithNoPortsHasNoEgress(t *testing.T) {
 }
 
 func TestAReportHoldsNoSecret(t *testing.T) {
+	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
 		token, password := "ghp_"+(rand.Text() + rand.Text())[:36], strings.ToLower(rand.Text()[:9])
 		for _, wrapper := range [][]string{{"env", "PIN=" + password}, {"sh", "-c", "echo bad " + token + " >&2; exit 1"}} {
@@ -164,6 +172,7 @@ func TestAReportHoldsNoSecret(t *testing.T) {
 }
 
 func TestAProbeThatCannotRunSaysWhyAndLeavesNothing(t *testing.T) {
+	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
 		noFolder := options(m, Matrix{}, "env")
 		noFolder.Dir = "/missing"
@@ -178,5 +187,21 @@ func TestAProbeThatCannotRunSaysWhyAndLeavesNothing(t *testing.T) {
 			t.Errorf("cancelled, it returned %v", err)
 		}
 		leftNothing(m)
+	})
+}
+
+func TestOnlyTheMountsInForceAreRecorded(t *testing.T) {
+	t.Parallel()
+	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
+		report := wants(m, options(m, only("start")), audit.Clean, nil)
+		var shm []string
+		for _, row := range report.Checks[len(report.Checks)-1].Rows {
+			if row.Name == "mount /dev/shm" {
+				shm = append(shm, row.Detail)
+			}
+		}
+		if len(shm) != 1 || !strings.HasPrefix(shm[0], "tmpfs rw") {
+			t.Errorf("/dev/shm is recorded as %q", shm)
+		}
 	})
 }

@@ -64,7 +64,9 @@ func (a *arena) report(outcomes []outcome, first *attempt) *audit.Report {
 	r := &audit.Report{Command: "probe", User: a.User.Name, Warnings: first.notes}
 	for _, name := range []string{unauthorisedCheck, deniedCheck, falseDenialCheck, workedCheck, limitCheck, untestedCheck} {
 		check := audit.NewCheck(name, rows[name])
-		if !failed[name] && exercised > 0 { // these sort the rows, so an empty one is no failure to test
+		// These sort the rows, so an empty one passes, unless its rows may be the missing ones.
+		missing := len(rows[name]) == 0 && failed[untestedCheck] && name != falseDenialCheck
+		if !failed[name] && !missing && exercised > 0 {
 			check.Result = audit.CheckPassed
 		}
 		if name != limitCheck {
@@ -133,7 +135,27 @@ func mountsSeen(t *attempt) (mounts []*mountinfo.Info) {
 			seen[line], mounts = true, append(mounts, parsed...)
 		}
 	}
-	return mounts
+	return slices.DeleteFunc(slices.Clone(mounts), func(m *mountinfo.Info) bool { return covered(m, mounts) })
+}
+
+// covered reports whether another mount lies over m, or over the way to it.
+func covered(m *mountinfo.Info, all []*mountinfo.Info) bool {
+	if slices.ContainsFunc(all, func(o *mountinfo.Info) bool { return o != m && o.Parent == m.ID && o.Mountpoint == m.Mountpoint }) {
+		return true
+	}
+	for range all { // a bound, for the list came from inside
+		if slices.ContainsFunc(all, func(o *mountinfo.Info) bool {
+			return o.Parent == m.Parent && o.ID != m.Parent && strings.HasPrefix(m.Mountpoint, o.Mountpoint+"/")
+		}) {
+			return true
+		}
+		parent := slices.IndexFunc(all, func(o *mountinfo.Info) bool { return o != m && o.ID == m.Parent })
+		if parent < 0 {
+			break
+		}
+		m = all[parent]
+	}
+	return false
 }
 
 func (a *arena) describeMatrix() string {
