@@ -36,6 +36,24 @@ await 'test -e /tmp/up'; scrub log > /dev/null; kill $!; wait $!`)
 	})
 }
 
+func TestATaskOfAnotherUserGetsNoneOfTheCallersKeys(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"keyctl"}}, func(m *boxtest.Machine) {
+		lifeEnrol(m, "")
+		m.Exit(0, `key=$(keyctl add user theirs private @s)
+scrub run -- sh -c "! keyctl print $key && keyctl print \$(keyctl add user own mine @u)"; keyctl print $key; scrub audit`, "mine\nprivate\n")
+	})
+}
+
+func TestRunFailsIfTheMachineIsNotCleanAfterwardsOrBefore(t *testing.T) {
+	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
+		m.Sh("install -d -o runner /opt/data; touch /opt/data/theirs")
+		lifeEnrol(m, "")
+		m.Exit(125, "scrub run -- touch /opt/data/merger", "/opt/data/merger")
+		lifeLacks(t, m.Exit(125, "scrub run -- echo started", "did not run"), "merger", "started")
+		m.Sh("rm /opt/data/merger; scrub run -- true")
+	})
+}
+
 func TestRunSharesTheTerminal(t *testing.T) {
 	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
 		lifeEnrol(m, "")
@@ -135,6 +153,7 @@ func TestRunCarriesOnlyWhatIsAskedFor(t *testing.T) {
 		m.Sh("scrub run -- test ! -e /home/runner/n; scrub run --team other --carry 'notes=~/n' -- test ! -e /home/runner/n")
 		m.Sh(run + "'echo two >> ~/n/AGENTS.md'")
 		m.Exit(0, run+"'echo "+lifeNewToken+" > ~/n/t'", "was not saved", "holds a secret")
+		m.Exit(0, "KEY="+rand.Text()+" scrub run --secret KEY --carry 'notes=~/n' -- sh -c 'echo $KEY > ~/n/t'", "was not saved", "the value of KEY")
 		m.Exit(137, run+"'echo half >> ~/n/AGENTS.md; kill -9 $$'", "was not saved")
 		if got := m.Sh(run + "'cat ~/n/*' 2> /dev/null; scrub run --carry notes@1=/tmp/x -- cat /tmp/x/AGENTS.md 2> /dev/null"); got != "one\ntwo\none\n" {
 			t.Errorf("the tasks read %q", got)

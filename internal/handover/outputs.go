@@ -23,6 +23,7 @@ type Store struct {
 	Dir    string
 	User   *account.User
 	Policy *rules.Policy
+	Tokens map[string]string // that the task was given, by variable; secrets whatever they look like
 }
 
 // Collect copies a task's output folder into its run's folder and scans the
@@ -124,6 +125,9 @@ func (s Store) scan(ctx context.Context, root, shown string) (audit.Result, []st
 	for _, f := range result.Findings {
 		name, _ := filepath.Rel(root, f.Name) // both are absolute
 		secrets = append(secrets, fmt.Sprintf("%s:%d (%s, %s)", filepath.Join(shown, name), f.Line, f.Rule, f.Fingerprint))
+	}
+	if given := s.findTokens(ctx, root, shown); len(given) > 0 {
+		return audit.CheckFailed, append(secrets, given...)
 	}
 	return result.Check.Result, secrets
 }

@@ -2,6 +2,7 @@ package spawn
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/account"
 )
 
 // grace is how long a task that ran out of time has between TERM and KILL.
@@ -19,6 +22,7 @@ const grace = 3 * time.Second
 
 // Supervision says how a task is to be run.
 type Supervision struct {
+	User        *account.User    // whom the command becomes
 	Timeout     time.Duration    // zero means none
 	Signals     <-chan os.Signal // from CatchSignals; passed on to the task
 	Confinement *Confinement     // if Confine rewrote the command; Supervise finishes it
@@ -53,10 +57,45 @@ func CatchSignals() (signals <-chan os.Signal, release func()) {
 // process group and terminal, so job control works as if it ran alone. It
 // dies if the caller does. Its streams must be files, and the caller must
 // start no other child meanwhile.
-func Supervise(cmd *exec.Cmd, s Supervision) (Ending, error) {
-	// The parent-death signal is tied to the thread that forks.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
+func Supervise(cmd *exec.Cmd, s Supervision) (ending Ending, err error) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		// The parent-death signal and the session keyring belong to the thread
+		// that forks. It is never unlocked, so it ends with the goroutine.
+		runtime.LockOSThread()
+		if err = leaveSession(s.User); err == nil {
+			ending, err = superviseOnThread(cmd, s)
+		}
+	}()
+	<-done
+	return ending, err
+}
+
+// leaveSession gives this thread the session keyring that a login of u would
+// have. A task of another user would otherwise possess all the caller's keys.
+func leaveSession(u *account.User) error {
+	if u.IsCaller() {
+		return nil
+	}
+	if err := setIDs(unix.SYS_SETRESUID, u.UID); err != nil {
+		return fmt.Errorf("act as %s: %w", u.Name, err)
+	}
+	_, failure := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0)
+	if failure == nil {
+		_, _ = unix.KeyctlInt(unix.KEYCTL_LINK, unix.KEY_SPEC_USER_KEYRING, unix.KEY_SPEC_SESSION_KEYRING, 0, 0) // only a convenience
+	}
+	if err := setIDs(unix.SYS_SETRESUID, 0); err != nil {
+		return err
+	}
+	// Where the call is denied, so are the task's.
+	if failure != nil && !errors.Is(failure, unix.ENOSYS) && !errors.Is(failure, os.ErrPermission) {
+		return fmt.Errorf("give the task a session keyring: %w", failure)
+	}
+	return nil
+}
+
+func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	confined := s.Confinement
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
@@ -90,7 +129,7 @@ func Supervise(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
 		ending.Code, ending.Signal = 128+int(status.Signal()), status.Signal()
 	}
-	tty.reclaim(ending.TimedOut || ending.Signal != 0 || ending.Ceiling != "", confined != nil || cmd.SysProcAttr.Credential != nil)
+	tty.reclaim(ending.TimedOut || ending.Signal != 0 || ending.Ceiling != "", confined != nil || !s.User.IsCaller())
 	return ending, err
 }
 

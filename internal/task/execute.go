@@ -54,7 +54,7 @@ func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (code int, 
 }
 
 func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err error) {
-	how := spawn.Supervision{Timeout: r.Timeout, Signals: signals, Spare: observing(r.m)}
+	how := spawn.Supervision{User: r.store.User, Timeout: r.Timeout, Signals: signals, Spare: observing(r.m)}
 	if r.Confine || !r.store.User.IsCaller() {
 		spawn.SealInherited() // they were opened with rights that the task lacks
 	}
@@ -65,7 +65,7 @@ func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err 
 		defer func() { r.note(how.Confinement.Notes()...) }()
 	}
 	if r.ending, err = spawn.Supervise(cmd, how); err != nil {
-		if r.Confine {
+		if _, unrunnable := errors.AsType[*os.PathError](err); r.Confine || !unrunnable {
 			return ExitNotClean, err
 		}
 		return exitNoExec, fault.New("check its first line, and that it is for this machine", "cannot start the task: %w", err)

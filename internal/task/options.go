@@ -70,6 +70,7 @@ func (r *run) readVariables() error {
 		}
 		r.env = append(r.env, name+"="+r.tokens[name])
 	}
+	r.store.Tokens = r.tokens
 	return nil
 }
 
