@@ -164,7 +164,7 @@ func (s *secretScan) entry(path string, e *tree.Entry) {
 		}
 	}
 	nameClean := s.label(path, "in its name", []byte(e.Name))
-	if !s.attributes(path) || !nameClean {
+	if !s.attributes(path, e) || !nameClean {
 		state = secrets.Key{} // the memo only knows content, so these must be seen again
 	}
 	switch {
@@ -191,25 +191,16 @@ func (s *secretScan) label(path, where string, text []byte) bool {
 }
 
 // attributes scans the extended attributes that a user can fill with text.
-func (s *secretScan) attributes(path string) (clean bool) {
-	const maxAttribute = 64 << 10 // the kernel's limit, for a value and for the list
-	size, err := unix.Llistxattr(path, nil)
-	if size == 0 || errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.ENOENT) {
-		return true
-	}
-	names, value := make([]byte, maxAttribute), make([]byte, maxAttribute)
-	if size, err = unix.Llistxattr(path, names); err != nil {
-		s.doubt(path, fmt.Errorf("list its extended attributes: %w", err))
-		return false
-	}
-	clean = true
-	for name := range strings.SplitSeq(string(names[:size]), "\x00") {
-		if !strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "trusted.") {
-			continue
-		}
-		n, err := unix.Lgetxattr(path, name, value)
+func (s *secretScan) attributes(path string, e *tree.Entry) (clean bool) {
+	all, err := e.Xattrs()
+	if !errors.Is(err, fs.ErrNotExist) {
 		s.doubt(path, err)
-		clean = err == nil && s.label(path, "in an extended attribute", append([]byte(name+"="), value[:n]...)) && clean
+	}
+	clean = err == nil
+	for _, x := range all {
+		if strings.HasPrefix(x.Name, "user.") || strings.HasPrefix(x.Name, "trusted.") {
+			clean = s.label(path, "in an extended attribute", []byte(x.Name+"="+x.Value)) && clean
+		}
 	}
 	return clean
 }

@@ -12,8 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/scrub/scrub/internal/tree"
 )
 
@@ -130,7 +128,6 @@ func (x *examination) each(rel string, it item, visit func(e *tree.Entry, name s
 // ordinary returns an error for whatever a hash of content would miss, and a
 // package manager would not have made.
 func (x *examination) ordinary(e *tree.Entry) error {
-	abs := e.Path()
 	switch {
 	case !e.IsDir() && !e.IsRegular():
 		return errors.New("it is or holds a link or a special file")
@@ -138,21 +135,14 @@ func (x *examination) ordinary(e *tree.Entry) error {
 		return errors.New("a mode was changed")
 	case e.IsRegular() && e.Links > 1:
 		return errors.New("it is or holds a file that has another name")
-	case e.UID != 0 && !x.User.Owns(e.UID) && abs != x.Path:
+	case e.UID != 0 && !x.User.Owns(e.UID) && e.Path() != x.Path:
 		return errors.New("another user owns it, or part of it")
 	}
-	size, _ := unix.Llistxattr(abs, nil) // a filesystem without attributes fails
-	if size <= 0 {
-		return nil
+	all, err := e.Xattrs()
+	if slices.ContainsFunc(all, func(x tree.Xattr) bool {
+		return strings.HasPrefix(x.Name, "user.") || strings.HasPrefix(x.Name, "trusted.")
+	}) {
+		return errors.New("an extended attribute was added")
 	}
-	names := make([]byte, size)
-	if _, err := unix.Llistxattr(abs, names); err != nil {
-		return err
-	}
-	for name := range strings.SplitSeq(string(names), "\x00") {
-		if strings.HasPrefix(name, "user.") || strings.HasPrefix(name, "trusted.") {
-			return errors.New("an extended attribute was added")
-		}
-	}
-	return nil
+	return err
 }

@@ -1,0 +1,68 @@
+package scrub
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/rules"
+)
+
+// Scan looks for secrets in the paths, and changes nothing. It needs no
+// baseline, but takes extra rules and accepted fingerprints from the policy
+// that o implies, if there is one. Only a link among the paths is followed.
+func Scan(ctx context.Context, o Options, paths []string) (*audit.Report, error) {
+	started := time.Now()
+	policy, err := impliedScanPolicy(o)
+	if err != nil {
+		return nil, err
+	}
+	var roots []string
+	for _, path := range paths {
+		info, err := os.Lstat(path)
+		if err == nil && info.Mode()&fs.ModeSymlink != 0 { // its own text may hold a secret too
+			roots = append(roots, filepath.Join(resolved(filepath.Dir(path)), filepath.Base(path)))
+			if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+		}
+		if err != nil {
+			return nil, fault.New("name files or folders that exist and can be read", "nothing was scanned: %w", err)
+		}
+		roots = append(roots, resolved(path))
+	}
+	result, err := audit.Scan(ctx, audit.ScanOptions{Paths: roots, Policy: policy})
+	if err != nil {
+		return nil, err
+	}
+	return &audit.Report{
+		Command: "scan", Started: started, Seconds: time.Since(started).Seconds(),
+		Findings: result.Findings, Checks: []audit.Check{result.Check},
+	}, nil
+}
+
+func impliedScanPolicy(o Options) (rules.Scan, error) {
+	if o.ReadOnly = true; o.Expect != "" {
+		m, err := Open(o)
+		if err != nil {
+			return rules.Scan{}, err
+		}
+		defer m.Close()
+		return m.scanPolicy(), nil
+	}
+	m, err := locate(o)
+	if err != nil {
+		return rules.Scan{}, err
+	}
+	if err := m.readPolicy(); errors.Is(err, fs.ErrNotExist) && o.Policy == "" {
+		return rules.Scan{}, nil
+	} else if err != nil {
+		return rules.Scan{}, err
+	}
+	return m.scanPolicy(), nil
+}
