@@ -67,6 +67,17 @@ func locate(o Options) (m *Machine, err error) {
 	return m, nil
 }
 
+// Locate returns the options with User, Policy and State filled in. It takes no
+// lock and needs no baseline.
+func Locate(o Options) (Options, error) {
+	m, err := locate(o)
+	if err != nil {
+		return o, err
+	}
+	o.User, o.Policy, o.State = m.user.Name, m.policyFile, m.StateDir()
+	return o, nil
+}
+
 func (m *Machine) placePolicy() {
 	file := m.store.Path(state.PolicyName)
 	if os.Geteuid() == 0 {

@@ -229,7 +229,8 @@ var errStillThere = errors.New("the final audit found it after the wipe")
 func (p *proof) scanSurvivors(ctx context.Context, kept []string, environ []byte) error {
 	byPolicy := &tree.Scope{}
 	for _, keep := range p.policy.Keep {
-		if keep.Path != "" {
+		live := func(k rules.Keep) bool { return p.glob(k.Path) == p.glob(keep.Path) }
+		if keep.Path != "" && !slices.ContainsFunc(p.options.Live, live) {
 			byPolicy.Keep = append(byPolicy.Keep, p.glob(keep.Path))
 		}
 	}

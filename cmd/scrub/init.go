@@ -61,6 +61,10 @@ func enrol(cmd *cobra.Command, o scrub.Options, f initFlags) error {
 	}
 	proposal, err := scrub.Propose(cmd.Context(), o, f.EnrolOptions)
 	if errors.Is(err, scrub.ErrEnrolled) && f.ifMissing {
+		if plan != nil { // an init that was cut short may not have written the hooks
+			say("There is a baseline already, which stays as it is.")
+			return withMachine(o, func(m *scrub.Machine) error { return plan.Install(m, os.Stdout) })
+		}
 		say("There is a baseline already; nothing was changed.")
 		return nil
 	} else if err != nil {

@@ -23,13 +23,19 @@ type globals struct {
 }
 
 func (g *globals) options() scrub.Options {
+	o := g.enrolment()
+	spareIdleRunner(&o)
+	return o
+}
+
+func (g *globals) enrolment() scrub.Options {
 	return scrub.Options{User: g.user, Policy: g.policy, State: g.state, Expect: g.expect}
 }
 
 // caller is options for a command that answers for its caller's environment.
 func (g *globals) caller(readOnly bool) scrub.Options {
 	o := g.options()
-	o.Environ, o.ReadOnly, o.Live, o.Progress = append([]string{}, os.Environ()...), readOnly, ownOutput(), showProgress
+	o.Environ, o.ReadOnly, o.Live, o.Progress = append([]string{}, os.Environ()...), readOnly, append(o.Live, ownOutput()...), showProgress
 	return o
 }
 

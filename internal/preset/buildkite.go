@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
 )
 
 const (
@@ -65,7 +65,7 @@ func readBuildkite(dir string) (*Runner, error) {
 }
 
 func buildkiteLayout(r *Runner) layout {
-	return layout{exclude: []string{tree.Literal(r.Work) + "/*", tree.Literal(r.Sockets) + "/**"}}
+	return layout{exclude: []string{rules.QuoteGlob(r.Work) + "/*", rules.QuoteGlob(r.Sockets) + "/**"}}
 }
 
 func buildkiteOwn(j *Job) {

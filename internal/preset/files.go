@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
 )
 
 // maxConfig bounds a runner's settings and a job's description. GitHub's event
@@ -66,7 +66,7 @@ func settings(text []byte) map[string]string {
 
 // matching lists what matches a pattern in a folder, in order.
 func matching(dir, pattern string) []string {
-	paths, _ := filepath.Glob(filepath.Join(tree.Literal(dir), pattern)) // every pattern is ours, and valid
+	paths, _ := filepath.Glob(filepath.Join(rules.QuoteGlob(dir), pattern)) // every pattern is ours, and valid
 	return paths
 }
 

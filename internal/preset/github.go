@@ -16,7 +16,7 @@ import (
 
 	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/spawn"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
 )
 
 const githubName = "github-actions"
@@ -84,11 +84,11 @@ func githubFolders() []string {
 }
 
 func githubLayout(r *Runner) layout {
-	work := tree.Literal(r.Work)
+	work := rules.QuoteGlob(r.Work)
 	l := layout{
 		restore: []string{r.Dir},
 		folders: []string{r.Work + "/_tool", r.Work + "/_temp", r.Dir + "/_diag"},
-		exclude: []string{work + "/[!_]*", work + "/_actions", work + "/_temp/*", tree.Literal(r.Dir) + "/_diag/*"},
+		exclude: []string{work + "/[!_]*", work + "/_actions", work + "/_temp/*", rules.QuoteGlob(r.Dir) + "/_diag/*"},
 		opaque: keeps(r.Dir, ".credentials .credentials_migrated .credentials_rsaparams .credential_store .certificates",
 			"the runner's credentials"),
 		keep: slices.Concat(
@@ -99,7 +99,7 @@ func githubLayout(r *Runner) layout {
 	}
 	for _, path := range matching(r.Work, "_*") {
 		if !slices.Contains(githubFolders(), filepath.Base(path)) {
-			l.exclude = append(l.exclude, tree.Literal(path))
+			l.exclude = append(l.exclude, rules.QuoteGlob(path))
 		}
 	}
 	if !r.Frozen {
@@ -148,6 +148,8 @@ func githubJob(j *Job) error {
 	j.spareTree("the live job's output, on its way to GitHub", r.Dir+"/_diag/pages")
 	j.spareTree("the live job's output, on its way to GitHub", r.Dir+"/_diag/blocks")
 	j.spareTree("the live job's step outputs and summaries", commands)
+	j.pin(r.Work + "/_temp")
+	j.pin(r.Work + "/_tool")
 	if j.event.Start {
 		j.spareTree("the actions that the runner has downloaded for this job", r.Work+"/_actions")
 		j.spareTree("the event that started this job", r.Work+"/_temp/_github_workflow")

@@ -12,7 +12,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
 )
 
 const (
@@ -94,7 +94,7 @@ func flagValue(args []string, flag string) string {
 func gitlabLayout(r *Runner) layout {
 	var l layout
 	for _, dir := range append([]string{r.Work}, r.Caches...) {
-		l.exclude = append(l.exclude, tree.Literal(dir)+"/*")
+		l.exclude = append(l.exclude, rules.QuoteGlob(dir)+"/*")
 	}
 	if owner(r.Dir) != "0" {
 		l.opaque = keeps(r.Dir, "config.toml .runner_system_id", "the runner's identity and settings")

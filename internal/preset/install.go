@@ -88,7 +88,7 @@ func (r *Runner) Install(e Enrolment, w io.Writer) error {
 	r.Files = nil
 	for _, f := range files {
 		if taken(f.path) {
-			return fault.New("move it away, then run this again", "%s exists, and scrub did not write it", f.path)
+			return fault.New("move it away, then run the same `scrub init` with --if-missing", "%s exists, and scrub did not write it", f.path)
 		}
 		r.Files = append(r.Files, f.path)
 	}
@@ -98,7 +98,7 @@ func (r *Runner) Install(e Enrolment, w io.Writer) error {
 	}
 	for _, f := range files {
 		if err := f.write(); err != nil {
-			return fault.New("mend that, then run the same `scrub init` again", "write %s: %w", f.path, err)
+			return fault.New("mend that, then run the same `scrub init` with --if-missing", "write %s: %w", f.path, err)
 		}
 		fmt.Fprintf(w, "wrote %s\n", f.path)
 	}

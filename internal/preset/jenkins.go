@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
 )
 
 func jenkins() system {
@@ -53,7 +53,7 @@ func jenkinsLayout(r *Runner) layout {
 	const why = "code that the controller sends to the agent"
 	return layout{
 		restore: []string{r.Dir},
-		exclude: []string{tree.Literal(r.Work) + "/*"},
+		exclude: []string{rules.QuoteGlob(r.Work) + "/*"},
 		opaque: slices.Concat(keeps(r.Dir, "agent.jar remoting.jar remoting/jarCache/*/*.jar", why),
 			keeps(r.Home, ".jenkins/cache/jars/*/*.jar", why)),
 		keep: keeps(r.Dir, "remoting/logs/remoting.*", "the agent's own logs"),

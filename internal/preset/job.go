@@ -147,7 +147,7 @@ func (j *Job) inWork(path string) (string, []string) {
 func (j *Job) spare(kind fs.FileMode, why string, paths ...string) {
 	for _, path := range paths {
 		if is(kind, path) {
-			j.keep(tree.Literal(path), why)
+			j.keep(rules.QuoteGlob(path), why)
 		}
 	}
 }
@@ -155,7 +155,7 @@ func (j *Job) spare(kind fs.FileMode, why string, paths ...string) {
 // spareTree keeps a folder with all that is in it.
 func (j *Job) spareTree(why, path string) {
 	if is(fs.ModeDir, path) {
-		j.keep(tree.Literal(path)+"/**", why)
+		j.keep(rules.QuoteGlob(path)+"/**", why)
 	}
 }
 

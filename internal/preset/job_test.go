@@ -30,10 +30,10 @@ func call(t *testing.T, system, event string, env map[string]string) *Job {
 
 func TestNoVariableSparesAPathOutsideTheLayout(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
-		m.Task("mkdir -p ~/{a,a.tmp,a@tmp} /workspace/_tool/x /tmp/job-env-1; ln -s ~ link; touch ~/job-env-1 ~/job-env-json-1 /tmp/job-env-2")
+		m.Task("mkdir -p ~/{a,a.tmp,a@tmp} /tmp/job-env-1; ln -s ~ link; touch ~/job-env-1 ~/job-env-json-1 /tmp/job-env-2")
 		for _, path := range []string{
 			"/home/runner/a", "/workspace", "/workspace/", "/workspace/../home/runner/a", "/workspace/link/a", "/workspace/link", "/workspace/**",
-			"/workspace/*/*", "workspace/_tool/x", "/home/runner/job-env-1", "/home/runner/job-env-json-1", "/tmp/job-env-1", "/tmp/job-env-2", "/", "",
+			"/workspace/*/*", "home/runner/a", "/home/runner/job-env-1", "/home/runner/job-env-json-1", "/tmp/job-env-1", "/tmp/job-env-2", "/", "",
 		} {
 			for _, s := range systems() {
 				env := map[string]string{"CUSTOM_ENV_CI_JOB_ID": "1", "CUSTOM_ENV_CI_PROJECT_DIR": path}

@@ -127,7 +127,7 @@ func (r *Runner) system() system {
 // Load reads the runner that Install recorded in a state folder. It returns nil
 // if there is none.
 func Load(stateDir string) (*Runner, error) {
-	const cure = "run `scrub init --preset` again"
+	const cure = "run `scrub init --preset NAME --if-missing`"
 	r, path := &Runner{}, filepath.Join(stateDir, recordFile)
 	err := state.ReadRecord(path, r)
 	switch {
