@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/reuse"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/rules"
 )
 
 const (
@@ -179,6 +180,19 @@ func (m *Machine) spared() []int {
 		return []int{t.Open.Watcher.PID}
 	}
 	return nil
+}
+
+// liveKeeps hides a running task's output folder from an audit made meanwhile:
+// scrub made it, and the task's own run removes it.
+func (m *Machine) liveKeeps() []rules.Keep {
+	if !m.options.ReadOnly {
+		return nil
+	}
+	t, err := state.ReadTask(m.StateDir())
+	if err != nil || !reuse.Held(t.Open) || t.Open.Output == "" {
+		return nil
+	}
+	return []rules.Keep{{Path: rules.QuoteGlob(t.Open.Output), Why: "the running task's $SCRUB_OUTPUT"}}
 }
 
 // neighbours returns the other enrolled users whose tasks may be alive. A task

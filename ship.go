@@ -105,13 +105,18 @@ func (m *Machine) ship(ctx context.Context, rule rules.Ship, title string, files
 		r.Warnings = append(r.Warnings, fmt.Sprintf("shipping failed (%v); the archive is kept as %s", err, path))
 		return nil
 	}
+	m.catchUp(ctx, rule, suffix)
+	return nil
+}
+
+// catchUp sends older archives to a destination that has just shown that it works.
+func (m *Machine) catchUp(ctx context.Context, rule rules.Ship, suffix string) {
 	waiting := slices.DeleteFunc(m.unshipped(), func(path string) bool { return !strings.HasSuffix(path, suffix) })
 	for _, path := range waiting[:min(len(waiting), shipRetries)] {
 		if m.deliver(ctx, rule, path) != nil {
 			break // every report names what is still waiting
 		}
 	}
-	return nil
 }
 
 func (m *Machine) deliver(ctx context.Context, rule rules.Ship, path string) error {

@@ -37,7 +37,7 @@ type item struct {
 	stat       tree.Stat
 }
 
-func (i item) is(format uint32) bool { return uint32(i.stat.Mode)&unix.S_IFMT == format }
+func (i item) is(format uint32) bool { return i.stat.Mode&unix.S_IFMT == format }
 
 // Listing is a set of files, parents first, and those that had to be left out.
 type Listing struct {
@@ -137,7 +137,7 @@ func (l *Listing) skip(path string, err error) {
 func (l *Listing) measure() (files int, bytes int64) {
 	for _, i := range l.items {
 		if i.is(unix.S_IFREG) {
-			files, bytes = files+1, bytes+min(int64(i.stat.Size), 1<<44) // sparse files must not overflow the sum
+			files, bytes = files+1, bytes+min(i.stat.Size, 1<<44) // sparse files must not overflow the sum
 		}
 	}
 	return files, bytes

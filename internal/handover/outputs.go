@@ -52,6 +52,7 @@ func (s Store) Collect(ctx context.Context, from string, r *state.Receipt) (warn
 	} else if err != nil {
 		l.skip(from, err)
 	}
+	_ = os.Mkdir(partial, 0o700) // needed only if nothing at all could be copied
 	out := &state.Outputs{Path: partial, Incomplete: r.CutOff}
 	if len(l.Skipped) > 0 {
 		out.Incomplete = cmp.Or(out.Incomplete, fmt.Sprintf("%d could not be copied", len(l.Skipped)))
@@ -88,11 +89,11 @@ func (l *Listing) trim(limit int64) {
 	kept := l.items[:0]
 	for _, i := range l.items {
 		if i.is(unix.S_IFREG) {
-			if int64(i.stat.Size) > limit {
+			if i.stat.Size > limit {
 				l.skip(i.path, ErrTooLarge)
 				continue
 			}
-			limit -= int64(i.stat.Size)
+			limit -= i.stat.Size
 		}
 		kept = append(kept, i)
 	}
@@ -108,7 +109,7 @@ func (l *Listing) copy(ctx context.Context, dest string, p packing) error {
 		w.CloseWithError(l.pack(ctx, w, p))
 	}()
 	err := unpack(ctx, r, dest, p.maxBytes)
-	r.Close()
+	_ = r.Close() // never fails
 	<-packed
 	return err
 }

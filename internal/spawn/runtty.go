@@ -1,6 +1,7 @@
 package spawn
 
 import (
+	"errors"
 	"os/signal"
 
 	"golang.org/x/sys/unix"
@@ -53,7 +54,7 @@ func (t terminal) reclaim(killed, stranger bool) {
 	}
 	// Each of these fails only if the terminal has hung up.
 	if group := t.foreground(); group != unix.Getpgrp() {
-		if group <= 0 || unix.Kill(-group, 0) != unix.ESRCH { //nolint:errorlint // a bare errno
+		if group <= 0 || !errors.Is(unix.Kill(-group, 0), unix.ESRCH) {
 			return // the user has put this job in the background
 		}
 		signal.Ignore(unix.SIGTTOU)
