@@ -259,3 +259,32 @@ func BenchmarkListOfAnIdleMachine(b *testing.B) {
 		b.ReportMetric(time.Since(start).Seconds()*1000/rounds, "ms/list")
 	})
 }
+
+// A box is always a container, so this tells the judge that it is on a host.
+func TestARootTaskOnAHostDoesNotReachTheRestOfIt(t *testing.T) {
+	inBox(t, boxtest.Needs{Root: true, Tools: []string{"setsid"}}, func(r rig) {
+		r.set(setting{User: "root"})
+		s, err := scopeInBox()
+		if err != nil {
+			t.Fatal(err)
+		}
+		service := r.start("setsid sleep 300")
+		r.until(fmt.Sprintf(`[ "$(</proc/%d/comm)" = sleep ]`, service.PID))
+		p, err := inspect(service.PID)
+		if err != nil {
+			t.Fatal(err)
+		}
+		own := cgroup(p.PID)
+		for group, want := range map[string]bool{own: own != "", own + "/job.service": false, own + "x": false} {
+			if got := (&judge{Scope: s, group: group}).inReach(p); got != want {
+				t.Errorf("from %q, in reach: %t", group, got)
+			}
+		}
+		if j := (&judge{Scope: s, unbounded: true}); j.inReach(p) || len(j.blindSpots()) != 1 {
+			t.Error("without a control group, another session must be a gap and out of reach")
+		}
+		if p.kernel = true; (&judge{Scope: s, container: true}).inReach(p) {
+			t.Error("a kernel thread is in reach")
+		}
+	})
+}
