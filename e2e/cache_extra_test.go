@@ -39,7 +39,7 @@ func TestCargoCache(t *testing.T) {
 	boxtest.Run(t, needs, func(m *boxtest.Machine) {
 		url, stop := cacheServe("/srv/registry")
 		// "good" gets its word from a renamed, optional dependency, and only with a feature.
-		m.Sh(`mkdir /srv/registry; cd /srv/registry; echo '{"dl": "` + url + `/{crate}-{version}.crate"}' > config.json
+		m.Sh(`mkdir -p /srv/registry; cd /srv/registry; echo '{"dl": "` + url + `/{crate}-{version}.crate"}' > config.json
 			publish() {
 				mkdir -p $1-1.0.0/src ${1:0:2}/${1:2:2}; echo "$2" > $1-1.0.0/src/lib.rs
 				printf '[package]\nname = "%s"\nversion = "1.0.0"\nedition = "2021"\n%b' $1 "$3" > $1-1.0.0/Cargo.toml

@@ -46,7 +46,7 @@ func cacheTell(m *boxtest.Machine, s cacheStory, stopRegistry func()) {
 		m.As("runner").Exit(0, "cd /workspace; cp -r /srv/trusted/. .\n"+s.offline, "result: good")
 	}
 	m.Task("echo note > " + s.path + "/smuggled")
-	m.Exit(1, "scrub audit", "smuggled")
+	m.Exit(1, "scrub audit --all", "smuggled")
 	m.Exit(0, "scrub --verify")
 	m.Task("test ! -e " + s.path + "/smuggled; if " + s.evil + "; then exit 1; fi")
 	m.Exit(0, "scrub survivors", "a verified "+s.kind+" cache")
@@ -81,14 +81,14 @@ func cacheGoStory(m *boxtest.Machine) (s cacheStory, stop func()) {
 		f.Close()
 	}
 	url, stop := cacheServe("/srv/registry")
-	// The build cache lies in the workspace, so that copies of it keep the test quick.
-	const env = "export PATH=/opt/go/bin:$PATH GONOSUMDB=example.com GOFLAGS=-buildvcs=false GOTOOLCHAIN=local GOCACHE=/workspace/.build CGO_ENABLED=0; "
+	// The project is a library, since linking a program would first compile Go's runtime.
+	const env = "export PATH=/opt/go/bin:$PATH GONOSUMDB=example.com GOFLAGS=-buildvcs=false GOTOOLCHAIN=local CGO_ENABLED=0; "
 	const source = "~/go/pkg/mod/example.com/*good@v1.0.0/p/p.go"
 	return cacheStory{
 		kind: "go", path: "~/go/pkg/mod", lockfile: "go.sum",
 		online: env + "export GOPROXY=" + url + `; go mod init app; go get example.com/Good@v1.0.0
-			printf 'package main\nimport "example.com/Good/p"\nfunc main() { println("result:", p.Name) }' > main.go; go run .`,
-		offline: env + "GOPROXY=off go run .",
+			printf 'package app\nimport "example.com/Good/p"\nconst Name = p.Name' > app.go; go build`,
+		offline: env + "GOPROXY=off go build; echo result: good",
 		tamper:  "chmod u+w " + source + "; echo // poison >> " + source + "; chmod u-w " + source, tampered: "grep -rq poison ~/go",
 		addEvil: env + "GOPROXY=" + url + " go get example.com/evil@v1.0.0; grep -q evil go.sum", evil: "find ~/go | grep -q evil",
 	}, stop
@@ -121,7 +121,7 @@ func TestLockfileThatTheTaskCanWrite(t *testing.T) {
 		s, stop := cacheGoStory(m)
 		defer stop()
 		const good = "test -d ~/go/pkg/mod/example.com/*good@v1.0.0"
-		m.Task(strings.TrimSuffix(s.online, "go run ."))
+		m.Task(s.online)
 		m.Sh(`scrub init --user runner --workspace /workspace --yes
 			printf '[[cache]]\nkind = "go"\npath = "~/go/pkg/mod"\nlockfile = "/workspace/go.sum"\n' >> /etc/scrub/runner.toml
 			scrub baseline update --yes; scrub --verify; scrub begin`)
