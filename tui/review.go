@@ -1,0 +1,188 @@
+package tui
+
+import (
+	"fmt"
+	"strings"
+
+	tea "charm.land/bubbletea/v2"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/rules"
+)
+
+// review is the screen between marking and acting.
+type review struct {
+	page page
+	plan *plan
+}
+
+func (m *model) startReview() tea.Cmd {
+	r := m.residue
+	switch {
+	case m.auditing || m.applying:
+		m.notice = "Wait for the work in hand to end; the marks are kept."
+		return nil
+	case tallyOf(r.marks.actions).decided() == 0:
+		m.notice = "Nothing is marked. Press s to scrub, p to keep or a to accept."
+		return nil
+	}
+	r.planning = true // which holds back every key, so the marks stand still
+	marks, findings := r.marks, r.outline.findings
+	return func() tea.Msg {
+		p := newPlan(marks.decisions(findings), m.session.observing, m.session.keepFor)
+		return update(func() tea.Cmd {
+			r.planning, r.held = false, nil // a "y" typed ahead has not seen the plan
+			m.review = &review{plan: p, page: page{title: "Review · nothing has happened yet", write: func(s *sheet) {
+				p.summarise(s, m.session.policyFile)
+				p.list(s)
+			}}}
+			return nil
+		})
+	}
+}
+
+// summarise gives every consequence in the first few lines.
+func (p *plan) summarise(s *sheet, policyFile string) {
+	line := func(a action, name, text string) {
+		if n := len(p.steps[a]); n > 0 {
+			if inside := len(p.follow[a]); inside > 0 {
+				text += fmt.Sprintf(" The same goes for %s inside.", count(inside, "finding"))
+			}
+			s.hang(s.action(a).Bold(true).Render(fit(name, 7))+fmt.Sprintf("%7s  ", number(n)), s.plain, text)
+		}
+	}
+	line(toScrub, "scrub", "Removed, or put back as in the baseline. There is no undo.")
+	line(toKeep, "keep", "Added to "+safe(policyFile)+".")
+	line(toAccept, "accept", "Made part of the baseline, for every later task.")
+	line(undecided, "leave", "Not marked, and not touched.")
+	if len(p.refused) > 0 {
+		s.hang(s.warn.Bold(true).Render("skip   ")+fmt.Sprintf("%7s  ", number(len(p.refused))), s.plain, "Marked, but cannot be done; see below.")
+	}
+	s.paragraph()
+	if risky := p.risky(); risky > 0 {
+		s.say(s.warn, fmt.Sprintf("The next task will get %s of high or critical severity that you keep or accept.", count(risky, "finding")))
+	}
+	s.rotate(p.secrets(toScrub))
+	if kept := p.secrets(toKeep); kept > 0 {
+		s.say(s.warn, "Kept paths are still scanned, so the proof will fail on "+count(kept, "secret")+".")
+	}
+	if len(p.steps[toKeep])+len(p.steps[toAccept]) > 0 {
+		s.say(s.plain, "The digest that --expect takes will change.")
+	}
+	switch {
+	case p.empty():
+		s.say(s.plain, "So there is nothing to apply.")
+	case p.proves():
+		s.say(s.plain, "Then, if an audit finds nothing left, the full proof of scrub --verify runs.")
+	case p.observing:
+		s.say(s.plain, "Then an audit shows what is left.")
+	default:
+		s.say(s.plain, "Then an audit shows what is left. The full proof is not run: it would wipe that too.")
+	}
+}
+
+func (s *sheet) rotate(secrets int) {
+	if secrets > 0 {
+		s.say(s.warn, count(secrets, "secret")+" to rotate: scrubbing revokes nothing.")
+	}
+}
+
+func (p *plan) risky() int {
+	n := 0
+	for _, steps := range [][]step{p.steps[toKeep], p.steps[toAccept], p.follow[toKeep], p.follow[toAccept]} {
+		for _, st := range steps {
+			if st.finding.Severity.Rank() >= rules.High.Rank() {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+// list names every finding, those that need a second look first.
+func (p *plan) list(s *sheet) {
+	s.skipped("Skip", p.refused)
+	if len(p.steps[toKeep]) > 0 {
+		s.heading("Keep")
+	}
+	for _, st := range p.steps[toKeep] {
+		s.hang("  ", s.good, subject(st.keep))
+		s.hang("  "+s.faint.Render("why = "), s.plain, `"`+safe(st.keep.Why)+`"`)
+	}
+	s.steps("", p.follow[toKeep], func(*audit.Finding) string { return "with it" })
+	s.steps("Accept", p.steps[toAccept], func(f *audit.Finding) string { return safe(f.Change) })
+	s.steps("", p.follow[toAccept], func(*audit.Finding) string { return "with it" })
+	s.steps("Scrub", p.steps[toScrub], undoing)
+	s.steps("", p.follow[toScrub], func(*audit.Finding) string { return "with it" })
+	s.steps("Leave", p.steps[undecided], func(f *audit.Finding) string { return safe(f.Change) })
+}
+
+// subject words what a [[keep]] entry names, much as the policy will.
+func subject(k rules.Keep) string {
+	var parts []string
+	for _, field := range [][2]string{
+		{"path", k.Path}, {"process", k.Process}, {"unit", k.Unit},
+		{"mount", k.Mount}, {"variable", k.Variable}, {"container", k.Container},
+	} {
+		if field[1] != "" {
+			parts = append(parts, field[0]+` = "`+safe(field[1])+`"`)
+		}
+	}
+	if len(k.Args) > 0 {
+		parts = append(parts, `args = ["`+safe(strings.Join(k.Args, `", "`))+`"]`)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// steps lists findings under a heading, or under the one before if it is empty.
+func (s *sheet) steps(heading string, steps []step, verb func(*audit.Finding) string) {
+	if len(steps) > 0 && heading != "" {
+		s.heading(heading)
+	}
+	s.each(len(steps), func(i int) string {
+		f, extent := steps[i].finding, ""
+		if f.Files > 1 {
+			extent = count(f.Files, "file") + ", " + report.Size(f.Bytes) + "  "
+		}
+		right := s.faint.Render(extent) + s.severity(f.Severity).Render(fit(safe(f.Severity), 8))
+		width := min(s.width, readingWidth)
+		return spread("  "+s.faint.Render(fit(verb(f), 9))+shorten(label(f, ""), width-20-len(extent)), right, width)
+	})
+}
+
+// readingWidth keeps a table's columns within a glance of each other.
+const readingWidth = 110
+
+func (s *sheet) skipped(heading string, steps []step) {
+	if len(steps) > 0 {
+		s.heading(heading)
+	}
+	for _, st := range steps {
+		s.hang("  ", s.warn, label(st.finding, ""))
+		s.hang("    ", s.plain, safe(st.note))
+	}
+}
+
+// apply carries out the plan under review, and shows the proof.
+func (m *model) apply() tea.Cmd {
+	p := m.review.plan
+	if p.empty() {
+		return nil
+	}
+	m.review, m.applying = nil, true
+	clear(m.residue.marks.actions)
+	m.proof.show(nil, nil)
+	return tea.Batch(m.goTo(m.proof), func() tea.Msg {
+		done, err := m.session.apply(p)
+		return update(func() tea.Cmd {
+			m.applying, m.residue.moved = false, false
+			m.proof.show(done, err)
+			if done.report == nil {
+				m.report = nil
+				return nil
+			}
+			return m.adopt(done.report)
+		})
+	})
+}

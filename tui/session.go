@@ -1,0 +1,234 @@
+package tui
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/watch"
+)
+
+var errNotEnrolled = fault.New("`scrub init` records one", "this machine has no baseline")
+
+// session is the machine, made safe to call from background work.
+type session struct {
+	ctx  context.Context
+	stop context.CancelFunc
+
+	machine    *scrub.Machine // nil if there is no baseline
+	options    scrub.Options
+	workspaces []string
+
+	// These do not change, so the interface may read them at any time.
+	source, locked       string
+	policyFile, stateDir string
+	observing            bool
+
+	use  sync.RWMutex // shared by whatever looks; held alone to change the machine or close it
+	turn sync.Mutex   // one audit at a time
+
+	found mailbox[audit.Finding]
+	doing atomic.Pointer[stage]
+}
+
+// stage is what the machine is busy with.
+type stage struct {
+	name  string
+	since time.Time
+	files atomic.Int64
+	found atomic.Int64
+}
+
+func openSession(ctx context.Context, o scrub.Options, workspaces []string) (*session, error) {
+	s := &session{workspaces: workspaces}
+	s.begin("starting")
+	o.Progress = func(p scrub.Progress) { s.doing.Load().files.Store(p.Files) }
+	s.options = o
+	switch machine, err := scrub.Open(o); {
+	case errors.Is(err, scrub.ErrNoBaseline) && o.Expect == "":
+		s.source, s.locked = "no baseline", "there is no baseline; scrub init records one"
+	case err != nil:
+		return nil, err
+	default:
+		s.machine, s.source = machine, safe(machine.User())
+		s.policyFile, s.stateDir, s.observing = machine.PolicyFile(), machine.StateDir(), machine.Policy().Mode == rules.Observe
+		if o.ReadOnly {
+			s.locked = "scrub tui was started with --read-only"
+		}
+	}
+	s.ctx, s.stop = context.WithCancel(ctx)
+	return s, nil
+}
+
+// close stops the work in hand and waits for it, so the lock outlasts every change.
+func (s *session) close() {
+	s.stop()
+	s.use.Lock()
+	defer s.use.Unlock()
+	if s.machine != nil {
+		s.machine.Close()
+	}
+}
+
+// alone runs work that changes the machine.
+func (s *session) alone(work func() error) error {
+	s.use.Lock()
+	defer s.use.Unlock()
+	if err := s.ctx.Err(); err != nil {
+		return err
+	}
+	return work()
+}
+
+// looking runs work that only reads the machine.
+func looking[T any](s *session, work func() (T, error)) (none T, _ error) {
+	s.use.RLock()
+	defer s.use.RUnlock()
+	if err := s.ctx.Err(); err != nil {
+		return none, err
+	}
+	return work()
+}
+
+func (s *session) begin(name string) *stage {
+	now := &stage{name: name, since: time.Now()}
+	s.doing.Store(now)
+	return now
+}
+
+func (s *session) progress() string {
+	now := s.doing.Load()
+	parts := []string{now.name}
+	if files := now.files.Load(); files > 0 {
+		parts = append(parts, count(files, "file"))
+	}
+	if found := now.found.Load(); found > 0 {
+		parts = append(parts, number(found)+" found")
+	}
+	return join(append(parts, time.Since(now.since).Truncate(time.Second).String())...)
+}
+
+// audit sends findings to s.found as they come, if stream is set.
+func (s *session) audit(stream bool) (*audit.Report, error) {
+	return looking(s, func() (*audit.Report, error) {
+		s.turn.Lock()
+		defer s.turn.Unlock()
+		return s.auditAs("auditing", stream)
+	})
+}
+
+func (s *session) auditAs(name string, stream bool) (*audit.Report, error) {
+	now := s.begin(name)
+	if s.machine == nil {
+		return scrub.AuditKnown(s.ctx, s.options, s.workspaces)
+	}
+	report, err := s.machine.Audit(s.ctx, scrub.AuditOptions{Found: func(f audit.Finding) {
+		if now.found.Add(1); stream {
+			s.found.put(f)
+		}
+	}})
+	if err != nil {
+		return nil, err
+	}
+	if err := s.withJournal(func(journal *os.File) error {
+		_, _, err := watch.Explain(journal, report.Findings)
+		return err
+	}); err != nil {
+		report.Warnings = append(report.Warnings, "the journal cannot say what made the findings: "+err.Error())
+	}
+	return report, nil
+}
+
+// withJournal reads the open task's journal, if there is one.
+func (s *session) withJournal(read func(*os.File) error) error {
+	path := state.LiveJournal(s.stateDir)
+	if path == "" {
+		return nil
+	}
+	journal, err := state.OpenRecord(path, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer journal.Close()
+	return read(journal)
+}
+
+func (s *session) survivors() (*audit.Report, error) {
+	return looking(s, func() (*audit.Report, error) {
+		if s.machine == nil {
+			return nil, errNotEnrolled
+		}
+		s.turn.Lock()
+		defer s.turn.Unlock()
+		return s.machine.Survivors(s.ctx)
+	})
+}
+
+func (s *session) inspect(f audit.Finding) (*scrub.Inspection, error) {
+	return looking(s, func() (*scrub.Inspection, error) {
+		if s.machine == nil {
+			return scrub.Preview(s.ctx, f)
+		}
+		return s.machine.Inspect(s.ctx, f)
+	})
+}
+
+func (s *session) keepFor(f audit.Finding, why string) (rules.Keep, error) {
+	return looking(s, func() (rules.Keep, error) { return s.machine.KeepFor(f, why) })
+}
+
+// watch hands on what the open task's journal holds so far, and then every
+// action as it happens, until the session is closed.
+func (s *session) watch(earlier, live func(watch.Event)) (backend string, err error) {
+	return looking(s, func() (string, error) {
+		if s.machine == nil {
+			return "", errNotEnrolled
+		}
+		watcher, err := watch.Start(s.ctx, watch.Options{Roots: s.machine.Roots(), Skip: s.machine.Ignorer(), Live: live})
+		if err != nil {
+			return "", err
+		}
+		since := time.Now()
+		if err := s.withJournal(func(journal *os.File) error {
+			return watch.Read(journal, func(e watch.Event) {
+				if e.Time.Before(since) {
+					earlier(e)
+				}
+			})
+		}); err != nil {
+			earlier(watch.Event{Time: since, Op: watch.Gap, Why: err.Error()})
+		}
+		return watcher.Backend(), nil
+	})
+}
+
+// mailbox carries values from the machine's goroutines to the next frame.
+type mailbox[T any] struct {
+	lock   sync.Mutex
+	values []T
+	most   int // if set, older values beyond this many may be dropped
+}
+
+func (b *mailbox[T]) put(value T) {
+	b.lock.Lock()
+	defer b.lock.Unlock()
+	if b.most > 0 && len(b.values) >= 2*b.most {
+		b.values = append(b.values[:0], b.values[b.most:]...)
+	}
+	b.values = append(b.values, value)
+}
+
+func (b *mailbox[T]) drain() (values []T) {
+	b.lock.Lock()
+	defer b.lock.Unlock()
+	values, b.values = b.values, nil
+	return values
+}
