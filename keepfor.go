@@ -3,6 +3,7 @@ package scrub
 import (
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
@@ -14,6 +15,8 @@ import (
 // Keep. Glob characters in a name match only themselves. It changes nothing.
 func (m *Machine) KeepFor(f audit.Finding, why string) (rules.Keep, error) {
 	keep, name := rules.Keep{Why: why}, rules.QuoteGlob(f.Name)
+	unit, isUnit := strings.CutPrefix(name, "user unit ")
+	variable, isVariable := strings.CutPrefix(name, "user manager variable ")
 	switch {
 	case f.Fingerprint != "":
 		return keep, fault.New("add its fingerprint to [[scan.accept]]", "a kept path is still scanned, so a secret cannot be kept")
@@ -25,8 +28,10 @@ func (m *Machine) KeepFor(f audit.Finding, why string) (rules.Keep, error) {
 		keep.Variable = name
 	case f.Surface == audit.Container:
 		keep.Container = name
-	case f.Surface == audit.Service:
-		keep.Unit = name
+	case f.Surface == audit.Service && isUnit:
+		keep.Unit = unit
+	case f.Surface == audit.Service && isVariable:
+		keep.Variable = variable
 	case f.Surface == audit.Process:
 		return m.keepProcess(f, keep)
 	default:

@@ -27,17 +27,14 @@ func BenchmarkKeypress(b *testing.B) {
 		{"sort", "", "o"},
 	} {
 		b.Run(test.name, func(b *testing.B) {
-			drivers, keys := []*driver{drive(b, few...), drive(b, many...)}, presses(test.keys)
-			var took [2][]time.Duration
+			drivers := [2]*driver{drive(b, few...), drive(b, many...)}
 			for _, d := range drivers {
 				d.keys(test.first)
 			}
+			var small, large float64
 			for b.Loop() {
-				for i, d := range drivers {
-					took[i] = append(took[i], timeKeys(d, keys))
-				}
+				small, large = timeKeys(drivers, presses(test.keys))
 			}
-			small, large := median(took[0]), median(took[1])
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(small, "µs/key@100")
 			b.ReportMetric(large, "µs/key@100k")
@@ -55,21 +52,31 @@ func BenchmarkKeypress(b *testing.B) {
 	})
 }
 
-// timeKeys returns the time for one key, and then drops the background work that they began.
-func timeKeys(d *driver, keys []tea.KeyPressMsg) time.Duration {
-	start := time.Now()
-	for _, k := range keys {
-		d.send(k)
+// timeKeys returns what a key costs each driver: the mean, over the keys, of each one's median.
+func timeKeys(drivers [2]*driver, keys []tea.KeyPressMsg) (first, second float64) {
+	const rounds = 101
+	took := [2][][]time.Duration{make([][]time.Duration, len(keys)), make([][]time.Duration, len(keys))}
+	for range rounds {
+		for i, d := range drivers {
+			for j, k := range keys {
+				start := time.Now()
+				d.send(k)
+				took[i][j] = append(took[i][j], time.Since(start))
+			}
+			// Drop the background work, or the next keys would be held for it.
+			d.pending, d.residue.building, d.residue.wanted = nil, false, d.residue.query
+			if d.prompt != nil {
+				d.prompt.input.Reset()
+			}
+		}
 	}
-	took := time.Since(start) / time.Duration(len(keys))
-	d.pending, d.residue.building, d.residue.wanted = nil, false, d.residue.query
-	if d.prompt != nil {
-		d.prompt.input.Reset()
-	}
-	return took
+	return microseconds(took[0]), microseconds(took[1])
 }
 
-func median(times []time.Duration) (microseconds float64) {
-	slices.Sort(times)
-	return times[len(times)/2].Seconds() * 1e6
+func microseconds(byKey [][]time.Duration) (mean float64) {
+	for _, times := range byKey {
+		slices.Sort(times)
+		mean += times[len(times)/2].Seconds() * 1e6 / float64(len(byKey))
+	}
+	return mean
 }

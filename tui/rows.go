@@ -138,7 +138,7 @@ func (r *residueTab) findingLabel(n *node, width int) string {
 func label(f *audit.Finding, folder string) string {
 	name := safe(strings.TrimPrefix(f.Name, folder))
 	switch {
-	case f.Surface != audit.File:
+	case f.Surface != audit.File && !strings.HasPrefix(f.Name, string(f.Surface)+" "):
 		return safe(f.Surface) + " " + name
 	case f.Fingerprint != "":
 		return fmt.Sprint("secret in ", name, ":", f.Line)
