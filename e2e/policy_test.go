@@ -1,0 +1,174 @@
+package e2e_test
+
+import (
+	"crypto/rand"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/box/boxtest"
+	"github.com/scrub/scrub/rules"
+)
+
+func syntheticPAT() string { return "ghp_" + (rand.Text() + strings.ToLower(rand.Text()))[:36] }
+
+func addToPolicy(scrub *boxtest.Machine, text string) {
+	scrub.T.Helper()
+	scrub.Sh(stateOf + "cat >> \"$policy\" <<'END'\n" + text + "\nEND")
+}
+
+func TestWhatMayBeSomeonesDataIsOnlyGuarded(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"setfacl"}}, func(m *boxtest.Machine) {
+		m.Sh(`install -d -o runner /opt/data /opt/empty /opt/hostedtoolcache /opt/ci /opt/ci/work; mkdir /opt/acl /opt/closed
+			setfacl -m u:runner:rwx /opt/acl; install -d -o runner /opt/closed/in; chmod 700 /opt/closed; install -m666 /dev/null /var/log/app.log`)
+		m.Task("echo thesis > /opt/data/f; echo node > /opt/hostedtoolcache/node; echo x > /opt/ci/work/f")
+		m.Sh(enrolRunner + " --workspace /opt/ci/work")
+		m.Exit(0, "scrub baseline show --format json", `"guard":["/opt/acl","/opt/data","/var/log/app.log"]`,
+			`"restore":["/home/runner","/opt/ci","/opt/ci/work","/opt/empty","/opt/hostedtoolcache",`)
+
+		m.Task("echo x > /opt/data/new; echo x > /opt/ci/CLAUDE.md; mkdir stash; mv /opt/data/f stash/; touch stash/own")
+		report := reportOf(m, 1, "scrub --verify")
+		if f := findingNamed(m, report, "/opt/data/new"); f.Outcome != audit.Failed {
+			t.Errorf("%+v", f)
+		}
+		if f := findingNamed(m, report, "/opt/ci/CLAUDE.md"); f.Outcome != audit.Removed || f.Kind != rules.AgentMemory {
+			t.Errorf("%+v", f)
+		}
+		m.Sh("test -e /opt/data/new -a ! -e /workspace/stash/own; grep thesis /workspace/stash/f")
+	})
+}
+
+func TestKeptPathsStayAndAreScanned(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		scrub.Sh(enrolRunner)
+		addToPolicy(scrub, "[[keep]]\npath = \"~/agent/{logs,x/y}/**\"\nwhy = \"its own logs\"\n[[keep]]\npath = \"/workspace/**/*.lock\"\nwhy = \"locks\"")
+		m.Task("mkdir -p ~/agent/logs/old ~/agent/memory d/e/f g; touch ~/agent/{logs/old/a,memory/b,c} d/e/{a.lock,b} d/e/f/c g/h")
+		scrub.Sh("scrub --verify; scrub audit")
+		if got, want := m.Task("find ~/agent . | sort | xargs"), ". ./d ./d/e ./d/e/a.lock /home/runner/agent /home/runner/agent/logs /home/runner/agent/logs/old /home/runner/agent/logs/old/a\n"; got != want {
+			m.T.Errorf("left: %s", got)
+		}
+		scrub.Exit(0, "scrub survivors", "/home/runner/agent/logs: its own logs")
+
+		token := syntheticPAT()
+		m.Task("echo token=" + token + " > ~/agent/logs/run.log")
+		if out := scrub.Exit(1, "scrub --verify", "run.log:1"); strings.Contains(out, token) {
+			m.T.Error("the report holds the secret")
+		}
+		report := reportOf(scrub, 1, "scrub --verify")
+		addToPolicy(scrub, "[[scan.accept]]\nfingerprint = \""+report.Findings[0].Fingerprint+"\"\nwhy = \"a fixture\"")
+		scrub.Sh("scrub --verify")
+	})
+}
+
+func TestExposedSecretsAreReportedAndNeverShown(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		scrub.Sh(enrolRunner)
+		token := syntheticPAT()
+		for _, format := range []string{"text", "json", "sarif", "junit", "markdown"} {
+			m.Task("echo 'curl -u x:" + token + " h' > ~/.bash_history; touch " + token + "; setsid bash -c 'sleep 60; :' " + token + " > /dev/null 2>&1 & sleep .1")
+			out := scrub.Exit(1, "LEAKED="+token+" scrub audit --all --format "+format, "LEAKED") + scrub.Exit(0, "scrub --verify --all --format "+format, "rotate it")
+			if strings.Contains(out, token) {
+				m.T.Errorf("the %s report holds the secret:\n%s", format, out)
+			}
+		}
+	})
+}
+
+func TestALeakedVariableFailsTheProofUntilItIsDropped(t *testing.T) {
+	inBothRoles(t, func(_, scrub *boxtest.Machine) {
+		scrub.Sh(enrolRunner)
+		scrub.Exit(1, "export BILLING_TOKEN=x; scrub --verify", "BILLING_TOKEN", "scrub env")
+		scrub.Sh(`export BILLING_TOKEN=x PATH=/tmp/evil:$PATH; eval "$(scrub env)"; scrub --verify`)
+	})
+}
+
+func TestObservingTouchesNothing(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		scrub.Sh(enrolRunner + "\n" + stateOf + `sed -i 's/^mode.*/mode = "observe"/' "$policy"`)
+		scrub.Sh("scrub --verify")
+		m.Task("touch left; setsid sleep 60 > /dev/null 2>&1 & sleep .1")
+		before := m.Snapshot()
+		scrub.Exit(1, "scrub --verify", "/workspace/left", "sleep")
+		m.Same("observing", before, m.Snapshot())
+	})
+}
+
+func TestUpdateShowsWhatItWouldBless(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		m.Task("echo retired-content > old")
+		scrub.Sh(enrolRunner)
+		digest := reportOf(scrub, 0, "scrub audit").Digest
+		m.Task("echo tool > new; rm old")
+		scrub.Exit(2, "echo n | scrub baseline update", "/workspace/new", "not confirmed")
+		scrub.Exit(1, "scrub audit --expect "+digest)
+		scrub.Sh("echo y | scrub baseline update; scrub audit\n" + stateOf + `! grep -r retired-content "$state"`)
+		scrub.Exit(2, "scrub audit --expect "+digest)
+
+		m.Task("touch residue")
+		scrub.Exit(2, "scrub baseline update -- sh -c 'touch /workspace/half; exit 3'", "nothing was recorded")
+		scrub.Sh("scrub baseline update -- touch /workspace/warmed")
+		m.Task("rm new warmed")
+		scrub.Sh("scrub --verify")
+		if got := m.Task("ls | xargs; cat new"); got != "new warmed\ntool\n" {
+			m.T.Errorf("the workspace holds %q", got)
+		}
+	})
+}
+
+func TestEnrollingADirtyMachineShowsWhatItWouldPreserve(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		token := syntheticPAT()
+		m.Task("echo ls > ~/.bash_history; mkdir ~/.aws; echo x > ~/.aws/credentials; echo " + token + " > notes.txt; touch fine")
+		scrub.Exit(1, "scrub audit --user runner", ".bash_history", "there is no baseline")
+		out := scrub.Exit(0, enrolRunner+" --exclude '~/.bash_history'", ".aws/credentials", "notes.txt")
+		if strings.Contains(out, token) || strings.Contains(out, "history  ") {
+			m.T.Errorf("init showed\n%s", out)
+		}
+		scrub.Exit(0, "scrub survivors", ".aws/credentials: in the baseline", "notes.txt: in the baseline")
+		scrub.Sh("scrub --verify; test ! -e /home/runner/.bash_history; scrub uninstall --yes")
+		scrub.Sh("echo x | scrub init --user runner --workspace /workspace; scrub --verify")
+		m.Task("test ! -e ~/.aws/credentials -a ! -e notes.txt -a -e fine")
+	})
+}
+
+func TestUninstallUndoesInit(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		m.Task("mkdir -p ~/.local")
+		before := m.Snapshot()
+		scrub.Sh(enrolRunner + "; scrub --verify")
+		scrub.Exit(2, "scrub uninstall", "not confirmed")
+		scrub.Sh("scrub uninstall --yes; test ! -e /etc/scrub -a ! -e /var/lib/scrub -a ! -e ~/.local/state")
+		m.Same("uninstall", before, m.Snapshot())
+	})
+}
+
+func TestSurvivorsLooksAfresh(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Sh(enrolRunner + "; scrub survivors; install -d -m777 /opt/later; touch /tmp/theirs; scrub --verify")
+		m.Exit(2, "scrub survivors", "/opt/later", "/tmp/theirs")
+		m.Exit(2, "scrub --verify --full", "/opt/later", "unproven")
+		addToPolicy(m, "[[keep]]\ngap = \"/opt/later\"\nwhy = \"a drop box\"")
+		report := reportOf(m, 0, "scrub --verify --full")
+		if !slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool { return g.Name == "/opt/later" && g.Acknowledged }) {
+			t.Errorf("gaps: %+v", report.Gaps)
+		}
+	})
+}
+
+func TestScrubsOwnFolderIsNoHidingPlace(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
+		m.Task(enrolRunner + "; cd ~/.local/state/scrub; mkdir -p notes boot; echo x | tee notes/a baseline/b boot/c")
+		scrub := m.As("runner")
+		scrub.Exit(1, "scrub audit", "scrub/notes", "baseline/b", "boot/c", "hostile task")
+		scrub.Sh("scrub --verify; cd ~/.local/state/scrub; test ! -e notes -a ! -e baseline/b -a ! -e boot/c")
+		scrub.Exit(2, "echo x | tee -a ~/.local/state/scrub/baseline/*.pack; scrub --verify", "damaged")
+	})
+}
+
+func TestAReportMayBeRedirectedIntoARoot(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
+		m.Task(enrolRunner + "; scrub --verify > report; grep 'Verdict: clean' report")
+		m.Task("scrub --verify >> report; test ! -e report")
+	})
+}

@@ -1,0 +1,105 @@
+package e2e_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/box/boxtest"
+)
+
+func TestBadInputIsRefusedWithNothingRemoved(t *testing.T) {
+	t.Parallel()
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		m.Task("touch early")
+		refused(m, scrub, "scrub --verify --user runner", "no baseline", "scrub init")
+		refused(m, scrub, "scrub --verify --user nobody-at-all", "no user")
+		refused(m, scrub, "scrub init --user runner --workspace /nowhere --yes", "not a folder")
+		refused(m, scrub, "scrub init --user runner --workspace /workspace --exclude relative --yes", "cannot exclude")
+		scrub.Exit(2, "scrub init --user runner --workspace /workspace", "not confirmed")
+		refused(m, scrub, "scrub --verify --user runner", "no baseline")
+
+		scrub.Sh("echo y | scrub init --user runner --workspace /workspace")
+		m.Task("touch left; setsid sleep 60 > /dev/null 2>&1 & sleep .1")
+		refused(m, scrub, enrolRunner, "baseline already", "--if-missing")
+		scrub.Exit(0, enrolRunner+" --if-missing", "nothing was changed")
+		refused(m, scrub, "scrub --verify --format yaml", "text, json")
+		refused(m, scrub, "scrub --verify --output /nowhere/r.json", "/nowhere")
+		refused(m, scrub, "scrub --verify --expect 1234", "not the expected")
+		refused(m, scrub, "scrub --verify --expect ''", "empty")
+		refused(m, scrub, "scrub --full", "--verify")
+		refused(m, scrub, stateOf+`flock "$state" scrub --verify`, "another scrub")
+
+		spoilt := func(file, spoil string) string {
+			return stateOf + "f=" + file + `; cp "$f" "$state/x"; trap 'mv "$state/x" "$f"' EXIT; ` + spoil + "; scrub --verify"
+		}
+		refused(m, scrub, spoilt("$state/baseline/manifest", `truncate -s -5 "$f"`), "damaged")
+		refused(m, scrub, spoilt("$state/baseline/manifest", `: > "$f"`), "damaged")
+		refused(m, scrub, spoilt("$policy", `sed -i 's/^restore/restor/' "$f"`), "restor", "restore")
+		refused(m, scrub, spoilt("$policy", `sed -i 's|^restore = \[|&"/etc", |' "$f"`), "/etc")
+		refused(m, scrub, spoilt("$policy", `sed -i 's|^restore = \[|&"/opt/new", |' "$f"`), "/opt/new is new", "baseline update")
+		refused(m, scrub, spoilt("$policy", `rm "$f"`), "missing")
+		scrub.Sh("scrub --verify; test ! -e /workspace/left -a -e /workspace/early")
+	})
+}
+
+func TestAPolicySavedOnWindowsReadsTheSame(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		scrub.Sh(enrolRunner)
+		digest := reportOf(scrub, 0, "scrub audit").Digest
+		scrub.Sh(stateOf + `sed -i -e 's/$/\r/' -e '1s/^/\xef\xbb\xbf/' "$policy"`)
+		m.Task("touch left")
+		scrub.Sh("scrub baseline check; scrub --verify --expect " + digest + "; test ! -e /workspace/left")
+	})
+}
+
+func TestADamagedCopyIsNamedAndNeverPutInPlace(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		m.Task("echo the-original > f; echo another > g")
+		scrub.Sh(enrolRunner)
+		scrub.Sh(stateOf + `sed -i s/the-original/the-imposter/ "$state"/baseline/*.pack`)
+		scrub.Exit(1, "scrub baseline check", "/workspace/f", "damaged")
+		scrub.Exit(2, "scrub audit --full", "damaged")
+		m.Task("echo edited > f; echo edited > g")
+		report := reportOf(scrub, 1, "scrub --verify")
+		if f := findingNamed(m, report, "/workspace/f"); f.Outcome != audit.Failed || !strings.Contains(f.Error, "damaged") {
+			m.T.Errorf("%+v", f)
+		}
+		if got := m.Task("cat f g; ls -A"); got != "edited\nanother\nf\ng\n" {
+			m.T.Errorf("the workspace holds %q", got)
+		}
+		scrub.Sh("scrub baseline update --yes; scrub baseline check")
+	})
+}
+
+func TestWhatOnlyRootCanRemoveIsListedInFull(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		scrub := m.As("runner")
+		scrub.Sh(enrolRunner)
+		m.Task("mkdir build; touch mine build/mine")
+		m.Sh("mkdir /workspace/build/out; cd /workspace/build/out; touch f{1..30}")
+		scrub.Exit(1, "scrub --verify", "/workspace/build/out/f1 ", "/workspace/build/out/f30 ", "Verdict: dirty")
+		m.Task("test ! -e mine -a ! -e build/mine")
+	})
+}
+
+func TestRootTakesNoOrdersFromTheTaskUser(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		refused(m, m, enrolRunner+" --state /workspace/state", "give orders to root")
+		m.Sh("mkdir /opt/data; touch /opt/data/thesis")
+		refused(m, m, enrolRunner+" --state /opt/data", "thesis", "not scrub's")
+		refused(m, m, "scrub init --yes", "--user")
+		m.Task("touch /run/user/$UID/wayland-0")
+		refused(m, m, enrolRunner, "desktop session", "--force")
+		m.Sh(enrolRunner + " --force; chown runner /etc/scrub/runner.toml")
+		refused(m, m, "scrub --verify", "give orders to root")
+	})
+}
+
+func TestInitChecksFreeSpaceFirst(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Task("head -c 3000000 /dev/urandom > big")
+		m.Sh("mkdir /opt/small; mount -t tmpfs -o size=1m,mode=755 none /opt/small")
+		refused(m, m, enrolRunner+" --state /opt/small/s", "needs 3.0 MB")
+	})
+}
