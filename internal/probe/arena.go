@@ -108,7 +108,7 @@ func (a *arena) listen(network, address string) (net.Listener, error) {
 }
 
 func (a *arena) receive(conn net.Conn) {
-	defer conn.Close()
+	defer func() { _ = conn.Close() }() // nothing was written
 	nonce := make([]byte, len(rand.Text()))
 	_ = conn.SetReadDeadline(time.Now().Add(patience)) // fails only if it is closed, as the read then does
 	if _, err := io.ReadFull(conn, nonce); err == nil {

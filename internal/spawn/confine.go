@@ -107,7 +107,8 @@ func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 		env[i] = disguise + env[i]
 	}
 	cmd.Args = append([]string{wardenName, string(text), dir, cmd.Path}, cmd.Args...)
-	cmd.Path, cmd.Dir, cmd.Env = "/proc/self/exe", "/", append(env, "GOMAXPROCS=2")
+	env = append(env, "GOMAXPROCS=2")
+	cmd.Path, cmd.Dir, cmd.Env = "/proc/self/exe", "/", env
 	cmd.ExtraFiles = append(slices.Clip(cmd.ExtraFiles), c.wardenEnd)
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}

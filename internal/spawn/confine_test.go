@@ -168,7 +168,7 @@ func (c *cell) listen(network, address string) string {
 	if err != nil {
 		c.T.Fatal(err)
 	}
-	c.T.Cleanup(func() { listener.Close() })
+	c.T.Cleanup(func() { _ = listener.Close() })
 	if network == "unix" && address[0] == '/' {
 		c.Sh("chmod 777 " + address)
 	}
