@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/scrub/scrub/internal/box/boxtest"
@@ -149,6 +150,32 @@ func TestTUIOpensAReportFromAnotherMachineWithoutColour(t *testing.T) {
 		if said := startTerminal(m, "scrub tui --report /etc/passwd").exits(2); !strings.Contains(said, "not a scrub report") {
 			t.Errorf("for a file that is no report: %s", said)
 		}
+	})
+}
+
+func TestTUIShowsKnownResidueWithoutABaseline(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
+		m.Task("echo 'machine example.test password plum-jam' > ~/.netrc")
+		term := tuiOpen(m, "--user runner")
+		term.await("/home/runner/.netrc", "machine example.test [redacted]")
+		term.press("s", "there is no baseline")
+		term.press("q")
+		term.exits(1)
+	})
+}
+
+func TestTUIHoldsTheLockAndRestoresTheTerminalOnASignal(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
+		m.Sh(tuiEnrol)
+		m.Task("touch left")
+		term := tuiOpen(m, "")
+		term.press("Sr", "nothing has happened yet")
+		m.Exit(2, "scrub --verify")
+		if err := term.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+			t.Fatal(err)
+		}
+		term.exits(2)
+		m.Sh("test -e /workspace/left; scrub --verify")
 	})
 }
 

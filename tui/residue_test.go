@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 	"unicode"
 
 	tea "charm.land/bubbletea/v2"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/watch"
 )
 
 func TestKeysShapeTheTree(t *testing.T) {
@@ -26,6 +28,7 @@ func TestKeysShapeTheTree(t *testing.T) {
 		"o":                    "temp >/tmp/b /tmp/a history /h/.history credential /h/.netrc",
 		"/TMP space !/a enter": "temp >/tmp/b",
 		"/critical enter":      "credential >/h/.netrc",
+		"/tmp/b enter esc":     "credential /h/.netrc history /h/.history temp /tmp/a >/tmp/b",
 		"/tmp esc":             "credential >/h/.netrc history /h/.history temp /tmp/a /tmp/b",
 	} {
 		d := drive(t, fewFindings()...)
@@ -81,6 +84,25 @@ func TestATreeAndItsPartsAreSizedOnce(t *testing.T) {
 	tree.Files, part.Within = 2, tree.Name
 	if d := drive(t, tree, part); d.residue.root.bytes != 1000 {
 		t.Errorf("the total is %d bytes", d.residue.root.bytes)
+	}
+}
+
+func TestDetailSaysWhatItIsAndWhoMadeIt(t *testing.T) {
+	f := fewFindings()[1]
+	f.At, f.By, f.Within = time.Now().Add(-5*time.Minute), "/usr/bin/curl (pid 7)", "/h"
+	drive(t, f).sees("rule credential", f.Risk, "inside   /h", "(5 min ago) · /usr/bin/curl (pid 7)")
+}
+
+func TestTheJournalFollowsOnlyFromItsLastRow(t *testing.T) {
+	j := drive(t).journal
+	j.add([]watch.Event{{Path: "a"}, {Path: "b"}, {Path: "c"}})
+	j.scroll(-1)
+	if j.add(make([]watch.Event, mostEvents-2)); len(j.rows) != mostEvents || j.rows[j.cursor].Path != "b" {
+		t.Fatalf("%d rows, cursor on %d", len(j.rows), j.cursor)
+	}
+	j.scroll(allRows)
+	if j.add([]watch.Event{{Path: "last"}}); j.rows[j.cursor].Path != "last" {
+		t.Errorf("cursor on %d", j.cursor)
 	}
 }
 

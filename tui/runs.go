@@ -92,15 +92,15 @@ func (t *runsTab) panel(outer size) []string {
 		empty = "Past runs stay on the machine that made the report."
 	}
 	return t.draw(th, outer, th.strong.Render("Runs")+th.faint.Render(" · latest first"), empty, func(r *run, _ int) string {
-		found, verdict := 0, th.warn.Render(fit("open", 9))
+		found, verdict := 0, th.warn.Render(fit("open", 22))
 		for _, n := range r.Residue {
 			found += n
 		}
 		if r.Verdict != "" {
-			verdict = th.verdict(audit.Verdict(r.Verdict)).Render(fit(safe(r.Verdict), 9))
+			verdict = th.verdict(audit.Verdict(r.Verdict)).Render(fit(safe(r.Verdict), 9)) + fmt.Sprintf("%7s found", number(found))
 		}
-		return fmt.Sprintf("%s  %s  %s%s%7s found  %s", safe(r.Run), th.faint.Render(r.Started.Local().Format("Jan _2 15:04")),
-			fit(safe(r.Command), 7), verdict, number(found), join(safe(r.Labels.Repository), safe(r.Job), safe(r.Program)))
+		return fmt.Sprintf("%s  %s  %s%s  %s", safe(r.Run), th.faint.Render(r.Started.Local().Format("Jan _2 15:04")),
+			fit(safe(r.Command), 7), verdict, join(safe(r.Labels.Repository), safe(r.Job), safe(r.Program)))
 	})
 }
 

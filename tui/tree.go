@@ -144,11 +144,15 @@ func (t *tree) rows(height int) []*node {
 // show changes to another outline. The cursor goes to the given node, or else to
 // the group that it was in.
 func (t *tree) show(o *outline, same *node) {
+	if t.outline == nil || t.query.filter != o.query.filter {
+		// A new filter starts at its first match. Clearing one stays on what was found.
+		t.folds, t.foldAll, t.moved = map[groupKey]bool{}, nil, same != nil && o.query.filter == ""
+		if t.moved {
+			t.setFolded(same.parent, false)
+		}
+	}
 	for n := t.cursor; n != nil && same == nil; n = n.parent {
 		same = o.groups[n.groupKey]
-	}
-	if t.outline == nil || t.query.filter != o.query.filter {
-		t.folds, t.foldAll, t.moved = map[groupKey]bool{}, nil, false
 	}
 	t.outline, t.cursor = o, same
 	if !t.moved {
