@@ -125,6 +125,7 @@ func (m *model) audit() tea.Cmd {
 		return nil
 	}
 	m.auditing = true
+	m.session.begin("auditing")
 	stream := len(m.residue.findings) == 0
 	return func() tea.Msg {
 		report, err := m.session.audit(stream)

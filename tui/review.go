@@ -171,6 +171,7 @@ func (m *model) apply() tea.Cmd {
 		return nil
 	}
 	m.review, m.applying = nil, true
+	m.session.begin("applying")
 	clear(m.residue.marks.actions)
 	m.proof.show(nil, nil)
 	return tea.Batch(m.goTo(m.proof), func() tea.Msg {
