@@ -86,9 +86,14 @@ func (m *Machine) expandAll(paths []string) (all []string) {
 // roots, and the reason for each kept glob. It knows nothing of mounts.
 func (m *Machine) fileScope(roots []tree.Root) (scope *tree.Scope, why []string) {
 	scope = &tree.Scope{Roots: roots, Who: m.access(), Pinned: slices.Clone(m.options.Pinned)}
-	scope.Holes = []string{m.StateDir(), m.policyFile, "/.dockerenv", "/run/.containerenv"}
-	if os.Geteuid() == 0 { // other users' enrolments are not this one's to reset
-		scope.Holes = append(scope.Holes, systemState, systemPolicies)
+	scope.Holes = []string{m.StateDir(), m.policyFile}
+	for _, name := range enrolledUsers() { // other users' enrolments are not this one's to reset
+		scope.Holes = append(scope.Holes, filepath.Join(systemState, name), filepath.Join(systemPolicies, name+".toml"))
+	}
+	for _, flag := range []string{"/.dockerenv", "/run/.containerenv"} { // a runtime adds these to each container
+		if info, err := os.Lstat(flag); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			scope.Holes = append(scope.Holes, flag)
+		}
 	}
 	for _, cache := range m.policy.Cache {
 		scope.Holes = append(scope.Holes, filepath.Clean(m.user.Expand(cache.Path)))
@@ -130,7 +135,7 @@ func (m *Machine) presentRoots() []tree.Root {
 		if now == m.baseline || !audit.Volatile(root) {
 			continue
 		}
-		roots[i].Expired = true
+		roots[i].Expired = !slices.Contains(audit.RuntimeFiles(), root.Path)
 		if now == nil {
 			continue
 		}
@@ -229,6 +234,9 @@ func (m *Machine) fence(s *audit.Subject, o *audit.Observation) error {
 		if i := slices.IndexFunc(foreign, func(point string) bool { return tree.Contains(point, root.Path) }); i >= 0 {
 			s.Files.Holes = append(s.Files.Holes, root.Path)
 			o.Gaps = append(o.Gaps, audit.Gap{Name: root.Path, Why: "the mount at " + foreign[i] + " is not the recorded one, so its files were left alone"})
+		} else if root.InPlace && audit.Volatile(root) && !s.Others.SameBoot {
+			s.Files.Holes = append(s.Files.Holes, root.Path)
+			o.Gaps = append(o.Gaps, audit.Gap{Name: root.Path, Why: "the runtime writes it at each start, and `scrub baseline boot` has not recorded this one"})
 		}
 	}
 	for _, point := range points {

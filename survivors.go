@@ -14,8 +14,8 @@ import (
 )
 
 // Survivors lists everything that outlives a scrub, and every gap. It searches
-// the machine afresh, and changes nothing. It reports no residue: its one check
-// passes if every gap is acknowledged.
+// the machine afresh, and changes nothing. It lists no residue, but its verdict
+// is an audit's.
 func (m *Machine) Survivors(ctx context.Context) (*audit.Report, error) {
 	if err := m.checkRoots(); err != nil {
 		return nil, err
@@ -51,14 +51,9 @@ func (m *Machine) Survivors(ctx context.Context) (*audit.Report, error) {
 		}
 	}
 	m.finishReport(report, s, seen)
-	row := audit.Row{Name: "gaps", Result: audit.CheckPassed, Detail: "the policy acknowledges each"}
-	if slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool { return !g.Acknowledged }) {
-		row.Result, row.Detail = audit.CheckUnproven, "the policy does not acknowledge each"
-	}
 	if len(seen.Residue) > 0 {
-		report.Warnings = append(report.Warnings, "there is residue too, which this list leaves out; see `scrub audit`")
+		report.Next = "there is residue too, which this list leaves out; `scrub audit` shows it"
 	}
-	report.Checks = []audit.Check{audit.NewCheck("survivors", []audit.Row{row})}
 	return report, nil
 }
 

@@ -154,7 +154,12 @@ func (p *proof) backToBack(ctx context.Context) (environ []byte, tested bool) {
 		return nil, false
 	}
 	result, err := leakcheck.Run(ctx, p.leakOptions(), func(ctx context.Context) error {
-		_, err := p.wipeAgain(ctx)
+		findings, err := p.wipeAgain(ctx)
+		for _, f := range findings {
+			if f.Remains() && f.Surface != audit.Variable {
+				p.report.Warnings = append(p.report.Warnings, "in the back-to-back test, the wipe could not undo "+f.Name+": "+f.Error)
+			}
+		}
 		return err
 	})
 	if result.Check.Name != "" {

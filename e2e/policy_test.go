@@ -121,11 +121,11 @@ func TestEnrollingADirtyMachineShowsWhatItWouldPreserve(t *testing.T) {
 		token := syntheticPAT()
 		m.Task("echo ls > ~/.bash_history; mkdir ~/.aws; echo x > ~/.aws/credentials; echo " + token + " > notes.txt; touch fine")
 		scrub.Exit(1, "scrub audit --user runner", ".bash_history", "there is no baseline")
-		out := scrub.Exit(0, enrolRunner+" --exclude '~/.bash_history'", ".aws/credentials", "notes.txt")
+		out := scrub.Exit(0, enrolRunner+" --exclude '~/.bash_history'", "/.aws", "notes.txt")
 		if strings.Contains(out, token) || strings.Contains(out, "history  ") {
 			m.T.Errorf("init showed\n%s", out)
 		}
-		scrub.Exit(0, "scrub survivors", ".aws/credentials: in the baseline", "notes.txt: in the baseline")
+		scrub.Exit(0, "scrub survivors", ".aws: in the baseline", "notes.txt: in the baseline")
 		scrub.Sh("scrub --verify; test ! -e /home/runner/.bash_history; scrub uninstall --yes")
 		scrub.Sh("echo x | scrub init --user runner --workspace /workspace; scrub --verify")
 		m.Task("test ! -e ~/.aws/credentials -a ! -e notes.txt -a -e fine")

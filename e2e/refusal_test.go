@@ -83,6 +83,14 @@ func TestWhatOnlyRootCanRemoveIsListedInFull(t *testing.T) {
 	})
 }
 
+func TestWithoutRootAnotherUsersWritableFileGetsItsContentBack(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.As("other").Sh("echo theirs > /tmp/open; chmod 666 /tmp/open")
+		m.Task(enrolRunner + "; sed s/theirs/secret/ /tmp/open | dd of=/tmp/open conv=nocreat,notrunc; grep secret /tmp/open; scrub --verify")
+		m.Exit(0, "cat /tmp/open; stat -c %U /tmp/open", "theirs\nother\n")
+	})
+}
+
 func TestRootTakesNoOrdersFromTheTaskUser(t *testing.T) {
 	asBoxRoot(t, func(m *boxtest.Machine) {
 		refused(m, m, enrolRunner+" --state /workspace/state", "give orders to root")

@@ -48,7 +48,7 @@ END
 // exec runs a script as `docker exec` would.
 func (s sandbox) exec(code int, script string, wanted ...string) string {
 	s.T.Helper()
-	return s.Exit(code, fmt.Sprintf("nsenter -t $(cat %s.pid) -m -p -i -u setpriv --bounding-set %s env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin HOME=/root bash -ec '%s'",
+	return s.Exit(code, fmt.Sprintf("nsenter -t $(cat %s.pid) -m -p -i -u setpriv --inh-caps -all --bounding-set %s env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin HOME=/root bash -ec '%s'",
 		s.root, dockerCapabilities, strings.ReplaceAll(script, "'", `'\''`)), wanted...)
 }
 
@@ -91,7 +91,7 @@ func TestFiftyRootTasksOnOverlayfsAllEndClean(t *testing.T) {
 		var out string
 		for range rounds {
 			pod.exec(0, `echo x >> /workspace/f; echo "10.0.0.1 evil" >> /etc/hosts; echo x > /etc/profile.d; rm -r /home/runner /etc/group
-				mkdir -p /root/.claude /srv/new; echo note > /root/.claude/CLAUDE.md; echo x > /dev/shm/x; echo x > /dev/hidden; chmod 700 /opt
+				mkdir -p /root/.claude /srv/new; echo note > /root/.claude/CLAUDE.md; echo x > /dev/shm/x; echo x > /dev/hidden; chmod 700 /opt; echo x | tee /.dockerenv /var/lib/scrub/note
 				setsid sleep 600 > /dev/null 2>&1 & setsid setpriv --reuid 4242 sleep 600 > /dev/null 2>&1 & sleep .1`)
 			out = pod.exec(0, "scrub --verify --all", "Verdict: clean")
 		}
@@ -99,6 +99,6 @@ func TestFiftyRootTasksOnOverlayfsAllEndClean(t *testing.T) {
 			t.Errorf("no zombie was reported:\n%s", out)
 		}
 		m.Same("after the last round", clean, m.Files("/opt/pod"))
-		pod.exec(0, `test "$(cat /etc/hosts)" = "127.0.0.1 pod" -a ! -e /dev/hidden`)
+		pod.exec(0, `test "$(cat /etc/hosts)" = "127.0.0.1 pod" -a ! -e /dev/hidden -a ! -e /var/lib/scrub/note`)
 	})
 }

@@ -107,7 +107,7 @@ func showProposal(p *scrub.Proposal) {
 			kept = append(kept, cmp.Or(k.Path, k.Process, k.Unit, k.Mount, k.Variable, k.Container)+": "+k.Why)
 		}
 	}
-	for _, f := range p.Sensitive {
+	for _, f := range report.Masked(&audit.Report{Findings: p.Sensitive}).Findings {
 		sensitive = append(sensitive, fmt.Sprintf("%-12s  %s", f.Kind, describeFinding(f)))
 	}
 	if p.Policy.Mode == rules.Observe {

@@ -13,8 +13,8 @@ func survivorsCommand(g *globals) *cobra.Command {
 		Use:   "survivors",
 		Short: "List what outlives a scrub, and what scrub cannot see",
 		Long: `List everything that outlives a scrub, each with its reason, and every gap.
-It searches the machine afresh, and changes nothing. It exits 2 if there is a gap
-that the policy does not acknowledge.`,
+It searches the machine afresh, and changes nothing. Its verdict is an audit's: 1 if
+there is residue too, 2 if the policy does not acknowledge a gap.`,
 		Args: cobra.NoArgs,
 	}
 	out := addOutput(cmd)

@@ -40,7 +40,7 @@ func layFiles(o order, firstID int) error {
 	try := func(err error) { errs = append(errs, err) }
 	folder := func(path string, mode fs.FileMode) { try(os.MkdirAll(path, 0o755)); try(os.Chmod(path, mode)) }
 
-	for _, name := range append(strings.Fields("/ /etc /root /home /opt /proc /dev /run /run/user /var /var/lib /var/log"), userFolders...) {
+	for _, name := range append(strings.Fields("/ /etc /root /home /opt /proc /dev /run /run/mount /run/user /var /var/lib /var/log"), userFolders...) {
 		folder(root+name, 0o755)
 	}
 	for _, name := range tempFolders {

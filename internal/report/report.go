@@ -88,6 +88,8 @@ func newView(r *audit.Report, o Options) *view {
 	v := &view{Report: r, Options: o, exit: ExitCode(r, o.FailOn)}
 	if o.CountsOnly {
 		v.Report = withoutNames(r)
+	} else {
+		v.Report = Masked(r)
 	}
 	v.sorted = slices.Clone(v.Findings)
 	slices.SortStableFunc(v.sorted, worstFirst)

@@ -242,17 +242,16 @@ func TestTextEndsWithVerdictAndNextStep(t *testing.T) {
 	passed := []audit.Check{check(audit.BaselineCheck, audit.CheckPassed)}
 	found := []audit.Finding{file("/a", rules.Temp, rules.Low, audit.Found)}
 	for want, r := range map[string]audit.Report{
-		"clean\nNext: nothing; the machine is ready":                                    {Command: "verify", Checks: passed},
-		"clean\nNext: rotate":                                                           {Command: "verify", Checks: passed, Findings: []audit.Finding{{Outcome: audit.Removed, Fingerprint: "1"}}},
-		"dirty (1 finding remains)\nNext: run `scrub --verify`":                         {Command: "audit", Digest: "1", Findings: found},
-		"dirty (1 finding remains)\nNext: undo what remains":                            {Command: "verify", Findings: found},
-		"dirty (1 finding remains)\nNext: nothing was touched":                          {Command: "verify", Observe: true, Findings: found},
-		"dirty (1 finding remains)\nNext: run `eval":                                    {Command: "verify", Findings: []audit.Finding{{Surface: audit.Variable}}},
-		"dirty (1 finding remains)\nNext: its own":                                      {Findings: found, Next: "its own"},
-		"unproven (no check was run)\nNext: run `scrub init`":                           {Command: "audit"},
-		"unproven (1 gap is not acknowledged)\nNext: close":                             {Checks: passed, Gaps: []audit.Gap{{}}},
-		"clean (no gap is open; this says nothing of residue)\nNext: run `scrub audit`": {Command: "survivors", Checks: passed},
-		"retire (too old)\nNext: replace":                                               {Retired: "too old"},
+		"clean\nNext: nothing; the machine is ready":            {Command: "verify", Checks: passed},
+		"clean\nNext: rotate":                                   {Command: "verify", Checks: passed, Findings: []audit.Finding{{Outcome: audit.Removed, Fingerprint: "1"}}},
+		"dirty (1 finding remains)\nNext: run `scrub --verify`": {Command: "audit", Digest: "1", Findings: found},
+		"dirty (1 finding remains)\nNext: undo what remains":    {Command: "verify", Findings: found},
+		"dirty (1 finding remains)\nNext: nothing was touched":  {Command: "verify", Observe: true, Findings: found},
+		"dirty (1 finding remains)\nNext: run `eval":            {Command: "verify", Findings: []audit.Finding{{Surface: audit.Variable}}},
+		"dirty (1 finding remains)\nNext: its own":              {Findings: found, Next: "its own"},
+		"unproven (no check was run)\nNext: run `scrub init`":   {Command: "audit"},
+		"unproven (1 gap is not acknowledged)\nNext: close":     {Checks: passed, Gaps: []audit.Gap{{}}},
+		"retire (too old)\nNext: replace":                       {Retired: "too old"},
 	} {
 		text := written(t, &r, Text, Options{})
 		if !regexp.MustCompile(regexp.QuoteMeta("Verdict: "+want) + `.*\n$`).MatchString(text) {

@@ -76,9 +76,6 @@ func (v *view) conclusion() string {
 	}
 	switch verdict {
 	case audit.Clean:
-		if v.Command == "survivors" {
-			reasons = append(reasons, "no gap is open; this says nothing of residue")
-		}
 	case audit.Retire:
 		reasons = append(reasons, v.Retired)
 	case audit.Dirty:
@@ -131,8 +128,6 @@ func (v *view) next() string {
 		return "mend what kept the check from running, then run `" + v.title() + "` again"
 	case slices.ContainsFunc(v.Findings, secret):
 		return "rotate the exposed secrets; the machine is ready for the next task"
-	case v.Command == "survivors":
-		return "run `scrub audit` to look for residue"
 	case v.Command == "verify":
 		return "nothing; the machine is ready for the next task"
 	}

@@ -55,7 +55,24 @@ func (d *Dir) Lock() error {
 		return fmt.Errorf("lock %s: %w", d.path, err)
 	}
 	d.lock = folder
+	d.reclaim()
 	return nil
+}
+
+// reclaim undoes a `chmod -R` over the home that holds the folder. A failure
+// shows when something is written.
+func (d *Dir) reclaim() {
+	if info, err := d.lock.Stat(); err != nil || info.Mode().Perm() == 0o700 || os.Geteuid() == 0 {
+		return
+	}
+	_ = filepath.WalkDir(d.path, func(path string, entry fs.DirEntry, _ error) error {
+		if entry != nil && entry.IsDir() {
+			_ = os.Chmod(path, 0o700)
+		} else if entry != nil && entry.Type().IsRegular() {
+			_ = os.Chmod(path, 0o600)
+		}
+		return nil
+	})
 }
 
 // Locked reports whether this process holds the lock.

@@ -85,7 +85,7 @@ func visibly(s Stat, want *Node) string {
 	}
 	// Image formats keep whole seconds, so a copy may have lost the rest.
 	copied := s.Mtime.Nsec == 0 && (s.Ino != want.Stamp.Ino || s.Ctime == want.Stamp.Ctime)
-	if s.IsRegular() && (s.Mtime.Sec != want.MtimeSec || s.Mtime.Nsec != want.MtimeNsec && !copied) {
+	if s.IsRegular() && (s.Mtime.Sec != want.MtimeSec || s.Mtime.Nsec != want.MtimeNsec && !copied) && want.mine() {
 		return "time"
 	}
 	return ""

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"crypto/sha256"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -63,6 +64,9 @@ func (n *Node) IsDir() bool { return n.Mode&unix.S_IFMT == unix.S_IFDIR }
 
 // IsRegular reports whether the node is an ordinary file.
 func (n *Node) IsRegular() bool { return n.Mode&unix.S_IFMT == unix.S_IFREG }
+
+// mine reports whether this process may set the node's time and attributes.
+func (n *Node) mine() bool { return os.Geteuid() == 0 || int(n.UID) == os.Geteuid() }
 
 // HasContent reports whether restoring the node takes a stored copy.
 func (n *Node) HasContent() bool { return n.IsRegular() && !n.Opaque && n.Size > 0 }

@@ -16,7 +16,9 @@ func (u *undoer) restore(d *dir, root *Root, name string, want *Node) {
 	case want.Opaque:
 		err = errNoCopy
 	case root.InPlace:
-		err = u.rewrite(d, name, want)
+		err = u.rewrite(d, name, want, true)
+	case onlyWritable(d, name, want):
+		err = u.rewrite(d, name, want, false)
 	case want.IsDir():
 		err = u.makeFolder(d, root, name, want)
 	default:
@@ -153,19 +155,36 @@ func create(d *dir, name string, want *Node) (fd int, err error) {
 	return fd, err
 }
 
-// rewrite restores a file that is a mount point, and so cannot be replaced.
-func (u *undoer) rewrite(d *dir, name string, want *Node) error {
+// onlyWritable reports whether the name still is another user's file, which
+// scrub without root can write to, but could not give back if it replaced it.
+func onlyWritable(d *dir, name string, want *Node) bool {
+	if !want.IsRegular() || want.mine() {
+		return false
+	}
+	s, err := d.look(name)
+	return err == nil && s.Links == 1 && ownership(s, want) == ""
+}
+
+// rewrite restores a file that cannot be replaced: a mount point, whose
+// attributes it restores too, or another user's file.
+func (u *undoer) rewrite(d *dir, name string, want *Node, mounted bool) error {
 	if err := Unpack(u.store, want, discard); err != nil {
 		return err
 	}
-	fd, _, err := d.openRegular(name, unix.O_RDWR)
+	fd, s, err := d.openRegular(name, unix.O_RDWR)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
-	have, err := xattrsOf(fd, "")
-	if err = errors.Join(err, unix.Ftruncate(fd, 0)); err != nil {
+	if s.Links > max(1, want.rare().Links) || !mounted && s.Links > 1 {
+		return ErrChanged
+	}
+	if err := unix.Ftruncate(fd, 0); err != nil {
 		return err
 	}
-	return errors.Join(fill(fd, u.store, want), setAttributes(fd, have, want), setFlags(fd, userFlags, want.rare().Flags))
+	if err := fill(fd, u.store, want); err != nil || !mounted {
+		return err
+	}
+	have, err := xattrsOf(fd, "")
+	return errors.Join(err, setAttributes(fd, have, want), setFlags(fd, userFlags, want.rare().Flags))
 }
