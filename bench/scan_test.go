@@ -15,8 +15,16 @@ import (
 
 // BenchmarkScan scans Go's source tree with scrub and with gitleaks built as
 // its releases are, in turn, and reports the median of the ratios. The target
-// is 2. It is one copy of the tree, since scrub would read the others' content once.
+// on source code is 2. It is one copy of the tree, since scrub would read the others' content once.
 func BenchmarkScan(b *testing.B) {
+	b.Run("source", func(b *testing.B) {
+		scanAgainstGitleaks(b, `find /workspace/src -type f -regextype egrep ! -regex '.*\.(go|s|c|h)' -delete`)
+	})
+	// Here the work differs: gitleaks skips binaries, vendored code and archives.
+	b.Run("everything", func(b *testing.B) { scanAgainstGitleaks(b, ":") })
+}
+
+func scanAgainstGitleaks(b *testing.B, prune string) {
 	needs := boxtest.Needs{Scrub: true}
 	if !box.Inside() {
 		goroot, err := exec.Command("go", "env", "GOROOT").Output()
@@ -28,7 +36,7 @@ func BenchmarkScan(b *testing.B) {
 	}
 	boxtest.Bench(b, needs, func(m *boxtest.Machine) {
 		const rounds = 3
-		m.Sh("cp -rL /source /workspace/src")
+		m.Sh("cp -rL /source /workspace/src; chmod -R u+w /workspace/src; " + prune)
 		// Both exit 1, for the keys in Go's tests.
 		timed := func(script string) float64 {
 			start := time.Now()

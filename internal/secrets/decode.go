@@ -2,12 +2,10 @@ package secrets
 
 import (
 	"bytes"
-	"encoding/binary"
+	"iter"
 
 	"github.com/zricethezav/gitleaks/v8/detect/codec"
 )
-
-var le = binary.LittleEndian
 
 // The shortest words that gitleaks decodes.
 const (
@@ -73,7 +71,13 @@ func joins(b byte) bool { return isBase64(b) || b == '=' || b == '%' || b == '\\
 // encodedWords returns parts of text that decode alone as they do in place,
 // and outside which nothing decodes.
 func encodedWords(text []byte) []span {
-	words := plausibleRuns(text)
+	var words []span
+	// Most long runs are identifiers, paths and hashes, which do not start as encoded text does.
+	for run := range base64Runs(text, minBase64) {
+		if word := text[run.start:run.end]; startsAsBase64Text(word) || startsAsHexText(word) {
+			words = append(words, run)
+		}
+	}
 	for _, mark := range []string{`\u`, `\U`, "U+"} {
 		for at := escape(text, 0, mark, 4); at >= 0; at = escape(text, at+1, mark, 4) {
 			words = append(words, span{at, at + 6})
@@ -119,26 +123,24 @@ func escape(text []byte, from int, mark string, digits int) int {
 	}
 }
 
-// plausibleRuns returns the long runs of base64's alphabet that start as
-// encoded text does. Most are identifiers, paths and hashes, and do not.
-func plausibleRuns(text []byte) (runs []span) {
-	for start := 0; start+minBase64 <= len(text); {
-		// Looking from the far end skips most of the text.
-		i := start + minBase64 - 1
-		for i >= start && isBase64(text[i]) {
-			i--
-		}
-		if i >= start {
+// base64Runs yields each run of base64's alphabet that has at least that length.
+func base64Runs(text []byte, length int) iter.Seq[span] {
+	return func(yield func(span) bool) {
+		for start := 0; start+length <= len(text); {
+			// Looking from the far end skips most of the text.
+			i := start + length - 1
+			for i >= start && isBase64(text[i]) {
+				i--
+			}
+			if i < start {
+				i = start + length + leading(text[start+length:], isBase64)
+				if !yield(span{start, i}) {
+					return
+				}
+			}
 			start = i + 1
-			continue
 		}
-		end := start + minBase64 + leading(text[start+minBase64:], isBase64)
-		if run := text[start:end]; startsAsBase64Text(run) || startsAsHexText(run) {
-			runs = append(runs, span{start, end})
-		}
-		start = end + 1
 	}
-	return runs
 }
 
 func startsAsBase64Text(run []byte) bool {

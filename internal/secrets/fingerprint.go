@@ -35,10 +35,13 @@ func (s *Scanner) fingerprint(secret string) string {
 	if !guessable(secret) {
 		return hex.EncodeToString(sum[:fingerprintSize])
 	}
-	known, ok := s.slow.Load(sum)
-	if !ok {
-		known = hex.EncodeToString(argon2.IDKey([]byte(secret), []byte(fingerprintSalt), 1, argonMemory, 1, fingerprintSize))
-		s.slow.Store(sum, known)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.slow == nil {
+		s.slow = map[[sha256.Size]byte]string{}
 	}
-	return known.(string)
+	if s.slow[sum] == "" {
+		s.slow[sum] = hex.EncodeToString(argon2.IDKey([]byte(secret), []byte(fingerprintSalt), 1, argonMemory, 1, fingerprintSize))
+	}
+	return s.slow[sum]
 }

@@ -6,13 +6,13 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"compress/bzip2"
 	"encoding/binary"
 	"errors"
 	"io"
 	"strconv"
 	"strings"
 
-	"github.com/dsnet/compress/bzip2"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
@@ -55,7 +55,7 @@ func sniff(head []byte) *format {
 	case starts("PK\x03\x04"):
 		return &format{name: "zip", unpack: unzip}
 	case starts("BZh") && at(4, "1AY&SY"):
-		return compressor("bzip2", func(r io.Reader) (io.Reader, error) { return bzip2.NewReader(r, nil) })
+		return compressor("bzip2", func(r io.Reader) (io.Reader, error) { return bzip2.NewReader(r), nil })
 	case starts("\xfd7zXZ\x00"):
 		return compressor("xz", func(r io.Reader) (io.Reader, error) { return xz.NewReader(r, maxWindow) })
 	case starts("\x04\x22\x4d\x18"):

@@ -18,10 +18,11 @@ type gate struct {
 }
 
 // pivot describes some of a regex's matches: at most lead bytes, and then a
-// match of tree, which starts with one of the literals.
+// match of tree, which starts with one of the prefixes.
 type pivot struct {
 	lead     int
-	literals [][]byte
+	prefixes [][]byte
+	literals []literal // the prefixes, ready to look for
 	tree     *syntax.Regexp
 	anchored func() *regexp.Regexp // any one character, then tree
 }
@@ -29,7 +30,7 @@ type pivot struct {
 // maxLine is how much of a match's line, on each side, an allowlist sees.
 const maxLine = 256
 
-func newGate(spec ruleSpec) *gate {
+func newGate(spec ruleSpec, k *keywords) *gate {
 	g := &gate{needsLine: slices.ContainsFunc(spec.Allowlists, func(a allowSpec) bool { return a.RegexTarget == "line" })}
 	tree, err := syntax.Parse(spec.Regex, syntax.Perl)
 	if err != nil || len(spec.Required) > 0 {
@@ -37,6 +38,9 @@ func newGate(spec ruleSpec) *gate {
 	}
 	g.pivots = split(tree)
 	for i, p := range g.pivots {
+		for _, text := range p.prefixes {
+			g.pivots[i].literals = append(g.pivots[i].literals, k.literal(text))
+		}
 		g.pivots[i].anchored = sync.OnceValue(func() *regexp.Regexp {
 			return regexp.MustCompile(`\A(?s:.)(?:` + p.tree.String() + `)`)
 		})
@@ -45,7 +49,7 @@ func newGate(spec ruleSpec) *gate {
 }
 
 // parts returns disjoint parts of text that hold every match with its context.
-func (g *gate) parts(text []byte, lower folded) []span {
+func (g *gate) parts(text []byte, found *sightings) []span {
 	whole := []span{{0, len(text)}}
 	if g.pivots == nil {
 		return whole
@@ -54,13 +58,7 @@ func (g *gate) parts(text []byte, lower folded) []span {
 	reader := &runes{text: text}
 	for _, p := range g.pivots {
 		for _, literal := range p.literals {
-			for from := 0; ; from++ {
-				i := bytes.Index(lower.text[from:], literal)
-				if i < 0 {
-					break
-				}
-				from += i
-				at := lower.original(from)
+			for at := range found.each(literal) {
 				if end, ok := reader.match(p.anchored(), at); ok {
 					parts = append(parts, g.widen(text, span{at - p.lead, end}))
 				}

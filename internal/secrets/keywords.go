@@ -2,36 +2,51 @@ package secrets
 
 import (
 	"bytes"
+	"iter"
 	"slices"
-	"sort"
-	"strings"
+	"unicode/utf8"
 )
 
-// keywords is an Aho-Corasick automaton that says which rules have a keyword
-// in a text. The library that gitleaks uses allocates for every occurrence,
-// and takes longer to set up than a whole --verify.
+// keywords is an Aho-Corasick automaton that finds all rules' keywords in one
+// pass. The library that gitleaks uses allocates for every occurrence, and
+// takes longer to set up than a whole --verify.
 type keywords struct {
+	words   []keyword
+	always  []int // rules that need no keyword
+	longest int
+
 	class   [256]uint8 // 0 for a byte in no keyword
 	classes int
 	next    []uint32 // by row+class: the next row, with endsWord set if a keyword ends there
-	rules   [][]int  // by state
-	count   int
+	ends    [][]int  // by state: the words that end there
+}
+
+type keyword struct {
+	text  []byte // folded
+	rules []int
 }
 
 const endsWord = 1 << 31
 
 // newKeywords indexes each rule's words. The empty word is in every text.
-func newKeywords(words [][]string) *keywords {
-	k := &keywords{classes: 1, count: len(words), rules: [][]int{nil}}
-	folded, size := make([][][]byte, len(words)), 1
-	for rule, list := range words {
+func newKeywords(byRule [][]string) *keywords {
+	k := &keywords{classes: 1, ends: [][]int{nil}}
+	index, size := map[string]int{}, 1
+	for rule, list := range byRule {
 		for _, word := range list {
-			lower := fold(nil, []byte(word)).text
-			if strings.ContainsFunc(string(lower), func(r rune) bool { return r >= 0x80 }) {
-				lower = nil // its other cases are not folded, so the rule is always tried
+			text := fold(nil, []byte(word)).text
+			// Only ASCII is folded, so a rule with another keyword is always tried.
+			if len(text) == 0 || slices.Max(text) >= utf8.RuneSelf {
+				k.always = append(k.always, rule)
+				continue
 			}
-			folded[rule], size = append(folded[rule], lower), size+len(lower)
-			for _, b := range lower {
+			i, known := index[string(text)]
+			if !known {
+				i, index[string(text)] = len(k.words), len(k.words)
+				k.words, size, k.longest = append(k.words, keyword{text: text}), size+len(text), max(k.longest, len(text))
+			}
+			k.words[i].rules = append(k.words[i].rules, rule)
+			for _, b := range text {
 				if k.class[b] == 0 {
 					k.class[b] = uint8(k.classes)
 					k.classes++
@@ -40,31 +55,29 @@ func newKeywords(words [][]string) *keywords {
 		}
 	}
 	k.next = make([]uint32, size*k.classes)
-	for rule, list := range folded {
-		for _, word := range list {
-			k.insert(word, rule)
-		}
+	for i := range k.words {
+		k.insert(i)
 	}
 	k.link()
 	return k
 }
 
-func (k *keywords) insert(word []byte, rule int) {
+func (k *keywords) insert(word int) {
 	state := 0
-	for _, b := range word {
+	for _, b := range k.words[word].text {
 		edge := &k.next[state*k.classes+int(k.class[b])]
 		if *edge == 0 {
-			*edge = uint32(len(k.rules))
-			k.rules = append(k.rules, nil)
+			*edge = uint32(len(k.ends))
+			k.ends = append(k.ends, nil)
 		}
 		state = int(*edge)
 	}
-	k.rules[state] = append(k.rules[state], rule)
+	k.ends[state] = append(k.ends[state], word)
 }
 
 // link turns the trie into an automaton, breadth first, and states into rows.
 func (k *keywords) link() {
-	fallback := make([]int, len(k.rules))
+	fallback := make([]int, len(k.ends))
 	for queue := []int{0}; len(queue) > 0; queue = queue[1:] {
 		state := queue[0]
 		for class := range k.classes {
@@ -75,98 +88,119 @@ func (k *keywords) link() {
 			}
 			if state != 0 && shorter != 0 {
 				fallback[*edge] = int(shorter)
-				k.rules[*edge] = append(k.rules[*edge], k.rules[shorter]...)
+				k.ends[*edge] = append(k.ends[*edge], k.ends[shorter]...)
 			}
 			queue = append(queue, int(*edge))
 		}
 	}
-	k.next = k.next[:len(k.rules)*k.classes]
+	k.next = k.next[:len(k.ends)*k.classes]
 	for i, state := range k.next {
 		k.next[i] = state * uint32(k.classes)
-		if state != 0 && len(k.rules[state]) > 0 {
+		if state != 0 && len(k.ends[state]) > 0 {
 			k.next[i] |= endsWord
 		}
 	}
 }
 
-// active returns, in order, the rules with a keyword in a folded text.
-func (k *keywords) active(text []byte) []int {
-	rules := slices.Clone(k.rules[0])
-	seen := make([]uint64, len(k.rules)/64+1)
-	next, row := k.next, uint32(0)
-	for _, b := range text {
-		if row = next[row+uint32(k.class[b])]; row >= endsWord {
-			row -= endsWord
-			if state := row / uint32(k.classes); seen[state/64]&(1<<(state%64)) == 0 {
-				seen[state/64] |= 1 << (state % 64)
-				rules = append(rules, k.rules[state]...)
-			}
-		}
+// sightings is a folded text and where its keywords are. It can be used again.
+type sightings struct {
+	folded
+	starts [][]int // by word, in no order
+	seen   []int   // the words that have starts
+}
+
+// find fills s from a text, and returns in order the rules with a keyword in it.
+func (k *keywords) find(s *sightings, text []byte) []int {
+	for _, word := range s.seen {
+		s.starts[word] = s.starts[word][:0]
+	}
+	if more := len(k.words) - len(s.starts); more > 0 {
+		s.starts = append(s.starts, make([][]int, more)...)
+	}
+	s.folded, s.seen = fold(s.text, text), s.seen[:0]
+	k.run(s)
+	rules := slices.Clone(k.always)
+	for _, word := range s.seen {
+		rules = append(rules, k.words[word].rules...)
 	}
 	slices.Sort(rules)
 	return slices.Compact(rules)
 }
 
-// folded is a text in ASCII lower case.
-type folded struct {
-	text    []byte
-	shorter []int // for each byte that folding dropped, the offset in text that follows it
+// run follows four overlapping quarters of the text at once, because each step
+// of one has to wait for the step before it.
+func (k *keywords) run(s *sightings) {
+	text, next, class := s.text, k.next, &k.class
+	quarter := (len(text) - k.longest) / 4
+	steps := len(text) - 3*quarter
+	if quarter < k.longest {
+		var row uint32
+		for i, b := range text {
+			row = k.note(s, next[row+uint32(class[b])], i)
+		}
+		return
+	}
+	var a, b, c, d uint32
+	textB, textC, textD := text[quarter:][:steps], text[2*quarter:][:steps], text[3*quarter:][:steps]
+	for i, first := range text[:steps] {
+		a, b = next[a+uint32(class[first])], next[b+uint32(class[textB[i]])]
+		c, d = next[c+uint32(class[textC[i]])], next[d+uint32(class[textD[i]])]
+		if a|b|c|d >= endsWord {
+			a, b, c, d = k.note(s, a, i), k.note(s, b, quarter+i), k.note(s, c, 2*quarter+i), k.note(s, d, 3*quarter+i)
+		}
+	}
 }
 
-// lookalikes are the letters beyond ASCII that (?i) or strings.ToLower takes
-// for an ASCII letter.
-var lookalikes = [...]struct {
-	encoded string
-	letter  byte
-}{{"\u212A", 'k'}, {"\u017F", 's'}, {"\u0130", 'i'}}
-
-// fold lowers text, into buffer if that is large enough.
-func fold(buffer, text []byte) folded {
-	f := folded{text: slices.Grow(buffer[:0], len(text))[:len(text)]}
-	if lowerASCII(f.text, text) {
-		return f
+// note records the words that a step has ended at an offset, and returns its row.
+func (k *keywords) note(s *sightings, step uint32, at int) uint32 {
+	if step >= endsWord {
+		k.record(s, step, at)
 	}
-	kept := 0
-	for i := 0; i < len(f.text); i, kept = i+1, kept+1 {
-		b := f.text[i]
-		if b == 0xe2 || b&^1 == 0xc4 {
-			for _, l := range lookalikes {
-				if bytes.HasPrefix(text[i:], []byte(l.encoded)) {
-					for range len(l.encoded) - 1 {
-						f.shorter = append(f.shorter, kept+1)
-					}
-					b, i = l.letter, i+len(l.encoded)-1
-					break
+	return step &^ endsWord
+}
+
+func (k *keywords) record(s *sightings, step uint32, at int) {
+	for _, word := range k.ends[(step-endsWord)/uint32(k.classes)] {
+		if len(s.starts[word]) == 0 {
+			s.seen = append(s.seen, word)
+		}
+		s.starts[word] = append(s.starts[word], at+1-len(k.words[word].text))
+	}
+}
+
+// literal is folded text to look for, and the longest keyword in it, if any.
+type literal struct {
+	text         []byte
+	word, offset int // word is -1 if there is none
+}
+
+func (k *keywords) literal(text []byte) literal {
+	l := literal{text: text, word: -1}
+	for i, word := range k.words {
+		if at := bytes.Index(text, word.text); at >= 0 && (l.word < 0 || len(word.text) > len(k.words[l.word].text)) {
+			l.word, l.offset = i, at
+		}
+	}
+	return l
+}
+
+// each yields the offsets of a literal in the text before it was folded, in
+// no order and perhaps twice.
+func (s *sightings) each(l literal) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		if l.word >= 0 {
+			for _, at := range s.starts[l.word] {
+				if at -= l.offset; at >= 0 && bytes.HasPrefix(s.text[at:], l.text) && !yield(s.original(at)) {
+					return
 				}
 			}
+			return
 		}
-		f.text[kept] = b
-	}
-	f.text = f.text[:kept]
-	return f
-}
-
-// lowerASCII copies src in lower case, eight bytes at a time, and reports
-// whether all of it is ASCII.
-func lowerASCII(dst, src []byte) bool {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	var all uint64
-	for ; len(src) >= 8 && len(dst) >= 8; dst, src = dst[8:], src[8:] {
-		word := le.Uint64(src)
-		low := word &^ highs
-		upper := (low + (0x80-'A')*ones) &^ (low + (0x7f-'Z')*ones) &^ word & highs
-		le.PutUint64(dst, word|upper>>2)
-		all |= word
-	}
-	for i, b := range src {
-		if 'A' <= b && b <= 'Z' {
-			b += 'a' - 'A'
+		for from := 0; ; from++ {
+			i := bytes.Index(s.text[from:], l.text)
+			if from += i; i < 0 || !yield(s.original(from)) {
+				return
+			}
 		}
-		dst[i] = b
-		all |= uint64(b)
 	}
-	return all&highs == 0
 }
-
-// original maps an offset in the folded text back.
-func (f folded) original(offset int) int { return offset + sort.SearchInts(f.shorter, offset+1) }

@@ -38,7 +38,7 @@ func split(re *syntax.Regexp) []pivot {
 			length = min(length, len(literal))
 		}
 		if length > bestLength && !contains(rest, syntax.OpBeginText) {
-			best, bestLength = pivot{lead: lead, literals: shortest(literals), tree: rest}, length
+			best, bestLength = pivot{lead: lead, prefixes: shortest(literals), tree: rest}, length
 		}
 	}
 	if bestLength == 0 {

@@ -42,7 +42,7 @@ func newRuleSet(specs []ruleSpec) *ruleSet {
 	for i, spec := range specs {
 		r := &rule{ruleSpec: spec}
 		r.path = sync.OnceValue(func() *regexp.Regexp { return set.compile(r.Path) })
-		r.gate = sync.OnceValue(func() *gate { return newGate(r.ruleSpec) })
+		r.gate = sync.OnceValue(func() *gate { return newGate(r.ruleSpec, set.keywords) })
 		r.detector = sync.OnceValue(func() *detect.Detector { return set.newDetector(r.ruleSpec, specs) })
 		set.rules, words[i] = append(set.rules, r), spec.Keywords
 		if spec.Path != "" {

@@ -71,20 +71,18 @@ func (set *ruleSet) decoded(ctx context.Context, name string, text []byte) ([]ma
 	return matches, nil
 }
 
-var foldBuffers = sync.Pool{New: func() any { return new([]byte) }}
+var spareSightings = sync.Pool{New: func() any { return new(sightings) }}
 
 // plain searches a text as it stands: everywhere, or only where it was changed.
 func (set *ruleSet) plain(ctx context.Context, name string, text []byte, changes layer) (matches []match) {
-	buffer := foldBuffers.Get().(*[]byte)
-	defer foldBuffers.Put(buffer)
-	lower := fold(*buffer, text)
-	*buffer = lower.text
-	for _, i := range set.keywords.active(lower.text) {
+	found := spareSightings.Get().(*sightings)
+	defer spareSightings.Put(found)
+	for _, i := range set.keywords.find(found, text) {
 		r := set.rules[i]
-		if r.Path != "" && !r.path().MatchString(name) {
+		if ctx.Err() != nil || r.Path != "" && !r.path().MatchString(name) {
 			continue
 		}
-		for _, part := range r.gate().parts(text, lower) {
+		for _, part := range r.gate().parts(text, found) {
 			if changes == nil || changes.touches(part) {
 				matches = append(matches, r.confirm(ctx, name, text, part)...)
 			}

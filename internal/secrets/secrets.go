@@ -14,6 +14,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/zricethezav/gitleaks/v8/config"
 )
@@ -32,6 +33,9 @@ const (
 	maxHits      = 1000
 	maxGuessable = 100 // distinct secrets that need the slow fingerprint
 )
+
+// maxTime ends the scan of a file that was made to defeat the gate.
+const maxTime = 5 * time.Minute
 
 // readerVersion changes whenever the same rules could find something else in
 // the same bytes, so that remembered results are dropped.
@@ -65,7 +69,9 @@ type Scanner struct {
 	rules     func() *ruleSet
 	extraText []byte
 	accept    []string
-	slow      sync.Map // fingerprints of guessable secrets, by their SHA-256
+
+	mu   sync.Mutex                   // also bounds the memory that Argon2 takes
+	slow map[[sha256.Size]byte]string // fingerprints of guessable secrets, by their SHA-256
 }
 
 // New returns a Scanner, or says what is wrong with the extra rules.
@@ -121,6 +127,8 @@ func (s *Scanner) File(ctx context.Context, name string, f *os.File) ([]Hit, err
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, maxTime)
+	defer cancel()
 	return s.scan(ctx, name, file.dense(), file.whole, file.data)
 }
 

@@ -105,6 +105,7 @@ func TestWhatHidesFromPlainGitleaksIsFound(t *testing.T) {
 		{"UTF-32BE", "a", wide(pat, "\x00\x00\x00", ""), "github-pat:1"},
 		{"across byte 125,000", "a", strings.Repeat(".", 124_980) + pat, "github-pat:1"},
 		{"wrapped base64", "a", "\n" + wrapped(b64("export SOME_LONG_VARIABLE_NAME="+pat+"\n"), 76), "github-pat:2"},
+		{"wrapped base64 before a word", "a", "v: " + wrapped(b64(strings.Repeat(" ", 40)+pat+strings.Repeat(" ", 34)), 76) + "next: 1", "github-pat:1"},
 		{"base64 twice", "a", "\n\n" + b64("x "+b64(pat)), "github-pat:3"},
 		{"URL", "a", "https://me:" + password + "@example.com/a.git", "url-password:1"},
 		{"URL without a user", "a", "redis://:" + password + "@db:6379", "url-password:1"},
@@ -156,6 +157,21 @@ func TestNoCutBetweenWindowsHidesOrRepeatsASecret(t *testing.T) {
 	}
 }
 
+func TestAKeywordIsFoundAtEveryOffset(t *testing.T) {
+	k := builtin().keywords
+	longest := slices.MaxFunc(k.words, func(a, b keyword) int { return len(a.text) - len(b.text) })
+	var found sightings
+	for size := range 8 * k.longest {
+		for before := range size + 1 {
+			text := slices.Concat(make([]byte, before), bytes.ToUpper(longest.text), make([]byte, size-before))
+			k.find(&found, text)
+			if got := slices.Compact(slices.Collect(found.each(k.literal(longest.text)))); !slices.Equal(got, []int{before}) {
+				t.Fatalf("at %d of %d: got %v", before, size, got)
+			}
+		}
+	}
+}
+
 func TestHolesAreNotRead(t *testing.T) {
 	f, err := os.OpenFile(write(t, token(1)), os.O_RDWR, 0)
 	if err != nil {
@@ -195,7 +211,9 @@ func TestCancellationIsNeverClean(t *testing.T) {
 func TestOverlappingTriesFallBackToOneSearch(t *testing.T) {
 	text := []byte(strings.Repeat("curl ", 20_000))
 	i := slices.IndexFunc(builtin().rules, func(r *rule) bool { return r.ID == "curl-auth-user" })
-	if got := builtin().rules[i].gate().parts(text, fold(nil, text)); !slices.Equal(got, []span{{0, len(text)}}) {
+	var found sightings
+	builtin().keywords.find(&found, text)
+	if got := builtin().rules[i].gate().parts(text, &found); !slices.Equal(got, []span{{0, len(text)}}) {
 		t.Errorf("got %v", got)
 	}
 }

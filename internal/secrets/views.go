@@ -1,6 +1,9 @@
 package secrets
 
-import "bytes"
+import (
+	"bytes"
+	"slices"
+)
 
 // viewer is given another reading of a part of a text, and a map from that
 // reading's offsets to the text's.
@@ -51,35 +54,29 @@ func wideText(text []byte, view viewer) {
 // wrappedBase64 shows each block of base64 that is wrapped as base64(1) and
 // PEM do it. Decoded line by line, a token in it would be cut in two.
 func wrappedBase64(text []byte, view viewer) {
-	var joined []byte
-	var block span
-	lines, at := 0, 0
-	flush := func() {
-		if lines > 1 {
+	done := 0
+	for first := range base64Runs(text, 64) {
+		width := first.end - first.start
+		if first.start < done || width != 64 && width != 76 || !startsAsBase64Text(text[first.start:first.end]) {
+			continue
+		}
+		joined, block := slices.Clone(text[first.start:first.end]), first
+		for full := true; full; {
+			gap := leading(text[block.end:], func(b byte) bool { return b == '\n' || b == '\r' || b == ' ' || b == '\t' })
+			line := text[block.end+gap:]
+			letters := leading(line, isBase64)
+			line = line[:letters+leading(line[letters:], func(b byte) bool { return b == '=' })]
+			if bytes.Count(text[block.end:block.end+gap], []byte{'\n'}) != 1 || letters == 0 || len(line) > width || len(line)%4 != 0 {
+				break
+			}
+			// A word that follows an unpadded block is not more of it.
+			if letters < width && fromBase64(string(line)) == nil {
+				break
+			}
+			joined, block.end, full = append(joined, line...), block.end+gap+len(line), letters == width
+		}
+		if done = block.end; block != first {
 			view(joined, func(span) span { return block })
 		}
-		joined, lines = nil, 0
 	}
-	for line := range bytes.Lines(text) {
-		if at += len(line); lines == 0 && len(line) < 64 {
-			continue
-		}
-		word := bytes.TrimSpace(line)
-		letters := leading(word, isBase64)
-		full := letters == len(word) && (letters == 64 || letters == 76)
-		switch {
-		case lines == 0 && full && startsAsBase64Text(word):
-			block.start = at - len(line)
-		case lines == 0:
-			continue
-		case letters == 0 || len(word)%4 != 0 || letters != len(bytes.TrimRight(word, "=")):
-			flush()
-			continue
-		}
-		joined, lines, block.end = append(joined, word...), lines+1, at-len(line)+len(bytes.TrimRight(line, "\r\n"))
-		if !full {
-			flush()
-		}
-	}
-	flush()
 }
