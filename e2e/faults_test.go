@@ -190,10 +190,12 @@ func TestMonstrousTreesGoWithFewDescriptors(t *testing.T) {
 
 func TestEachNewerSystemCallMayBeDenied(t *testing.T) {
 	t.Parallel()
-	calls := map[string]uint32{
-		"statx": unix.SYS_STATX, "openat2": unix.SYS_OPENAT2, "pidfd_open": unix.SYS_PIDFD_OPEN, "pidfd_send_signal": unix.SYS_PIDFD_SEND_SIGNAL,
-		"renameat2": unix.SYS_RENAMEAT2, "faccessat2": unix.SYS_FACCESSAT2, "fchmodat2": unix.SYS_FCHMODAT2, "close_range": unix.SYS_CLOSE_RANGE,
-		"keyctl": unix.SYS_KEYCTL, "fsopen": unix.SYS_FSOPEN, "memfd_create": unix.SYS_MEMFD_CREATE, "copy_file_range": unix.SYS_COPY_FILE_RANGE,
+	calls := map[string][]uint32{
+		"statx": {unix.SYS_STATX}, "openat2": {unix.SYS_OPENAT2}, "renameat2": {unix.SYS_RENAMEAT2},
+		"pidfd_open": {unix.SYS_PIDFD_OPEN}, "pidfd_send_signal": {unix.SYS_PIDFD_SEND_SIGNAL},
+		"faccessat2": {unix.SYS_FACCESSAT2}, "fchmodat2": {unix.SYS_FCHMODAT2}, "close_range": {unix.SYS_CLOSE_RANGE},
+		"fsopen": {unix.SYS_FSOPEN}, "memfd_create": {unix.SYS_MEMFD_CREATE}, "copy_file_range": {unix.SYS_COPY_FILE_RANGE},
+		"the calls for keys, as in Docker": {unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY},
 	}
 	asBoxRoot(t, func(m *boxtest.Machine) {
 		m.Task(cleanCheckout)
@@ -214,13 +216,14 @@ func TestEachNewerSystemCallMayBeDenied(t *testing.T) {
 }
 
 // withCallDenied starts a script from a thread that has a seccomp filter.
-func withCallDenied(m *boxtest.Machine, call uint32, errno unix.Errno, script string) (out []byte, err error) {
-	filter := []unix.SockFilter{
-		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: call, Jf: 1},
-		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(errno)},
-		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW},
+func withCallDenied(m *boxtest.Machine, calls []uint32, errno unix.Errno, script string) (out []byte, err error) {
+	filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
+	for _, call := range calls {
+		filter = append(filter,
+			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: call, Jf: 1},
+			unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(errno)})
 	}
+	filter = append(filter, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW})
 	done := make(chan struct{})
 	go func() {
 		defer close(done)

@@ -125,7 +125,7 @@ func TestEnrollingADirtyMachineShowsWhatItWouldPreserve(t *testing.T) {
 		if strings.Contains(out, token) || strings.Contains(out, "history  ") {
 			m.T.Errorf("init showed\n%s", out)
 		}
-		scrub.Exit(0, "scrub survivors", ".aws: in the baseline", "notes.txt: in the baseline")
+		scrub.Exit(1, "scrub survivors", "residue too", ".aws: in the baseline", "notes.txt: in the baseline")
 		scrub.Sh("scrub --verify; test ! -e /home/runner/.bash_history; scrub uninstall --yes")
 		scrub.Sh("echo x | scrub init --user runner --workspace /workspace; scrub --verify")
 		m.Task("test ! -e ~/.aws/credentials -a ! -e notes.txt -a -e fine")
