@@ -38,13 +38,14 @@ func TestTUIFindInspectKeepOneScrubTheRestVerify(t *testing.T) {
 			printf 'echo \033]0;owned\007\n' >> ~/.bashrc
 			echo 'machine example.test login ci password plum-jam' > ~/.netrc
 			echo results > 'bench[1].csv'
-			mkdir -p build/deep; touch build/deep/a.o /tmp/left
+			mkdir -p build/deep; touch build/deep/a.o /tmp/left /tmp/` + tuiToken() + `
 			setsid sleep 1000 </dev/null >/dev/null 2>&1 &`)
 
 		term := tuiOpen(m, "")
 		term.await("credential", "/home/runner/.netrc", "machine example.test [redacted]")
 		term.press("/bashrc\r\r", "diff from the baseline", "+export DEPLOY=[redacted]", `+echo \x1b]0;owned\x07`)
 		term.press("q/\x15sleep\r", "process sleep (pid", "started", "/sleep 1000")
+		term.press("/\x15/tmp/\r", "+ /tmp/[redacted]")
 		term.press("/\x15bench\r", "results")
 		term.press("p", "Why keep it?")
 		term.press("compared between runs\r", "1 to keep")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/report"
 	files "github.com/scrub/scrub/internal/tree"
 )
@@ -152,7 +153,7 @@ func (s *sheet) inspection(i *scrub.Inspection) {
 		s.field("content", safe(i.Summary))
 	}
 	for _, line := range i.Lines {
-		style, text := s.plain, safe(strings.ReplaceAll(line, "\t", "    "))
+		style, text := s.plain, escape.Text(strings.ReplaceAll(line, "\t", "    ")) // masked already
 		if i.Diff && line != "" {
 			switch line[0] {
 			case '+':

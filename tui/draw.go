@@ -7,22 +7,7 @@ import (
 	"time"
 
 	"github.com/charmbracelet/x/ansi"
-
-	"github.com/scrub/scrub/internal/escape"
 )
-
-// longestText bounds the work that one field of a report can cause. It is
-// twice the longest path that the kernel takes.
-const longestText = 8192
-
-// safe makes text from a task or a report fit to show. Everything that this
-// package did not write itself goes through it.
-func safe[T ~string](text T) string {
-	if len(text) > longestText {
-		text = text[:longestText] + "…"
-	}
-	return escape.Text(string(text))
-}
 
 // fit cuts or pads a line to exactly the width.
 func fit(line string, width int) string {
