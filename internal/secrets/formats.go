@@ -124,7 +124,7 @@ func unzstd(j *job, p place, in source) error {
 func untar(j *job, p place, in source) error {
 	for r := tar.NewReader(in.Reader); ; {
 		header, err := r.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err == nil || errors.Is(err, tar.ErrInsecurePath) {

@@ -131,7 +131,7 @@ func TestNearMissesAreSpared(t *testing.T) {
 	for _, text := range []string{
 		"https://example.com:8080/a@b", "https://me:${TOKEN}@example.com", "https://me:$TOKEN@example.com", "https://%s:%s@%s", "ssh://git@example.com:22/a",
 		"https://user:password@example.com", "https://me:****@example.com", "machine learning password reset", `{"auth": "required"}`, "use_auth = true",
-		"//r/:_authToken=${NPM_TOKEN}", "self._password = password1", "Authorization: Basic realm", "ghp" + "_" + strings.Repeat("x", 36), "api_key = false", "",
+		"//r/:_authToken=${NPM_TOKEN}", "//r/:_authToken=MYTOKEN1", "self._password = password1", "Authorization: Basic realm", "ghp" + "_" + strings.Repeat("x", 36), "api_key = false", "",
 	} {
 		if got := found(t, scanner(t, Config{}), "a", text); got != "" {
 			t.Errorf("%q: found %s", text, got)
