@@ -176,6 +176,9 @@ func (h *hook) run(ctx context.Context, job *preset.Job) error {
 // print writes to the job's log, and returns the report's exit code.
 func (h *hook) print(job *preset.Job, r *audit.Report, countsOnly bool) error {
 	o := report.Options{CountsOnly: countsOnly, Version: version}
+	if countsOnly {
+		remark(task.Nameless(r)...)
+	}
 	err := report.Write(h.out, r, report.Text, o)
 	code := report.ExitCode(r, "")
 	if job.Annotates() && (!h.event.Start || code != exitClean) {

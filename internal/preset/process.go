@@ -46,7 +46,8 @@ func (p process) read(name string) []byte {
 
 // runs reports whether the process is the named program, or a script of that name.
 func (p process) runs(name string) bool {
-	return slices.ContainsFunc(p.args[:min(2, len(p.args))], func(arg string) bool { return filepath.Base(arg) == name })
+	return string(p.read("comm")) == name+"\n" ||
+		slices.ContainsFunc(p.args[:min(2, len(p.args))], func(arg string) bool { return filepath.Base(arg) == name })
 }
 
 func (p process) getenv(name string) string {

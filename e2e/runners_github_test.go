@@ -1,0 +1,234 @@
+package e2e_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/scrub/scrub/internal/box/boxtest"
+)
+
+const githubDir = "/home/runner/actions-runner"
+
+// githubEnrol installs a runner, enrols it and does what init says to.
+func githubEnrol(m *boxtest.Machine, user, dir string) {
+	m.T.Helper()
+	m.As(user).Sh("/testdata/runners/github/install.sh " + dir)
+	githubInit(m, user, dir)
+}
+
+func githubInit(m *boxtest.Machine, user, dir string) {
+	m.T.Helper()
+	m.Sh("scrub init --preset github-actions --yes --user " + user + " | grep ^ACTIONS_RUNNER_HOOK >>" + dir + "/.env")
+}
+
+func githubJobs(m *boxtest.Machine, jobs ...string) string {
+	m.T.Helper()
+	return m.As("runner").Sh(githubDir + "/run.sh" + runnerInput(jobs...))
+}
+
+// githubStart starts a runner that waits for githubSend's jobs.
+func githubStart(m *boxtest.Machine, user, dir string) {
+	m.T.Helper()
+	githubAwait(m, "mkfifo /run/jobs; runuser -l "+user+" -c "+dir+"/run.sh >/var/log/runner 2>&1 <>/run/jobs &", "listening")
+}
+
+func githubSend(m *boxtest.Machine, job, awaited string) string {
+	m.T.Helper()
+	return githubAwait(m, "cat 1<>/run/jobs"+runnerInput(job), awaited)
+}
+
+// githubAwait runs a script, and returns the runner's output once that has the text.
+func githubAwait(m *boxtest.Machine, script, text string) string {
+	m.T.Helper()
+	return m.Exit(0, script+"\nuntil grep -qs '"+text+"' /var/log/runner || ((SECONDS > 60)); do sleep 0.05; done; cat /var/log/runner", text)
+}
+
+func TestGitHubJobsBackToBack(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		output := githubJobs(m,
+			"acme/one "+runnerLook+"; "+runnerLitter+` $RUNNER_TOOL_CACHE/go/version $RUNNER_TEMP/x ../../../_diag/x ../../_actions/x ../../../x`,
+			"acme/two "+runnerLook+`; test ! -e ../../one; echo "go $(cat $RUNNER_TOOL_CACHE/go/version)."`)
+		runnerSays(m, output, "saw nothing", "littered", "::notice", "summary: ", "job ended 0", "saw nothing", "go 1.26.", "job ended 0")
+		m.Sh(runnerLook + " runner; grep -q JOB_COMPLETED " + githubDir + "/.env; test $(ls " + githubDir + "/_diag/Worker_* | wc -l) = 1")
+		m.Exit(0, "scrub log", "acme/one", "acme/two")
+		m.Exit(0, "scrub survivors", ".credentials", "the runner updates itself")
+	})
+}
+
+func TestGitHubGateScrubsAfterAKilledJobAndNamesNothing(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		output := githubJobs(m, "acme/one "+runnerLitter+" ~/private-name; kill -9 $WORKER", "acme/one "+runnerLook)
+		runnerSays(m, output, "littered", "job ended 137", "start hook ended 0", "saw nothing", "job ended 0")
+		runnerOmits(m, output, "private-name")
+	})
+}
+
+func TestGitHubSelfUpdateSurvivesUnlessItIsOff(t *testing.T) {
+	// A package's documentation holds example tokens; this one is built at run time.
+	update := `cd ` + githubDir + `; mv bin bin.2.1.0; cp -r bin.2.1.0 bin.2.2.0; ln -s $PWD/bin.2.2.0 bin; mkdir externals.2.2.0
+		echo "token = ghp_$(head -c 99 /dev/urandom | base64 -w0 | tr -dc a-zA-Z0-9 | head -c 36)" >externals.2.2.0/README; mkdir binary`
+	t.Run("on", func(t *testing.T) {
+		runnerBox(t, func(m *boxtest.Machine) {
+			githubEnrol(m, "runner", githubDir)
+			m.Task(update)
+			runnerSays(m, githubJobs(m, "acme/one true"), "job ended 0")
+			m.Sh("scrub --verify; cd " + githubDir + "; test -L bin -a -f externals.2.2.0/README -a ! -e binary")
+		})
+	})
+	t.Run("off", func(t *testing.T) {
+		runnerBox(t, func(m *boxtest.Machine) {
+			m.Task("/testdata/runners/github/install.sh " + githubDir + `; sed -i 's/}/, "disableUpdate": true}/' ` + githubDir + "/.runner")
+			githubInit(m, "runner", githubDir)
+			m.Task(update)
+			runnerSays(m, githubJobs(m, "acme/one true"), "job ended 0")
+			m.Sh("cd " + githubDir + "; test ! -L bin -a -x bin/Runner.Worker -a ! -e externals.2.2.0")
+		})
+	})
+}
+
+func TestGitHubToolCacheIsWarmedByABaselineUpdate(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		m.Sh("scrub baseline update --yes -- runuser -u runner -- sh -c 'echo 22 >" + githubDir + "/_work/_tool/node'")
+		job := `acme/one echo "node $(cat $RUNNER_TOOL_CACHE/node)."; echo poisoned >$RUNNER_TOOL_CACHE/node`
+		runnerSays(m, githubJobs(m, job, job), "node 22.", "job ended 0", "node 22.", "job ended 0")
+	})
+}
+
+func TestGitHubLabelsSurviveSudoAndRetire(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		m.Sh(`printf '#!/bin/sh\necho "$@" >>/var/log/systemctl\n' >/usr/local/sbin/systemctl; chmod +x /usr/local/sbin/systemctl`)
+		runnerEditPolicy(m, `/^# \[reuse\]/,/on_retire/s/^# //`)
+		output := githubJobs(m, "acme/one true", "acme/one true", "rival/one echo intruded", "acme/one echo intruded")
+		runnerSays(m, output, "job ended 0", "job ended 0", "start hook ended 3", "start hook ended 3")
+		runnerOmits(m, output, "intruded")
+		if got, want := m.Sh("grep stop /var/log/systemctl"), "stop --no-block actions.runner.acme.runner.service\n"; got != want {
+			t.Fatalf("on_retire ran %q, not %q", got, want)
+		}
+	})
+}
+
+func TestGitHubObserveModeNeverFailsAJob(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		runnerEditPolicy(m, `s/"enforce"/"observe"/`)
+		output := githubJobs(m, "acme/one "+runnerLitter+" ~/private-name", "acme/two ! "+runnerLook+" >/dev/null")
+		runnerSays(m, output, "littered", "job ended 0", "job ended 0")
+		runnerOmits(m, output[strings.Index(output, "job ended"):], "private-name", "::error")
+		m.Sh("rm -r /var/lib/scrub/runner/baseline")
+		runnerSays(m, githubJobs(m, "acme/one true"), "scrub: ", "job ended 0")
+	})
+}
+
+func TestGitHubHookHasADeadline(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		runnerEditPolicy(m, `s/^\[runner\]/[task]\non_end = ["sleep", "600"]\n\n&\ndeadline = "8s"/`)
+		runnerSays(m, githubJobs(m, "acme/one true"), "start hook ended 0", "deadline", "job ended 2")
+	})
+}
+
+func TestGitHubSudoAllowsOnlyTheHooks(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		hook := strings.Fields(m.Sh("tail -n1 /etc/scrub/hooks/runner/job-completed.sh"))
+		command := strings.Join(hook[:len(hook)-1], " ")
+		m.As("runner").Exit(0, command)
+		m.As("other").Exit(1, command, "password")
+		for _, refused := range []string{command + " --state /tmp", "/usr/local/sbin/sudo -n scrub reinstate"} {
+			m.As("runner").Exit(1, refused, "password")
+		}
+		m.As("runner").Exit(1, strings.Replace(command, " -n ", " -n HOME=/tmp ", 1), "not allowed")
+	})
+}
+
+func TestGitHubEnvironmentCannotSpareOrWrite(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		m.Sh("echo intact >/etc/canary")
+		commands := githubDir + "/_work/_temp/_runner_file_commands"
+		for workspace, summary := range map[string]string{
+			"/home/runner/hoard":                   "/etc/canary",
+			githubDir + "/_work/../../hoard":       commands + "/../../../../../../etc/canary",
+			githubDir + "/_work/link/hoard":        commands + "/step_summary_link",
+			githubDir + "/_work/{*,../../hoard}/*": commands + "/step_summary_pipe",
+		} {
+			m.Task("mkdir -p ~/hoard " + commands + "; ln -s ~ " + githubDir + "/_work/link; cd " + commands +
+				"; rm -f *; ln -s /etc/canary step_summary_link; mkfifo step_summary_pipe\n" +
+				"GITHUB_WORKSPACE='" + workspace + "' GITHUB_STEP_SUMMARY=" + summary + " bash -e /etc/scrub/hooks/runner/job-completed.sh")
+			m.Sh(`test ! -e ~runner/hoard -a "$(cat /etc/canary)" = intact`)
+		}
+	})
+}
+
+func TestGitHubRunnersNeedAUserEach(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		const second = "/srv/second"
+		m.Sh("mkdir -p " + second + " /home/other; chown runner: " + second + "; chown other: /home/other; sed -i s,/nonexistent:.*,/home/other:/bin/bash, /etc/passwd")
+		m.Task("/testdata/runners/github/install.sh " + githubDir + "; /testdata/runners/github/install.sh " + second)
+		m.Exit(2, "scrub init --preset github-actions --yes", "two runners", "a user of its own")
+		m.Sh("test ! -e /etc/scrub; rm -r " + second + "/*; chown -R other: " + second)
+		m.As("other").Sh("/testdata/runners/github/install.sh " + second)
+		m.Exit(2, "scrub init --preset github-actions --yes", "one at a time")
+		githubInit(m, "runner", githubDir)
+		githubInit(m, "other", second)
+
+		// The second runner's job stays alive while the first runs a whole job.
+		githubStart(m, "other", second)
+		githubSend(m, "acme/slow "+runnerLitter+"; until [ -e /run/go ]; do sleep 0.1; done; "+
+			runnerLook+" | grep -c -e cmdline -e ^/tmp/other -e build/deep", "littered")
+		runnerSays(m, githubJobs(m, "acme/one "+runnerLitter), "littered", "job ended 0")
+		m.Exit(2, "scrub --verify --user other")
+		runnerSays(m, githubAwait(m, "touch /run/go", "job ended"), "littered\n3\n", "job ended 0")
+		m.Sh(runnerLook + " runner; " + runnerLook + " other")
+	})
+}
+
+func TestGitHubIdleRunnerSurvivesAManualScrub(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		githubStart(m, "runner", githubDir)
+		m.Task("cd ~/actions-runner; " + runnerLitter)
+		m.Sh("scrub --verify; scrub audit")
+		runnerSays(m, githubSend(m, "acme/one "+runnerLook, "job ended"), "saw nothing", "job ended 0")
+	})
+}
+
+func TestGitHubUninstallRemovesTheHooks(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		const list = "find /etc/scrub /etc/sudoers.d /etc/systemd ! -type d 2>/dev/null | sort"
+		githubEnrol(m, "runner", githubDir)
+		first := m.Sh(list)
+		m.Sh("rm /etc/sudoers.d/*; scrub init --preset github-actions --if-missing --yes")
+		if again := m.Sh(list); again != first {
+			t.Fatalf("a second init left\n%s, not\n%s", again, first)
+		}
+		m.Sh("scrub uninstall --yes")
+		runnerOmits(m, m.Sh(list), "hooks", "sudoers", "service")
+	})
+}
+
+func TestGitHubWithoutRoot(t *testing.T) {
+	t.Parallel()
+	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
+		m.Task("/testdata/runners/github/install.sh " + githubDir)
+		githubInit(m.As("runner"), "runner", githubDir)
+		runnerSays(m, githubJobs(m, "acme/one "+runnerLitter, "acme/two "+runnerLook), "littered", "job ended 0", "saw nothing", "job ended 0")
+	})
+}
+
+func TestPresetUnitsAreValid(t *testing.T) {
+	t.Parallel()
+	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"sudo", "systemd-analyze"}}, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		const unit = "/etc/systemd/system/multi-user.target.wants/scrub-boot-runner.service"
+		m.Exit(0, "cat "+unit, "Before=actions.runner.acme.runner.service")
+		m.Sh("$(sed -n s/^ExecStart=//p " + unit + ")")
+		if output := m.Sh("systemd-analyze verify --man=no " + unit); output != "" {
+			t.Fatal(output)
+		}
+	})
+}
