@@ -93,13 +93,19 @@ func (p *Proposal) refresh(ctx context.Context) error {
 	if _, err := m.recordSurfaces(ctx, p.record); err != nil {
 		return err
 	}
-	scope, _ := m.fileScope(p.record.Roots)
-	scope.Holes = append(scope.Holes, p.record.Mounts...)
-	diff, err := tree.Compare(ctx, scope, tree.Comparison{Learn: true})
-	if err != nil || len(diff.Changes) == 0 && len(p.exclude) == 0 {
+	diff, err := p.compare(ctx)
+	if err != nil || len(diff.Changes) == 0 && len(p.exclude) == 0 && !p.lacksParent(m.StateDir()) && !p.lacksParent(m.policyFile) {
 		return err
 	}
 	return p.read(ctx)
+}
+
+// lacksParent reports whether the folder that holds one of scrub's own paths
+// has been made in a root since the record was taken.
+func (p *Proposal) lacksParent(path string) bool {
+	parent := filepath.Dir(path)
+	root := tree.Innermost(p.record.Roots, parent)
+	return root != nil && root.Zone != tree.Shared && parent != p.StateDir && root.Find(parent) == nil
 }
 
 // Rehearse enrols two folders, as the caller's home and workspace, for a

@@ -76,6 +76,9 @@ func Propose(ctx context.Context, o Options, e EnrolOptions) (*Proposal, error) 
 	if err := p.read(ctx); err != nil {
 		return nil, err
 	}
+	if err := p.acknowledgeUnreadable(ctx); err != nil {
+		return nil, err
+	}
 	for _, root := range p.record.Roots {
 		if root.Node == nil && root.Zone == tree.Restore {
 			p.Warnings = append(p.Warnings, root.Path+" does not exist, so whatever appears there will be removed whole")
@@ -228,4 +231,30 @@ func (p *Proposal) read(ctx context.Context) error {
 	}
 	p.Files, p.Bytes = tally.Files.Load(), tally.Bytes.Load()
 	return p.machine.checkSpace(tally, nil)
+}
+
+// compare returns how the machine differs from the proposed record.
+func (p *Proposal) compare(ctx context.Context) (*tree.Difference, error) {
+	scope, _ := p.machine.fileScope(p.record.Roots)
+	scope.Holes = append(scope.Holes, p.record.Mounts...)
+	return tree.Compare(ctx, scope, tree.Comparison{Learn: true})
+}
+
+// acknowledgeUnreadable adds a gap to a new policy for each place in the roots
+// that the task can write and scrub, without root, cannot read.
+func (p *Proposal) acknowledgeUnreadable(ctx context.Context) error {
+	m := p.machine
+	if !p.NewPolicy || os.Geteuid() == 0 {
+		return nil
+	}
+	diff, err := p.compare(ctx)
+	if err != nil || len(diff.Blind) == 0 {
+		return err
+	}
+	for _, blind := range diff.Blind {
+		m.policy.Keep = append(m.policy.Keep, rules.Keep{Gap: rules.QuoteGlob(blind.Path), Why: "tasks can write here, but only root could look"})
+	}
+	err = m.reparsePolicy()
+	p.Policy, p.record.Policy = m.policy, m.policy.Digest()
+	return err
 }

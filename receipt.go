@@ -41,7 +41,7 @@ func (m *Machine) openReceipt(open *state.OpenTask) *state.Receipt {
 // idleReceipt starts the receipt of a scrub without a task. Of a series that
 // found nothing only the latest stays, so idle scrubs push out no records.
 func (m *Machine) idleReceipt(r *audit.Report) (*state.Receipt, error) {
-	receipt := state.NewReceipt("verify", m.Digest(), m.policy.Digest())
+	receipt := state.NewReceipt(r.Command, m.Digest(), m.policy.Digest())
 	if !r.Started.IsZero() {
 		receipt.Started = r.Started.UTC()
 	}

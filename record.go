@@ -31,8 +31,8 @@ func (m *Machine) newRecord() (*state.Manifest, error) {
 		return nil, err
 	}
 	for i, root := range roots {
-		if real := resolved(root.Path); real != root.Path {
-			return nil, fault.New("write "+real+" in the policy instead", "the root %s leads through a link, and scrub follows none", root.Path)
+		if target := resolved(root.Path); target != root.Path {
+			return nil, fault.New("write "+target+" in the policy instead", "the root %s leads through a link, and scrub follows none", root.Path)
 		}
 		if tree.Contains(m.StateDir(), root.Path) {
 			return nil, fault.New("choose another --state folder", "the root %s lies in scrub's own folder", root.Path)

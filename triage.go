@@ -89,6 +89,9 @@ func (m *Machine) Apply(ctx context.Context, findings []audit.Finding) (*audit.R
 		report.Findings = append(report.Findings, f)
 	}
 	slices.Reverse(report.Findings)
+	if err := m.fileReceipt(ctx, nil, report); err != nil {
+		report.Warnings = append(report.Warnings, "the receipt was not written: "+err.Error())
+	}
 	return report, nil
 }
 

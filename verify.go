@@ -120,7 +120,7 @@ func (p *proof) firstWipe(ctx context.Context, full bool) error {
 	if err := w.run(ctx); err != nil {
 		return err
 	}
-	p.report.Findings, p.learned = append(w.findings, follow(secrets, w.findings)...), w.learned
+	p.report.Findings, p.learned = slices.Concat(w.findings, follow(secrets, w.findings)), w.learned
 	if !p.rehearsal {
 		p.report.Warnings = append(p.report.Warnings, surface.Flush(ctx, p.subject.Others)...)
 	}

@@ -162,6 +162,7 @@ func TestScrubsOwnFolderIsNoHidingPlace(t *testing.T) {
 		scrub := m.As("runner")
 		scrub.Exit(1, "scrub audit", "scrub/notes", "baseline/b", "boot/c", "hostile task")
 		scrub.Sh("scrub --verify; cd ~/.local/state/scrub; test ! -e notes -a ! -e baseline/b -a ! -e boot/c")
+		scrub.Sh("chmod 777 ~/.local/state; scrub --verify; test $(stat -c %a ~/.local/state) = 755")
 		scrub.Exit(2, "echo x | tee -a ~/.local/state/scrub/baseline/*.pack; scrub --verify", "damaged")
 	})
 }
