@@ -220,12 +220,3 @@ func (m *Machine) readPolicy() error {
 	m.policy = policy
 	return m.adoptUser(policy.User)
 }
-
-// TaskUser returns the name of the user that o means, enrolled or not.
-func TaskUser(o Options) (string, error) {
-	m, err := locate(o)
-	if err != nil {
-		return "", err
-	}
-	return m.user.Name, nil
-}

@@ -118,11 +118,8 @@ func (m *Machine) ownOutputs() []string {
 	return m.expandAll(slices.DeleteFunc(paths, func(path string) bool { return path == "" }))
 }
 
-// Ignores reports whether a path is kept, a cache or scrub's own.
-func (m *Machine) Ignores(path string) bool { return m.Ignorer()(path) }
-
-// Ignorer returns Ignores as a function that is quick to call many times, from
-// any goroutine.
+// Ignorer returns a function that reports whether a path is kept, a cache or
+// scrub's own. Any goroutine may call it.
 func (m *Machine) Ignorer() func(path string) bool {
 	scope, _ := m.fileScope(m.baseline.Roots)
 	return scope.Ignores()

@@ -101,6 +101,7 @@ func (m *Machine) applyChosen(ctx context.Context, s *audit.Subject, seen *audit
 	var files []audit.Residue
 	var places []*audit.Residue
 	var guarded []audit.Residue   // never altered, but they tell what must not be removed
+	holdOff := lostFromGuard(seen.Residue)
 	for i := range seen.Residue { // in the order of undoing
 		switch r := &seen.Residue[i]; {
 		case !chosen[r]:
@@ -111,6 +112,8 @@ func (m *Machine) applyChosen(ctx context.Context, s *audit.Subject, seen *audit
 			r.Finding = settle(r.Finding, r.On.Undo(ctx, r.Item))
 		case r.Changes != nil:
 			files, places = append(files, *r), append(places, r)
+		case holdOff:
+			r.Finding = settle(r.Finding, tree.ErrGuarded)
 		case r.Rule == stateRule.ID:
 			r.Finding = removeStranger(ctx, r.Name)
 		default: // an untrusted entry of a cache

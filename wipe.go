@@ -28,6 +28,7 @@ type wipe struct {
 	beforeFiles func() error
 
 	findings []audit.Finding
+	others   []audit.Finding // of the caches and the state folder
 	learned  bool
 }
 
@@ -35,11 +36,10 @@ func (w *wipe) run(ctx context.Context) error {
 	if err := w.stopWriters(ctx); err != nil {
 		return err
 	}
-	w.findings = append(w.findings, w.scrubCaches(ctx, w.full)...) // while the checkout's lockfile is still there
 	if err := w.files(ctx); err != nil {
 		return err
 	}
-	w.state(ctx)
+	w.findings = append(w.findings, w.others...)
 	return ctx.Err()
 }
 
@@ -108,6 +108,11 @@ func (w *wipe) files(ctx context.Context) error {
 			if err := w.beforeFiles(); err != nil {
 				return err
 			}
+		}
+		// Caches go while the checkout's lockfile is still there. They and the
+		// state folder are left for now if someone's data may have been moved in.
+		if round == 0 && !lostFromGuard(seen.Residue) {
+			w.others = append(w.scrubCaches(ctx, w.full), w.removeStrangers(ctx)...)
 		}
 		inner, err := w.undo(ctx, w.subject, seen.Residue, w.findings[from:])
 		if err != nil {
@@ -183,15 +188,20 @@ func movedFromGuard(changes []tree.Change) (inodes map[uint64]bool) {
 	return inodes
 }
 
-// state removes strangers from the state folder. The final audit names any
-// that it cannot read or remove.
-func (w *wipe) state(ctx context.Context) {
-	paths, _ := w.strangers()
+func lostFromGuard(residue []audit.Residue) bool {
+	return slices.ContainsFunc(residue, func(r audit.Residue) bool { return movedFromGuard(r.Changes) != nil })
+}
+
+// removeStrangers cleans the state folder. The final audit names what it cannot
+// read or remove.
+func (m *Machine) removeStrangers(ctx context.Context) (findings []audit.Finding) {
+	paths, _ := m.strangers()
 	for _, path := range paths {
-		if finding := removeStranger(ctx, path); !w.Trusted() {
-			w.findings = append(w.findings, finding)
+		if finding := removeStranger(ctx, path); !m.Trusted() {
+			findings = append(findings, finding)
 		}
 	}
+	return findings
 }
 
 func removeStranger(ctx context.Context, path string) audit.Finding {

@@ -65,13 +65,14 @@ func BenchmarkAgainstOtherCleanups(b *testing.B) {
 	withGoSource(b, []string{"git", "rsync", "mtree"}, func(m *boxtest.Machine) {
 		copyGoSource(m, "/workspace")
 		m.Sh(`cd /workspace; find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added; awk 'NR % 500 == 0' /opt/all | head -n 200 > /opt/edited
-			cp -a /workspace /opt/pristine; mtree -c -K sha256 > /opt/spec; git init -q --bare /opt/peer.git
+			cp -a /workspace /opt/pristine; git init -q --bare /opt/peer.git
 			` + peerGit + " -c core.compression=0 add -f .; " + peerGit + " commit -qm all; sleep 1; " + peerGit + " status; " + enrol + "; scrub --verify; sync")
 
 		idle := race(m, 9, func() {}, "scrub audit", peerGit+" status --ignored")
 		b.ReportMetric(idle[0].seconds, "audit-s")
 		b.ReportMetric(idle[0].seconds/idle[1].seconds, "audit/git-status")
 
+		m.Sh("cd /workspace; mtree -c -K sha256 > /opt/spec")
 		full := race(m, 3, func() {}, "scrub audit --full", "mtree -f /opt/spec")
 		b.ReportMetric(full[0].seconds, "full-s")
 		b.ReportMetric(full[0].seconds/full[1].seconds, "full/mtree")

@@ -39,6 +39,25 @@ func TestWhatMayBeSomeonesDataIsOnlyGuarded(t *testing.T) {
 	})
 }
 
+func TestGuardedDataThatWasMovedIntoACacheIsNotRemoved(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Sh("install -d -o runner /opt/data; touch /opt/go.sum")
+		m.Task("echo thesis > /opt/data/f; mkdir -p ~/go/pkg/mod")
+		m.Sh(enrolRunner)
+		addToPolicy(m, "[[cache]]\nkind = \"go\"\npath = \"~/go/pkg/mod\"\nlockfile = \"/opt/go.sum\"")
+		m.Task("mv /opt/data/f ~/go/pkg/mod")
+		m.Exit(1, "scrub --verify", "/opt/data/f")
+		m.Task("mv ~/go/pkg/mod/f /opt/data; touch ~/go/pkg/mod/smuggled")
+		m.Sh("scrub --verify; test ! -e /home/runner/go/pkg/mod/smuggled")
+	})
+}
+
+func TestATaskMayAuditWhileItRuns(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
+		m.Task(enrolRunner + "; scrub run -- scrub audit")
+	})
+}
+
 func TestKeptPathsStayAndAreScanned(t *testing.T) {
 	inBothRoles(t, func(m, scrub *boxtest.Machine) {
 		scrub.Sh(enrolRunner)

@@ -140,11 +140,11 @@ func (c cleanupTrial) run(ctx context.Context, program string, command []string)
 }
 
 func leakcheckUser(g *globals) (*account.User, error) {
-	name, err := scrub.TaskUser(g.options())
+	located, err := scrub.Locate(g.options())
 	if err != nil {
 		return nil, err
 	}
-	return account.Lookup(name)
+	return account.Lookup(located.User)
 }
 
 // leakcheckLedger returns a file that lasts as long as the markers in the login

@@ -143,7 +143,7 @@ func (r *run) gather(ctx context.Context) error {
 	for _, parent := range append([]string{"/var/tmp", "/tmp", r.store.User.Home}, r.m.Roots()...) {
 		parent, err := filepath.EvalSymlinks(parent)
 		output := filepath.Join(parent, "scrub-output-"+strings.ToLower(rand.Text()[:12]))
-		if err == nil && r.store.Place(output).Wiped() && !r.m.Ignores(output) && isFolder(parent) && r.allowed(parent, unix.W_OK|unix.X_OK) {
+		if err == nil && r.store.Place(output).Wiped() && !r.m.Ignorer()(output) && isFolder(parent) && r.allowed(parent, unix.W_OK|unix.X_OK) {
 			r.output = output
 			return nil
 		}

@@ -16,7 +16,7 @@ import (
 const hoistDepth = 256
 
 // ErrGuarded marks an entry that was moved out of a guarded root.
-var ErrGuarded = errors.New("it was moved here from a guarded folder, so it may be someone's data")
+var ErrGuarded = errors.New("it may be someone's data, moved here from a guarded folder")
 
 // RemoveAll removes an absolute path and all below it, and returns what is left.
 // No name in the path but the last may be a link.
