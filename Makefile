@@ -1,6 +1,7 @@
-VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null)),0.0.0-g$(or $(shell git rev-parse --short HEAD 2>/dev/null),unknown))
-PREFIX  ?= /usr/local
-GO      ?= go
+VERSION  ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null)),0.0.0-g$(or $(shell git rev-parse --short HEAD 2>/dev/null),unknown))
+PREFIX   ?= /usr/local
+GO       ?= go
+FUZZTIME ?= 30s
 
 # Programs that some targets need. Each is built into bin/tools on first use.
 GOLANGCI_LINT ?= bin/tools/golangci-lint-v2.15.0
@@ -12,7 +13,7 @@ BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X main.version=$(VE
 TEST  = SCRUB_TEST_BINARY='$(CURDIR)/bin/scrub' $(if $(RACE),CGO_ENABLED=1,CGO_ENABLED=0) \
 	$(GO) test -count=1 -timeout 45m $(if $(RACE),-race)
 
-.PHONY: build demo test test-extra test-buildkite test-dist bench lint manuals dist install clean
+.PHONY: build demo test test-extra test-buildkite test-dist fuzz bench lint manuals dist install clean
 
 build:
 	$(BUILD) -o bin/scrub ./cmd/scrub
@@ -35,6 +36,11 @@ test-buildkite: build $(BUILDKITE)
 
 test-dist: dist
 	SCRUB_TEST_DIST='$(CURDIR)/dist' $(TEST) -tags dist -run '^TestDist' ./e2e
+
+fuzz:
+	@set -e; grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ name; do \
+		$(TEST) -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$${file%/*}"; \
+	done
 
 bench: build
 	$(TEST) -run '^$$' -bench . -benchtime 1x -p 1 ./bench ./tui

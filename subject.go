@@ -102,7 +102,7 @@ func (m *Machine) fileScope(roots []tree.Root) (scope *tree.Scope, why []string)
 		scope.Keep, why = append(scope.Keep, rules.QuoteGlob(path)+"{,.*}"), append(why, "scrub writes its own records here")
 	}
 	for _, keep := range slices.Concat(m.options.Live, m.liveKeeps(), m.policy.Keep) {
-		if keep.Path != "" {
+		if keep.Path != "" && !slices.Contains(scope.Keep, m.glob(keep.Path)) {
 			scope.Keep, why = append(scope.Keep, m.glob(keep.Path)), append(why, keep.Why)
 		}
 	}

@@ -47,6 +47,16 @@ func TestRealBuildkiteJobKilledMidway(t *testing.T) {
 	})
 }
 
+func TestRealBuildkitePluginHookKeepsItsFiles(t *testing.T) {
+	buildkiteBox(t, func(m *boxtest.Machine) {
+		m.Sh(`mkdir -p /srv/plugin/hooks; cd /srv/plugin; echo 'echo "plugin hook read $(cat source)"' >hooks/pre-exit; git init -q
+			git add .; git -c user.name=test -c user.email=test@example.invalid commit -qm hook`)
+		output := m.Task(`BUILDKITE_PLUGINS='["file:///srv/plugin"]' ` + buildkiteJob + "1 one " + runnerLitter)
+		runnerSays(m, output, "littered", "next job", "plugin hook read source")
+		runnerSays(m, m.Task(buildkiteJob+"2 one "+runnerLook), "saw nothing", "pre-exit hook", "clean")
+	})
+}
+
 func TestRealBuildkiteRepositoryHookKeepsItsFiles(t *testing.T) {
 	buildkiteBox(t, func(m *boxtest.Machine) {
 		m.Sh(`cd /srv/repo; mkdir -p .buildkite/hooks; echo 'echo "repository hook read $(cat source)"' >.buildkite/hooks/pre-exit

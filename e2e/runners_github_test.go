@@ -52,7 +52,7 @@ func TestGitHubJobsBackToBack(t *testing.T) {
 		runnerSays(m, output, "saw nothing", "littered", "::notice", "summary: ", "job ended 0", "saw nothing", "go 1.26.", "job ended 0")
 		m.Sh(runnerLook + " runner; grep -q JOB_COMPLETED " + githubDir + "/.env; test $(ls " + githubDir + "/_diag/Worker_* | wc -l) = 1")
 		m.Exit(0, "scrub log", "acme/one", "acme/two")
-		m.Exit(0, "scrub survivors", ".credentials", "the runner updates itself")
+		m.Exit(0, "scrub --verify >/dev/null; scrub survivors", ".credentials", "the runner updates itself")
 	})
 }
 
@@ -117,7 +117,7 @@ func TestGitHubObserveModeNeverFailsAJob(t *testing.T) {
 		runnerEditPolicy(m, `s/"enforce"/"observe"/`)
 		output := githubJobs(m, "acme/one "+runnerLitter+" ~/private-name", "acme/two ! "+runnerLook+" >/dev/null")
 		runnerSays(m, output, "littered", "job ended 0", "job ended 0")
-		runnerOmits(m, output[strings.Index(output, "job ended"):], "private-name", "::error")
+		runnerOmits(m, output, "private-name", "::error")
 		m.Sh("rm -r /var/lib/scrub/runner/baseline")
 		runnerSays(m, githubJobs(m, "acme/one true"), "scrub: ", "job ended 0")
 	})
@@ -126,8 +126,9 @@ func TestGitHubObserveModeNeverFailsAJob(t *testing.T) {
 func TestGitHubHookHasADeadline(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		githubEnrol(m, "runner", githubDir)
-		runnerEditPolicy(m, `s/^\[runner\]/[task]\non_end = ["sleep", "600"]\n\n&\ndeadline = "8s"/`)
-		runnerSays(m, githubJobs(m, "acme/one true"), "start hook ended 0", "deadline", "job ended 2")
+		runnerEditPolicy(m, `s/^\[runner\]/[task]\non_end = ["sleep", "600"]\n\n&\ndeadline = "1s"/`)
+		m.Sh("scrub begin; true")
+		m.As("runner").Exit(2, "/etc/scrub/hooks/runner/job-completed.sh", "deadline of 1s")
 	})
 }
 

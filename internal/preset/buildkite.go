@@ -26,7 +26,7 @@ func buildkite() system {
 		name:   "buildkite",
 		events: []Event{{Name: "pre-bootstrap", Start: true}, {Name: "pre-exit"}},
 		variables: strings.Fields(`BUILDKITE_JOB_ID BUILDKITE_ENV_FILE BUILDKITE_ENV_JSON_FILE
-			BUILDKITE_BUILD_CHECKOUT_PATH`),
+			BUILDKITE_BUILD_CHECKOUT_PATH BUILDKITE_PLUGINS`),
 		places: func() []string {
 			return append([]string{"/etc/buildkite-agent", "/usr/local/etc/buildkite-agent", "/root/.buildkite-agent"},
 				matching("/home", "*/.buildkite-agent")...)
@@ -153,9 +153,19 @@ func buildkiteExit(j *Job) {
 	if checkout != "" && len(matching(checkout, ".buildkite/hooks/pre-exit*")) > 0 {
 		j.Postponed = "the repository has a pre-exit hook that may run after this one"
 	}
-	if plugins := j.runner.Plugins; plugins != "" && len(matching(plugins, "*/hooks/pre-exit*"))+len(matching(plugins, "*/*/hooks/pre-exit*")) > 0 {
-		j.Postponed = "a plugin has a pre-exit hook that may run after this one"
+	if pluginsMayFollow(j.runner.Plugins, j.getenv("BUILDKITE_PLUGINS")) {
+		j.Postponed = "a plugin may have a pre-exit hook that runs after this one"
 	}
+}
+
+// pluginsMayFollow reports whether one of the job's plugins may have a pre-exit
+// hook. A plugin that lies in the checkout is taken to have one.
+func pluginsMayFollow(dir, used string) bool {
+	if strings.Contains(used, `".`) {
+		return true
+	}
+	has := func(pattern string) bool { return len(matching(dir, pattern+"/hooks/pre-exit*")) > 0 }
+	return used != "" && dir != "" && slices.ContainsFunc([]string{"*", "*/*", "*/*/*", "*/*/*/*"}, has)
 }
 
 func buildkiteAdvice(r *Runner, hooks string) string {

@@ -54,7 +54,7 @@ func settings(text []byte) map[string]string {
 			continue
 		}
 		value = strings.TrimSpace(value)
-		if value != "" && strings.Contains(`"'`, value[:1]) {
+		if strings.IndexAny(value, `"'`) == 0 {
 			value, _, _ = strings.Cut(value[1:], value[:1])
 		} else {
 			value, _, _ = strings.Cut(value, " #")
@@ -80,8 +80,8 @@ func resolve(path string) string {
 	if path == "" || path == "/" {
 		return path
 	}
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		return real
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
 	}
 	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
 }

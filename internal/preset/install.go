@@ -168,7 +168,7 @@ func checkSudoers(path string) error {
 	defer cancel()
 	cmd := spawn.Command(ctx, nil, "visudo", "-c", "-f", path)
 	if cmd.Err != nil {
-		return nil //nolint:nilerr // without visudo, the words were checked all the same
+		return nil // without visudo, the words were checked all the same
 	}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("visudo: %w: %s", err, bytes.TrimSpace(out))

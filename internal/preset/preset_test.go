@@ -85,3 +85,16 @@ func TestWordsThatSudoWouldInterpretAreRefused(t *testing.T) {
 		refused(t, plain("/usr/bin/scrub", word), "cannot be written")
 	}
 }
+
+func TestOnlyAPluginWithALaterHookPostponesTheScrub(t *testing.T) {
+	dir := t.TempDir()
+	const remote, vendored = `[{"example.invalid/docker#v1": null}]`, `[{"./plugins/mine": null}]`
+	put(t, dir+"/agent/docker/hooks/command", "")
+	if pluginsMayFollow(dir, remote) || !pluginsMayFollow(dir, vendored) {
+		t.Error("misjudged without a pre-exit hook")
+	}
+	put(t, dir+"/agent/docker/hooks/pre-exit", "")
+	if !pluginsMayFollow(dir, remote) || pluginsMayFollow(dir, "") {
+		t.Error("misjudged with a pre-exit hook")
+	}
+}
