@@ -85,7 +85,7 @@ func (m *Machine) sensitive(record *state.Manifest) (found []audit.Finding) {
 }
 
 // Enrolling must end in reasonable time on a machine with a large tool cache.
-const baselineScanTime = 20 * time.Second
+const baselineScanTime = 10 * time.Second
 
 // findSensitive runs the catalogue and the scan over the proposed baseline:
 // first over what the catalogue names, then over all of it, as time allows.

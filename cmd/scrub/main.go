@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -39,7 +40,21 @@ func main() {
 			os.Exit(code)
 		}
 	}
+	tuneCollector()
 	os.Exit(execute())
+}
+
+// ballast is never touched, so it takes no memory.
+var ballast []byte //nolint:unused // the collector counts it
+
+// tuneCollector lets the heap grow by 25% plus 32 MB between collections. Most
+// of it is the manifest, which lives to the end: by default a small one is
+// traced over and over while it loads, and a large one doubles the memory used.
+func tuneCollector() {
+	if os.Getenv("GOGC") == "" {
+		ballast = make([]byte, 128<<20)
+		debug.SetGCPercent(25)
+	}
 }
 
 func execute() int {

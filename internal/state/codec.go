@@ -91,14 +91,18 @@ type decoder struct {
 }
 
 func (d *decoder) number() uint64 {
-	ahead, _ := d.Peek(binary.MaxVarintLen64) // short at the end of the file
-	n, length := binary.Uvarint(ahead)
-	if length <= 0 || d.err != nil {
-		d.err = errMalformed
-		return 0
+	var n uint64
+	for shift := 0; shift < 64 && d.err == nil; shift += 7 {
+		b, err := d.ReadByte()
+		if err != nil {
+			break
+		}
+		if n |= uint64(b&0x7f) << shift; b < 0x80 {
+			return n
+		}
 	}
-	_, _ = d.Discard(length)
-	return n
+	d.err = errMalformed
+	return 0
 }
 
 // count reads the number of things to follow, each of at least size bytes.

@@ -133,7 +133,7 @@ func (c *comparer) entry(root *Root, d *dir, name string, at cursor, want *Node)
 	}
 	s, err := d.look(name)
 	switch {
-	case errors.Is(err, unix.ENOENT):
+	case err != nil && errors.Is(err, unix.ENOENT):
 		if at.kept == 0 && want != nil && (root.Zone != Shared || d.outside || c.who.unlinks(d, want.UID)) {
 			c.missing(root, d.join(name), want)
 		}

@@ -10,7 +10,9 @@ import (
 	"os"
 	"strconv"
 	"sync/atomic"
+	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -59,14 +61,15 @@ func statAt(dir int, name string) (Stat, error) {
 		return statTheOldWay(dir, name)
 	}
 	var x unix.Statx_t
-	err := unix.Statx(dir, name, flags, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, &x)
+	err := statx(dir, name, flags, &x)
 	switch {
+	case err == nil && x.Mask&unix.STATX_MNT_ID != 0:
 	case errors.Is(err, unix.EINTR):
 		return statAt(dir, name)
-	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM), err == nil && x.Mask&unix.STATX_MNT_ID == 0:
+	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM), err == nil:
 		withoutStatx.Store(true)
 		return statTheOldWay(dir, name)
-	case err != nil:
+	default:
 		return Stat{}, err
 	}
 	return Stat{
@@ -75,6 +78,22 @@ func statAt(dir int, name string) (Stat, error) {
 		Ino: x.Ino, Mount: x.Mnt_id, Device: unix.Mkdev(x.Rdev_major, x.Rdev_minor),
 	}, nil
 }
+
+// statx is unix.Statx without its allocation, since it runs once for each file.
+func statx(dir int, name string, flags uintptr, x *unix.Statx_t) error {
+	var terminated [unix.NAME_MAX + 1]byte
+	if len(name) > unix.NAME_MAX {
+		return unix.Statx(dir, name, int(flags), statxFields, x)
+	}
+	copy(terminated[:], name)
+	_, _, errno := syscall.Syscall6(unix.SYS_STATX, uintptr(dir), uintptr(unsafe.Pointer(&terminated)), flags, statxFields, uintptr(unsafe.Pointer(x)), 0)
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+const statxFields = unix.STATX_BASIC_STATS | unix.STATX_MNT_ID
 
 // statTheOldWay takes the mount id from /proc, since st_dev is the same on both
 // sides of a bind mount. Only a kernel that shows it nowhere leaves st_dev.
