@@ -39,9 +39,9 @@ func TestRealBuildkiteJobsBackToBack(t *testing.T) {
 
 func TestRealBuildkiteJobKilledMidway(t *testing.T) {
 	buildkiteBox(t, func(m *boxtest.Machine) {
-		output := m.As("runner").Exit(137, buildkiteJob+"1 one '"+runnerLitter+"; kill -9 $PPID; sleep 600'", "littered")
+		output := m.As("runner").Exit(137, buildkiteJob+"1 one '"+runnerLitter+"; kill -9 $PPID; sleep 600'")
 		runnerOmits(m, output, "pre-exit hook")
-		m.Exit(1, runnerLook+" runner")
+		m.Exit(1, runnerLook+" runner", ".aws/credentials", "/cmdline")
 		runnerSays(m, m.Task(buildkiteJob+"2 one "+runnerLook), "saw nothing", "pre-exit hook", "clean")
 		m.Sh("! ls /tmp/job-env-* && test -z \"$(find ~runner -type s)\"")
 	})
