@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/loopback"
 )
 
 // Main acts as the first process of a box if Run started this program for
@@ -60,7 +62,7 @@ func moveIn(o order) error {
 			return fmt.Errorf("become the box's root: %w", err)
 		}
 	}
-	if err := errors.Join(mountKernel(), unix.Sethostname([]byte(hostname)), raiseLoopback()); err != nil {
+	if err := errors.Join(mountKernel(), unix.Sethostname([]byte(hostname)), loopback.Up()); err != nil {
 		return err
 	}
 	if err := unix.PivotRoot(".", "."); err != nil {
@@ -137,20 +139,6 @@ func readOnly(target string, flags uint) error {
 		return fmt.Errorf("make %s read-only: %w", target, err)
 	}
 	return nil
-}
-
-func raiseLoopback() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
 func startCommand(o order) (int, error) {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/loopback"
 )
 
 const (
@@ -60,7 +61,7 @@ func keepWatch(t *confineTerms, line *os.File) int {
 
 func (w *warden) prepare() (notes []string, err error) {
 	if notes, err = buildView(w.terms); err == nil && len(w.terms.Limits.Ports) == 0 {
-		err = loopbackUp()
+		err = loopback.Up()
 	}
 	if err == nil {
 		err = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
@@ -72,20 +73,6 @@ func (w *warden) prepare() (notes []string, err error) {
 		return nil, fault.New(namespaceCure, "cannot confine: %w", err)
 	}
 	return notes, nil
-}
-
-func loopbackUp() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
 // startTask returns once the task's program has replaced the entering stage.

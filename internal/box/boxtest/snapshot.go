@@ -76,7 +76,7 @@ func (s Snapshot) describe(path, name string) {
 	}
 	entries, _ := f.Readdirnames(0)
 	for _, entry := range entries {
-		if !unseen.MatchString(name+"/"+entry) {
+		if !unseen.MatchString(name + "/" + entry) {
 			s.describe(fmt.Sprintf("/proc/self/fd/%d/%s", f.Fd(), entry), name+"/"+entry)
 		}
 	}
