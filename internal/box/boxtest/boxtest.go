@@ -22,6 +22,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -152,6 +153,9 @@ func enter(t testing.TB, needs Needs, flags ...string) string {
 	if needs.Scrub {
 		b.Programs["scrub"] = Binary(t)
 	}
+	if needs.RealRoot {
+		defer takeTurn(t)()
+	}
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	defer cancel()
 	code, err := b.Run(ctx)
@@ -165,6 +169,20 @@ func enter(t testing.TB, needs Needs, flags ...string) string {
 		t.Logf("in the box:\n%s", strings.ReplaceAll(output.String(), "--- ", ""))
 	}
 	return output.String()
+}
+
+// takeTurn runs boxes without a user namespace one at a time, since their users
+// share keyrings. The lock is on a file that every test process can name.
+func takeTurn(t testing.TB) (done func()) {
+	t.Helper()
+	lock, err := os.Open("/proc/version")
+	if err == nil {
+		err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func() { lock.Close() }
 }
 
 func exactly(name string) string {
