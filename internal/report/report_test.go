@@ -247,7 +247,7 @@ func TestTextEndsWithVerdictAndNextStep(t *testing.T) {
 		"dirty (1 finding remains)\nNext: run `scrub --verify`": {Command: "audit", Digest: "1", Findings: found},
 		"dirty (1 finding remains)\nNext: undo what remains":    {Command: "verify", Findings: found},
 		"dirty (1 finding remains)\nNext: nothing was touched":  {Command: "verify", Observe: true, Findings: found},
-		"dirty (1 finding remains)\nNext: run `eval":            {Command: "verify", Findings: []audit.Finding{{Surface: audit.Variable}}},
+		"dirty (1 finding remains)\nNext: run `eval":            {Command: "verify", Findings: []audit.Finding{{Surface: audit.Variable, Outcome: audit.Failed}}},
 		"dirty (1 finding remains)\nNext: its own":              {Findings: found, Next: "its own"},
 		"unproven (no check was run)\nNext: run `scrub init`":   {Command: "audit"},
 		"unproven (1 gap is not acknowledged)\nNext: close":     {Checks: passed, Gaps: []audit.Gap{{}}},
@@ -257,6 +257,14 @@ func TestTextEndsWithVerdictAndNextStep(t *testing.T) {
 		if !regexp.MustCompile(regexp.QuoteMeta("Verdict: "+want) + `.*\n$`).MatchString(text) {
 			t.Errorf("want %q at the end of\n%s", want, text)
 		}
+	}
+}
+
+func TestARowThatRepeatsItsCheckIsShownOnce(t *testing.T) {
+	const tally = "secrets: 1 found"
+	scan := audit.Check{Name: audit.GitleaksCheck, Result: audit.CheckFailed, Detail: tally, Rows: []audit.Row{{Name: tally, Result: audit.CheckFailed}}}
+	if text := written(t, &audit.Report{Checks: []audit.Check{scan}}, Text, Options{}); strings.Count(text, tally) != 1 {
+		t.Error(text)
 	}
 }
 

@@ -137,6 +137,7 @@ func (t textWriter) checks() {
 		}
 		whole := t.listsRows(c)
 		rows := filter(c.Rows, func(row audit.Row) bool { return whole || troubled(row.Result) })
+		rows = slices.DeleteFunc(rows, func(row audit.Row) bool { return row.Detail == "" && row.Name == c.Detail })
 		if slices.ContainsFunc(c.Rows, marked) && len(rows) > 0 {
 			t.leakTable(rows)
 			continue

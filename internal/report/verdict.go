@@ -115,7 +115,8 @@ func (v *view) next() string {
 	case verdict == audit.Retire:
 		return "replace this machine, or inspect it and run `scrub reinstate`"
 	case v.CountsOnly && verdict != audit.Clean:
-		return "ask this machine's operator to run `scrub audit`, which shows the names"
+		// Not an audit, which neither scans kept paths nor runs the back-to-back test.
+		return "ask this machine's operator to run `scrub --verify`, which shows the names"
 	case verdict == audit.Dirty:
 		return v.nextWhenDirty()
 	case slices.ContainsFunc(v.Gaps, open):
@@ -144,14 +145,14 @@ func (v *view) nextWhenDirty() string {
 	switch {
 	case v.Command == "leakcheck":
 		return "make the cleanup reach each surface that leaked, or let scrub do it: `scrub init`, then `scrub --verify`"
+	case all(func(f audit.Finding) bool { return f.Surface == audit.Variable }) && !v.unenrolled():
+		return "run `eval \"$(scrub env)\"` in the calling shell, or start a fresh one"
 	case slices.ContainsFunc(remaining, failed):
 		return "remove what could not be undone (root may be needed), then run `scrub --verify` again"
 	case all(secret):
 		return "rotate and remove each secret, or accept its fingerprint under [[scan.accept]] in the policy"
 	case v.unenrolled():
 		return "remove what should not be here, then run `scrub init` to record the clean machine"
-	case all(func(f audit.Finding) bool { return f.Surface == audit.Variable }):
-		return "run `eval \"$(scrub env)\"` in the calling shell, or start a fresh one"
 	case v.Observe:
 		return "nothing was touched; to wipe, set mode = \"enforce\" and run `scrub baseline update`"
 	case v.Command != "verify":
