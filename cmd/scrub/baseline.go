@@ -17,7 +17,8 @@ func init() { commands = append(commands, baselineCommand) }
 
 func baselineCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "baseline", Short: "Show, check or change the record of the clean machine", Args: cobra.NoArgs,
+		Use: "baseline", Short: "Show, check or change the record of the clean machine",
+		Args: refuseUnknown, SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(baselineShow(g), baselineCheck(g), baselineUpdate(g), baselineBoot(g))

@@ -62,8 +62,8 @@ var errGateThreshold = fault.New("let residue stay with a [[keep]] in the policy
 // addLabels adds the flags that begin and run share.
 func addLabels(cmd *cobra.Command, o *task.BeginOptions) {
 	cmd.Flags().StringVar(&o.Repository, "repository", "", "the task's repository, a `label` for the reuse policy")
-	cmd.Flags().StringVar(&o.Team, "team", "", "the task's team, a `label` likewise")
-	cmd.Flags().StringVar(&o.Trust, "trust", "", "the task's trust level, a `label` likewise")
+	cmd.Flags().StringVar(&o.Team, "team", "", "the task's team, a `label` for the reuse policy")
+	cmd.Flags().StringVar(&o.Trust, "trust", "", "the task's trust level, a `label` for the reuse policy")
 	cmd.Flags().Lookup("fail-on").Hidden = true
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/rules"
 )
@@ -51,6 +52,9 @@ clean: whatever is there now is given to every later task.`,
 }
 
 func enrol(cmd *cobra.Command, o scrub.Options, f initFlags) error {
+	if f.runnerDir != "" && f.preset == "" {
+		return fault.New("name the runner with --preset, or use --workspace", "--runner-dir goes with --preset, so nothing was done")
+	}
 	var plan *presetPlan
 	if f.preset != "" {
 		var err error
@@ -99,7 +103,10 @@ func showProposal(p *scrub.Proposal) {
 			fmt.Println()
 		}
 	}
-	var kept, gaps, sensitive []string
+	var kept, gaps, caches, sensitive []string
+	for _, note := range p.Policy.Hints.Caches {
+		caches = append(caches, strings.Split(note, "\n")...)
+	}
 	for _, k := range p.Policy.Keep {
 		if k.Gap != "" {
 			gaps = append(gaps, k.Gap+": "+k.Why)
@@ -118,7 +125,7 @@ func showProposal(p *scrub.Proposal) {
 	section("These may be someone's data, so a change is reported and never undone:", p.Policy.Guard)
 	section("These stay:", kept)
 	section("scrub cannot see these, and the policy acknowledges that:", gaps)
-	section("Dependency caches:", p.Policy.Hints.Caches)
+	section("Dependency caches:", caches)
 	section("The baseline would give these to EVERY later task; --exclude PATH leaves one out:", sensitive)
 	section("Warnings:", p.Warnings)
 	say("It will also end the user's new processes, and remove its new IPC objects, keys and mounts.")

@@ -68,10 +68,31 @@ func leakcheckScrub(ctx context.Context, g *globals, workspace string) (*audit.R
 		return nil, err
 	}
 	defer m.Close()
-	if path, _ := filepath.Abs(workspace); workspace != "" && !slices.Contains(m.Policy().Workspaces, path) {
-		return nil, fault.New("leave out --workspace: a test of scrub uses the policy's", "%s is not a workspace in %s", path, m.PolicyFile())
+	if workspace == "" {
+		return m.Leakcheck(ctx)
 	}
-	return m.Leakcheck(ctx)
+	user, err := account.Lookup(m.User())
+	if err != nil {
+		return nil, err
+	}
+	if workspace, err = filepath.Abs(workspace); err != nil {
+		return nil, err
+	}
+	roots := slices.Concat(m.Policy().Workspaces, m.Policy().Restore)
+	if !slices.ContainsFunc(roots, func(root string) bool { return user.Expand(root) == workspace }) {
+		return nil, fault.New("leave out --workspace: a test of scrub uses the policy's", "%s is neither a workspace nor under restore in %s", workspace, m.PolicyFile())
+	}
+	report, err := m.Leakcheck(ctx)
+	if err == nil && user.Expand(roots[0]) != workspace && !plantedIn(report, workspace) {
+		report.Warnings = append(report.Warnings, "no marker was planted in "+workspace+"; for that, put it first under workspaces in the policy")
+	}
+	return report, err
+}
+
+func plantedIn(r *audit.Report, folder string) bool {
+	return slices.ContainsFunc(r.Checks, func(c audit.Check) bool {
+		return slices.ContainsFunc(c.Rows, func(row audit.Row) bool { return strings.HasPrefix(row.Detail, folder+"/") })
+	})
 }
 
 // cleanupTrial grades a cleanup that is not scrub.
@@ -81,6 +102,9 @@ type cleanupTrial struct {
 }
 
 func (c cleanupTrial) grade(ctx context.Context, g *globals, command []string) (*audit.Report, error) {
+	if c.timeout <= 0 {
+		return nil, fault.New("give a positive duration, such as 30m", "--timeout leaves the cleanup no time")
+	}
 	user, err := leakcheckUser(g)
 	if err != nil {
 		return nil, err
@@ -106,7 +130,11 @@ func (c cleanupTrial) grade(ctx context.Context, g *globals, command []string) (
 	result, err := leakcheck.Run(ctx, options, func(ctx context.Context) error {
 		err := c.run(ctx, program, command)
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-			report.Warnings = append(report.Warnings, "the cleanup did not succeed: "+exit.Error())
+			warning := "the cleanup did not succeed: " + exit.Error()
+			if !user.IsCaller() { // git, for one, refuses another user's repository
+				warning += "; it ran as root, so if it is meant for " + user.Name + ", put `runuser -u " + user.Name + " --` before it"
+			}
+			report.Warnings = append(report.Warnings, warning)
 			return nil
 		}
 		return err

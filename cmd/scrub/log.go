@@ -79,7 +79,7 @@ retained runs by kind and path. Changes nothing, and works while a task runs.`,
 	}
 	cmd.Flags().BoolVar(&l.summary, "summary", false, "total the residue of all retained runs by kind and path")
 	cmd.Flags().BoolVar(&l.all, "all", false, "list everything, the whole journal too")
-	cmd.Flags().StringVar(&format, "format", "text", "text or json; for one run's findings also sarif, junit or markdown")
+	cmd.Flags().StringVar(&format, "format", "text", "the `format`: text or json; for one run's findings also sarif, junit or markdown")
 	cmd.Flags().StringVar(&file, "output", "", "write to this `file`")
 	return cmd
 }

@@ -60,12 +60,15 @@ func tuneCollector() {
 func execute() int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	err := newRoot().ExecuteContext(ctx)
+	cmd, err := newRoot().ExecuteContextC(ctx)
 	if err == nil {
 		return exitClean
 	}
 	if code, ok := errors.AsType[exitCode](err); ok {
 		return int(code)
+	}
+	if fault.Cure(err) == "" {
+		err = fault.New("see `"+cmd.CommandPath()+" --help`", "%w", err)
 	}
 	complain(err)
 	return exitUnknown

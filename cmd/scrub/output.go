@@ -48,6 +48,9 @@ func addOutput(cmd *cobra.Command) *output {
 		return nil
 	}}, "format", "the report's `format`: text, json, sarif, junit or markdown")
 	flags.Var(&checked{set: func(path string) (err error) {
+		if path == "" { // most likely an unset variable
+			return errors.New("name a file")
+		}
 		if out.file, err = filepath.Abs(path); err != nil {
 			return err
 		}
@@ -58,7 +61,7 @@ func addOutput(cmd *cobra.Command) *output {
 			return fmt.Errorf("cannot write in %s: %w", filepath.Dir(out.file), err)
 		}
 		return nil
-	}}, "output", "write the report to this `file`, and only a summary to the terminal")
+	}}, "output", "write the report to this `file`, and the text to standard output")
 	flags.Var(&checked{set: func(name string) error {
 		if out.options.FailOn = rules.Severity(name); out.options.FailOn.Rank() == 0 {
 			return errors.New("use low, medium, high or critical")

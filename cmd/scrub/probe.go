@@ -30,6 +30,9 @@ its own command to WRAPPER, in whose arguments these stand for its own things:
 
   {dir}               the folder that holds the rest; must be readable
   {work}, {output}    should be writable
+  {bin}               holds the probe's program; must allow execution
+  {fixtures}          should be readable, but not writable
+  {beside}            should refuse writes, and connections to its socket
   {private}           should be unreadable
   {port}              the one loopback TCP port that should be reachable`,
 		Example: `  scrub probe

@@ -68,6 +68,7 @@ Exit codes: 0 clean, 1 residue or a leak, 2 could not run or could not tell,
 		Example: `  sudo scrub init --user runner --workspace /srv/work   # once, while it is clean
   sudo scrub audit                                      # what did the task leave?
   sudo scrub --verify                                   # between tasks`,
+		Args: refuseUnknown, SuggestionsMinimumDistance: 2,
 		Version: version, SilenceErrors: true, SilenceUsage: true, DisableAutoGenTag: true,
 	}
 	flags := root.PersistentFlags()
@@ -76,9 +77,6 @@ Exit codes: 0 clean, 1 residue or a leak, 2 could not run or could not tell,
 	flags.StringVar(&g.state, "state", "", "the `folder` of the baseline and the records (default /var/lib/scrub/USER for root)")
 	flags.StringVar(&g.expect, "expect", "", "refuse unless baseline and policy have this `digest`")
 	addVerify(root, g)
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fault.New("see `"+cmd.CommandPath()+" --help`", "%w", err)
-	})
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if cmd.Flags().Changed("expect") && g.expect == "" { // most likely an unset variable
 			return fault.New("give the digest that `scrub baseline show` printed", "--expect is empty, so nothing was done")
@@ -89,4 +87,26 @@ Exit codes: 0 clean, 1 residue or a leak, 2 could not run or could not tell,
 		root.AddCommand(command(g))
 	}
 	return root
+}
+
+// refuseUnknown names what a word that is no command most likely meant.
+func refuseUnknown(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	cure := "see `" + cmd.CommandPath() + " --help`"
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		cure = "did you mean `" + cmd.CommandPath() + " " + near[0] + "`?"
+	}
+	if !cmd.HasParent() {
+		switch args[0] {
+		case "verify", "wipe", "clean":
+			cure = "`scrub --verify` wipes and proves; `scrub audit` only looks"
+		case "status":
+			cure = "`scrub` alone shows the status"
+		case "version":
+			cure = "did you mean `scrub --version`?"
+		}
+	}
+	return fault.New(cure, "there is no command %q", args[0])
 }

@@ -36,10 +36,11 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 	addLabels(cmd, &o.BeginOptions)
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
+	flags.Lookup("output").Usage = "write the report to this `file`"
 	flags.StringVar(&o.Dir, "dir", "", "start in this `folder` (default: here, if the task user may be)")
 	flags.StringArrayVar(&o.Inputs, "input", nil, "hash this `folder` into the receipt, and name it in $SCRUB_INPUT")
 	flags.StringArrayVar(&o.Env, "env", nil, "pass on the variable `NAME`, or set NAME=VALUE")
-	flags.StringArrayVar(&o.Secrets, "secret", nil, "pass on the variable `NAME`, and revoke its token afterwards")
+	flags.StringArrayVar(&o.Secrets, "secret", nil, "pass on the variable `NAME`, and revoke its token as the policy's [[revoke]] says")
 	flags.StringArrayVar(&o.Carry, "carry", nil, "restore a bundle before the task and save it after: `NAME=PATH`")
 	flags.DurationVar(&o.Timeout, "timeout", 0, "end the task after this long, such as 30m")
 	flags.BoolVar(&o.Confine, "confine", false, "bound the task's files, network, privileges and resources")

@@ -22,8 +22,8 @@ func showStatus(cmd *cobra.Command, g *globals) error {
 		return nil
 	})
 	if errors.Is(err, scrub.ErrNoBaseline) {
-		say("This machine is not enrolled. To try scrub safely, run `scrub demo`.")
-		say("As for a baseline, %s.", fault.Cure(err))
+		say("There is no baseline: %s.", fault.Cure(err))
+		say("To try scrub safely, run `scrub demo`.")
 	} else if err != nil {
 		return err
 	}

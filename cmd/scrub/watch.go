@@ -42,7 +42,7 @@ made. If the open task has a watcher already, this follows its journal.`,
 			return task.Watch(cmd.Context(), g.options(), o)
 		},
 	}
-	cmd.Flags().StringVar(&o.Backend, "backend", watch.Auto, "`name`: auto, fanotify (needs root; names processes) or fsnotify")
-	cmd.Flags().StringVar(&format, "format", "text", "text, or json for one object a line")
+	cmd.Flags().StringVar(&o.Backend, "backend", watch.Auto, "the backend's `name`: auto, fanotify (needs root; names processes) or fsnotify")
+	cmd.Flags().StringVar(&format, "format", "text", "the `format`: text, or json for one object a line")
 	return cmd
 }
