@@ -197,6 +197,9 @@ func (m *Machine) recordVolatile(ctx context.Context, record *state.Manifest) er
 		}
 	}
 	_, err = m.recordFiles(ctx, record.Roots, nested)
+	for i := range record.Roots {
+		record.Roots[i].SetApart()
+	}
 	return err
 }
 

@@ -2,7 +2,7 @@ package scrub
 
 import (
 	"context"
-	"slices"
+	"path/filepath"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -36,17 +36,33 @@ func (m *Machine) exposed(ctx context.Context, report *audit.Report, findings []
 	if err != nil {
 		report.Warnings = append(report.Warnings, "credential and history residue was not all searched for secrets ("+err.Error()+"); assume that it held some")
 	}
-	for i := range result.Findings {
-		secret := &result.Findings[i]
+	m.attribute(result.Findings, holders)
+	return result.Findings
+}
+
+// attribute gives each secret its innermost holder. The scan has masked the
+// tokens in a secret's path, so a holder goes by its masked name too.
+func (m *Machine) attribute(secrets, holders []audit.Finding) {
+	if len(secrets) == 0 {
+		return
+	}
+	byName := make(map[string]*audit.Finding, len(holders))
+	mask, err := newMasker(m.scanPolicy(), false)
+	for i, holder := range holders {
+		if byName[holder.Name] = &holders[i]; err == nil {
+			byName[mask.path(holder.Name)] = &holders[i]
+		}
+	}
+	for i := range secrets {
+		secret := &secrets[i]
 		secret.Detail = "exposed: rotate it"
-		for _, holder := range slices.Backward(holders) {
-			if tree.Contains(holder.Name, secret.Name) {
+		for path := secret.Name; len(path) > 1; path = filepath.Dir(path) {
+			if holder := byName[path]; holder != nil {
 				secret.Within, secret.Change = holder.Name, holder.Change
 				break
 			}
 		}
 	}
-	return result.Findings
 }
 
 func (m *Machine) scanPolicy() rules.Scan {

@@ -153,19 +153,26 @@ func (m *Machine) notEnrolled() error {
 // checkCustody refuses a policy or a baseline that root would obey although
 // the task user can write it, and one that belongs to another machine.
 func (m *Machine) checkCustody() error {
-	if os.Geteuid() == 0 && m.user.UID != 0 {
-		for _, path := range []string{m.policyFile, m.StateDir()} {
-			if m.access().Controls(path) {
-				return fault.New("keep it where only root can write, as in "+systemPolicies+" and "+systemState,
-					"user %s can change %s, which would let a task give orders to root", m.user.Name, path)
-			}
-		}
+	if err := m.checkOrders(m.policyFile, m.StateDir()); err != nil {
+		return err
 	}
 	if m.baseline == nil || m.baseline.Machine == machineName() || !m.stateIsShared() {
 		return nil
 	}
 	return fault.New("enrol this machine with a --state folder on its own disk",
 		"%w for this machine: the one in %s is another's, so nothing was removed", ErrNoBaseline, m.StateDir())
+}
+
+// checkOrders refuses paths that root would obey although the task user can write them.
+func (m *Machine) checkOrders(paths ...string) error {
+	if os.Geteuid() != 0 || m.user.UID == 0 {
+		return nil
+	}
+	if i := slices.IndexFunc(paths, m.access().Controls); i >= 0 {
+		return fault.New("keep it where only root can write, as in "+systemPolicies+" and "+systemState,
+			"user %s can change %s, which would let a task give orders to root", m.user.Name, paths[i])
+	}
+	return nil
 }
 
 func machineName() string {
@@ -218,5 +225,9 @@ func (m *Machine) readPolicy() error {
 		return err
 	}
 	m.policy = policy
-	return m.adoptUser(policy.User)
+	if err := m.adoptUser(policy.User); err != nil || policy.Scan.Rules == "" {
+		return err
+	}
+	extra := filepath.Clean(m.scanPolicy().Rules)
+	return m.checkOrders(extra, resolved(extra))
 }

@@ -88,6 +88,7 @@ func (m *Machine) look(ctx context.Context, s *audit.Subject, how tree.Compariso
 	if err := m.lookAtFiles(ctx, s, seen, how, found); err != nil {
 		return nil, err
 	}
+	m.lookAtKeptElsewhere(ctx, s, seen)
 	findings, survivors, gaps := m.auditCaches(ctx, how.Full)
 	for _, finding := range findings {
 		seen.Residue = append(seen.Residue, audit.Residue{Finding: finding})
@@ -106,6 +107,25 @@ func (m *Machine) lookAtFiles(ctx context.Context, s *audit.Subject, seen *audit
 	err := s.CompareFiles(ctx, seen, how, found)
 	m.hashedAll = m.hashedAll || how.Full && how.Learn && err == nil
 	return err
+}
+
+// lookAtKeptElsewhere adds what the policy keeps outside the roots. The search
+// for writable places passes over it, so nothing else would list or scan it.
+func (m *Machine) lookAtKeptElsewhere(ctx context.Context, s *audit.Subject, seen *audit.Observation) {
+	scope := &tree.Scope{Roots: s.Files.Roots, Holes: s.Files.Holes}
+	var why []string
+	for _, keep := range m.policy.Keep {
+		if keep.Path != "" {
+			scope.Keep, why = append(scope.Keep, m.glob(keep.Path)), append(why, keep.Why)
+		}
+	}
+	kept, blind := tree.KeptElsewhere(ctx, scope)
+	for _, k := range kept {
+		seen.Kept, seen.Survivors = append(seen.Kept, k.Path), append(seen.Survivors, audit.Survivor{Name: k.Path, Why: why[k.Glob]})
+	}
+	for _, place := range blind {
+		seen.Gaps = append(seen.Gaps, s.Gap(place.Path, "it could not be searched for kept paths: "+place.Err.Error()))
+	}
 }
 
 // strangers returns what lies in the state folder that scrub did not put there.

@@ -55,7 +55,7 @@ func TestEachCheckFailsWhenTheWipeIsSabotaged(t *testing.T) {
 			boxtest.Run(t, boxtest.Needs{}, func(box *boxtest.Machine) {
 				box.Task("mkdir ~/logs")
 				m := enrolledInBox(t, rules.Keep{Path: "~/logs/**", Why: "logs"})
-				m.undoFiles = func(ctx context.Context, s *tree.Scope, store tree.Store, changes []tree.Change, guarded map[uint64]bool) ([]tree.Failure, error) {
+				m.undoFiles = func(ctx context.Context, s *tree.Scope, store tree.Store, changes []tree.Change, guarded *tree.Guarded) ([]tree.Failure, error) {
 					return tree.Undo(ctx, s, store, c.sabotage(box, changes), guarded)
 				}
 				box.Task("echo " + token + " > customers")
@@ -115,5 +115,22 @@ func TestTriageActsOnlyOnWhatWasShown(t *testing.T) {
 		if got := box.Task("ls | xargs; cat edited wanted/f"); got != "edited wanted\nnew\ntool\n" {
 			t.Errorf("the workspace holds %q", got)
 		}
+	})
+}
+
+func TestTriageDoesNotTakeWhatItCannotSeeForGone(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{}, func(box *boxtest.Machine) {
+		box.Task("mkdir ~/logs")
+		m := enrolledInBox(t, rules.Keep{Path: "~/logs/**", Why: "logs"})
+		box.Task("echo ghp_" + (rand.Text() + strings.ToLower(rand.Text()))[:36] + " > ~/logs/run")
+		seen, err := m.Verify(t.Context(), VerifyOptions{})
+		if err != nil || len(seen.Findings) != 1 {
+			t.Fatalf("%v: %+v", err, seen)
+		}
+		applied, err := m.Apply(t.Context(), seen.Findings)
+		if err != nil || applied.Findings[0].Outcome != audit.Failed {
+			t.Errorf("%v: %+v", err, applied)
+		}
+		box.Task("test -s ~/logs/run")
 	})
 }

@@ -80,7 +80,7 @@ func (m *Machine) Apply(ctx context.Context, findings []audit.Finding) (*audit.R
 	for i, f := range slices.Backward(findings) {
 		switch r := present[i]; {
 		case r == nil:
-			f = settle(f, nil)
+			f = settle(f, outOfSight(f, seen))
 		case !chosen[r]:
 			f = settle(f, errStale)
 		default:
@@ -95,12 +95,23 @@ func (m *Machine) Apply(ctx context.Context, findings []audit.Finding) (*audit.R
 	return report, nil
 }
 
+// outOfSight returns nil if a finding that a new look lacks has really gone.
+func outOfSight(f audit.Finding, seen *audit.Observation) error {
+	switch {
+	case f.Fingerprint != "" && f.Within == "":
+		return errors.New("the secret lies in what a scrub leaves alone; remove it by hand")
+	case slices.ContainsFunc(seen.Gaps, func(g audit.Gap) bool { return g.Name == string(f.Surface) || tree.Contains(g.Name, f.Name) }):
+		return errors.New("scrub can no longer look there; audit again")
+	}
+	return nil
+}
+
 // applyChosen sets the outcome of each chosen residue, and adds to the report
 // the paths inside them that are left.
 func (m *Machine) applyChosen(ctx context.Context, s *audit.Subject, seen *audit.Observation, chosen map[*audit.Residue]bool, report *audit.Report) error {
 	var files []audit.Residue
 	var places []*audit.Residue
-	var guarded []audit.Residue   // never altered, but they tell what must not be removed
+	var guarded []audit.Residue // never altered, but they tell what must not be removed
 	holdOff := lostFromGuard(seen.Residue)
 	for i := range seen.Residue { // in the order of undoing
 		switch r := &seen.Residue[i]; {

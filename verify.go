@@ -136,8 +136,15 @@ func (p *proof) wipeAgain(ctx context.Context) ([]audit.Finding, error) {
 
 // follow gives each secret the outcome of the finding that held it.
 func follow(secrets, findings []audit.Finding) []audit.Finding {
+	if len(secrets) == 0 {
+		return nil
+	}
+	at := make(map[string]int, len(findings))
+	for j := range findings {
+		at[findings[j].Name] = j
+	}
 	for i, secret := range secrets {
-		if j := slices.IndexFunc(findings, func(f audit.Finding) bool { return f.Name == secret.Within }); j >= 0 {
+		if j, ok := at[secret.Within]; ok {
 			secrets[i].Outcome, secrets[i].Error = findings[j].Outcome, findings[j].Error
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/tree"
 )
 
-type fileUndoer func(context.Context, *tree.Scope, tree.Store, []tree.Change, map[uint64]bool) ([]tree.Failure, error)
+type fileUndoer func(context.Context, *tree.Scope, tree.Store, []tree.Change, *tree.Guarded) ([]tree.Failure, error)
 
 // Undoing one thing can uncover another: a folder that could not be read, or a
 // mount under a mount. This bounds how often.
@@ -145,7 +145,7 @@ func (m *Machine) undo(ctx context.Context, s *audit.Subject, residue []audit.Re
 		return nil, nil
 	}
 	slices.SortFunc(changes, func(a, b tree.Change) int { return strings.Compare(a.Path, b.Path) })
-	failures, err := m.undoFiles(ctx, s.Files, s.Store, changes, movedFromGuard(changes))
+	failures, err := m.undoFiles(ctx, s.Files, s.Store, changes, tree.MovedFromGuard(changes))
 	failed := map[string]error{}
 	for _, failure := range failures {
 		failed[failure.Path] = failure.Err
@@ -173,23 +173,8 @@ func (m *Machine) undo(ctx context.Context, s *audit.Subject, residue []audit.Re
 
 var errInside = errors.New("something in it could not be put right")
 
-// movedFromGuard returns the inodes of guarded entries that are missing from
-// their places. If one was moved into a root, it is still someone's data.
-func movedFromGuard(changes []tree.Change) (inodes map[uint64]bool) {
-	for _, c := range changes {
-		if c.Root.Zone != tree.Guard || c.Added() || c.Seen.Ino == c.Want.Stamp.Ino {
-			continue
-		}
-		if inodes == nil {
-			inodes = map[uint64]bool{}
-		}
-		c.Want.Each(func(n *tree.Node) { inodes[n.Stamp.Ino] = true })
-	}
-	return inodes
-}
-
 func lostFromGuard(residue []audit.Residue) bool {
-	return slices.ContainsFunc(residue, func(r audit.Residue) bool { return movedFromGuard(r.Changes) != nil })
+	return slices.ContainsFunc(residue, func(r audit.Residue) bool { return tree.MovedFromGuard(r.Changes) != nil })
 }
 
 // removeStrangers cleans the state folder. The final audit names what it cannot

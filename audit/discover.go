@@ -198,8 +198,13 @@ func RuntimeFiles() []string { return []string{"/etc/hosts", "/etc/hostname", "/
 
 // Volatile reports whether what a root holds belongs to one boot.
 func Volatile(root tree.Root) bool {
-	return root.Zone == tree.Shared || tree.Contains("/run", root.Path) || tree.Contains("/dev", root.Path) ||
+	return root.Zone == tree.Shared || tree.Contains("/run", root.Path) && !onMedia(root.Path) || tree.Contains("/dev", root.Path) ||
 		slices.Contains(RuntimeFiles(), root.Path)
+}
+
+// onMedia reports whether a path lies where disks are mounted under /run.
+func onMedia(abs string) bool {
+	return tree.Contains("/run/media", abs) || tree.Contains("/run/mount", abs)
 }
 
 func (s *search) classify() {
@@ -213,8 +218,7 @@ func (s *search) classify() {
 func (s *search) zone(abs string, stat tree.Stat) tree.Zone {
 	own := s.Who.Owns(stat.UID)
 	open := stat.IsDir() && stat.Mode&unix.S_ISVTX != 0
-	runtime := slices.ContainsFunc(runtimeFolders, func(folder string) bool { return tree.Contains(folder, abs) }) &&
-		!tree.Contains("/run/media", abs) && !tree.Contains("/run/mount", abs)
+	runtime := slices.ContainsFunc(runtimeFolders, func(folder string) bool { return tree.Contains(folder, abs) }) && !onMedia(abs)
 	cache := slices.ContainsFunc(strings.Split(abs, "/"), func(name string) bool { return slices.Contains(toolCaches, name) })
 	switch {
 	case slices.Contains(tempFolders, abs):

@@ -192,3 +192,51 @@ func TestAReportMayBeRedirectedIntoARoot(t *testing.T) {
 		m.Task("scrub --verify >> report; test ! -e report")
 	})
 }
+
+func TestGuardedDataThatWasMovedToAnotherFilesystemIsNotRemoved(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Sh("install -d -o runner /opt/data")
+		m.Task("echo thesis > /opt/data/f; mkdir /opt/data/d; echo notes > /opt/data/d/g; echo old > /dev/shm/recorded")
+		m.Sh(enrolRunner)
+		m.Task("mv /opt/data/d /dev/shm; mv /opt/data/f /dev/shm/recorded; echo notes > /dev/shm/d/own")
+		m.Exit(1, "scrub --verify", "/opt/data/f")
+		m.Sh("grep thesis /dev/shm/recorded; grep notes /dev/shm/d/g; test ! -e /dev/shm/d/own")
+		m.Sh("rm /var/lib/scrub/runner/baseline.stamps") // they hold the inodes
+		m.Exit(1, "scrub --verify", "/opt/data/f")
+		m.Sh("grep thesis /dev/shm/recorded; grep notes /dev/shm/d/g")
+	})
+}
+
+func TestATempNameThatAnotherUserHasTakenIsLeftAlone(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Task("mkdir /tmp/cache; echo mine | tee /tmp/cache/{a,b} /tmp/log")
+		m.Sh(enrolRunner)
+		m.Task("rm -r /tmp/cache /tmp/log")
+		m.As("other").Sh("mkdir -m777 /tmp/cache; echo theirs | tee /tmp/cache/{a,c} /tmp/log")
+		theirs := m.Files("/tmp")
+		m.Task("touch /tmp/cache/left")
+		m.Sh("scrub --verify")
+		m.Same("the other user's files", theirs, m.Files("/tmp"))
+		m.Exit(0, "scrub survivors", "/tmp/log: another user's")
+	})
+}
+
+func TestAKeptPathOutsideTheRootsIsListedAndScanned(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Sh(enrolRunner + "; install -d -o runner /opt/agent/one/logs")
+		addToPolicy(m, "[[keep]]\npath = \"/opt/agent/*/logs/**\"\nwhy = \"its own logs\"")
+		m.Sh("scrub --verify --full")
+		m.Task("echo token=" + syntheticPAT() + " > /opt/agent/one/logs/run.log")
+		m.Exit(1, "scrub --verify --full", "run.log:1")
+		m.Exit(0, "scrub survivors", "/opt/agent/one/logs: its own logs")
+	})
+}
+
+func TestACredentialNamedAfterItsTokenIsScrubbedInOneGo(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		m.Task("mkdir -m700 ~/.ssh")
+		scrub.Sh(enrolRunner)
+		m.Task("echo " + syntheticPAT() + " > ~/.ssh/id_" + syntheticPAT() + "; touch ~/.ssh/id_rsa." + syntheticPAT())
+		scrub.Exit(0, "scrub --verify --all", "rotate it")
+	})
+}

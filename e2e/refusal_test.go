@@ -111,3 +111,16 @@ func TestInitChecksFreeSpaceFirst(t *testing.T) {
 		refused(m, m, enrolRunner+" --state /opt/small/s", "needs 3.0 MB")
 	})
 }
+
+func TestRootTakesNoScanRulesFromTheTaskUser(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Sh(`printf '[[rules]]\nid = "badge"\nregex = "badge-[0-9]{9}"\n' | tee /opt/rules.toml /workspace/rules.toml; ln -s /workspace/rules.toml /opt/link.toml`)
+		m.Sh(enrolRunner)
+		addToPolicy(m, "[scan]\nrules = \"/opt/rules.toml\"")
+		m.Sh("scrub --verify")
+		for _, file := range []string{"/workspace/rules.toml", "/opt/link.toml"} {
+			m.Sh(`sed -i 's|^rules = .*|rules = "` + file + `"|' /etc/scrub/runner.toml`)
+			refused(m, m, "scrub --verify", "give orders to root")
+		}
+	})
+}

@@ -102,3 +102,20 @@ func TestFiftyRootTasksOnOverlayfsAllEndClean(t *testing.T) {
 		pod.exec(0, `test "$(cat /etc/hosts)" = "127.0.0.1 pod" -a ! -e /dev/hidden -a ! -e /var/lib/scrub/note`)
 	})
 }
+
+func TestABootsRecordIsKeptApartFromTheBaseline(t *testing.T) {
+	t.Parallel()
+	boxtest.Run(t, sandboxNeeds, func(m *boxtest.Machine) {
+		m.Task("echo one > f; ln f same")
+		sandboxImage(m, "/opt/image")
+		m.Sh("install -d -o runner /opt/image/run/media/disk; echo one > /opt/image/run/media/disk/f")
+		startSandbox(m, "/opt/image", "first").exec(0, enrolRunner+" --workspace /run/media/disk")
+		second := startSandbox(m, "/opt/image", "second")
+		second.exec(0, "setpriv --reuid runner sh -c 'echo two > /dev/shm/f; ln /dev/shm/f /dev/shm/same'; scrub baseline boot")
+		// A disk under /run is not of one boot.
+		second.exec(1, "rm /run/media/disk/f; scrub audit --all", "/run/media/disk/f")
+		// Each record has a pair of links, and they are different files.
+		second.exec(0, `echo x | tee -a /workspace/f /dev/shm/f; scrub --verify
+			test "$(cat /workspace/same /dev/shm/same /run/media/disk/f | xargs)" = "one two one"`)
+	})
+}

@@ -141,6 +141,10 @@ func (c *comparer) entry(root *Root, d *dir, name string, at cursor, want *Node)
 		c.locked(func() { c.out.Kept = append(c.out.Kept, Kept{d.join(name), at.kept - 1}) })
 	case err != nil:
 		c.blind(d.join(name), err)
+	case root.Zone == Shared && c.taken(d, s, want):
+		theirs := *root
+		theirs.Expired = true // nothing is brought back into their folder
+		c.foreign(&theirs, d, name, s, at, want)
 	case root.Zone == Shared && !c.ours(d, name, s, want):
 		c.foreign(root, d, name, s, at, want)
 	case want == nil || want.Foreign:
@@ -158,6 +162,12 @@ func (c *comparer) ours(d *dir, name string, s Stat, want *Node) bool {
 		return c.who.owns(s.UID) && (want != nil || !d.outside) || !d.outside && c.who.owns(d.stat.UID)
 	}
 	return d.outside || c.who.owns(want.UID) || c.who.edits(d, name, s)
+}
+
+// taken reports whether a recorded name under a shared root now holds the entry
+// of a user who is neither its recorded owner nor the task's.
+func (c *comparer) taken(d *dir, s Stat, want *Node) bool {
+	return want != nil && !d.outside && s.UID != want.UID && !c.who.owns(s.UID) && !c.who.owns(d.stat.UID)
 }
 
 // foreign passes over another user's entry, but looks into a folder of theirs
@@ -218,6 +228,8 @@ func (c *comparer) folder(root *Root, parent *dir, name string, s Stat, at curso
 		report()
 		if c.listing(root, d, at, want) && change.Why == "" && err == nil {
 			c.learn(d.fd, d.stat, want)
+		} else {
+			c.unlearn(d.stat, want)
 		}
 	})
 }
@@ -255,6 +267,15 @@ func (c *comparer) opaque(d *dir, name string, s Stat, want *Node) {
 func (c *comparer) learn(fd int, s Stat, want *Node) {
 	if c.Learn && (!want.Trusted || want.Stamp != s.stamp()) && settled(s, c.began) && honest(fd, s) {
 		want.Stamp, want.Trusted = s.stamp(), true
+		c.learned.Store(true)
+	}
+}
+
+// unlearn withdraws the trust in a stamp that an entry has kept although it
+// differs, or the next comparison would pass over what a full one found.
+func (c *comparer) unlearn(s Stat, want *Node) {
+	if c.Learn && want.Trusted && want.Stamp == s.stamp() {
+		want.Trusted = false
 		c.learned.Store(true)
 	}
 }

@@ -12,6 +12,9 @@ const ContentDiffers = "content"
 // file compares an entry that is not a folder both now and in the record.
 func (c *comparer) file(root *Root, d *dir, name string, s Stat, want *Node) {
 	why, err := c.differs(d, name, s, want)
+	if why != "" || err != nil {
+		c.unlearn(s, want)
+	}
 	switch {
 	case why != "":
 		c.found(Change{Root: root, Path: d.join(name), Want: want, Seen: s, Why: why})

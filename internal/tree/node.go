@@ -135,10 +135,29 @@ func (r *Root) Find(abs string) *Node {
 	return n
 }
 
+func (n *Node) regroup(number func(uint32) uint32) {
+	n.Each(func(n *Node) {
+		if n.rare().Group != 0 {
+			n.Rare.Group = number(n.Rare.Group)
+		}
+	})
+}
+
+// SetApart numbers r's groups of links as Record never does, so that r can be
+// compared beside the roots of another record. Doing it twice changes nothing.
+func (r *Root) SetApart() {
+	if r.Node != nil {
+		r.Node.regroup(func(group uint32) uint32 { return group | 1<<31 })
+	}
+}
+
 // Adopt makes r say of one path what from, a newer record of the same root,
 // says. Of a folder that is in both, it takes only the attributes.
 func (r *Root) Adopt(from *Root, abs string) {
 	now, was := from.Find(abs), r.Find(abs)
+	if now != nil {
+		now.regroup(func(uint32) uint32 { return 0 }) // its numbers mean nothing in r
+	}
 	switch {
 	case was != nil && now != nil && was.IsDir() && now.IsDir():
 		children := was.Children
@@ -159,11 +178,6 @@ func (r *Root) Adopt(from *Root, abs string) {
 		parent.Children = slices.Delete(slices.Clone(parent.Children), i, i+1)
 	}
 	if now != nil {
-		now.Each(func(n *Node) { // its numbers mean nothing in r
-			if n.Rare != nil {
-				n.Rare.Group = 0
-			}
-		})
 		parent.Children = slices.Insert(slices.Clip(parent.Children), i, *now)
 	}
 }

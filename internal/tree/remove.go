@@ -41,7 +41,7 @@ func RemoveAll(ctx context.Context, abs string) []Failure {
 
 type remover struct {
 	*pool
-	guarded map[uint64]bool // inodes that must not be removed
+	guarded *Guarded // what must not be removed
 
 	mu       sync.Mutex
 	failures []Failure
@@ -75,7 +75,7 @@ func (r *remover) entry(d *dir, name string, at cursor, job *removal) {
 		return
 	}
 	if r.guarded != nil {
-		if s, err := d.look(name); err == nil && r.guarded[s.Ino] {
+		if s, err := d.look(name); err == nil && r.guarded.holds(s) {
 			r.left(job, d.join(name), ErrGuarded)
 			return
 		}

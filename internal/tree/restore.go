@@ -87,7 +87,7 @@ func (u *undoer) replace(d *dir, name string, want *Node) error {
 	defer unix.Close(fd)
 	rename := func() error { return unix.Renameat(d.fd, temp, d.fd, name) }
 	var placed error
-	if s, err := d.look(name); err == nil && (s.IsDir() || u.guarded[s.Ino]) {
+	if s, err := d.look(name); err == nil && (s.IsDir() || u.guarded.holds(s)) {
 		placed = u.clear(d, name)
 	}
 	if placed == nil {

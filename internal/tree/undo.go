@@ -16,8 +16,8 @@ var ErrGuard = errors.New("it is under guard, where scrub alters nothing")
 
 // Undo reverts changes, given in order of path, and returns every path that it
 // could not put right. It removes before it restores, so a task that filled the
-// disk cannot stop it. guarded holds inodes that must not be removed.
-func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guarded map[uint64]bool) ([]Failure, error) {
+// disk cannot stop it. What is guarded is not removed.
+func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guarded *Guarded) ([]Failure, error) {
 	u := &undoer{remover: remover{pool: newPool(ctx), guarded: guarded}, store: store, top: scope.top(), fresh: map[uint32]Change{}}
 	var added []Change
 	byRoot := map[string][]Change{}
