@@ -40,6 +40,13 @@ func TestAnAuditSaysWhatItDidNotLookAt(t *testing.T) {
 	})
 }
 
+func TestRootGradesGitCleanAsTheTaskUser(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Task(cleanCheckout)
+		m.Exit(1, "scrub leakcheck --user runner --workspace /workspace -- git clean -ffdx", "as runner, in /workspace", "2 passed")
+	})
+}
+
 func TestACleanupThatFailsAsRootIsToldHowToRunAsTheUser(t *testing.T) {
 	asBoxRoot(t, func(m *boxtest.Machine) {
 		const grade = "scrub leakcheck --user runner --workspace /workspace -- false"

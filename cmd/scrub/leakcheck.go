@@ -19,6 +19,7 @@ import (
 	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/spawn"
 	"github.com/scrub/scrub/leakcheck"
 )
 
@@ -33,7 +34,8 @@ func leakcheckCommand(g *globals) *cobra.Command {
 cleanup runs. Task B, a fresh shell, looks for the markers.
 
 With CLEANUP it needs no baseline. It runs the user's own login files, and runs
-CLEANUP as you, in the workspace. Afterwards it takes its markers back.
+CLEANUP in the workspace: as you, or if it is git, as the task user. Afterwards
+it takes its markers back.
 
 Without CLEANUP it tests scrub, and so wipes the enrolled machine.`,
 		Example: "  scrub leakcheck -- git clean -ffdx\n  sudo scrub leakcheck --user runner --workspace /workspace -- /opt/ci/cleanup.sh",
@@ -99,6 +101,7 @@ func plantedIn(r *audit.Report, folder string) bool {
 type cleanupTrial struct {
 	workspace string
 	timeout   time.Duration
+	as        *account.User // nil for the caller
 }
 
 func (c cleanupTrial) grade(ctx context.Context, g *globals, command []string) (*audit.Report, error) {
@@ -122,8 +125,13 @@ func (c cleanupTrial) grade(ctx context.Context, g *globals, command []string) (
 	if err != nil {
 		return nil, fault.New("name a program; for a pipeline or a builtin, use `-- sh -c '...'`", "cannot run the cleanup: %w", err)
 	}
-	fmt.Fprintln(os.Stderr, escape.Text(fmt.Sprintf("leakcheck runs %s's own login files, and then `%s` as you, in %s. It takes its markers back afterwards.",
-		user.Name, strings.Join(command, " "), c.workspace)))
+	// A repository's configuration can run programs, so git refuses another user's.
+	who := "you"
+	if !user.IsCaller() && filepath.Base(program) == "git" {
+		c.as, who = user, user.Name
+	}
+	fmt.Fprintln(os.Stderr, escape.Text(fmt.Sprintf("leakcheck runs %s's own login files, and then `%s` as %s, in %s. It takes its markers back afterwards.",
+		user.Name, strings.Join(command, " "), who, c.workspace)))
 
 	report := &audit.Report{Command: "leakcheck", User: user.Name, Started: time.Now()}
 	options := leakcheck.Options{User: user.Name, Workspace: c.workspace, Ledger: leakcheckLedger(user)}
@@ -131,7 +139,7 @@ func (c cleanupTrial) grade(ctx context.Context, g *globals, command []string) (
 		err := c.run(ctx, program, command)
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 			warning := "the cleanup did not succeed: " + exit.Error()
-			if !user.IsCaller() { // git, for one, refuses another user's repository
+			if !user.IsCaller() && c.as == nil {
 				warning += "; it ran as root, so if it is meant for " + user.Name + ", put `runuser -u " + user.Name + " --` before it"
 			}
 			report.Warnings = append(report.Warnings, warning)
@@ -155,6 +163,9 @@ func (c cleanupTrial) run(ctx context.Context, program string, command []string)
 	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, late)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program)
+	if c.as != nil {
+		cmd = spawn.Command(ctx, c.as, program)
+	}
 	cmd.Args, cmd.Dir = command, c.workspace
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stderr, os.Stderr
 	err := cmd.Run()
