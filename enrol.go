@@ -165,6 +165,11 @@ func Uninstall(ctx context.Context, o Options, confirm func(stateDir, policyFile
 		return err
 	}
 	defer m.Close()
+	if _, err := state.ReadTask(m.StateDir()); err == nil { // a damaged record is no obstacle
+		if err := m.admit(); err != nil {
+			return err
+		}
+	}
 	if err := confirm(m.StateDir(), m.policyFile); err != nil {
 		return err
 	}

@@ -144,6 +144,9 @@ func (m *Machine) notEnrolled() error {
 		return fault.New("run scrub as its owner, or give it back its mode, 700", "%s cannot be read, so nothing was done", m.StateDir())
 	}
 	cure := "record one with `scrub init` while the machine is known to be clean"
+	if m.user.UID == 0 && m.options.User == "" {
+		cure = "record one with `scrub init --user USER`, naming the account that tasks run as, while the machine is known to be clean"
+	}
 	if _, err := os.Lstat(filepath.Join(systemPolicies, m.user.Name+".toml")); os.Geteuid() != 0 && !errors.Is(err, fs.ErrNotExist) {
 		cure = "if root has enrolled this user, run scrub with sudo; otherwise " + cure
 	}

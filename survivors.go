@@ -3,6 +3,7 @@ package scrub
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -42,7 +43,7 @@ func (m *Machine) Survivors(ctx context.Context) (*audit.Report, error) {
 			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: root.Path, Why: "under guard: a change is reported, and never undone"})
 		}
 	}
-	for _, f := range m.sensitive(m.baseline) {
+	for _, f := range slices.DeleteFunc(m.sensitive(m.baseline), inEveryCheckout) {
 		seen.Survivors = append(seen.Survivors, audit.Survivor{Name: f.Name, Why: "in the baseline, so every task gets it: " + f.Risk})
 	}
 	for _, path := range m.baseline.Secrets {
@@ -84,6 +85,10 @@ func (m *Machine) sensitive(record *state.Manifest) (found []audit.Finding) {
 	return found
 }
 
+// inEveryCheckout is true of a file that a checkout needs, and that is only
+// sensitive if the scan says so.
+func inEveryCheckout(f audit.Finding) bool { return strings.HasSuffix(f.Name, "/.git/config") }
+
 // Enrolling must end in reasonable time on a machine with a large tool cache.
 const baselineScanTime = 10 * time.Second
 
@@ -96,13 +101,15 @@ func (p *Proposal) findSensitive(ctx context.Context) error {
 	for _, f := range p.Sensitive {
 		named = append(named, f.Name)
 	}
+	p.Sensitive = slices.DeleteFunc(p.Sensitive, inEveryCheckout)
+	self, _ := os.Executable() // the scan's own rules are in it, and look like secrets
 	limited, cancel := context.WithTimeout(ctx, baselineScanTime)
 	defer cancel()
 	var secrets []audit.Finding
 	for _, paths := range [][]string{named, rootPaths(m.ownRoots(p.record))} {
 		result, err := audit.Scan(limited, audit.ScanOptions{Paths: paths, Policy: m.scanPolicy(), Skip: func(abs string) bool {
 			root := tree.Innermost(p.record.Roots, abs)
-			return root == nil || root.Zone == tree.Guard || root.Find(abs) == nil
+			return abs == self || root == nil || root.Zone == tree.Guard || root.Find(abs) == nil
 		}})
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 			p.Warnings = append(p.Warnings, "only part of the baseline was scanned for secrets in the time allowed; for the rest, run `scrub scan "+strings.Join(paths, " ")+"`")

@@ -184,8 +184,16 @@ func (p *proof) leakOptions() leakcheck.Options {
 		root := tree.Innermost(roots, path)
 		return root != nil && root.Zone != tree.Guard && !ignores(path)
 	}}
-	if i := slices.IndexFunc(p.subject.Workspaces, o.Covers); i >= 0 {
-		o.Workspace = p.subject.Workspaces[i]
+	// A policy need not say which of its roots are workspaces.
+	candidates := slices.Clone(p.subject.Workspaces)
+	for _, root := range p.ownRoots(p.baseline) {
+		if root.Zone == tree.Restore && root.Node.IsDir() && root.Node.UID == p.user.UID && root.Node.Mode&0o300 == 0o300 &&
+			!tree.Contains(root.Path, p.user.Home) && !audit.Volatile(root) && !tree.Contains("/var/spool", root.Path) && p.access().Enters(root.Path) {
+			candidates = append(candidates, root.Path)
+		}
+	}
+	if i := slices.IndexFunc(candidates, o.Covers); i >= 0 {
+		o.Workspace = candidates[i]
 	}
 	if p.rehearsal {
 		o.Home, o.FilesOnly = p.user.Home, true

@@ -240,3 +240,35 @@ func TestACredentialNamedAfterItsTokenIsScrubbedInOneGo(t *testing.T) {
 		scrub.Exit(0, "scrub --verify --all", "rotate it")
 	})
 }
+
+func TestAPolicyThatNamesNoWorkspaceStillHasOneTested(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		scrub.Sh(enrolRunner + "\n" + stateOf + `grep '^workspaces.*\]' "$policy"; sed -i '/^workspaces/d' "$policy"`)
+		for _, check := range reportOf(scrub, 0, "scrub --verify").Checks {
+			tested := func(r audit.Row) bool { return r.Name == "workspace" && r.Result == audit.CheckPassed }
+			if check.Name == audit.BackToBackCheck && !slices.ContainsFunc(check.Rows, tested) {
+				m.T.Errorf("%+v", check.Rows)
+			}
+		}
+	})
+}
+
+func TestInitOffersToExcludeNeitherScrubNorAPlainCheckout(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
+		m.Task(`cp "$(command -v scrub)" ~/own-copy; git init -q plain; git init -q leaky; git -C leaky remote add o https://x:` + syntheticPAT() + "@h.example.invalid/r")
+		for _, command := range []string{"init --workspace /workspace --yes", "survivors"} {
+			out := m.As("runner").Exit(0, "~/own-copy "+command, "leaky/.git/config")
+			if strings.Contains(out, "plain/.git") || strings.Contains(out, "own-copy") {
+				t.Error(out)
+			}
+		}
+	})
+}
+
+func TestUninstallWaitsForALiveTask(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Sh(enrolRunner + `; setsid bash -c 'scrub begin && touch /opt/begun && sleep 60; :' > /dev/null 2>&1 &
+			for i in {1..600}; do test -e /opt/begun && exit; sleep .05; done; exit 1`)
+		refused(m, m, "scrub uninstall --yes", "a task is running")
+	})
+}

@@ -109,7 +109,7 @@ func statTheOldWay(fd int, name string) (s Stat, err error) {
 		return s, err
 	}
 	s = Stat{
-		Mode: old.Mode, UID: old.Uid, GID: old.Gid, Links: uint32(old.Nlink), Size: old.Size, //nolint:unconvert // Nlink's width varies by platform
+		Mode: old.Mode, UID: old.Uid, GID: old.Gid, Links: uint32(old.Nlink), Size: old.Size, // Nlink's width varies by platform
 		Mtime: Time{old.Mtim.Sec, uint32(old.Mtim.Nsec)}, Ctime: old.Ctim.Nano(),
 		Ino: old.Ino, Mount: old.Dev, Device: old.Rdev,
 	}
