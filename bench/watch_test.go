@@ -8,12 +8,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/scrub/scrub/internal/box"
 	"github.com/scrub/scrub/internal/box/boxtest"
 	"github.com/scrub/scrub/watch"
 )
 
 // BenchmarkUntarUnderWatch unpacks Go's source tree with and without a watcher,
-// in turn, and reports the median of the ratios. The target is 1.25.
+// in turn, and reports the median of the ratios. The target is 1.25. The ratio of
+// tar's own CPU time is the floor, reached when the watcher has a core to itself.
 func BenchmarkUntarUnderWatch(b *testing.B) {
 	// fanotify is not tried on the disk: its mark would cover the host's files too.
 	for _, c := range [][2]string{{watch.Fsnotify, "disk"}, {watch.Fsnotify, "tmpfs"}, {watch.Fanotify, "tmpfs"}} {
@@ -30,14 +32,17 @@ func untarUnderWatch(b *testing.B, backend, filesystem string) {
 		if filesystem == "tmpfs" {
 			m.Sh("mount -t tmpfs none " + root)
 		}
-		untar := func() float64 {
+		untar := func() (wall, cpu float64) {
+			cmd := m.As(box.User).Command(b.Context(), "tar xf /dev/shm/source.tar -C $(mktemp -d -p "+root+")")
 			start := time.Now()
-			m.Task("tar xf /dev/shm/source.tar -C $(mktemp -d -p " + root + ")")
-			return time.Since(start).Seconds()
+			if err := cmd.Run(); err != nil {
+				b.Fatal(err)
+			}
+			return time.Since(start).Seconds(), (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds()
 		}
-		var ratios, plain []float64
+		samples := map[string][]float64{}
 		for range rounds {
-			alone := untar()
+			aloneWall, aloneCPU := untar()
 			journal, err := os.Create("/tmp/journal")
 			if err != nil {
 				b.Fatal(err)
@@ -46,16 +51,19 @@ func untarUnderWatch(b *testing.B, backend, filesystem string) {
 			if err != nil {
 				b.Fatal(err)
 			}
-			ratios, plain = append(ratios, untar()/alone), append(plain, alone)
+			wall, cpu := untar()
 			if err := w.Stop(); err != nil {
 				b.Fatal(err)
 			}
 			journal.Close()
 			m.Sh("rm -rf " + root + "/*")
+			for unit, value := range map[string]float64{"x-unwatched": wall / aloneWall, "x-tar-cpu": cpu / aloneCPU, "s-unwatched": aloneWall} {
+				samples[unit] = append(samples[unit], value)
+			}
 		}
-		slices.Sort(ratios)
-		slices.Sort(plain)
-		b.ReportMetric(ratios[rounds/2], "x-unwatched")
-		b.ReportMetric(plain[rounds/2], "s-unwatched")
+		for unit, values := range samples {
+			slices.Sort(values)
+			b.ReportMetric(values[rounds/2], unit)
+		}
 	})
 }
