@@ -106,9 +106,11 @@ func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error)
 		return err
 	}
 	next.Key, next.Login, next.Secrets = m.baseline.Key, m.baseline.Login, m.baseline.Secrets
-	if _, next.Privileges, err = m.discover(ctx, next.Roots); err != nil {
+	places, privileges, err := m.discover(ctx, next.Roots)
+	if err != nil {
 		return err
 	}
+	next.Privileges, next.Uncovered = privileges, rootPaths(places.Roots)
 	tally, err := m.recordFiles(ctx, next.Roots, nil)
 	if err != nil {
 		return err

@@ -96,6 +96,10 @@ func (m *Machine) cacheMemo(full bool) (*cache.Memo, []byte) {
 }
 
 func (m *Machine) examine(ctx context.Context, c cache.Cache, memo *cache.Memo) (*cache.Plan, cache.Trust, error) {
+	// Elsewhere nothing could be put back, so a mistyped path would be a loss.
+	if root := tree.Innermost(m.baseline.Roots, c.Path); (root == nil || root.Zone != tree.Restore) && m.policy.Digest() != m.baseline.Policy {
+		return nil, cache.Trust{}, errors.New("it is under no restore root, and the policy has changed; confirm it with `scrub baseline update`")
+	}
 	others := append(m.Roots(), m.user.Home, m.StateDir(), m.policyFile)
 	for _, other := range m.caches() {
 		if other.Path != c.Path {

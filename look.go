@@ -235,6 +235,11 @@ func (m *Machine) finishReport(report *audit.Report, s *audit.Subject, seen *aud
 			report.Gaps = append(report.Gaps, audit.Gap{Name: keep.Gap, Why: keep.Why, Acknowledged: true})
 		}
 	}
+	for _, path := range m.baseline.Uncovered {
+		if !s.Gap(path, "").Acknowledged && !slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool { return g.Name == path }) {
+			report.Warnings = append(report.Warnings, "tasks can write to "+path+", which the policy leaves out, so the verdict says nothing of it")
+		}
+	}
 	if why := m.distrust(); why != "" && !m.rehearsal {
 		report.Warnings = append(report.Warnings, why+", so this catches accidents and ordinary poisoning, but a hostile task could edit scrub itself")
 	}

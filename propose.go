@@ -43,9 +43,10 @@ type Proposal struct {
 	Sensitive []audit.Finding
 	Warnings  []string
 
-	machine *Machine
-	record  *state.Manifest
-	exclude []string
+	machine   *Machine
+	record    *state.Manifest
+	exclude   []string
+	uncovered []string
 }
 
 // Propose works out what enrolling would do, and changes nothing.
@@ -72,7 +73,7 @@ func Propose(ctx context.Context, o Options, e EnrolOptions) (*Proposal, error) 
 	if p.record, err = m.newRecord(); err != nil {
 		return nil, err
 	}
-	p.Policy, p.record.Privileges = m.policy, privileges
+	p.Policy, p.record.Privileges, p.record.Uncovered = m.policy, privileges, p.uncovered
 	if err := p.read(ctx); err != nil {
 		return nil, err
 	}
@@ -215,6 +216,7 @@ func (p *Proposal) reviewPolicy(ctx context.Context, e EnrolOptions) (privileges
 	if err != nil {
 		return nil, err
 	}
+	p.uncovered = rootPaths(places.Roots)
 	for _, root := range places.Roots {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("%s can write to %s, which the policy does not cover", m.user.Name, root.Path))
 	}

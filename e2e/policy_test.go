@@ -52,6 +52,18 @@ func TestGuardedDataThatWasMovedIntoACacheIsNotRemoved(t *testing.T) {
 	})
 }
 
+func TestAPolicyOfOnesOwnCoversOnlyWhatItNames(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Sh(`mkdir /etc/scrub /opt/data; touch /opt/data/thesis /opt/go.sum; printf 'user = "runner"\nrestore = ["~", "/workspace"]\n' > /etc/scrub/runner.toml`)
+		m.Sh("scrub init --user runner --yes")
+		m.Exit(0, "scrub --verify", "tasks can write to /tmp, which the policy leaves out")
+		m.Exit(2, "scrub --verify --full", "/tmp")
+		addToPolicy(m, "[[cache]]\nkind = \"npm\"\npath = \"/opt/data\"\nlockfile = \"/opt/go.sum\"")
+		m.Exit(2, "scrub --verify", "under no restore root")
+		m.Sh("test -e /opt/data/thesis")
+	})
+}
+
 func TestATaskMayAuditWhileItRuns(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
 		m.Task(enrolRunner + "; scrub run -- scrub audit")

@@ -50,6 +50,8 @@ type Manifest struct {
 	Surfaces json.RawMessage `json:"surfaces"`
 	// Privileges says how the task user can become root, if it can.
 	Privileges []string `json:"privileges,omitempty"`
+	// Uncovered are the writable places that no root covered at the time.
+	Uncovered []string `json:"uncovered,omitempty"`
 	// Secrets are the files in which the scan found one at enrolment.
 	Secrets []string `json:"secrets,omitempty"`
 	Packs   []Pack   `json:"packs"`
