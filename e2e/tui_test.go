@@ -53,7 +53,7 @@ func TestTUIFindInspectKeepOneScrubTheRestVerify(t *testing.T) {
 		m.Sh("test -e /home/runner/.netrc")
 		term.press("y", "verdict  clean", "1 kept", "passed   baseline", "passed   back-to-back", "passed   gitleaks")
 		term.press("2", "Survivors ·", "compared between runs")
-		term.press("4", "Run 000001", "back-to-back passed")
+		term.press("4", "000001", "apply", "Run 000002", "back-to-back passed")
 		term.press("q")
 
 		output := term.exits(0)

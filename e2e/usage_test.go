@@ -40,6 +40,16 @@ func TestAnAuditSaysWhatItDidNotLookAt(t *testing.T) {
 	})
 }
 
+func TestInitTakesBackTheMarkersOfAKilledLeakcheck(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		before := m.Snapshot()
+		scrub.Exit(137, "scrub leakcheck --user runner --workspace /workspace -- sh -c 'kill -9 $PPID' || exit")
+		m.Task("grep -q scrubmarker ~/.profile")
+		scrub.Sh(enrolRunner)
+		m.Same("after init", before, m.Snapshot(), `^/home/runner/\.local$`)
+	})
+}
+
 func TestRootGradesGitCleanAsTheTaskUser(t *testing.T) {
 	asBoxRoot(t, func(m *boxtest.Machine) {
 		m.Task(cleanCheckout)

@@ -65,7 +65,7 @@ func (n *notifier) run(stop <-chan struct{}) {
 	defer ticker.Stop()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	go func() { <-stop; time.AfterFunc(drainDeadline, cancel) }()
+	go func(stop <-chan struct{}) { <-stop; time.AfterFunc(drainDeadline, cancel) }(stop) // the loop sets its own to nil
 
 	var end *barrier
 	defer func() { end.close(); n.settleRename() }()

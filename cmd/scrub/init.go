@@ -63,6 +63,9 @@ func enrol(cmd *cobra.Command, o scrub.Options, f initFlags) error {
 		}
 		o.User, f.Adjust = cmp.Or(o.User, plan.User), plan.Adjust
 	}
+	if err := takeBackMarkers(o); err != nil {
+		return err
+	}
 	proposal, err := scrub.Propose(cmd.Context(), o, f.EnrolOptions)
 	if errors.Is(err, scrub.ErrEnrolled) && f.ifMissing {
 		if plan != nil { // an init that was cut short may not have written the hooks

@@ -108,7 +108,7 @@ func (c cleanupTrial) grade(ctx context.Context, g *globals, command []string) (
 	if c.timeout <= 0 {
 		return nil, fault.New("give a positive duration, such as 30m", "--timeout leaves the cleanup no time")
 	}
-	user, err := leakcheckUser(g)
+	user, err := leakcheckUser(g.options())
 	if err != nil {
 		return nil, err
 	}
@@ -178,8 +178,8 @@ func (c cleanupTrial) run(ctx context.Context, program string, command []string)
 	return err
 }
 
-func leakcheckUser(g *globals) (*account.User, error) {
-	located, err := scrub.Locate(g.options())
+func leakcheckUser(o scrub.Options) (*account.User, error) {
+	located, err := scrub.Locate(o)
 	if err != nil {
 		return nil, err
 	}
@@ -195,4 +195,17 @@ func leakcheckLedger(user *account.User) string {
 	}
 	usable := slices.IndexFunc(folders, func(folder string) bool { return unix.Access(folder, unix.W_OK|unix.X_OK) == nil })
 	return filepath.Join(folders[max(usable, 0)], fmt.Sprint(".scrub-leakcheck-", user.UID))
+}
+
+// takeBackMarkers keeps those of a killed leakcheck out of a new baseline.
+func takeBackMarkers(o scrub.Options) error {
+	user, err := leakcheckUser(o)
+	if err != nil {
+		return err
+	}
+	ledger := leakcheckLedger(user)
+	if _, err := os.Lstat(ledger); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return leakcheck.TakeBack(leakcheck.Options{User: user.Name, Ledger: ledger})
 }
