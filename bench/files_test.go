@@ -61,14 +61,19 @@ func race(m *boxtest.Machine, rounds int, prepare func(), commands ...string) []
 	return costs
 }
 
-func BenchmarkAgainstOtherCleanups(b *testing.B) {
-	withGoSource(b, []string{"git", "rsync", "mtree"}, func(m *boxtest.Machine) {
+// withPeers enrols the copies, and commits them to the peer repository.
+func withPeers(b *testing.B, tool string, body func(*boxtest.Machine)) {
+	withGoSource(b, []string{"git", tool}, func(m *boxtest.Machine) {
 		copyGoSource(m, "/workspace")
-		m.Sh(`cd /workspace; find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added; awk 'NR % 500 == 0' /opt/all | head -n 200 > /opt/edited
-			cp -a /workspace /opt/pristine; git init -q --bare /opt/peer.git
-			` + peerGit + " -c core.compression=0 add -f .; " + peerGit + " commit -qm all; sleep 1; " + peerGit + " status; " + enrol + "; scrub --verify; sync")
+		m.Sh("cd /workspace; git init -q --bare /opt/peer.git; " + peerGit + " -c core.compression=0 add -f .; " + peerGit + " commit -qm all; " +
+			enrol + "; scrub --verify; " + peerGit + " status; sync")
+		body(m)
+	})
+}
 
-		idle := race(m, 9, func() {}, "scrub audit", peerGit+" status --ignored")
+func BenchmarkAudit(b *testing.B) {
+	withPeers(b, "mtree", func(m *boxtest.Machine) {
+		idle := race(m, 15, func() {}, "scrub audit", peerGit+" status --ignored")
 		b.ReportMetric(idle[0].seconds, "audit-s")
 		b.ReportMetric(idle[0].seconds/idle[1].seconds, "audit/git-status")
 
@@ -76,9 +81,15 @@ func BenchmarkAgainstOtherCleanups(b *testing.B) {
 		full := race(m, 3, func() {}, "scrub audit --full", "mtree -f /opt/spec")
 		b.ReportMetric(full[0].seconds, "full-s")
 		b.ReportMetric(full[0].seconds/full[1].seconds, "full/mtree")
+	})
+}
 
+func BenchmarkVerify(b *testing.B) {
+	withPeers(b, "rsync", func(m *boxtest.Machine) {
+		m.Sh(`cd /workspace; find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added
+			awk 'NR % 500 == 0' /opt/all | head -n 200 > /opt/edited; cp -a /workspace /opt/pristine; sync`)
 		// Each tool starts from a tree that its own index knows to be clean.
-		reset := race(m, 5, func() {
+		reset := race(m, 3, func() {
 			m.Sh("scrub --verify; sleep 1; scrub --verify; cd /workspace; " + peerGit + " status")
 			m.Task(dirty)
 		}, "scrub --verify", peerGit+" clean -qffdx && "+peerGit+" reset -q --hard", "rsync -a --delete /opt/pristine/ /workspace/")
