@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/account"
@@ -42,7 +41,7 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *Machine, err error) {
 		if err := os.MkdirAll(filepath.Dir(m.policyFile), 0o755); err != nil {
 			return nil, err
 		}
-		if err := renameio.WriteFile(m.policyFile, m.policy.Render(), policyMode); err != nil {
+		if err := state.At(filepath.Dir(m.policyFile)).Write(filepath.Base(m.policyFile), m.policy.Render()); err != nil {
 			return nil, err
 		}
 	}

@@ -195,7 +195,7 @@ func (d *Dir) IsLeftover(path string) bool {
 	if inRecord {
 		return stem == manifestName || strings.HasSuffix(stem, packSuffix)
 	}
-	return unfinished && slices.Contains(ownNames, stem)
+	return unfinished && (stem == PolicyName || slices.Contains(ownNames, stem))
 }
 
 // Owned returns the paths of scrub's own entries, with the baseline last.
