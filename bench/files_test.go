@@ -127,7 +127,7 @@ func BenchmarkAWholeSystemOnOverlayfs(b *testing.B) {
 		copyGoSource(m, "/opt/image/workspace")
 		inside := func(root, command string) string {
 			return "unshare -mpif sh -ec 'mount --bind " + root + " " + root + "; cd " + root +
-				"; mount --rbind /usr usr; mount -t proc proc proc; mount -t tmpfs none dev; mkdir dev/mqueue; mount -t mqueue none dev/mqueue" +
+				"; mount --rbind /usr usr; mount -t proc proc proc; mount -t tmpfs -o mode=755 none dev; mkdir dev/mqueue; mount -t mqueue none dev/mqueue" +
 				"; touch dev/null; mount --bind /dev/null dev/null; pivot_root . .; umount -l .; cd /; " + command + "'"
 		}
 		var files, store float64
