@@ -141,7 +141,7 @@ func storeReport(path string, r audit.Report) error {
 		r.Findings = slices.SortedStableFunc(slices.Values(r.Findings), func(a, b audit.Finding) int { return weight(b) - weight(a) })[:maxStoredNames]
 		r.Warnings = append(slices.Clip(r.Warnings), fmt.Sprintf("only the worst %d of %d findings were retained", maxStoredNames, all))
 	}
-	data, err := json.Marshal(r)
+	data, err := json.Marshal(r.Masked())
 	if err != nil {
 		return err
 	}

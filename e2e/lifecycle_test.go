@@ -212,3 +212,19 @@ tar xf /opt/t.tar -C /workspace; kill $!; wait $!`)
 		})
 	}
 }
+
+func TestATokenThatIsUsedAsANameIsNeitherStoredNorShown(t *testing.T) {
+	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
+		lifeEnrol(m, "")
+		token := syntheticPAT()
+		m.Sh("echo " + token + " > /opt/name")
+		out := m.Sh(`cd /workspace; scrub run -- sh -c 't=$(cat /opt/name); mkdir $t; touch $t/f brief.$t; sleep .3; mv brief.$t gone.$t; sleep .3; rm gone.$t'
+			scrub log last; scrub log last --format json; scrub log --summary; find ` + lifeRuns + ` -type f -exec cat {} +`)
+		lifeLacks(t, out, token)
+		m.Exit(0, "scrub log last | grep -A1 'Came and went'", "/workspace/brief.[redacted]")
+		m.Exit(0, "scrub log last --format json | tr -d ' \\n' | grep -o '{[^{]*\"name\":\"/workspace/.redacted.\"[^}]*}'", `"at"`)
+
+		m.Task("mkdir -p " + token + "/$(printf 'd/%.0s' {1..1030})")
+		lifeLacks(t, m.Exit(2, "scrub baseline update --yes", "cannot record /workspace/[redacted]"), token)
+	})
+}

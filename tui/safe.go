@@ -1,7 +1,6 @@
 package tui
 
 import (
-	"strings"
 	"sync"
 
 	"github.com/scrub/scrub/internal/escape"
@@ -12,8 +11,6 @@ const (
 	// longestText bounds the work that one field of a report can cause. It is
 	// twice the longest path that the kernel takes.
 	longestText = 8192
-	// shortestToken is the least word that is worth a scan.
-	shortestToken = 16
 	// mostRemembered is a few screens of names.
 	mostRemembered = 4096
 )
@@ -25,21 +22,15 @@ func safe[T ~string](text T) string {
 	if len(text) > longestText {
 		text = text[:longestText] + "…"
 	}
-	for word := range strings.FieldsFuncSeq(string(text), func(r rune) bool { return r == '/' || r == ' ' }) {
-		if len(word) >= shortestToken {
-			return escape.Text(names.mask(string(text)))
-		}
-	}
-	return escape.Text(string(text))
+	return escape.Text(names.mask(string(text)))
 }
 
 var names nameMasker
 
 // nameMasker remembers its answers, since every frame asks about the same names.
 type nameMasker struct {
-	lock    sync.Mutex
-	scanner *secrets.Scanner
-	masked  map[string]string
+	lock   sync.Mutex
+	masked map[string]string
 }
 
 func (n *nameMasker) mask(text string) string {
@@ -48,12 +39,9 @@ func (n *nameMasker) mask(text string) string {
 	if masked, known := n.masked[text]; known {
 		return masked
 	}
-	if n.scanner == nil {
-		n.scanner, _ = secrets.New(secrets.Config{}) // only a file of extra rules can be at fault
-	}
 	if n.masked == nil || len(n.masked) >= mostRemembered {
 		n.masked = map[string]string{}
 	}
-	n.masked[text] = n.scanner.MaskPath(text)
+	n.masked[text] = secrets.MaskName(text)
 	return n.masked[text]
 }

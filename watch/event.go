@@ -37,6 +37,7 @@ const (
 )
 
 // Event is one action. Its texts come from a task, so escape them for output.
+// A token in one of them has been replaced by "[redacted]".
 type Event struct {
 	Time    time.Time `json:"time"` // when the watcher learned of it
 	Op      Op        `json:"op"`

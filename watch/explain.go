@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/secrets"
 )
 
 // Explain sets At and By of each file finding that the journal accounts for. It
@@ -26,7 +27,13 @@ func Explain(journal io.Reader, findings []audit.Finding) (cameAndWent, gaps []E
 	if !ended {
 		gaps = append(gaps, Event{Time: last.Time, Op: Gap, Why: "the journal has no end: the watcher was killed, or still runs"})
 	}
-	for i, f := range findings {
+	// The journal has each name as it was masked.
+	masked, names := slices.Clone(findings), make([]*string, len(findings))
+	for i := range masked {
+		names[i] = &masked[i].Name
+	}
+	secrets.MaskNames(names...)
+	for i, f := range masked {
 		if e := h.cause(f); e != nil {
 			findings[i].At, findings[i].By = e.Time, e.By()
 		}

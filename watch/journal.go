@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/secrets"
 )
 
 const (
@@ -17,7 +18,8 @@ const (
 	leastMaxBytes   = 4 << 10
 	closingBytes    = 512 // kept free for the gap that says "full", and the last line
 
-	maxGaps = 100
+	maxGaps    = 100
+	maxWaiting = 1024
 	// quietPeriod is how long one process's repeated writes or attribute
 	// changes to one file count as a single action.
 	quietPeriod = time.Second
@@ -35,9 +37,9 @@ type journal struct {
 	err     error
 	full    bool
 
-	begun bool
-	early []Event // gaps from before the first line
-	gaps  map[Event]bool
+	begun   bool
+	waiting []Event // for the first line, or to be masked together
+	gaps    map[Event]bool
 
 	recent      map[string]repeat // by path
 	recentSince time.Time
@@ -61,13 +63,11 @@ func newJournal(o Options) *journal {
 func (j *journal) begin(backend string) {
 	j.store(line{Version: journalVersion, Event: Event{Time: time.Now(), Op: opStart}, Backend: backend})
 	j.begun = true
-	for _, e := range j.early {
-		j.record(e)
-	}
 	j.flush()
 }
 
 func (j *journal) end() error {
+	j.flush()
 	j.store(line{Event: Event{Time: time.Now(), Op: opStop}})
 	j.flush()
 	if j.err != nil {
@@ -95,13 +95,30 @@ func (j *journal) gap(path, why string) {
 func (j *journal) record(e Event) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if !j.begun {
-		j.early = append(j.early, e)
+	if j.repeats(e) || j.full && j.live == nil {
 		return
 	}
-	if j.repeats(e) {
-		return
+	if j.waiting = append(j.waiting, e); j.begun && len(j.waiting) >= maxWaiting {
+		j.handOn()
 	}
+}
+
+// handOn is the only way out for an event, so no token that a task used as a
+// name is stored or shown.
+func (j *journal) handOn() {
+	names := make([]*string, 0, 4*len(j.waiting))
+	for i := range j.waiting {
+		e := &j.waiting[i]
+		names = append(names, &e.Path, &e.From, &e.Program, &e.Why)
+	}
+	secrets.MaskNames(names...)
+	for _, e := range j.waiting {
+		j.pass(e)
+	}
+	j.waiting = j.waiting[:0]
+}
+
+func (j *journal) pass(e Event) {
 	if j.live != nil {
 		j.live(e)
 	}
@@ -151,6 +168,7 @@ func (j *journal) store(l line) {
 func (j *journal) flush() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	j.handOn()
 	j.writeOut()
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/secrets"
 )
 
 func fixture(t testing.TB) string {
@@ -84,7 +85,7 @@ func FuzzJournal(f *testing.F) {
 			t.Errorf("Explain says %v, and Read %v", explained, read)
 		}
 
-		// Any bytes are a name that comes back the same.
+		// Any bytes are a name that comes back the same, but for its tokens.
 		name := text[:min(len(text), 4096)]
 		var stored bytes.Buffer
 		j := newJournal(Options{Journal: &stored})
@@ -92,7 +93,7 @@ func FuzzJournal(f *testing.F) {
 		j.record(Event{Time: time.Now(), Op: Rename, Path: name, From: name})
 		j.flush()
 		var got []Event
-		if err := Read(&stored, func(e Event) { got = append(got, e) }); err != nil || len(got) != 1 || got[0].Path != name || got[0].From != name {
+		if err := Read(&stored, func(e Event) { got = append(got, e) }); err != nil || len(got) != 1 || got[0].Path != secrets.MaskName(name) || got[0].From != got[0].Path {
 			t.Errorf("%q came back as %+v, %v", name, got, err)
 		}
 	})

@@ -125,7 +125,7 @@ func showBlessing(r *audit.Report) {
 	} else {
 		say("These would become part of the baseline:")
 	}
-	for _, f := range report.Masked(r).Findings {
+	for _, f := range r.Masked().Findings {
 		say("  %-8s  %-12s  %s", f.Change, f.Kind, describeFinding(f))
 	}
 	for _, warning := range r.Warnings {

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/scrub/scrub"
-	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/task"
@@ -70,6 +69,6 @@ func addLabels(cmd *cobra.Command, o *task.BeginOptions) {
 // remark writes lines to standard error, leaving standard output to a report or a task.
 func remark(lines ...string) {
 	for _, line := range lines {
-		fmt.Fprintln(os.Stderr, "scrub:", escape.Text(line))
+		fmt.Fprintln(os.Stderr, "scrub:", safe(line))
 	}
 }

@@ -117,7 +117,7 @@ func showProposal(p *scrub.Proposal) {
 			kept = append(kept, cmp.Or(k.Path, k.Process, k.Unit, k.Mount, k.Variable, k.Container)+": "+k.Why)
 		}
 	}
-	for _, f := range report.Masked(&audit.Report{Findings: p.Sensitive}).Findings {
+	for _, f := range (&audit.Report{Findings: p.Sensitive}).Masked().Findings {
 		sensitive = append(sensitive, fmt.Sprintf("%-12s  %s", f.Kind, describeFinding(f)))
 	}
 	if p.Policy.Mode == rules.Observe {

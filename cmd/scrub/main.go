@@ -13,7 +13,6 @@ import (
 	"syscall"
 
 	"github.com/scrub/scrub/internal/box"
-	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 )
 
@@ -86,4 +85,4 @@ func complain(err error) {
 	fmt.Fprintf(os.Stderr, "scrub: %s\nhint: %s\n", oneLine(err.Error()), oneLine(cure))
 }
 
-func oneLine(text string) string { return escape.Text(strings.ReplaceAll(text, "\n", "; ")) }
+func oneLine(text string) string { return safe(strings.ReplaceAll(text, "\n", "; ")) }

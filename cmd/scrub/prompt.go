@@ -13,10 +13,14 @@ import (
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/secrets"
 )
 
 // say prints one line, in which no name can be more than text.
-func say(format string, args ...any) { fmt.Println(escape.Text(fmt.Sprintf(format, args...))) }
+func say(format string, args ...any) { fmt.Println(safe(fmt.Sprintf(format, args...))) }
+
+// safe makes a line fit to print, though it may quote a name that a task chose.
+func safe(line string) string { return escape.Text(secrets.MaskName(line)) }
 
 // showProgress rewrites one line on a terminal. A log gets a line as a step ends.
 func showProgress(p scrub.Progress) {

@@ -89,7 +89,7 @@ func newView(r *audit.Report, o Options) *view {
 	if o.CountsOnly {
 		v.Report = withoutNames(r)
 	} else {
-		v.Report = Masked(r)
+		v.Report = r.Masked()
 	}
 	v.sorted = slices.Clone(v.Findings)
 	slices.SortStableFunc(v.sorted, worstFirst)

@@ -176,13 +176,3 @@ func (s *Scanner) Control() error {
 	}
 	return err
 }
-
-// MaskPath is Mask for a path. Most rules do not take "/" for the end of a
-// token, so it also masks each name alone.
-func (s *Scanner) MaskPath(path string) string {
-	names := bytes.Split(s.Mask([]byte(path)), []byte("/"))
-	for i, name := range names {
-		names[i] = s.Mask(name)
-	}
-	return string(bytes.Join(names, []byte("/")))
-}
