@@ -134,3 +134,21 @@ func TestTriageDoesNotTakeWhatItCannotSeeForGone(t *testing.T) {
 		box.Task("test -s ~/logs/run")
 	})
 }
+
+func TestAcceptingAFolderAboveAKeptPathBlessesNothingInIt(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Tools: []string{"setfattr"}}, func(box *boxtest.Machine) {
+		m := enrolledInBox(t, rules.Keep{Path: "/workspace/agent/logs", Why: "logs"})
+		box.Task("mkdir -p agent/logs; touch agent/memory; setfattr -n user.note -v x agent")
+		before, err := m.Audit(t.Context(), AuditOptions{})
+		if err != nil || len(before.Findings) != 2 || before.Findings[0].Name != "/workspace/agent" {
+			t.Fatal(before, err)
+		}
+		if err := m.Accept(t.Context(), before.Findings[:1]); err != nil {
+			t.Fatal(err)
+		}
+		after, err := m.Audit(t.Context(), AuditOptions{})
+		if err != nil || len(after.Findings) != 1 || after.Findings[0].Name != "/workspace/agent/memory" {
+			t.Error(after, err)
+		}
+	})
+}

@@ -183,7 +183,7 @@ func (m *Machine) Accept(ctx context.Context, findings []audit.Finding) error {
 			return fault.New("scrub it instead", "%s lies in a cache or in scrub's own folder, which no baseline covers", r.Name)
 		}
 		for _, change := range r.Changes {
-			tree.Innermost(next.Roots, change.Path).Adopt(tree.Innermost(fresh, change.Path), change.Path)
+			tree.Innermost(next.Roots, change.Path).Adopt(tree.Innermost(fresh, change.Path), &change)
 		}
 	}
 	if next.Surfaces, err = json.Marshal(items); err != nil {

@@ -284,3 +284,30 @@ func TestUninstallWaitsForALiveTask(t *testing.T) {
 		refused(m, m, "scrub uninstall --yes", "a task is running")
 	})
 }
+
+func TestANewFolderAboveAKeptPathCarriesNothingElse(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"setfattr", "setfacl"}}, func(m *boxtest.Machine) {
+		m.Task("mkdir team; setfacl -d -m u:other:rwx team")
+		m.Sh(enrolRunner)
+		addToPolicy(m, "[[keep]]\npath = \"/workspace/**/logs\"\nwhy = \"logs\"")
+		m.Task(`mkdir a; setfacl -m u:other:rwx -m d:u:other:rwx a; mkdir -p {a,team}/b/c/d/logs
+			setfattr -n user.note -v x a a/b a/b/c a/b/c/d team/b`)
+		if f := findingNamed(m, reportOf(m, 1, "scrub audit"), "/workspace/a/b"); f.Detail != "attributes" {
+			m.T.Errorf("got %+v", f)
+		}
+		m.Sh("scrub --verify; scrub audit")
+		if left := m.Task("test -d a/b/c/d/logs; getfattr -d -m '^(user|system)' a a/b a/b/c a/b/c/d; getfattr -d team/b"); left != "" {
+			m.T.Errorf("left: %s", left)
+		}
+		m.Exit(0, "getfacl -p /workspace/team/b", "\nuser:other:rwx", "default:user:other:rwx")
+	})
+}
+
+func TestAWritablePlaceIsFoundBehindALongACL(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true, RealRoot: true, Tools: []string{"setfacl"}}, func(m *boxtest.Machine) {
+		m.Sh("mkdir /opt/data; touch /opt/data/f; setfacl -m u:runner:rwx$(printf ',u:%d:r' {3001..3200}) /opt/data")
+		m.Sh(enrolRunner)
+		m.Task("touch /opt/data/left")
+		m.Exit(1, "scrub audit", "/opt/data/left")
+	})
+}

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"encoding/binary"
+	"errors"
 	"path"
 	"slices"
 
@@ -31,8 +32,9 @@ func (a Access) may(d *dir, name string, s Stat, rights uint32) bool {
 	// With an ACL the group's bits are its mask, so without them no entry of
 	// it can grant the rights.
 	if s.Mode>>3&rights == rights {
-		acl := make([]byte, 1024)
-		if n, err := unix.Lgetxattr(procPath(d.fd, name), "system.posix_acl_access", acl); err == nil {
+		acl := buffers.Get().(*[blockSize]byte) // the kernel's limit for a value
+		defer buffers.Put(acl)
+		if n, err := readACL(procPath(d.fd, name), acl[:]); err == nil {
 			if granted, decided := a.byACL(acl[:n], s, rights); decided {
 				return granted
 			}
@@ -43,6 +45,15 @@ func (a Access) may(d *dir, name string, s Stat, rights uint32) bool {
 		return s.Mode>>3&rights == rights
 	}
 	return s.Mode&rights == rights
+}
+
+// readACL offers little room first, since the kernel allocates all that it is offered.
+func readACL(path string, room []byte) (int, error) {
+	n, err := unix.Lgetxattr(path, accessACL, room[:1024])
+	if errors.Is(err, unix.ERANGE) {
+		return unix.Lgetxattr(path, accessACL, room)
+	}
+	return n, err
 }
 
 func (a Access) byACL(acl []byte, s Stat, rights uint32) (granted, decided bool) {

@@ -39,6 +39,7 @@ func (c *comparer) added(root *Root, parent *dir, name string, s Stat, at cursor
 	case err != nil:
 		c.found(change)
 	case carrier:
+		c.carrier(change, d)
 		c.within(d, func() { c.listing(root, d, at, &Node{}) })
 	default:
 		change.Tree = &Contents{}
@@ -48,6 +49,37 @@ func (c *comparer) added(root *Root, parent *dir, name string, s Stat, at cursor
 		}
 		c.within(d, func() { c.count(d, c.rule(d.path), change.Tree) })
 	}
+}
+
+// carrier reports what a task has attached to a new folder that must stay. No
+// record says what its mode and owner should be, so those stand.
+func (c *comparer) carrier(change Change, d *dir) {
+	var now Node
+	if err := now.readOpen(d.fd); err != nil {
+		c.blind(d.path, err)
+		return
+	}
+	inherited := change.Root.nearest(d.path).rare().Xattrs
+	bare := Rare{Flags: now.rare().Flags &^ lockFlags}
+	for _, x := range now.rare().Xattrs {
+		if label(x.Name) || passesOn(inherited, x.Name) {
+			bare.Xattrs = append(bare.Xattrs, x)
+		}
+	}
+	if len(bare.Xattrs) != len(now.rare().Xattrs) || bare.Flags != now.rare().Flags {
+		change.Want, change.Why = &Node{Mode: d.stat.Mode, UID: d.stat.UID, GID: d.stat.GID, Rare: &bare}, "attributes"
+		c.found(change)
+	}
+}
+
+// passesOn reports whether the kernel gives an attribute to new folders below
+// one that has these.
+func passesOn(above []Xattr, name string) bool {
+	if name == accessACL {
+		name = defaultACL
+	}
+	return !strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "trusted.") &&
+		slices.ContainsFunc(above, func(x Xattr) bool { return x.Name == name })
 }
 
 func (c *comparer) rule(abs string) string {

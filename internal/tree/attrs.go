@@ -17,6 +17,9 @@ const (
 	// userFlags are chattr's s, u, S, i, a, d, A, t, D and T. The rest describe
 	// how a filesystem stores a file, and differ between copies.
 	userFlags = 0x1 | 0x2 | 0x8 | lockFlags | 0x40 | 0x80 | 0x8000 | 0x10000 | 0x20000
+
+	accessACL  = "system.posix_acl_access"
+	defaultACL = "system.posix_acl_default"
 )
 
 // label reports whether the system assigns an attribute. Labels differ between

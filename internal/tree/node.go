@@ -135,6 +135,18 @@ func (r *Root) Find(abs string) *Node {
 	return n
 }
 
+// nearest returns the innermost recorded node at or above abs, or an empty one.
+func (r *Root) nearest(abs string) *Node {
+	for ; Contains(r.Path, abs); abs = path.Dir(abs) {
+		if n := r.Find(abs); n != nil {
+			return n
+		} else if abs == r.Path {
+			break
+		}
+	}
+	return &Node{}
+}
+
 func (n *Node) regroup(number func(uint32) uint32) {
 	n.Each(func(n *Node) {
 		if n.rare().Group != 0 {
@@ -151,9 +163,16 @@ func (r *Root) SetApart() {
 	}
 }
 
-// Adopt makes r say of one path what from, a newer record of the same root,
-// says. Of a folder that is in both, it takes only the attributes.
-func (r *Root) Adopt(from *Root, abs string) {
+// Adopt makes r say of one change what from, a newer record of the same root,
+// says. Of a folder that was only modified, it takes only the attributes.
+func (r *Root) Adopt(from *Root, c *Change) {
+	if c.Want != nil && c.Want.IsDir() && c.Seen.IsDir() {
+		r.adoptFolder(from, c.Path) // r lacks a new folder above a kept path
+	}
+	r.adopt(from, c.Path)
+}
+
+func (r *Root) adopt(from *Root, abs string) {
 	now, was := from.Find(abs), r.Find(abs)
 	if now != nil {
 		now.regroup(func(uint32) uint32 { return 0 }) // its numbers mean nothing in r
@@ -191,7 +210,7 @@ func (r *Root) adoptFolder(from *Root, abs string) *Node {
 	if from.Find(abs) == nil {
 		return nil
 	}
-	r.Adopt(from, abs)
+	r.adopt(from, abs)
 	n := r.Find(abs)
 	n.Children, n.Trusted = nil, false
 	return n
