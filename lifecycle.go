@@ -236,6 +236,11 @@ func (m *Machine) Status() (lines []string) {
 	case t.Unclean:
 		lines = append(lines, "the machine has not been proved clean since its last task; `scrub --verify` says more")
 	}
+	if err := m.checkRoots(); err != nil {
+		lines = append(lines, "no scrub will run, since the policy's roots are not the baseline's; "+fault.Cure(err))
+	} else if m.policy.Digest() != m.baseline.Policy {
+		lines = append(lines, "the policy has been edited since the baseline was recorded, and applies as it is now; `scrub baseline update` records the edit")
+	}
 	since := reuse.InService(t, m.Recorded())
 	if t.Count > 0 {
 		lines = append(lines, fmt.Sprintf("tasks since %s: %d", since.Local().Format(time.DateTime), t.Count))

@@ -150,7 +150,7 @@ func (m *Machine) notEnrolled() error {
 	if _, err := os.Lstat(filepath.Join(systemPolicies, m.user.Name+".toml")); os.Geteuid() != 0 && !errors.Is(err, fs.ErrNotExist) {
 		cure = "if root has enrolled this user, run scrub with sudo; otherwise " + cure
 	}
-	return fault.New(cure, "%w for %s, so nothing was removed", ErrNoBaseline, m.user.Name)
+	return fault.New(cure, "%w for %s, so nothing was done", ErrNoBaseline, m.user.Name)
 }
 
 // checkCustody refuses a policy or a baseline that root would obey although
@@ -163,7 +163,7 @@ func (m *Machine) checkCustody() error {
 		return nil
 	}
 	return fault.New("enrol this machine with a --state folder on its own disk",
-		"%w for this machine: the one in %s is another's, so nothing was removed", ErrNoBaseline, m.StateDir())
+		"%w for this machine: the one in %s is another's, so nothing was done", ErrNoBaseline, m.StateDir())
 }
 
 // checkOrders refuses paths that root would obey although the task user can write them.

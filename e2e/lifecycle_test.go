@@ -228,3 +228,13 @@ func TestATokenThatIsUsedAsANameIsNeitherStoredNorShown(t *testing.T) {
 		lifeLacks(t, m.Exit(2, "scrub baseline update --yes", "cannot record /workspace/[redacted]"), token)
 	})
 }
+
+func TestStatusMentionsAnEditedPolicy(t *testing.T) {
+	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
+		lifeEnrol(m, "")
+		lifeLacks(t, m.Sh("echo '# a comment' >> /etc/scrub/runner.toml; scrub"), "has been edited")
+		addToPolicy(m, "[[keep]]\npath = \"~/logs\"\nwhy = \"logs\"")
+		m.Exit(0, "scrub", "has been edited")
+		m.Exit(0, `sed -i 's|^restore *= \[|&"/opt/more",|' /etc/scrub/runner.toml; scrub`, "no scrub will run", "scrub baseline update")
+	})
+}
