@@ -106,19 +106,25 @@ func (p *Proposal) findSensitive(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, baselineScanTime)
 	defer cancel()
 	var secrets []audit.Finding
+	known := map[audit.Finding]bool{}
 	for _, paths := range [][]string{named, rootPaths(m.ownRoots(p.record))} {
 		result, err := audit.Scan(limited, audit.ScanOptions{Paths: paths, Policy: m.scanPolicy(), Skip: func(abs string) bool {
 			root := tree.Innermost(p.record.Roots, abs)
 			return abs == self || root == nil || root.Zone == tree.Guard || root.Find(abs) == nil
 		}})
+		for _, secret := range result.Findings {
+			if !known[secret] { // the second scan meets the first one's files again
+				known[secret], secrets = true, append(secrets, secret)
+			}
+		}
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 			p.Warnings = append(p.Warnings, "only part of the baseline was scanned for secrets in the time allowed; for the rest, run `scrub scan "+strings.Join(paths, " ")+"`")
 			break
 		} else if err != nil {
 			return err
 		}
-		secrets = result.Findings
 	}
+	slices.SortStableFunc(secrets, func(a, b audit.Finding) int { return strings.Compare(a.Name, b.Name) })
 	for _, secret := range secrets {
 		p.record.Secrets = append(p.record.Secrets, secret.Name)
 	}

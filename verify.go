@@ -257,7 +257,7 @@ func (p *proof) scanSurvivors(ctx context.Context, kept []string, environ []byte
 	keeps := byPolicy.Ignores()
 	own := (&tree.Scope{Holes: p.subject.Files.Holes}).Ignores()
 	memo, _ := p.store.Read("scan.memo") // without it, everything is read
-	o := audit.ScanOptions{Paths: slices.DeleteFunc(kept, func(path string) bool { return !keeps(path) }), Policy: p.scanPolicy(), Memo: memo, Skip: own}
+	o := audit.ScanOptions{Paths: slices.DeleteFunc(kept, func(path string) bool { return !keeps(path) }), Policy: p.scanPolicy(), Memo: memo, Remember: true, Skip: own}
 	if environ != nil {
 		o.Texts = map[string][]byte{"the next task's environment": environ}
 	}

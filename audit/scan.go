@@ -31,6 +31,8 @@ type ScanOptions struct {
 	Policy rules.Scan
 	// Memo is that of an earlier result, or nil. A damaged one is ignored.
 	Memo []byte
+	// Remember asks for the result's Memo, which takes memory for each file.
+	Remember bool
 	// Skip leaves out a path and all below it. Several goroutines call it.
 	Skip func(path string) bool
 }
@@ -48,7 +50,8 @@ const maxScanRows = 200
 
 // Scan looks for secrets in content, names, link targets and extended
 // attributes. Its check passes only if a synthetic token was detected, all was
-// read, and nothing was found. The error is for bad extra rules, or ctx's.
+// read, and nothing was found. The error is for bad extra rules, or it is ctx's,
+// and then comes with the findings so far and no check.
 func Scan(ctx context.Context, o ScanOptions) (ScanResult, error) {
 	config := secrets.Config{RulesFile: o.Policy.Rules}
 	for _, accept := range o.Policy.Accept {
@@ -58,7 +61,7 @@ func Scan(ctx context.Context, o ScanOptions) (ScanResult, error) {
 	if err != nil {
 		return ScanResult{}, err
 	}
-	s := &secretScan{ctx: ctx, scanner: scanner, memo: secrets.OpenMemo(o.Memo, scanner.Version()), skip: o.Skip}
+	s := &secretScan{ctx: ctx, scanner: scanner, memo: secrets.OpenMemo(o.Memo, scanner.Version()), remember: o.Remember, skip: o.Skip}
 	control := Row{Name: "control", Result: CheckPassed, Detail: "a synthetic token was detected"}
 	if err := scanner.Control(); err != nil {
 		control.Result, control.Detail = CheckUnproven, err.Error()
@@ -67,14 +70,18 @@ func Scan(ctx context.Context, o ScanOptions) (ScanResult, error) {
 		s.environment(name, text)
 	}
 	s.walk(o.Paths)
-	if err := ctx.Err(); err != nil {
-		return ScanResult{}, err
-	}
 	slices.SortFunc(s.findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Detail, b.Detail), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Fingerprint, b.Fingerprint))
 	})
 	s.findings = slices.Compact(s.findings)
-	return ScanResult{Findings: s.findings, Check: s.check(control, len(o.Texts)), Memo: s.memo.Bytes()}, nil
+	result := ScanResult{Findings: s.findings}
+	if err := ctx.Err(); err != nil {
+		return result, err
+	}
+	if result.Check = s.check(control, len(o.Texts)); o.Remember {
+		result.Memo = s.memo.Bytes()
+	}
+	return result, nil
 }
 
 type secretScan struct {
@@ -82,6 +89,8 @@ type secretScan struct {
 	scanner *secrets.Scanner
 	memo    *secrets.Memo
 	skip    func(string) bool
+
+	remember bool // files are also noted by their state, for the next scan
 
 	read, remembered atomic.Int64 // files
 
@@ -227,7 +236,7 @@ func (s *secretScan) file(path string, e *tree.Entry, state secrets.Key) error {
 		}
 	}
 	s.result(path, result)
-	if _, trusted := e.Stamp(f); !trusted {
+	if _, trusted := e.Stamp(f); !trusted || !s.remember {
 		state = secrets.Key{}
 	}
 	if err == nil && unchangedSince(e, f) {

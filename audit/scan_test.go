@@ -1,8 +1,10 @@
 package audit_test
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -26,6 +28,7 @@ func scanToken(seed string) string {
 // scanFor requires a result, and findings given as "name:line detail".
 func scanFor(t *testing.T, o audit.ScanOptions, result audit.Result, want ...string) audit.ScanResult {
 	t.Helper()
+	o.Remember = true
 	r, err := audit.Scan(t.Context(), o)
 	if err != nil {
 		t.Fatal(err)
@@ -121,5 +124,22 @@ func TestScanReadsOnlyWhatChanged(t *testing.T) {
 			t.Fatal(err)
 		}
 		step(":", 4, audit.CheckFailed, "3:1", "note:1")
+	})
+}
+
+func TestAScanThatIsCutOffGivesWhatItFoundAndNoCheck(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
+		m.Sh("cd /workspace; echo " + scanToken("a") + " > first; touch second")
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		r, err := audit.Scan(ctx, audit.ScanOptions{Paths: []string{"/workspace"}, Skip: func(path string) bool {
+			if path == "/workspace/second" { // one worker takes a small folder in order
+				cancel()
+			}
+			return false
+		}})
+		if !errors.Is(err, context.Canceled) || len(r.Findings) != 1 || r.Findings[0].Name != "/workspace/first" || r.Check.Result != "" {
+			t.Errorf("%+v, %v", r, err)
+		}
 	})
 }
