@@ -124,3 +124,30 @@ func TestRootTakesNoScanRulesFromTheTaskUser(t *testing.T) {
 		}
 	})
 }
+
+func TestAHomeThatMachinesShareEnrolsOnlyOne(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		runner := m.As("runner")
+		m.Sh("mkdir -m700 /opt/server; cp -a /home/runner /opt/server; mount --bind /opt/server/runner /home/runner")
+		runner.Sh(enrolRunner + "; scrub --verify; touch ~/work")
+		m.Sh("echo 0123456789abcdef0123456789abcdef > /etc/machine-id")
+		refused(m, runner, "scrub --verify", "no baseline for this machine", "--state")
+
+		// A copy of the home is this machine's own.
+		m.Sh("umount /home/runner; cp -a /opt/server/runner /opt/server/copy; mount --bind /opt/server/copy /home/runner")
+		runner.Sh("scrub baseline show")
+	})
+}
+
+func TestProcessesThatProcHidesAreAGapOnlyWithoutRoot(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		runner := m.As("runner")
+		runner.Sh(enrolRunner)
+		m.Sh("mount -t proc -o hidepid=2 proc /proc")
+		runner.Exit(2, "scrub --verify", "hidden processes", "unproven")
+		runner.Sh("scrub uninstall --yes")
+		m.Sh(enrolRunner)
+		m.Task("setsid sleep 300 > /dev/null 2>&1 & sleep .1")
+		m.Exit(0, "scrub --verify", "sleep", "Verdict: clean")
+	})
+}

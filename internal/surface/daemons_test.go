@@ -154,3 +154,18 @@ func TestUserManagerIsPutBack(t *testing.T) {
 		r.dirty("gap systemd user manager")
 	})
 }
+
+func TestAResolverForgetsWhatTheTaskLookedUp(t *testing.T) {
+	inBox(t, boxtest.Needs{Root: true, Tools: []string{"nscd", "getent"}}, func(r rig) {
+		r.Sh(`mkdir /run/nscd; test -e /var/run || ln -s /run /var/run
+			printf '%s hosts %s\n' enable-cache yes check-files no persistent no positive-time-to-live 3600 > /etc/nscd.conf
+			cp /etc/hosts /opt/hosts; echo 127.0.0.7 planted.invalid >> /etc/hosts; nscd < /dev/null > /dev/null 2>&1`)
+		r.until("test -S /run/nscd/socket")
+		r.record()
+		r.Task("getent hosts planted.invalid")
+		r.Sh("cat /opt/hosts > /etc/hosts")
+		r.Task("getent hosts planted.invalid") // only the cache knows it now
+		r.lacks(r.undo(), "not flushed")
+		r.Task("! getent hosts planted.invalid")
+	})
+}
