@@ -121,7 +121,7 @@ func TestAConfinedRunRefusesWhatItCannotEnforce(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"setpriv"}}, func(m *boxtest.Machine) {
 		confineEnrol(m, `programs = ["echo"]`)
 		m.Exit(0, "cd /workspace; scrub run --confine -- echo it ran", "it ran")
-		m.Exit(125, "cd /workspace; scrub run --confine -- id", "programs in [confine]")
+		m.Exit(126, "cd /workspace; scrub run --confine -- id", "programs in [confine]")
 		if output := m.Exit(125, "cd /workspace; setpriv --bounding-set -sys_admin --inh-caps -sys_admin scrub run --confine -- echo it ran", "cannot confine", "hint:"); strings.Contains(output, "it ran") {
 			t.Errorf("the task ran unconfined:\n%s", output)
 		}

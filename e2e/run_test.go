@@ -196,3 +196,52 @@ done
 			fmt.Sprintf("%06d %06d %06d %06d %06d\n", rounds-3, rounds-2, rounds-1, rounds, rounds+1))
 	})
 }
+
+func TestATaskOfAnotherUserCanOpenTheCallersPipesByName(t *testing.T) {
+	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
+		lifeEnrol(m, "")
+		for _, flag := range []string{"", "--confine"} {
+			got := m.Sh("cd /workspace; set -o pipefail; echo in | { scrub run " + flag + " -- sh -ec 'cat /dev/stdin > /dev/stdout; echo err > /dev/stderr' 2>&1\n" +
+				"stat -Lc %u /dev/stdin /dev/stdout; } | cat")
+			if got != "in\nerr\n0\n0\n" {
+				t.Errorf("with %q the output is %q", flag, got)
+			}
+		}
+	})
+}
+
+func TestAnOutputThatALeftoverProcessWasWritingIsIncomplete(t *testing.T) {
+	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
+		lifeEnrol(m, "")
+		m.Exit(0, `scrub run -- bash -c '(echo part; sleep 60; echo rest) > $SCRUB_OUTPUT/log & sleep .2'`, "incomplete", "still writing")
+		lifeLacks(t, m.Sh(`scrub run -- bash -c 'echo all > $SCRUB_OUTPUT/log; sleep 60 < $SCRUB_OUTPUT/log & sleep .2'`), "incomplete")
+	})
+}
+
+func TestASecretOfNoKnownShapeIsMaskedInNames(t *testing.T) {
+	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
+		lifeEnrol(m, "")
+		token := rand.Text()
+		out := m.Exit(0, "cd /workspace; KEY="+token+" scrub run --secret KEY --carry n=/tmp/n -- sh -c 'mkdir /tmp/n; touch $KEY $SCRUB_OUTPUT/$KEY /tmp/n/$KEY'",
+			"the outputs hold a secret: [redacted] (the value of KEY)", "bundle n was not saved")
+		lifeLacks(t, out+m.Exit(0, "scrub log last; cat "+lifeRuns+"/*/*.json*", "/workspace/[redacted]"), token)
+	})
+}
+
+func TestEachRevocationOfASecretRuns(t *testing.T) {
+	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
+		entry := "[[revoke]]\nsecret = 'KEY'\nkind = 'command'\ncommand = "
+		lifeEnrol(m, entry+"['touch', '/root/first']\n"+entry+"['test', '-e', '/root/works']\n"+entry+"['touch', '/root/third']")
+		m.Exit(0, "KEY=one scrub run --secret KEY -- true; rm /root/first /root/third", "still live")
+		lifeLacks(t, m.Sh("scrub --verify > /dev/null; touch /root/works; KEY=two scrub run --secret KEY -- true"), "still live")
+	})
+}
+
+func TestACarriedCheckoutsInstructionsAreNotLostAmongGitsFiles(t *testing.T) {
+	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
+		lifeEnrol(m, "")
+		out := m.Exit(0, "scrub run --carry w=/tmp/w -- sh -c 'git init -q /tmp/w; cd /tmp/w; touch AGENTS.md CLAUDE.md .git/hooks/pre-push'",
+			"w/AGENTS.md", "w/CLAUDE.md", "w/.git/hooks/pre-push")
+		lifeLacks(t, out, "HEAD", ".sample")
+	})
+}

@@ -23,6 +23,9 @@ func (c Confine) Check() (key string, err error) {
 	rooted := func(path string) bool {
 		return strings.HasPrefix(path, "/") || path == "~" || strings.HasPrefix(path, "~/")
 	}
+	if c.Programs != nil && len(c.Programs) == 0 {
+		return "programs", fault.New("list the programs, or leave the key out to allow all", "an empty list would let no task start")
+	}
 	for _, program := range c.Programs {
 		if program == "" || strings.Contains(program, "/") && !rooted(program) {
 			return "programs", fault.New(`give a name such as "git", or a path that starts with "/" or "~/"`, "%q names no program", program)

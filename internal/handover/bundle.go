@@ -219,14 +219,17 @@ func (s Store) vet(ctx context.Context, b *Bundle, from string) error {
 func (s Store) instructions(l *Listing) (names []string) {
 	const most = 100
 	catalogue := rules.NewCatalogue(s.User.Home, s.Policy.Rule, func(string) string { return "" })
-	steers := func(path string) bool {
-		rule := catalogue.File(path)
-		return rule != nil && (rule.Kind == rules.AgentMemory || rule.Kind == rules.Persistence)
-	}
 	root := l.items[0].path
-	for _, i := range l.items {
-		if !i.is(unix.S_IFDIR) && len(names) < most && (steers(i.path) || steers(s.User.Home+i.path[len(root):])) {
-			names = append(names, strings.TrimPrefix(i.path[len(filepath.Dir(root)):], "/"))
+	// Only the first few are shown, so what an agent reads comes first.
+	for _, kind := range []rules.Kind{rules.AgentMemory, rules.Persistence} {
+		steers := func(path string) bool { rule := catalogue.File(path); return rule != nil && rule.Kind == kind }
+		for _, i := range l.items {
+			// A home that is a checkout is worth a rule, but not for each of git's files.
+			inHome := !strings.Contains(i.path, "/.git/") && steers(s.User.Home+i.path[len(root):])
+			name := strings.TrimPrefix(i.path[len(filepath.Dir(root)):], "/")
+			if !i.is(unix.S_IFDIR) && len(names) < most && (inHome || steers(i.path)) && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
 		}
 	}
 	return names

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -100,10 +101,15 @@ func Glob(ctx context.Context, globs []string) (*Listing, error) {
 			base = strings.TrimSuffix(base, "/") + "/" + rest
 		}
 		l, err := list(ctx, base, -1, func(path string) bool {
-			return doublestar.MatchUnvalidated(glob, path) || doublestar.MatchUnvalidated(glob+"/**", path)
+			return doublestar.MatchUnvalidated(glob, path) || doublestar.MatchUnvalidated(glob+"/**", path) || path == base && isLink(base)
 		})
 		if err != nil {
 			return nil, err
+		}
+		for _, i := range l.items {
+			if i.is(unix.S_IFLNK) {
+				l.skip(i.path, errors.New("it is a link, and scrub follows none"))
+			}
 		}
 		all.items, all.Skipped = append(all.items, l.items...), append(all.Skipped, l.Skipped...)
 	}
@@ -111,6 +117,11 @@ func Glob(ctx context.Context, globs []string) (*Listing, error) {
 	all.sort()
 	all.items = slices.CompactFunc(all.items, func(a, b item) bool { return a.path == b.path })
 	return all, nil
+}
+
+func isLink(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode()&fs.ModeSymlink != 0
 }
 
 // Empty reports whether nothing was found.

@@ -7,39 +7,40 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/scrub/scrub/internal/secrets"
 	"github.com/scrub/scrub/internal/tree"
 )
 
-// A shorter value would be met by chance.
-const shortestToken = 8
-
-// findTokens names the files below root that hold a token's very bytes, as if
-// root were shown. What it cannot read, the scan before it could not either.
+// findTokens names the files below root that hold a token's very bytes, or have
+// them in a name or a link, as if root were shown. What it cannot read, the scan
+// before it could not either.
 func (s Store) findTokens(ctx context.Context, root, shown string) (found []string) {
 	if len(s.Tokens) == 0 {
 		return nil
 	}
 	l, _ := list(ctx, root, -1, nil) // the caller checks ctx
 	for _, i := range l.items {
-		if !i.is(unix.S_IFREG) {
-			continue
-		}
-		f, err := tree.OpenFile(i.path)
-		if err != nil {
-			continue
-		}
 		for _, name := range slices.Sorted(maps.Keys(s.Tokens)) {
-			token := []byte(s.Tokens[name])
-			if len(token) >= shortestToken && contains(interruptible{ctx, io.NewSectionReader(f, 0, i.stat.Size)}, token) {
+			if token := s.Tokens[name]; len(token) >= secrets.ShortestGiven && i.holds(ctx, token) {
 				found = append(found, filepath.Join(shown, "."+i.path[len(root):])+" (the value of "+name+")")
 			}
 		}
-		f.Close()
 	}
 	return found
+}
+
+func (i item) holds(ctx context.Context, token string) bool {
+	if strings.Contains(filepath.Base(i.path), token) || strings.Contains(i.link, token) {
+		return true
+	}
+	f, err := tree.OpenFile(i.path) // only a regular file opens
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return contains(interruptible{ctx, io.NewSectionReader(f, 0, i.stat.Size)}, []byte(token))
 }
 
 func contains(r io.Reader, text []byte) bool {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // shortestToken is the least word that is worth a scan. Setting up the rules
@@ -20,11 +21,36 @@ func (s *Scanner) MaskPath(path string) string {
 	return string(bytes.Join(names, []byte("/")))
 }
 
+// ShortestGiven is the least length of a value that counts as a secret only
+// because it was given as one. A shorter one would be met by chance.
+const ShortestGiven = 8
+
+// given belongs to the process, since every output of it must lack these values.
+var given struct {
+	sync.RWMutex
+	values []string
+}
+
+// Conceal has MaskNames hide a value from now on, whatever it looks like.
+func Conceal(value string) {
+	given.Lock()
+	defer given.Unlock()
+	if len(value) >= ShortestGiven {
+		given.values = append(given.values, value)
+	}
+}
+
 // MaskNames applies MaskPath, with the built-in rules, to each of the paths or
 // messages in place. Hardly any holds a secret, so they are scanned together.
 func MaskNames(texts ...*string) {
+	given.RLock()
+	values := given.values
+	given.RUnlock()
 	var suspects []*string
 	for _, text := range texts {
+		for _, value := range values {
+			*text = strings.ReplaceAll(*text, value, "[redacted]")
+		}
 		if hasLongWord(*text) {
 			suspects = append(suspects, text)
 		}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -56,9 +57,20 @@ type Confinement struct {
 // bulletin is one message from the warden to the process that started it.
 type bulletin struct {
 	Error, Cure string
+	NoExec      bool // the Error is an ErrNoExec
 	Notes       []string
 	Ceiling     string
 	KilledBy    syscall.Signal
+}
+
+// ErrNoExec means that the bounds stood, and the task's program could not be run in them.
+var ErrNoExec = errors.New("start the confined task")
+
+func (b bulletin) err() error {
+	if b.NoExec {
+		return fault.New(b.Cure, "%w%s", ErrNoExec, strings.TrimPrefix(b.Error, ErrNoExec.Error()))
+	}
+	return fault.New(b.Cure, "%s", b.Error)
 }
 
 // Confine rewrites a prepared, unstarted command to run within b, or refuses
@@ -157,7 +169,7 @@ func (c *Confinement) Started(pid int) error {
 		return fault.New("look for a hung network mount"+unconfined, "cannot confine: the set-up did not finish: %w", err)
 	}
 	if first.Error != "" {
-		return fault.New(first.Cure, "%s", first.Error)
+		return first.err()
 	}
 	c.notes, c.ended = append(c.notes, first.Notes...), make(chan struct{})
 	go c.listen(news)
@@ -232,5 +244,5 @@ func post(line io.Writer, b bulletin) {
 }
 
 func postError(line io.Writer, err error) {
-	post(line, bulletin{Error: err.Error(), Cure: fault.Cure(err)})
+	post(line, bulletin{Error: err.Error(), Cure: fault.Cure(err), NoExec: errors.Is(err, ErrNoExec)})
 }

@@ -50,7 +50,7 @@ func enterBounds(t *confineTerms, dir, path string, args []string) error {
 	if len(t.Limits.Programs) > 0 && errors.Is(err, unix.EACCES) {
 		cure = "add it to programs in [confine], and its interpreter too if it is a script"
 	}
-	return fault.New(cure, "start the confined task: %q: %w", path, err)
+	return fault.New(cure, "%w: %q: %w", ErrNoExec, path, err)
 }
 
 // dropPrivilege leaves no capability and no way to regain one, even for root.

@@ -98,7 +98,7 @@ func (w *warden) startTask() error {
 	}
 	var complaint bulletin
 	if err := json.NewDecoder(complaints).Decode(&complaint); !errors.Is(err, io.EOF) {
-		return errors.Join(err, fault.New(complaint.Cure, "%s", complaint.Error))
+		return errors.Join(err, complaint.err())
 	}
 	return nil
 }

@@ -8,7 +8,9 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -27,6 +29,7 @@ type Supervision struct {
 	Signals     <-chan os.Signal // from CatchSignals; passed on to the task
 	Confinement *Confinement     // if Confine rewrote the command; Supervise finishes it
 	Spare       bool             // leave running what the task leaves behind
+	Output      string           // the folder of the task's results, if any
 }
 
 // Ending says how a task ended.
@@ -38,6 +41,7 @@ type Ending struct {
 	Cancelled   syscall.Signal // the last request to stop that came while it ran, or 0
 	Orphans     []string       // what it left running, now dead; at most maxOrphans
 	Unstoppable bool           // some of that could not be killed
+	Writing     bool           // some of that had a result open for writing
 }
 
 // CatchSignals keeps the signals meant for a task from killing this process,
@@ -107,6 +111,11 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	defer family.release()
 	tty := openTerminal()
 	defer tty.close()
+	streams := []int{0, 1, 2}
+	if confined != nil {
+		streams = streams[:1] // it writes to its warden's pipes
+	}
+	defer lendPipes(s.User, streams)()
 	var ending Ending
 	err := cmd.Start()
 	if err == nil {
@@ -114,6 +123,7 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 			err = confined.Started(cmd.Process.Pid)
 		}
 		ending = attend(cmd, s, family, tty)
+		ending.Writing = s.Output != "" && slices.ContainsFunc(family.members(), func(r relative) bool { return writesBelow(r.pid, s.Output) })
 		if !s.Spare || ending.TimedOut {
 			ending.Orphans, ending.Unstoppable = family.end()
 		}
@@ -131,6 +141,24 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	}
 	tty.reclaim(ending.TimedOut || ending.Signal != 0 || ending.Ceiling != "", confined != nil || !s.User.IsCaller())
 	return ending, err
+}
+
+// lendPipes gives u those of the descriptors that are nameless pipes, as
+// container runtimes do: only a pipe's owner can open it again as /dev/stdout.
+func lendPipes(u *account.User, fds []int) (takeBack func()) {
+	owners := map[int]int{}
+	for _, fd := range fds {
+		var stat unix.Stat_t
+		link, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd)) // a closed one is no pipe
+		if strings.HasPrefix(link, "pipe:") && unix.Fstat(fd, &stat) == nil && stat.Uid != u.UID && !u.IsCaller() && unix.Fchown(fd, int(u.UID), -1) == nil {
+			owners[fd] = int(stat.Uid)
+		}
+	}
+	return func() {
+		for fd, owner := range owners {
+			_ = unix.Fchown(fd, owner, -1) // it worked a moment ago
+		}
+	}
 }
 
 // attend passes signals on and keeps the time until the command has exited.

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -22,13 +25,16 @@ const (
 type family struct {
 	// earlier are not the task's: a shell's `> >(tee log)` leaves us a child.
 	earlier map[int]bool
+	// outsiders limits it to the children that are not in this process's session.
+	outsiders bool
+	session   int
 }
 
 // relative is what /proc/PID/stat says of a process.
 type relative struct {
-	pid, parent int
-	name        string
-	dead        bool
+	pid, parent, session int
+	name                 string
+	dead                 bool
 }
 
 func adopt() family {
@@ -50,20 +56,30 @@ func (f family) children() (children []relative) {
 		return nil
 	}
 	for _, child := range byParent()[os.Getpid()] {
-		if !f.earlier[child.pid] {
+		if !f.earlier[child.pid] && (!f.outsiders || child.session != f.session) {
 			children = append(children, child)
 		}
 	}
 	return children
 }
 
+// members returns the whole tree, parents first.
+func (f family) members() []relative {
+	all := f.children()
+	if len(all) == 0 {
+		return nil
+	}
+	tree := byParent()
+	for i := 0; i < len(all); i++ {
+		all = append(all, tree[all[i].pid]...)
+		delete(tree, all[i].pid)
+	}
+	return all
+}
+
 // terminate asks the whole tree to stop.
 func (f family) terminate() {
-	tree := byParent()
-	for queue := f.children(); len(queue) > 0; queue = queue[1:] {
-		member := queue[0]
-		queue = append(queue, tree[member.pid]...)
-		delete(tree, member.pid)
+	for _, member := range f.members() {
 		process, err := os.FindProcess(member.pid) // holds a pidfd, so the check below stays true
 		if err != nil {
 			continue
@@ -141,8 +157,31 @@ func readRelative(pid int) (relative, bool) {
 	if err != nil || first < 0 || last < first {
 		return relative{}, false
 	}
-	r, status := relative{pid: pid, name: string(stat[first+1 : last])}, ""
-	_, err = fmt.Sscan(string(stat[last+1:]), &status, &r.parent)
+	r, status, group := relative{pid: pid, name: string(stat[first+1 : last])}, "", 0
+	_, err = fmt.Sscan(string(stat[last+1:]), &status, &r.parent, &group, &r.session)
 	r.dead = status == "Z"
 	return r, err == nil
+}
+
+// Output is cmd.Output for a Command, after which nothing that it started is
+// left, however detached. Meanwhile the caller must start no other child in a
+// session of its own.
+func Output(cmd *exec.Cmd) ([]byte, error) {
+	family := adopt()
+	defer family.release()
+	family.session, _ = unix.Getsid(0) // it cannot fail for the caller
+	family.outsiders = true
+	defer family.end()
+	return cmd.Output()
+}
+
+// writesBelow reports whether a process has a file below a folder open for writing.
+func writesBelow(pid int, folder string) bool {
+	handles := "/proc/" + strconv.Itoa(pid) + "/fd/"
+	entries, _ := os.ReadDir(handles) // it may have ended
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+		path, _ := os.Readlink(handles + entry.Name()) // or have closed the file
+		link, err := os.Lstat(handles + entry.Name())
+		return strings.HasPrefix(path, folder+"/") && err == nil && link.Mode()&0o200 != 0
+	})
 }

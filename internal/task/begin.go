@@ -4,17 +4,22 @@ package task
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/reuse"
+	"github.com/scrub/scrub/internal/secrets"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/rules"
@@ -31,14 +36,23 @@ type BeginOptions struct {
 }
 
 func (o BeginOptions) labels() state.Labels {
-	// The record is JSON, and a label has to compare equal after a trip through it.
-	text := func(label string) string {
-		if !utf8.ValidString(label) {
-			return strconv.Quote(label)
-		}
-		return label
+	return state.Labels{Repository: label(o.Repository), Team: label(o.Team), Trust: label(o.Trust)}
+}
+
+var urlLogin = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`://[^/\s]*@`) })
+
+// label makes text fit for the record, which is JSON and holds no secret. A
+// label compares equal after a trip through it, and different labels stay
+// different, except that a URL's login is no part of one.
+func label(text string) string {
+	if !utf8.ValidString(text) {
+		text = strconv.Quote(text)
 	}
-	return state.Labels{Repository: text(o.Repository), Team: text(o.Team), Trust: text(o.Trust)}
+	text = urlLogin().ReplaceAllString(text, "://")
+	if masked := secrets.MaskName(text); masked != text {
+		return fmt.Sprintf("%s#%.8x", masked, sha256.Sum256([]byte(text)))
+	}
+	return text
 }
 
 // Begin is the gate. It scrubs if the last task never ended or the machine is

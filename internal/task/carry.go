@@ -81,11 +81,7 @@ func (r *run) saveBundles(ctx context.Context) {
 			continue
 		}
 		bundle, warnings, err := r.store.Save(ctx, c.name, c.path, r.receipt)
-		for _, warning := range warnings {
-			if !slices.Contains(r.receipt.Notes, warning) {
-				r.note(warning)
-			}
-		}
+		r.note(warnings...)
 		if err != nil {
 			r.note(fmt.Sprintf("bundle %s was not saved: %v", c.name, err))
 			continue

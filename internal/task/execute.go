@@ -54,7 +54,7 @@ func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (code int, 
 }
 
 func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err error) {
-	how := spawn.Supervision{User: r.store.User, Timeout: r.Timeout, Signals: signals, Spare: observing(r.m)}
+	how := spawn.Supervision{User: r.store.User, Timeout: r.Timeout, Signals: signals, Spare: observing(r.m), Output: r.output}
 	if r.Confine || !r.store.User.IsCaller() {
 		spawn.SealInherited() // they were opened with rights that the task lacks
 	}
@@ -65,6 +65,9 @@ func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err 
 		defer func() { r.note(how.Confinement.Notes()...) }()
 	}
 	if r.ending, err = spawn.Supervise(cmd, how); err != nil {
+		if errors.Is(err, spawn.ErrNoExec) {
+			return exitNoExec, err
+		}
 		if _, unrunnable := errors.AsType[*os.PathError](err); r.Confine || !unrunnable {
 			return ExitNotClean, err
 		}
@@ -85,6 +88,8 @@ func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err 
 		r.receipt.CutOff = "it was told to stop by " + unix.SignalName(end.Cancelled)
 	case end.Unstoppable:
 		r.receipt.CutOff = "some of its processes could not be ended"
+	case end.Writing:
+		r.receipt.CutOff = "a process that it left running was still writing an output"
 	}
 	return code, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/secrets"
 	"github.com/scrub/scrub/internal/spawn"
 	"github.com/scrub/scrub/internal/tree"
 )
@@ -69,6 +70,7 @@ func (r *run) readVariables() error {
 				"--secret names a variable that is empty or not set")
 		}
 		r.env = append(r.env, name+"="+r.tokens[name])
+		secrets.Conceal(r.tokens[name])
 	}
 	r.store.Tokens = r.tokens
 	return nil

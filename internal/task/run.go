@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/secrets"
 	"github.com/scrub/scrub/internal/spawn"
 	"github.com/scrub/scrub/internal/state"
 )
@@ -153,4 +155,10 @@ func (r *run) settle(ctx context.Context, code int) error {
 	return failure
 }
 
-func (r *run) note(texts ...string) { r.receipt.Notes = append(r.receipt.Notes, texts...) }
+func (r *run) note(texts ...string) {
+	for _, text := range texts {
+		if text = secrets.MaskName(text); !slices.Contains(r.receipt.Notes, text) {
+			r.receipt.Notes = append(r.receipt.Notes, text)
+		}
+	}
+}

@@ -2,7 +2,9 @@ package task
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/scrub/scrub/internal/revoke"
@@ -23,18 +25,21 @@ func (r *run) revoke(ctx context.Context) error {
 	for i, name := range r.Secrets {
 		fate := &r.receipt.Secrets[i]
 		fate.Name = name
-		at := slices.IndexFunc(r.m.Policy().Revoke, func(rule rules.Revoke) bool { return rule.Secret == name })
-		if at < 0 {
+		ways := slices.DeleteFunc(slices.Clone(r.m.Policy().Revoke), func(rule rules.Revoke) bool { return rule.Secret != name })
+		if len(ways) == 0 {
 			fate.Why = "the policy has no [[revoke]] for it"
 			r.note("the token in " + name + " is still live: " + fate.Why)
 			continue
 		}
 		group.Go(func() {
-			err := r.revokeOne(ctx, r.m.Policy().Revoke[at])
+			var err error
+			for _, rule := range ways {
+				err = errors.Join(err, r.revokeOne(ctx, rule))
+			}
 			if fate.Revoked = err == nil; err != nil {
 				mu.Lock()
 				defer mu.Unlock()
-				fate.Why = err.Error()
+				fate.Why = strings.ReplaceAll(err.Error(), "\n", "; ")
 				failed = append(failed, state.Token{Name: name, Run: r.receipt.Run, Why: fate.Why})
 			}
 		})
