@@ -21,7 +21,7 @@ type masker struct {
 
 // maskPatterns are compiled on first use, since most commands never mask.
 var maskPatterns = sync.OnceValue(func() (p struct{ named, login, key, frame *regexp.Regexp }) {
-	p.named = regexp.MustCompile(`(?i)((?:passw(?:or)?d|passphrase|secret|token|(?:api|access|private)[_-]?key)\w{0,24}["']?[ \t]*[=:][ \t]*|--password[ \t]+|bearer[ \t]+)("[^"\n]+"|'[^'\n]+'|\S+)`)
+	p.named = regexp.MustCompile(`(?i)((?:(?:passw(?:or)?d|passphrase|secret|token|credential|(?:api|access|private)[_-]?key)\w{0,24}|[_.-](?:key|pwd|auth)|(?:\b|_)pass)["']?[ \t]*(?::[ \t]*(?:[|>]-?)?\r?\n[ \t]+|[=:][ \t]*)|--password[ \t]+|bearer[ \t]+)("[^"\n]+"|'[^'\n]+'|\S+)`)
 	p.login = regexp.MustCompile(`(://[^\s/:@]*:)[^\s/]+@`)
 	// The value must start with something other than "=", or base64 would pass for a key.
 	p.key = regexp.MustCompile(`^[ \t]*(?:machine[ \t]+\S+[ \t]|(?:export[ \t]+)?(?://[\w./:-]+/:)?"?[\w.-]{1,40}"?[ \t]*(?:=|:[ \t])[ \t]*)([^=\s])`)

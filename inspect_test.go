@@ -77,6 +77,10 @@ func TestInspectShowsContentWithoutSecrets(t *testing.T) {
 			audit.Added, rules.Home, "", "DB_PASSWORD='plum jam' run\ncurl https://ci:plum@example.test/\n",
 			"preview\nDB_PASSWORD=[redacted] run\ncurl https://ci:[redacted]@example.test/",
 		},
+		"other names for them": {
+			audit.Added, rules.Home, "", "DB_PASS=plum\nMYSQL_PWD=plum\nSESSION_KEY=plum\npassword:\n  plum\npassword: |\n  plum\nPWD=/srv\nkey: value\nbypass=1\n",
+			"preview\nDB_PASS=[redacted]\nMYSQL_PWD=[redacted]\nSESSION_KEY=[redacted]\npassword:\n  [redacted]\npassword: |\n  [redacted]\nPWD=/srv\nkey: value\nbypass=1",
+		},
 		"credential store": {
 			audit.Added, rules.Credential, "", "[default]\nid = plum\ndb:5432:app:ci:plum=jam\ncGx1bQ==\n  \"auth\": \"plum\",\nmachine h password plum\nplum",
 			"preview, values masked\n[default]\nid = [redacted]\n[redacted]\n[redacted]\n  \"auth\": [redacted]\nmachine h [redacted]\n[redacted]",
