@@ -2,18 +2,13 @@ package scrub
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/tree"
-	"github.com/scrub/scrub/rules"
 )
 
 // Summary describes a baseline.
@@ -96,7 +91,13 @@ func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error)
 	if err := m.mayAct(); err != nil {
 		return err
 	}
-	changes, err := m.rootChanges()
+	if live, err := account.Lookup(m.user.Name); err == nil {
+		m.user.Home = live.Home // Open gave root the recorded one
+	}
+	drifts, err := m.drifts()
+	if err == nil {
+		err = m.checkApart()
+	}
 	if err != nil {
 		return err
 	}
@@ -105,13 +106,13 @@ func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error)
 	if err != nil {
 		return err
 	}
-	next.Key, next.Login, next.Secrets = m.baseline.Key, m.baseline.Login, m.baseline.Secrets
+	next.Key, next.Login = m.baseline.Key, m.baseline.Login
 	places, privileges, err := m.discover(ctx, next.Roots)
 	if err != nil {
 		return err
 	}
 	next.Privileges, next.Uncovered = privileges, rootPaths(places.Roots)
-	tally, err := m.recordFiles(ctx, next.Roots, nil)
+	tally, err := m.recordFiles(ctx, next, nil)
 	if err != nil {
 		return err
 	}
@@ -125,7 +126,15 @@ func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error)
 	if err != nil {
 		return err
 	}
-	report.Warnings = append(report.Warnings, changes...)
+	for _, d := range drifts {
+		report.Warnings = append(report.Warnings, d.cases...)
+	}
+	if t, err := state.ReadTask(m.StateDir()); err == nil && t.Open != nil && len(report.Findings) > 0 {
+		report.Warnings = append(report.Warnings, "run "+t.Open.Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")
+	}
+	if err := m.scanBlessed(ctx, next, report); err != nil {
+		return err
+	}
 	if err := approve(report); err != nil {
 		return err
 	}
@@ -135,102 +144,4 @@ func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error)
 	}
 	m.baseline, m.boot = next, nil
 	return errors.Join(m.PinLockfiles(), firstFailure(tree.RemoveAll(ctx, m.store.Path("boot"))), firstFailure(tree.RemoveAll(ctx, m.store.Path("boot.stamps"))))
-}
-
-// Boot records what this boot has in place of the baseline's processes, mounts,
-// variables and volatile files. It does so once a boot, before the first task,
-// and reports whether it did. The warnings say what it would not vouch for.
-func (m *Machine) Boot(ctx context.Context) (recorded bool, warnings []string, err error) {
-	if err := errors.Join(m.mayChange(), m.checkRoots()); err != nil || m.thisBoot() != nil {
-		return false, nil, err
-	}
-	if task, err := state.ReadTask(m.StateDir()); err != nil {
-		return false, nil, err
-	} else if task.Boot == surface.Boot() && task.Count > 0 {
-		return false, nil, fault.New("reboot, and run it before the first task", "a task has run in this boot, so recording it now could bless residue")
-	}
-	next, err := m.newRecord()
-	if err != nil {
-		return false, nil, err
-	}
-	next.Base, next.Key, next.Login, next.Privileges = m.baseline.Digest, m.baseline.Key, m.baseline.Login, m.baseline.Privileges
-	if _, err := m.recordSurfaces(ctx, next); err != nil {
-		return false, nil, err
-	}
-	if err := m.recordVolatile(ctx, next); err != nil {
-		return false, nil, err
-	}
-	if warnings, err = m.distrustStartedProcesses(ctx, next); err != nil {
-		return false, nil, err
-	}
-	if err := m.save(ctx, state.Boot, next, m.boot); err != nil {
-		return false, nil, err
-	}
-	m.boot = next
-	return true, warnings, nil
-}
-
-// recordVolatile reduces the record to the roots that this boot made afresh. A
-// temp folder on a disk may still hold the last boot's residue, so it is not one.
-func (m *Machine) recordVolatile(ctx context.Context, record *state.Manifest) error {
-	mounts, err := audit.VisibleMounts()
-	if err != nil {
-		return err
-	}
-	fresh := func(root tree.Root) bool {
-		for _, mount := range slices.Backward(mounts) {
-			if tree.Contains(mount.Mountpoint, root.Path) {
-				return audit.Volatile(root) && (root.InPlace || mount.FSType == "tmpfs" || mount.FSType == "ramfs")
-			}
-		}
-		return false
-	}
-	var others []string
-	for _, root := range record.Roots {
-		if !fresh(root) {
-			others = append(others, root.Path)
-		}
-	}
-	record.Roots = slices.DeleteFunc(record.Roots, func(root tree.Root) bool { return !fresh(root) })
-	var nested []string
-	for _, path := range others {
-		if tree.Innermost(record.Roots, path) != nil {
-			nested = append(nested, rules.QuoteGlob(path))
-		}
-	}
-	_, err = m.recordFiles(ctx, record.Roots, nested)
-	for i := range record.Roots {
-		record.Roots[i].SetApart()
-	}
-	return err
-}
-
-// distrustStartedProcesses takes the processes out of a boot's record if residue
-// of an earlier boot could have started them.
-func (m *Machine) distrustStartedProcesses(ctx context.Context, next *state.Manifest) (warnings []string, err error) {
-	earlier := m.boot
-	m.boot = next
-	defer func() { m.boot = earlier }()
-	s, err := m.subject()
-	if err != nil {
-		return nil, err
-	}
-	seen, err := m.look(ctx, s, tree.Comparison{Learn: true}, nil)
-	if err != nil {
-		return nil, err
-	}
-	if seen.Learned {
-		_ = m.store.SaveStamps(state.Baseline, m.baseline) // only a saving
-	}
-	i := slices.IndexFunc(seen.Residue, func(r audit.Residue) bool { return r.Kind == rules.Persistence })
-	if i < 0 {
-		return nil, nil
-	}
-	items := map[string][]surface.Item{}
-	if err := json.Unmarshal(next.Surfaces, &items); err != nil {
-		return nil, err
-	}
-	delete(items, string(audit.Process))
-	next.Surfaces, err = json.Marshal(items)
-	return []string{fmt.Sprintf("%s is residue that can start programs, so this boot's processes are not recorded; name the real services under [[keep]]", seen.Residue[i].Name)}, err
 }

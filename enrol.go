@@ -128,7 +128,7 @@ func Rehearse(ctx context.Context, home, workspace, stateDir string) (*Machine, 
 	record, err := m.newRecord()
 	if err == nil {
 		record.Login = spawn.BareEnv(user)
-		_, err = m.recordFiles(ctx, record.Roots, nil)
+		_, err = m.recordFiles(ctx, record, nil)
 	}
 	if err == nil {
 		_, err = m.recordSurfaces(ctx, record)

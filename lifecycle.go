@@ -5,13 +5,12 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/reuse"
@@ -134,7 +133,7 @@ func (m *Machine) conclude(ctx context.Context, r *audit.Report) error {
 		return err
 	}
 	unclean := r.Verdict() != audit.Clean
-	changed := t.Open != nil || len(t.Tokens) > 0 || t.Unclean != unclean
+	changed := t.Open != nil || len(t.Tokens) > 0 || t.Unclean != unclean || t.Scrubbed != surface.Boot()
 	r.Warnings = append(r.Warnings, liveTokens(t.Tokens)...)
 	// A failure that the task's own report names is named by the next one too.
 	t.Tokens = slices.DeleteFunc(t.Tokens, func(token state.Token) bool {
@@ -144,7 +143,7 @@ func (m *Machine) conclude(ctx context.Context, r *audit.Report) error {
 	if err := m.fileReceipt(ctx, t.Open, r); err != nil {
 		return fault.New("make room in "+m.StateDir(), "cannot write the receipt: %w", err)
 	}
-	if t.Open, t.Unclean = nil, unclean; changed {
+	if t.Open, t.Unclean, t.Scrubbed = nil, unclean, surface.Boot(); changed {
 		if err := state.WriteTask(m.StateDir(), t); err != nil {
 			return err
 		}
@@ -195,28 +194,6 @@ func (m *Machine) liveKeeps() []rules.Keep {
 	return []rules.Keep{{Path: rules.QuoteGlob(t.Open.Output), Why: "the running task's $SCRUB_OUTPUT"}}
 }
 
-// neighbours returns the other enrolled users whose tasks may be alive. A task
-// without a holder is taken to be, until it is scrubbed.
-func (m *Machine) neighbours() (users []*account.User) {
-	if filepath.Base(m.StateDir()) != m.user.Name {
-		return nil
-	}
-	parent := filepath.Dir(m.StateDir())
-	entries, _ := os.ReadDir(parent) // enrolments that cannot be listed cannot be read either
-	for _, entry := range entries {
-		t, err := state.ReadTask(filepath.Join(parent, entry.Name()))
-		if err != nil || entry.Name() == m.user.Name || t.Open == nil {
-			continue
-		}
-		if reuse.Held(t.Open) || t.Open.Holder.PID == 0 && t.Open.Boot == surface.Boot() {
-			if user, err := account.Lookup(entry.Name()); err == nil {
-				users = append(users, user)
-			}
-		}
-	}
-	return users
-}
-
 // Status describes the machine's service, one fact a line: its tasks, its
 // age, and whatever needs attention. The lines are not escaped.
 func (m *Machine) Status() (lines []string) {
@@ -237,7 +214,7 @@ func (m *Machine) Status() (lines []string) {
 		lines = append(lines, "the machine has not been proved clean since its last task; `scrub --verify` says more")
 	}
 	if err := m.checkRoots(); err != nil {
-		lines = append(lines, "no scrub will run, since the policy's roots are not the baseline's; "+fault.Cure(err))
+		lines = append(lines, "no scrub will run: "+strings.TrimSuffix(err.Error(), nothingDone)+"; "+fault.Cure(err))
 	} else if m.policy.Digest() != m.baseline.Policy {
 		lines = append(lines, "the policy has been edited since the baseline was recorded, and applies as it is now; `scrub baseline update` records the edit")
 	}

@@ -178,6 +178,15 @@ func (m *Machine) checkOrders(paths ...string) error {
 	return nil
 }
 
+// reclaimPolicy undoes a root task's `chmod -R` or `chown -R` over /etc, which
+// no scrub would: the policy is in no baseline.
+func reclaimPolicy(path string) {
+	var stat unix.Stat_t
+	if unix.Lstat(path, &stat) == nil && filepath.Dir(path) == systemPolicies && stat.Mode&unix.S_IFMT == unix.S_IFREG && (stat.Uid != 0 || stat.Mode&0o022 != 0) {
+		_, _ = os.Lchown(path, 0, 0), os.Chmod(path, policyMode) // it may be mounted read-only
+	}
+}
+
 func machineName() string {
 	id, _ := os.ReadFile("/etc/machine-id") // containers often have none
 	host, _ := os.Hostname()
@@ -192,17 +201,11 @@ func (m *Machine) stateIsShared() bool {
 	if err != nil {
 		return true
 	}
-	for _, mount := range slices.Backward(mounts) {
-		if !tree.Contains(mount.Mountpoint, m.StateDir()) {
-			continue
-		}
-		var now unix.Stat_t
-		home := tree.Innermost(m.baseline.Roots, m.user.Home)
-		return audit.Remote(mount) || mount.Mountpoint != "/" && mount.Root != "/" && mount.FSType != "btrfs" &&
-			tree.Contains(mount.Mountpoint, m.user.Home) && home != nil && home.Node != nil &&
-			unix.Lstat(home.Path, &now) == nil && now.Ino == home.Node.Stamp.Ino
-	}
-	return false
+	var now unix.Stat_t
+	mount, home := audit.MountOf(mounts, m.StateDir()), tree.Innermost(m.baseline.Roots, m.user.Home)
+	return mount != nil && (audit.Remote(mount) || mount.Mountpoint != "/" && mount.Root != "/" && mount.FSType != "btrfs" &&
+		tree.Contains(mount.Mountpoint, m.user.Home) && home != nil && home.Node != nil &&
+		unix.Lstat(home.Path, &now) == nil && now.Ino == home.Node.Stamp.Ino)
 }
 
 func readPolicyFile(path string) ([]byte, error) {

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/scrub/scrub/internal/spawn"
 )
 
@@ -28,10 +26,8 @@ func (m *Machine) loginEnv(ctx context.Context) []string {
 	ctx, cancel := context.WithTimeout(ctx, askTime)
 	defer cancel()
 	cmd := spawn.Command(ctx, m.user, shell, "-l", "-c", `printf 'scrub-environment\0'; exec /usr/bin/env -0`)
-	out, _ := cmd.Output() // only the output matters
-	if cmd.Process != nil {
-		_ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL) // what the login files left running in its group
-	}
+	// Only the output matters. An agent that the login files start must not join the baseline.
+	out, _ := spawn.Output(cmd)
 	_, out, _ = bytes.Cut(out, []byte(marker))
 	env := slices.DeleteFunc(strings.Split(string(out), "\x00"), func(entry string) bool {
 		name, _, ok := strings.Cut(entry, "=")

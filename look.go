@@ -180,17 +180,19 @@ func (m *Machine) lookFurther(ctx context.Context, s *audit.Subject, seen *audit
 	return m.rediscover(ctx, s, seen)
 }
 
+const uncovered = "the task user can write here, and no root covers it; add it to the policy, then run `scrub baseline update`"
+
 // rediscover adds a gap for each place that the task can reach and no root covers.
 func (m *Machine) rediscover(ctx context.Context, s *audit.Subject, seen *audit.Observation) error {
 	if m.rehearsal {
 		return nil
 	}
-	places, _, err := m.discover(ctx, m.baseline.Roots)
+	places, _, err := m.discover(ctx, m.presentRoots())
 	if err != nil {
 		return err
 	}
 	for _, root := range places.Roots {
-		seen.Gaps = append(seen.Gaps, s.Gap(root.Path, "the task user can write here, and no root covers it; add it to the policy, then run `scrub baseline update`"))
+		seen.Gaps = append(seen.Gaps, s.Gap(root.Path, uncovered))
 	}
 	for _, gap := range places.Gaps {
 		seen.Gaps = append(seen.Gaps, s.Gap(gap.Name, gap.Why))
@@ -201,13 +203,7 @@ func (m *Machine) rediscover(ctx context.Context, s *audit.Subject, seen *audit.
 // discover searches for writable places beyond the roots, and for the ways in
 // which the task user can become root.
 func (m *Machine) discover(ctx context.Context, roots []tree.Root) (places *audit.Places, privileges []string, err error) {
-	scope, _ := m.fileScope(roots)
-	var seen atomic.Int64
-	defer m.showProgress("looking for writable places", &seen, nil)()
-	places, err = audit.Discover(ctx, audit.Discovery{
-		Who: m.access(), Roots: rootPaths(roots), Ignores: scope.Ignores(), WholeSystem: m.policy.WholeSystem, Seen: &seen,
-	})
-	if err != nil {
+	if places, err = m.search(ctx, roots, func(string) bool { return false }); err != nil {
 		return nil, nil, err
 	}
 	if privileges = places.Sockets; m.hasSudo(ctx) {
@@ -215,6 +211,18 @@ func (m *Machine) discover(ctx context.Context, roots []tree.Root) (places *audi
 		places.Gaps = append(places.Gaps, audit.Gap{Name: "sudo", Why: "the task user has sudo rights, so a task can write anywhere"})
 	}
 	return places, privileges, nil
+}
+
+// search looks for writable places beyond the roots, on each mount that skip lets it.
+func (m *Machine) search(ctx context.Context, roots []tree.Root, skip func(path string) bool) (*audit.Places, error) {
+	scope, _ := m.fileScope(roots)
+	ignores := scope.Ignores()
+	var seen atomic.Int64
+	defer m.showProgress("looking for writable places", &seen, nil)()
+	return audit.Discover(ctx, audit.Discovery{
+		Who: m.access(), Roots: rootPaths(roots), WholeSystem: m.policy.WholeSystem, Seen: &seen,
+		Ignores: func(path string) bool { return skip(path) || ignores(path) },
+	})
 }
 
 func (m *Machine) newReport(command string) *audit.Report {
@@ -236,10 +244,15 @@ func (m *Machine) finishReport(report *audit.Report, s *audit.Subject, seen *aud
 		}
 	}
 	for _, path := range m.baseline.Uncovered {
-		if !s.Gap(path, "").Acknowledged && !slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool { return g.Name == path }) {
+		switch gap := s.Gap(path, uncovered); {
+		case gap.Acknowledged || slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool { return g.Name == path }):
+		case m.policy.WholeSystem: // such a policy does not mean to leave anything out
+			report.Gaps = append(report.Gaps, gap)
+		default:
 			report.Warnings = append(report.Warnings, "tasks can write to "+path+", which the policy leaves out, so the verdict says nothing of it")
 		}
 	}
+	report.Warnings = append(report.Warnings, m.exposedArchives()...)
 	if why := m.distrust(); why != "" && !m.rehearsal {
 		report.Warnings = append(report.Warnings, why+", so this catches accidents and ordinary poisoning, but a hostile task could edit scrub itself")
 	}

@@ -41,6 +41,7 @@ type Options struct {
 	Spare  []int
 	Live   []rules.Keep
 	Pinned []string
+	Lapsed []string // paths that Live matches, though they are an earlier job's
 
 	ReadOnly bool           // take no lock, and refuse whatever would change something
 	Progress func(Progress) // called a few times a second during long work, and once with Done
@@ -90,8 +91,15 @@ func (m *Machine) load() (err error) {
 	if err := m.adoptUser(m.baseline.User); err != nil {
 		return err
 	}
+	if m.user.UID == 0 && m.baseline.Home != "" { // a task may have edited /etc/passwd
+		m.user.Home = m.baseline.Home
+	}
 	if err := m.checkCustody(); err != nil {
 		return err
+	}
+	if m.user.UID == 0 && m.store.Locked() {
+		m.store.Reclaim()
+		reclaimPolicy(m.policyFile)
 	}
 	if err := m.readPolicy(); errors.Is(err, fs.ErrNotExist) {
 		return fault.New("put it back, or name it with --policy", "the policy %s is missing, so nothing was done", m.policyFile)

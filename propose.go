@@ -70,6 +70,9 @@ func Propose(ctx context.Context, o Options, e EnrolOptions) (*Proposal, error) 
 	if err != nil {
 		return nil, err
 	}
+	if err := m.checkApart(); err != nil {
+		return nil, err
+	}
 	if p.record, err = m.newRecord(); err != nil {
 		return nil, err
 	}
@@ -80,9 +83,20 @@ func Propose(ctx context.Context, o Options, e EnrolOptions) (*Proposal, error) 
 	if err := p.acknowledgeUnreadable(ctx); err != nil {
 		return nil, err
 	}
+	others := m.otherClaims()
 	for _, root := range p.record.Roots {
 		if root.Node == nil && root.Zone == tree.Restore {
 			p.Warnings = append(p.Warnings, root.Path+" does not exist, so whatever appears there will be removed whole")
+		}
+		for _, other := range others {
+			if root.Zone == tree.Shared && other.wipes(root.Path) {
+				p.Warnings = append(p.Warnings, fmt.Sprintf("each scrub for %s removes what %s's tasks have put in %s, even while they run", other.user, m.user.Name, root.Path))
+			}
+		}
+	}
+	for _, workspace := range m.expandAll(m.policy.Workspaces) {
+		if !m.access().Writes(workspace) {
+			p.Warnings = append(p.Warnings, m.user.Name+" cannot write to the workspace "+workspace+"; is it the right folder?")
 		}
 	}
 	return p, p.findSensitive(ctx)
@@ -101,6 +115,9 @@ func (m *Machine) mayEnrol(e EnrolOptions) error {
 	if m.onDesktop() && !e.Force {
 		return fault.New("use an account that only runs tasks, or pass --force",
 			"%s has a desktop session; every scrub would end it and wipe that person's new files", m.user.Name)
+	}
+	if slices.Contains(e.Workspaces, "") { // it would be the working directory
+		return fault.New("name a folder; a variable may be unset", "a workspace is empty%s", nothingDone)
 	}
 	for _, pattern := range e.Exclude {
 		if !filepath.IsAbs(m.user.Expand(pattern)) && !strings.HasPrefix(pattern, "**/") || !doublestar.ValidatePattern(pattern) {
@@ -138,7 +155,12 @@ func (m *Machine) draftPolicy(ctx context.Context, e EnrolOptions) (privileges [
 		}
 	}
 	lists := map[tree.Zone]*[]string{tree.Restore: &m.policy.Restore, tree.Shared: &m.policy.Shared, tree.Guard: &m.policy.Guard}
+	others := m.otherClaims()
 	for _, root := range places.Roots {
+		// A place that two users can write, such as a tool cache, is not one's to reset.
+		if root.Zone == tree.Restore && slices.ContainsFunc(others, func(c claim) bool { return slices.Contains(rootPaths(c.roots), root.Path) }) {
+			root.Zone = tree.Shared
+		}
 		*lists[root.Zone] = append(*lists[root.Zone], m.user.Abbreviate(root.Path))
 	}
 	unseen, err := m.recordSurfaces(ctx, &state.Manifest{Roots: slices.Concat(named, places.Roots), Privileges: privileges})
@@ -174,12 +196,8 @@ func (m *Machine) draftNamedRoots(workspaces []string) error {
 		return err
 	}
 	local := func(path string) bool {
-		for _, mount := range slices.Backward(mounts) {
-			if tree.Contains(mount.Mountpoint, path) {
-				return audit.Local(mount) && audit.Writable(mount)
-			}
-		}
-		return true
+		mount := audit.MountOf(mounts, path)
+		return mount == nil || audit.Local(mount) && audit.Writable(mount)
 	}
 	if home := resolved(m.user.Home); !rules.SystemFolder(home) && m.access().Writes(home) && local(home) {
 		m.policy.Restore = []string{m.user.Abbreviate(home)}
@@ -227,7 +245,7 @@ func (p *Proposal) reviewPolicy(ctx context.Context, e EnrolOptions) (privileges
 }
 
 func (p *Proposal) read(ctx context.Context) error {
-	tally, err := p.machine.recordFiles(ctx, p.record.Roots, p.exclude)
+	tally, err := p.machine.recordFiles(ctx, p.record, p.exclude)
 	if err != nil {
 		return err
 	}

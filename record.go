@@ -43,17 +43,17 @@ func (m *Machine) newRecord() (*state.Manifest, error) {
 		}
 	}
 	record := &state.Manifest{
-		Recorded: time.Now().UTC(), User: m.user.Name, Boot: surface.Boot(), Machine: machineName(),
-		Policy: m.policy.Digest(), Key: []byte(rand.Text()), Roots: roots,
+		Recorded: time.Now().UTC(), User: m.user.Name, Home: m.user.Home, Boot: surface.Boot(), Machine: machineName(),
+		Policy: m.policy.Digest(), Key: []byte(rand.Text()), Roots: roots, Disks: disksOf(roots, mounts),
 	}
 	record.Mounts, err = mountsBelow(roots)
 	return record, err
 }
 
-// recordFiles reads the machine into the roots, and returns what it counted.
-func (m *Machine) recordFiles(ctx context.Context, roots []tree.Root, exclude []string) (*tree.Tally, error) {
-	scope, _ := m.fileScope(roots)
-	points, err := mountsBelow(roots)
+// recordFiles reads the machine into the record's roots, and returns what it counted.
+func (m *Machine) recordFiles(ctx context.Context, record *state.Manifest, exclude []string) (*tree.Tally, error) {
+	scope, _ := m.fileScope(record.Roots)
+	points, err := mountsBelow(record.Roots)
 	if err != nil {
 		return nil, err
 	}
@@ -68,6 +68,9 @@ func (m *Machine) recordFiles(ctx context.Context, roots []tree.Root, exclude []
 	if failure, ok := errors.AsType[tree.Failure](err); ok {
 		return nil, fault.New("remove it, or name it under exclude or [[keep]] in the policy", "cannot record %w", failure)
 	}
+	kept := m.keptByPolicy()
+	record.Unrecorded = slices.DeleteFunc(tally.Omitted, func(path string) bool { return !kept(path) })
+	slices.Sort(record.Unrecorded)
 	return tally, err
 }
 

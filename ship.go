@@ -35,6 +35,10 @@ var archiveName = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^\d{8}T\d{6}Z-(run\d+-)?(logs|record)-[0-9a-z]{8}-[0-9a-f]{8}\.tar\.gz$`)
 })
 
+// archiveGlob matches those names in a destination, and the name that one has
+// while it is being written.
+const archiveGlob = "{,.}????????T??????Z-{,run*-}{logs,record}-????????-????????.tar.gz"
+
 // shipLogs archives the files that each [[ship]] names, unless they are as
 // they were when it last did.
 func (m *Machine) shipLogs(ctx context.Context, t *state.Task, r *audit.Report) error {
@@ -45,10 +49,7 @@ func (m *Machine) shipLogs(ctx context.Context, t *state.Task, r *audit.Report) 
 			return err
 		}
 		stamp := logs.Stamp() + destination(rule)
-		if stamps = append(stamps, stamp); slices.Contains(t.Shipped, stamp) {
-			continue
-		}
-		if !logs.Empty() {
+		if stamps = append(stamps, stamp); !slices.Contains(t.Shipped, stamp) && !logs.Empty() {
 			if err := m.ship(ctx, rule, archiveTitle(t.Open, "logs"), logs, r); err != nil {
 				return fault.New("make room in "+m.StateDir(), "cannot save the logs, so nothing was wiped: %w", err)
 			}
@@ -206,4 +207,14 @@ func (m *Machine) unshippedNotice() []string {
 		notice += ", where the next task can read them"
 	}
 	return []string{notice}
+}
+
+// exposedArchives warns of each destination that is open to the next task.
+func (m *Machine) exposedArchives() (warnings []string) {
+	for _, rule := range m.policy.Ship {
+		if to := filepath.Clean(m.user.Expand(rule.To)); rule.To != "" && m.access().Controls(resolved(to)) {
+			warnings = append(warnings, "the next task can get at the archives in "+to+"; ship them to a command, or to a folder that is not the task user's to change")
+		}
+	}
+	return warnings
 }

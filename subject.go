@@ -2,7 +2,6 @@ package scrub
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,57 +14,6 @@ import (
 	"github.com/scrub/scrub/internal/tree"
 	"github.com/scrub/scrub/rules"
 )
-
-// policyRoots returns the roots that the policy names, in order of path.
-func (m *Machine) policyRoots() ([]tree.Root, error) {
-	var roots []tree.Root
-	for zone, paths := range map[tree.Zone][]string{tree.Restore: m.policy.Restore, tree.Shared: m.policy.Shared, tree.Guard: m.policy.Guard} {
-		for _, path := range paths {
-			roots = append(roots, tree.Root{Path: filepath.Clean(m.user.Expand(path)), Zone: zone})
-		}
-	}
-	slices.SortFunc(roots, func(a, b tree.Root) int { return strings.Compare(a.Path, b.Path) })
-	roots = slices.Compact(roots)
-	for i, root := range roots {
-		if i > 0 && roots[i-1].Path == root.Path {
-			return nil, fault.New("keep it in one of them", "%s: %s is in two lists of roots", m.policyFile, root.Path)
-		}
-		if root.Zone != tree.Guard && !m.policy.WholeSystem && rules.SystemFolder(root.Path) {
-			return nil, fault.New("name a narrower folder, or enrol a disposable sandbox with --whole-system",
-				"%s is a system folder, which scrub will not wipe", root.Path)
-		}
-	}
-	return roots, nil
-}
-
-// rootChanges says how the policy's roots differ from the recorded ones.
-func (m *Machine) rootChanges() (changes []string, err error) {
-	roots, err := m.policyRoots()
-	among := func(all []tree.Root, root tree.Root) bool {
-		return slices.ContainsFunc(all, func(r tree.Root) bool { return r.Path == root.Path && r.Zone == root.Zone })
-	}
-	for _, root := range roots {
-		if !among(m.baseline.Roots, root) {
-			changes = append(changes, fmt.Sprintf("%s is new under %s", root.Path, root.Zone))
-		}
-	}
-	for _, root := range m.baseline.Roots {
-		if !among(roots, root) {
-			changes = append(changes, fmt.Sprintf("%s is no longer under %s", root.Path, root.Zone))
-		}
-	}
-	return changes, err
-}
-
-// checkRoots refuses a policy whose roots the baseline does not describe.
-func (m *Machine) checkRoots() error {
-	changes, err := m.rootChanges()
-	if err == nil && len(changes) > 0 {
-		return fault.New("record the new roots with `scrub baseline update`, or undo the edit",
-			"the policy's roots are not the baseline's (%s), so nothing was done", strings.Join(changes, "; "))
-	}
-	return err
-}
 
 // glob makes a pattern of the policy absolute.
 func (m *Machine) glob(pattern string) string {
@@ -98,24 +46,35 @@ func (m *Machine) fileScope(roots []tree.Root) (scope *tree.Scope, why []string)
 	for _, cache := range m.policy.Cache {
 		scope.Holes = append(scope.Holes, filepath.Clean(m.user.Expand(cache.Path)))
 	}
-	for _, path := range m.ownOutputs() {
-		scope.Keep, why = append(scope.Keep, rules.QuoteGlob(path)+"{,.*}"), append(why, "scrub writes its own records here")
+	for _, glob := range m.ownOutputs() {
+		scope.Keep, why = append(scope.Keep, glob), append(why, "scrub writes its own records here")
+	}
+	for _, ship := range m.policy.Ship {
+		if ship.To != "" {
+			scope.Pinned = append(scope.Pinned, filepath.Clean(m.user.Expand(ship.To)))
+		}
 	}
 	for _, keep := range slices.Concat(m.options.Live, m.liveKeeps(), m.policy.Keep) {
 		if keep.Path != "" && !slices.Contains(scope.Keep, m.glob(keep.Path)) {
 			scope.Keep, why = append(scope.Keep, m.glob(keep.Path)), append(why, keep.Why)
 		}
 	}
+	scope.Lapsed = slices.DeleteFunc(slices.Clone(m.options.Lapsed), m.keptByPolicy())
 	return scope, why
 }
 
-// ownOutputs are the places to which the policy tells scrub to write.
-func (m *Machine) ownOutputs() []string {
-	paths := []string{m.policy.Metrics.Textfile}
-	for _, ship := range m.policy.Ship {
-		paths = append(paths, ship.To)
+// ownOutputs are globs for the files that the policy tells scrub to write.
+func (m *Machine) ownOutputs() (globs []string) {
+	quoted := func(path string) string { return rules.QuoteGlob(filepath.Clean(m.user.Expand(path))) }
+	if path := m.policy.Metrics.Textfile; path != "" {
+		globs = append(globs, quoted(path))
 	}
-	return m.expandAll(slices.DeleteFunc(paths, func(path string) bool { return path == "" }))
+	for _, ship := range m.policy.Ship {
+		if ship.To != "" {
+			globs = append(globs, quoted(ship.To)+"/"+archiveGlob)
+		}
+	}
+	return globs
 }
 
 // Ignorer returns a function that reports whether a path is kept, a cache or
@@ -138,6 +97,11 @@ func (m *Machine) presentRoots() []tree.Root {
 		}
 		if fresh := tree.Innermost(now.Roots, root.Path); fresh != nil && fresh.Path == root.Path {
 			roots[i].Node, roots[i].InPlace, roots[i].Expired = fresh.Node, fresh.InPlace, false
+		}
+	}
+	for i := 0; now != nil && i < len(now.Roots); i++ {
+		if !slices.Contains(m.Roots(), now.Roots[i].Path) { // on a mount of this boot
+			roots = append(roots, now.Roots[i])
 		}
 	}
 	return roots
@@ -234,6 +198,11 @@ func (m *Machine) fence(s *audit.Subject, o *audit.Observation) error {
 		} else if root.InPlace && audit.Volatile(root) && !s.Others.SameBoot {
 			s.Files.Holes = append(s.Files.Holes, root.Path)
 			o.Gaps = append(o.Gaps, audit.Gap{Name: root.Path, Why: "the runtime writes it at each start, and `scrub baseline boot` has not recorded this one"})
+		}
+	}
+	if now := m.thisBoot(); now != nil && now != m.baseline {
+		for _, path := range now.Uncovered {
+			o.Gaps = append(o.Gaps, s.Gap(path, "this boot has mounted it in a root, tasks can use it, and scrub cannot compare it"))
 		}
 	}
 	for _, point := range points {

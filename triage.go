@@ -155,7 +155,7 @@ func (m *Machine) Accept(ctx context.Context, findings []audit.Finding) error {
 	}
 	// The record is taken first, so the identities vouch for what it holds.
 	fresh := slices.Clone(m.baseline.Roots)
-	if _, err := m.recordFiles(ctx, fresh, nil); err != nil {
+	if _, err := m.recordFiles(ctx, &state.Manifest{Roots: fresh}, nil); err != nil {
 		return err
 	}
 	_, _, present, err := m.match(ctx, findings)
@@ -197,7 +197,8 @@ func (m *Machine) ofThisBoot(r *audit.Residue) bool {
 		return false
 	}
 	if len(r.Changes) > 0 {
-		return audit.Volatile(*r.Changes[0].Root)
+		root := r.Changes[0].Root
+		return audit.Volatile(*root) || !slices.Contains(m.Roots(), root.Path)
 	}
 	return r.Surface != audit.Variable && slices.Contains(bootSurfaces, r.Surface)
 }

@@ -247,14 +247,14 @@ var errStillThere = errors.New("the final audit found it after the wipe")
 // scanSurvivors scans what is neither wiped nor known content: the kept paths,
 // and the environment in which the next task starts.
 func (p *proof) scanSurvivors(ctx context.Context, kept []string, environ []byte) error {
-	byPolicy := &tree.Scope{}
+	var patterns []string
 	for _, keep := range p.policy.Keep {
 		live := func(k rules.Keep) bool { return p.glob(k.Path) == p.glob(keep.Path) }
 		if keep.Path != "" && !slices.ContainsFunc(p.options.Live, live) {
-			byPolicy.Keep = append(byPolicy.Keep, p.glob(keep.Path))
+			patterns = append(patterns, keep.Path)
 		}
 	}
-	keeps := byPolicy.Ignores()
+	keeps := p.matcher(patterns)
 	own := (&tree.Scope{Holes: p.subject.Files.Holes}).Ignores()
 	memo, _ := p.store.Read("scan.memo") // without it, everything is read
 	o := audit.ScanOptions{Paths: slices.DeleteFunc(kept, func(path string) bool { return !keeps(path) }), Policy: p.scanPolicy(), Memo: memo, Remember: true, Skip: own}

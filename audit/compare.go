@@ -72,8 +72,11 @@ func (s *Subject) CompareFiles(ctx context.Context, o *Observation, how tree.Com
 		o.Kept = append(o.Kept, kept.Path)
 		o.Survivors = append(o.Survivors, Survivor{kept.Path, s.KeepWhy[kept.Glob]})
 	}
-	for _, name := range diff.Foreign {
-		o.Survivors = append(o.Survivors, Survivor{name, "another user's, in a shared folder"})
+	for _, entry := range diff.Foreign {
+		o.Survivors = append(o.Survivors, Survivor{entry.Path, "another user's, in a shared folder"})
+	}
+	if open := slices.DeleteFunc(diff.Foreign, func(entry tree.Foreign) bool { return !entry.Open }); len(open) > 0 {
+		o.Warnings = append(o.Warnings, fmt.Sprintf("other users' new files that tasks can write to stay, and the verdict says nothing of them: %d, such as %s", len(open), open[0].Path))
 	}
 	var gaps []Gap
 	for _, blind := range diff.Blind {

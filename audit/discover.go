@@ -81,6 +81,16 @@ func VisibleMounts() ([]*mountinfo.Info, error) {
 	return all, err
 }
 
+// MountOf returns the one of VisibleMounts that holds a path, or nil.
+func MountOf(mounts []*mountinfo.Info, abs string) *mountinfo.Info {
+	for _, m := range slices.Backward(mounts) {
+		if tree.Contains(m.Mountpoint, abs) {
+			return m
+		}
+	}
+	return nil
+}
+
 // Writable reports whether a mount allows writes at all.
 func Writable(m *mountinfo.Info) bool {
 	return !strings.HasPrefix(m.Options, "ro") && !strings.HasPrefix(m.VFSOptions, "ro")
@@ -115,7 +125,11 @@ func Discover(ctx context.Context, d Discovery) (*Places, error) {
 	}
 	if everywhere || d.WholeSystem {
 		for _, folder := range tempFolders {
-			s.walk(folder)
+			if !slices.ContainsFunc(d.Roots, func(root string) bool {
+				return tree.Contains(root, folder) && MountOf(mounts, root) == MountOf(mounts, folder)
+			}) {
+				s.walk(folder)
+			}
 		}
 	}
 	s.classify()

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"crypto/rand"
 	"strings"
 	"testing"
 
@@ -236,5 +237,28 @@ func TestStatusMentionsAnEditedPolicy(t *testing.T) {
 		addToPolicy(m, "[[keep]]\npath = \"~/logs\"\nwhy = \"logs\"")
 		m.Exit(0, "scrub", "has been edited")
 		m.Exit(0, `sed -i 's|^restore *= \[|&"/opt/more",|' /etc/scrub/runner.toml; scrub`, "no scrub will run", "scrub baseline update")
+	})
+}
+
+func TestAShipFolderInARootKeepsOnlyTheArchives(t *testing.T) {
+	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
+		lifeEnrol(m, "[[ship]]\npaths = ['~/logs/**']\nto = '/workspace/out'\n[[ship]]\npaths = ['~/linked/*.log']\nto = '/var/log/out'")
+		m.Task("mkdir out ~/logs; touch out/AGENTS.md out.sh ~/logs/a; ln -s /tmp ~/linked")
+		out := m.Exit(0, "scrub --verify", "the next task can get at the archives in /workspace/out", "/home/runner/linked: it is a link")
+		lifeLacks(t, out, "archives in /var/log")
+		m.Sh("scrub --verify; cd /workspace; test $(find . -type f | wc -l) = 1; tar tzf out/*")
+	})
+}
+
+func TestALabelHoldsNoToken(t *testing.T) {
+	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
+		lifeEnrol(m, "[reuse]\nsame = ['repository', 'team']")
+		team, first, second := syntheticPAT(), rand.Text(), rand.Text()
+		run := func(password, team string) string {
+			return "scrub run --repository https://ci:" + password + "@git.example/a/b --team " + team + " -- true"
+		}
+		out := m.Exit(0, run(first, team)+"; "+run(second, team)+"; scrub log", "https://git.example/a/b")
+		out += m.Exit(125, run(first, syntheticPAT()), "retired")
+		lifeLacks(t, out+m.Sh("cat /var/lib/scrub/runner/task.json "+lifeRuns+"/*/*.json"), "ghp_", first, second)
 	})
 }

@@ -299,6 +299,9 @@ func TestANewFolderAboveAKeptPathCarriesNothingElse(t *testing.T) {
 		if left := m.Task("test -d a/b/c/d/logs; getfattr -d -m '^(user|system)' a a/b a/b/c a/b/c/d; getfattr -d team/b"); left != "" {
 			m.T.Errorf("left: %s", left)
 		}
+		m.Task("chmod 0 a/b")
+		m.Sh("scrub --verify")
+		m.Task("ls a/b/c")
 		m.Exit(0, "getfacl -p /workspace/team/b", "\nuser:other:rwx", "default:user:other:rwx")
 	})
 }
@@ -309,5 +312,25 @@ func TestAWritablePlaceIsFoundBehindALongACL(t *testing.T) {
 		m.Sh(enrolRunner)
 		m.Task("touch /opt/data/left")
 		m.Exit(1, "scrub audit", "/opt/data/left")
+	})
+}
+
+func TestUpdateScansWhatItWouldBless(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		scrub.Sh(enrolRunner + "; scrub begin --holder 0")
+		token := syntheticPAT()
+		m.Task("mkdir out; echo " + token + " > out/notes")
+		out := scrub.Exit(0, "scrub baseline update --yes", "/workspace/out/notes (a secret on line 1", "run 000001 has not been scrubbed")
+		out += scrub.Exit(0, "scrub baseline update --yes; scrub survivors", "/workspace/out/notes: in the baseline, and held a secret")
+		runnerOmits(m, out, token)
+	})
+}
+
+func TestInitRecordsNoDaemonThatItsOwnLoginStarted(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		m.Task("echo 'setsid sleep 300 > /dev/null 2>&1 & sleep .1' >> ~/.profile")
+		before := m.Snapshot()
+		scrub.Sh(enrolRunner + "; scrub baseline update --yes")
+		m.Same("init and update", before, m.Snapshot(), `/\.local$`)
 	})
 }

@@ -16,6 +16,7 @@ func TestBadInputIsRefusedWithNothingRemoved(t *testing.T) {
 		refused(m, scrub, "scrub --verify --user nobody-at-all", "no user")
 		refused(m, scrub, "scrub init --user runner --workspace /nowhere --yes", "not a folder")
 		refused(m, scrub, "scrub init --user runner --workspace /workspace --exclude relative --yes", "cannot exclude")
+		refused(m, scrub, "cd /workspace; scrub init --user runner --workspace '' --yes", "workspace is empty")
 		scrub.Exit(2, "scrub init --user runner --workspace /workspace", "not confirmed")
 		refused(m, scrub, "scrub --verify --user runner", "no baseline")
 
@@ -35,6 +36,8 @@ func TestBadInputIsRefusedWithNothingRemoved(t *testing.T) {
 		}
 		refused(m, scrub, spoilt("$state/baseline/manifest", `truncate -s -5 "$f"`), "damaged")
 		refused(m, scrub, spoilt("$state/baseline/manifest", `: > "$f"`), "damaged")
+		refused(m, scrub, spoilt("$state/baseline/manifest", `: > "$f"; `+enrolRunner+" --if-missing; exit"), "damaged")
+		refused(m, scrub, spoilt("$policy", `printf '[confine]\nprograms = []\n' >> "$f"`), "empty list")
 		refused(m, scrub, spoilt("$policy", `sed -i 's/^restore/restor/' "$f"`), "restor", "restore")
 		refused(m, scrub, spoilt("$policy", `sed -i 's|^restore = \[|&"/etc", |' "$f"`), "/etc")
 		refused(m, scrub, spoilt("$policy", `sed -i 's|^restore = \[|&"/opt/new", |' "$f"`), "/opt/new is new", "baseline update")
@@ -149,5 +152,23 @@ func TestProcessesThatProcHidesAreAGapOnlyWithoutRoot(t *testing.T) {
 		m.Sh(enrolRunner)
 		m.Task("setsid sleep 300 > /dev/null 2>&1 & sleep .1")
 		m.Exit(0, "scrub --verify", "sleep", "Verdict: clean")
+	})
+}
+
+func TestWhatLosesItsKeepIsNotWipedUnlessATaskMadeIt(t *testing.T) {
+	inBothRoles(t, func(m, scrub *boxtest.Machine) {
+		m.Task("mkdir ~/data ~/junk; echo precious > ~/data/f")
+		scrub.Sh(enrolRunner)
+		addToPolicy(scrub, "[[keep]]\npath = \"~/{data,junk,later}/**\"\nwhy = \"data\"")
+		scrub.Sh("scrub baseline update --yes")
+		m.Task("mkdir ~/later")
+		edit := func(sed string) { scrub.Sh(stateOf + "sed -i '" + sed + `' "$policy"`) }
+		edit("s/{data,junk,later}/dat/")
+		refused(m, scrub, "scrub --verify", "/home/runner/data is no longer kept", "exclude")
+		refused(m, scrub, "scrub baseline update -- true", "no longer kept")
+		edit(`s|~/dat/|~/data/|; s|^mode.*|&\nexclude = ["~/junk"]|`)
+		scrub.Sh("scrub --verify; cd ~runner; test -e data/f -a ! -e junk -a ! -e later")
+		edit("s|~/data/|~/other/|")
+		scrub.Exit(0, "scrub baseline update --yes; rm ~runner/data/f; scrub --verify; cat ~runner/data/f", "/home/runner/data is no longer kept", "precious")
 	})
 }

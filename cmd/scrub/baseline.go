@@ -110,6 +110,9 @@ func maintain(cmd *cobra.Command, m *scrub.Machine, command []string) error {
 		defer say("The command was not run, and nothing was recorded.")
 		return (&output{format: report.Text}).emit(scrubbed)
 	}
+	if len(scrubbed.Findings) > 0 {
+		say("The scrub before the command undid %d findings; `scrub log` has its record.", len(scrubbed.Findings))
+	}
 	work := exec.CommandContext(cmd.Context(), command[0], command[1:]...)
 	work.Stdin, work.Stdout, work.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if err := work.Run(); err != nil {

@@ -28,6 +28,9 @@ type User struct {
 // account even without a passwd entry, as is usual in containers.
 func Lookup(name string) (*User, error) {
 	entry := passwd(name)
+	if entry == nil && (name == "root" || name == "0") { // a task that is root may have emptied the file
+		entry = []string{"root", "", "0", "0", "", "/root", ""}
+	}
 	if entry == nil && name == strconv.Itoa(os.Geteuid()) && filepath.IsAbs(os.Getenv("HOME")) {
 		entry = []string{name, "", name, strconv.Itoa(os.Getegid()), "", os.Getenv("HOME"), ""}
 	}

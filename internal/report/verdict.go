@@ -154,7 +154,7 @@ func (v *view) nextWhenDirty() string {
 	case v.unenrolled():
 		return "remove what should not be here, then run `scrub init` to record the clean machine"
 	case v.Observe:
-		return "nothing was touched; to wipe, set mode = \"enforce\" and run `scrub baseline update`"
+		return "nothing was touched; to wipe, set mode = \"enforce\" and run `scrub --verify`"
 	case v.Command != "verify":
 		return "run `scrub --verify` to wipe and prove"
 	case len(remaining) == 0:

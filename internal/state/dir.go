@@ -55,17 +55,22 @@ func (d *Dir) Lock() error {
 		return fmt.Errorf("lock %s: %w", d.path, err)
 	}
 	d.lock = folder
-	d.reclaim()
+	if os.Geteuid() != 0 {
+		d.Reclaim()
+	}
 	return nil
 }
 
-// reclaim undoes a `chmod -R` over the home that holds the folder. A failure
-// shows when something is written.
-func (d *Dir) reclaim() {
-	if info, err := d.lock.Stat(); err != nil || info.Mode().Perm() == 0o700 || os.Geteuid() == 0 {
+// Reclaim undoes a task's `chmod -R` or `chown -R` over the locked folder. It
+// is only for tasks that run as scrub's own user: from any other, a folder that
+// it could write is refused. A failure shows when something is written.
+func (d *Dir) Reclaim() {
+	var stat unix.Stat_t
+	if unix.Fstat(int(d.lock.Fd()), &stat) != nil || stat.Mode&0o7777 == 0o700 && int(stat.Uid) == os.Geteuid() {
 		return
 	}
 	_ = filepath.WalkDir(d.path, func(path string, entry fs.DirEntry, _ error) error {
+		_ = os.Lchown(path, os.Geteuid(), os.Getegid())
 		if entry != nil && entry.IsDir() {
 			_ = os.Chmod(path, 0o700)
 		} else if entry != nil && entry.Type().IsRegular() {

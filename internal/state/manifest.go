@@ -37,6 +37,7 @@ const (
 type Manifest struct {
 	Recorded time.Time `json:"recorded"`
 	User     string    `json:"user"`
+	Home     string    `json:"home,omitempty"`
 	Boot     string    `json:"boot"`
 	Machine  string    `json:"machine"`
 	Policy   string    `json:"policy"`         // its digest at the time
@@ -46,6 +47,10 @@ type Manifest struct {
 
 	Roots  []tree.Root `json:"roots"`
 	Mounts []string    `json:"mounts,omitempty"` // mount points below the roots
+	// Disks are the mount points, other than "/", of the roots that are restored.
+	Disks []string `json:"disks,omitempty"`
+	// Unrecorded are the paths that existed, and that the policy kept.
+	Unrecorded []string `json:"unrecorded,omitempty"`
 	// Surfaces is the state that is not files, in package surface's terms.
 	Surfaces json.RawMessage `json:"surfaces"`
 	// Privileges says how the task user can become root, if it can.

@@ -23,10 +23,11 @@ type Task struct {
 	Since time.Time `json:"since,omitzero"` // when the machine entered service, or was reinstated
 	Bound Labels    `json:"bound,omitzero"` // of the first task since then
 
-	Unclean bool        `json:"unclean,omitempty"` // the latest scrub did not end clean
-	Retired *Retirement `json:"retired,omitempty"`
-	Tokens  []Token     `json:"tokens,omitempty"`  // handed to a task, and not known to be revoked
-	Shipped []string    `json:"shipped,omitempty"` // for each [[ship]], a digest of the files it last saved
+	Scrubbed string      `json:"scrubbed,omitempty"` // the boot of the latest scrub
+	Unclean  bool        `json:"unclean,omitempty"`  // the latest scrub did not end clean
+	Retired  *Retirement `json:"retired,omitempty"`
+	Tokens   []Token     `json:"tokens,omitempty"`  // handed to a task, and not known to be revoked
+	Shipped  []string    `json:"shipped,omitempty"` // for each [[ship]], a digest of the files it last saved
 }
 
 // Labels say for whom a task runs.

@@ -52,7 +52,8 @@ func (c *comparer) added(root *Root, parent *dir, name string, s Stat, at cursor
 }
 
 // carrier reports what a task has attached to a new folder that must stay. No
-// record says what its mode and owner should be, so those stand.
+// record says what its mode and owner should be, so those stand, as long as the
+// owner can get in.
 func (c *comparer) carrier(change Change, d *dir) {
 	var now Node
 	if err := now.readOpen(d.fd); err != nil {
@@ -66,8 +67,8 @@ func (c *comparer) carrier(change Change, d *dir) {
 			bare.Xattrs = append(bare.Xattrs, x)
 		}
 	}
-	if len(bare.Xattrs) != len(now.rare().Xattrs) || bare.Flags != now.rare().Flags {
-		change.Want, change.Why = &Node{Mode: d.stat.Mode, UID: d.stat.UID, GID: d.stat.GID, Rare: &bare}, "attributes"
+	if len(bare.Xattrs) != len(now.rare().Xattrs) || bare.Flags != now.rare().Flags || d.stat.Mode&0o500 != 0o500 {
+		change.Want, change.Why = &Node{Mode: d.stat.Mode | 0o500, UID: d.stat.UID, GID: d.stat.GID, Rare: &bare}, "attributes"
 		c.found(change)
 	}
 }

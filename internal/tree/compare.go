@@ -34,11 +34,17 @@ type Kept struct {
 	Glob int
 }
 
+// Foreign is another user's entry under a shared root.
+type Foreign struct {
+	Path string
+	Open bool // it is a file with content, and the task may write to it
+}
+
 // Difference is the result of a comparison, with each list in order of path.
 type Difference struct {
 	Changes []Change
 	Kept    []Kept
-	Foreign []string  // other users' entries under shared roots
+	Foreign []Foreign
 	Blind   []Failure // places that the task could use, and that could not be read
 	Entries int64     // how many recorded entries were compared
 	Learned bool      // a stamp in the record is new
@@ -85,7 +91,7 @@ func Compare(ctx context.Context, scope *Scope, how Comparison) (*Difference, er
 	slices.SortFunc(out.Changes, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
 	slices.SortFunc(out.Kept, func(a, b Kept) int { return strings.Compare(a.Path, b.Path) })
 	slices.SortFunc(out.Blind, func(a, b Failure) int { return strings.Compare(a.Path, b.Path) })
-	slices.Sort(out.Foreign)
+	slices.SortFunc(out.Foreign, func(a, b Foreign) int { return strings.Compare(a.Path, b.Path) })
 	return out, nil
 }
 
@@ -173,15 +179,17 @@ func (c *comparer) taken(d *dir, s Stat, want *Node) bool {
 // foreign passes over another user's entry, but looks into a folder of theirs
 // that the task could enter.
 func (c *comparer) foreign(root *Root, parent *dir, name string, s Stat, at cursor, want *Node) {
-	if !parent.outside && (parent.parent.outside || c.who.edits(parent, name, s)) {
-		c.locked(func() { c.out.Foreign = append(c.out.Foreign, parent.join(name)) })
+	if edits := c.who.edits(parent, name, s); !parent.outside && (parent.parent.outside || edits) {
+		c.locked(func() {
+			c.out.Foreign = append(c.out.Foreign, Foreign{parent.join(name), edits && s.IsRegular() && s.Size > 0})
+		})
 	}
 	if !s.IsDir() || !c.who.may(parent, name, s, Search) {
 		return
 	}
 	d, err := parent.descend(name)
 	if err != nil {
-		if !absent(err) && c.who.may(parent, name, s, Write) {
+		if !absent(err) { // a task needs no listing to get to a place that it knows
 			c.blind(parent.join(name), err)
 		}
 		return

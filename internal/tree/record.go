@@ -20,8 +20,11 @@ type Failure struct {
 func (f Failure) Error() string { return f.Path + ": " + f.Err.Error() }
 func (f Failure) Unwrap() error { return f.Err }
 
-// Tally counts work as it is done, and may be read meanwhile.
-type Tally struct{ Files, Bytes atomic.Int64 }
+// Tally counts work as it is done, and its counts may be read meanwhile.
+type Tally struct {
+	Files, Bytes atomic.Int64
+	Omitted      []string // the entries that Record passed over for a glob, in no order
+}
 
 // Record reads the machine into the Node of each of the scope's roots, leaving
 // out what matches the exclude globs. Bytes counts what a store would hold.
@@ -75,7 +78,13 @@ func (r *recorder) fail(path string, err error) {
 
 // entry fills n, or leaves its Mode 0 if the entry is not to be recorded.
 func (r *recorder) entry(root *Root, d *dir, name string, c cursor, n *Node) {
-	if c.kept != 0 || c.hole() && !d.outside {
+	if c.hole() && !d.outside {
+		return
+	}
+	if c.kept != 0 {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.tally.Omitted = append(r.tally.Omitted, d.join(name))
 		return
 	}
 	s, err := d.look(name)

@@ -14,12 +14,13 @@ type Scope struct {
 	Keep   []string // absolute globs: what matches is left alone, with all below it
 	Holes  []string // absolute paths that are not looked at
 	Pinned []string // folders that stay, though their entries do not
+	Lapsed []string // absolute paths that are not kept, though a glob matches them
 }
 
 // place is a node in the tree of the scope's literal paths.
 type place struct {
-	below        map[string]*place
-	hole, pinned bool
+	below                map[string]*place
+	hole, pinned, lapsed bool
 }
 
 // glob is the rest of a pattern, a name at a time.
@@ -53,6 +54,9 @@ func (s *Scope) top() cursor {
 	for _, pinned := range s.Pinned {
 		c.place.add(pinned).pinned = true
 	}
+	for _, lapsed := range s.Lapsed {
+		c.place.add(lapsed).lapsed = true
+	}
 	for i, pattern := range s.Keep {
 		for _, plain := range expandBraces(pattern) {
 			c.advance(glob{splitPath(plain), i})
@@ -82,7 +86,9 @@ func (c cursor) step(name string) (next cursor) {
 	if c.place != nil {
 		next.place = c.place.below[name]
 	}
-	next.kept = c.kept
+	if next.kept = c.kept; next.place != nil && next.place.lapsed {
+		return next
+	}
 	for _, g := range c.globs {
 		if g.names[0] == "**" {
 			next.advance(g)

@@ -1,0 +1,169 @@
+package scrub
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// Boot records what this boot has in place of the baseline's processes, mounts,
+// variables and volatile files. It does so once a boot, before the first task,
+// and reports whether it did. The warnings say what it would not vouch for.
+func (m *Machine) Boot(ctx context.Context) (recorded bool, warnings []string, err error) {
+	if err := errors.Join(m.mayChange(), m.checkRoots()); err != nil || m.thisBoot() != nil {
+		return false, nil, err
+	}
+	task, err := state.ReadTask(m.StateDir())
+	if err != nil {
+		return false, nil, err
+	} else if task.Boot == surface.Boot() && task.Count > 0 {
+		return false, nil, fault.New("reboot, and run it before the first task", "a task has run in this boot, so recording it now could bless residue")
+	}
+	next, err := m.newRecord()
+	if err != nil {
+		return false, nil, err
+	}
+	next.Base, next.Key, next.Login, next.Privileges = m.baseline.Digest, m.baseline.Key, m.baseline.Login, m.baseline.Privileges
+	if _, err := m.recordSurfaces(ctx, next); err != nil {
+		return false, nil, err
+	}
+	if warnings, err = m.recordVolatile(ctx, next); err != nil {
+		return false, nil, err
+	}
+	doubt, err := m.doubtAbout(ctx, next, task)
+	if err == nil && doubt != "" {
+		warnings = append(warnings, doubt+", so this boot's processes, IPC objects, keys and temp files are not recorded; name the real services under [[keep]]")
+		err = m.forgetWhatTasksMake(next)
+	}
+	if err == nil {
+		err = m.save(ctx, state.Boot, next, m.boot)
+	}
+	if err != nil {
+		return false, nil, err
+	}
+	m.boot = next
+	return true, warnings, nil
+}
+
+// recordVolatile reduces the record to the roots that this boot made afresh. A
+// temp folder on a disk may still hold the last boot's residue, so it is not one.
+func (m *Machine) recordVolatile(ctx context.Context, record *state.Manifest) (warnings []string, err error) {
+	mounts, err := audit.VisibleMounts()
+	if err != nil {
+		return nil, err
+	}
+	added, err := m.newMounts(ctx, record)
+	if err != nil {
+		return nil, err
+	}
+	fresh := func(root tree.Root) bool {
+		mount := audit.MountOf(mounts, root.Path)
+		return mount != nil && audit.Volatile(root) && (root.InPlace || mount.FSType == "tmpfs" || mount.FSType == "ramfs")
+	}
+	others := rootPaths(slices.DeleteFunc(slices.Clone(record.Roots), fresh))
+	record.Roots = slices.DeleteFunc(record.Roots, func(root tree.Root) bool { return !fresh(root) })
+	for _, root := range added {
+		// Only what this boot made from nothing is surely no one's data.
+		mount := audit.MountOf(mounts, root.Path)
+		if root.InPlace = slices.Contains(audit.RuntimeFiles(), root.Path); !root.InPlace && (mount.FSType != "tmpfs" || mount.Root != "/") {
+			root.Zone = tree.Guard
+		}
+		record.Roots = append(record.Roots, root)
+		warnings = append(warnings, fmt.Sprintf("tasks can write to %s, on a mount that no root names, so it is under %s in this boot", root.Path, root.Zone))
+	}
+	var nested []string
+	for _, path := range others {
+		if tree.Innermost(record.Roots, path) != nil {
+			nested = append(nested, rules.QuoteGlob(path))
+		}
+	}
+	_, err = m.recordFiles(ctx, record, nested)
+	for i := range record.Roots {
+		record.Roots[i].SetApart()
+	}
+	return warnings, err
+}
+
+// newMounts searches what this boot has mounted inside the roots, which no scrub
+// enters. It returns where tasks can write, and notes in the record what cannot
+// be compared. It leaves out what the policy keeps, acknowledges or is known to lack.
+func (m *Machine) newMounts(ctx context.Context, record *state.Manifest) (writable []tree.Root, err error) {
+	var keptMounts []string
+	for _, keep := range m.policy.Keep {
+		if keep.Mount != "" {
+			keptMounts = append(keptMounts, keep.Mount)
+		}
+	}
+	kept, s := m.matcher(keptMounts), &audit.Subject{Others: m.surfaceScope(record)}
+	waived := func(path string) bool {
+		return kept(path) || s.Gap(path, "").Acknowledged || slices.Contains(m.baseline.Uncovered, path)
+	}
+	points := slices.DeleteFunc(slices.Clone(record.Mounts), waived)
+	within := func(path string) bool {
+		return slices.ContainsFunc(points, func(point string) bool { return tree.Contains(point, path) })
+	}
+	places, err := m.search(ctx, record.Roots, func(path string) bool { return !within(path) || waived(path) })
+	if err != nil {
+		return nil, err
+	}
+	for _, gap := range places.Gaps {
+		if within(gap.Name) {
+			record.Uncovered = append(record.Uncovered, gap.Name)
+		}
+	}
+	return slices.DeleteFunc(places.Roots, func(root tree.Root) bool { return !within(root.Path) }), nil
+}
+
+// doubtAbout says why a boot's record may hold a task's work, or returns "".
+func (m *Machine) doubtAbout(ctx context.Context, next *state.Manifest, task *state.Task) (string, error) {
+	if task.Scrubbed == next.Boot {
+		return "a scrub has run in this boot, and so a task may have", nil
+	}
+	earlier := m.boot
+	m.boot = next
+	defer func() { m.boot = earlier }()
+	s, err := m.subject()
+	if err != nil {
+		return "", err
+	}
+	seen, err := m.look(ctx, s, tree.Comparison{Learn: true}, nil)
+	if err != nil {
+		return "", err
+	}
+	if seen.Learned {
+		_ = m.store.SaveStamps(state.Baseline, m.baseline) // only a saving
+	}
+	if i := slices.IndexFunc(seen.Residue, func(r audit.Residue) bool { return r.Kind == rules.Persistence }); i >= 0 {
+		return seen.Residue[i].Name + " is residue that can start programs", nil
+	}
+	return "", nil
+}
+
+// forgetWhatTasksMake leaves a boot's record with what a scrub cannot do
+// without: its mounts, its variables and the runtime's own files.
+func (m *Machine) forgetWhatTasksMake(record *state.Manifest) (err error) {
+	items := map[string][]surface.Item{}
+	if err := json.Unmarshal(record.Surfaces, &items); err != nil {
+		return err
+	}
+	for _, name := range []audit.Surface{audit.Process, audit.IPC, audit.Keyring} {
+		delete(items, string(name))
+	}
+	record.Roots = slices.DeleteFunc(record.Roots, func(root tree.Root) bool { return !root.InPlace && slices.Contains(m.Roots(), root.Path) })
+	for _, root := range record.Roots {
+		if root.Zone != tree.Guard && root.Node != nil { // a tmpfs starts empty
+			root.Node.Children, root.Node.Trusted = nil, false
+		}
+	}
+	record.Surfaces, err = json.Marshal(items)
+	return err
+}

@@ -1,0 +1,156 @@
+package scrub
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// policyRoots returns the roots that the policy names, in order of path.
+func (m *Machine) policyRoots() ([]tree.Root, error) {
+	var roots []tree.Root
+	for zone, paths := range map[tree.Zone][]string{tree.Restore: m.policy.Restore, tree.Shared: m.policy.Shared, tree.Guard: m.policy.Guard} {
+		for _, path := range paths {
+			roots = append(roots, tree.Root{Path: filepath.Clean(m.user.Expand(path)), Zone: zone})
+		}
+	}
+	slices.SortFunc(roots, func(a, b tree.Root) int { return strings.Compare(a.Path, b.Path) })
+	roots = slices.Compact(roots)
+	for i, root := range roots {
+		if i > 0 && roots[i-1].Path == root.Path {
+			return nil, fault.New("keep it in one of them", "%s: %s is in two lists of roots", m.policyFile, root.Path)
+		}
+		if root.Zone != tree.Guard && !m.policy.WholeSystem && rules.SystemFolder(root.Path) {
+			return nil, fault.New("name a narrower folder, or enrol a disposable sandbox with --whole-system",
+				"%s is a system folder, which scrub will not wipe", root.Path)
+		}
+	}
+	return roots, nil
+}
+
+// drift is one way in which the roots now hold what the baseline never saw. A
+// scrub would take all of that for residue.
+type drift struct {
+	cause, cure string
+	cases       []string
+}
+
+// drifts returns each kind that there is.
+func (m *Machine) drifts() ([]drift, error) {
+	changed, err := m.changedRoots()
+	if err != nil {
+		return nil, err
+	}
+	missing, err := m.missingDisks()
+	return slices.DeleteFunc([]drift{
+		{"the policy's roots are not the baseline's", "record the new roots with `scrub baseline update`, or undo the edit", changed},
+		{"a disk of the baseline is missing", "mount it; if it has gone for good, run `scrub baseline update`", missing},
+		{"the baseline has no copy of what the policy used to keep",
+			"undo the edit, record it with `scrub baseline update`, or name it under exclude to have it removed", m.exposedKeeps()},
+	}, func(d drift) bool { return len(d.cases) == 0 }), err
+}
+
+const nothingDone = ", so nothing was done"
+
+// checkRoots refuses roots that the baseline does not describe.
+func (m *Machine) checkRoots() error {
+	const most = 5
+	all, err := m.drifts()
+	if err != nil || len(all) == 0 {
+		return err
+	}
+	cases := all[0].cases
+	if len(cases) > most {
+		cases = append(cases[:most], fmt.Sprintf("and %d more", len(cases)-most))
+	}
+	return fault.New(all[0].cure, "%s (%s)%s", all[0].cause, strings.Join(cases, "; "), nothingDone)
+}
+
+func (m *Machine) changedRoots() (cases []string, err error) {
+	roots, err := m.policyRoots()
+	among := func(all []tree.Root, root tree.Root) bool {
+		return slices.ContainsFunc(all, func(r tree.Root) bool { return r.Path == root.Path && r.Zone == root.Zone })
+	}
+	for _, root := range roots {
+		if !among(m.baseline.Roots, root) {
+			cases = append(cases, fmt.Sprintf("%s is new under %s", root.Path, root.Zone))
+		}
+	}
+	for _, root := range m.baseline.Roots {
+		if !among(roots, root) {
+			cases = append(cases, fmt.Sprintf("%s is no longer under %s", root.Path, root.Zone))
+		}
+	}
+	return cases, err
+}
+
+// disksOf returns the mount points on which restored roots lie. What a boot
+// makes afresh is not among them.
+func disksOf(roots []tree.Root, mounts []*mountinfo.Info) (points []string) {
+	for _, root := range roots {
+		if mount := audit.MountOf(mounts, root.Path); mount != nil && mount.Mountpoint != "/" && root.Zone == tree.Restore && !audit.Volatile(root) {
+			points = append(points, mount.Mountpoint)
+		}
+	}
+	slices.Sort(points)
+	return slices.Compact(points)
+}
+
+// missingDisks names those whose mount points now show what lay hidden below.
+func (m *Machine) missingDisks() (cases []string, err error) {
+	if len(m.baseline.Disks) == 0 {
+		return nil, nil
+	}
+	mounts, err := surface.Mounts()
+	for _, point := range m.baseline.Disks {
+		if !slices.ContainsFunc(mounts, func(mount *mountinfo.Info) bool { return mount.Mountpoint == point }) {
+			cases = append(cases, "nothing is mounted at "+point)
+		}
+	}
+	return cases, err
+}
+
+// exposedKeeps names what is older than the baseline, and has lost its [[keep]].
+func (m *Machine) exposedKeeps() (cases []string) {
+	kept, excluded := m.keptByPolicy(), m.matcher(m.policy.Exclude)
+	for _, path := range m.baseline.Unrecorded {
+		root := tree.Innermost(m.baseline.Roots, path)
+		if root == nil || root.Zone == tree.Guard || root.Find(path) != nil || kept(path) || excluded(path) {
+			continue
+		}
+		if _, err := os.Lstat(path); err == nil {
+			cases = append(cases, path+" is no longer kept")
+		}
+	}
+	return cases
+}
+
+// matcher returns a function that reports whether a path is at or below a match
+// of one of the policy's patterns.
+func (m *Machine) matcher(patterns []string) func(path string) bool {
+	scope := &tree.Scope{}
+	for _, pattern := range patterns {
+		scope.Keep = append(scope.Keep, m.glob(pattern))
+	}
+	return scope.Ignores()
+}
+
+func (m *Machine) keptByPolicy() func(path string) bool {
+	var patterns []string
+	for _, keep := range m.policy.Keep {
+		if keep.Path != "" {
+			patterns = append(patterns, keep.Path)
+		}
+	}
+	return m.matcher(patterns)
+}
