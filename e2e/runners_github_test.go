@@ -168,7 +168,7 @@ func TestGitHubEnvironmentCannotSpareOrWrite(t *testing.T) {
 func TestGitHubRunnersNeedAUserEach(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		const second = "/srv/second"
-		m.Sh("mkdir -p " + second + " /home/other; chown runner: " + second + "; chown other: /home/other; sed -i s,/nonexistent:.*,/home/other:/bin/bash, /etc/passwd")
+		m.Sh(otherHasAHome + "mkdir -p " + second + "; chown runner: " + second)
 		m.Task("/testdata/runners/github/install.sh " + githubDir + "; /testdata/runners/github/install.sh " + second)
 		m.Exit(2, "scrub init --preset github-actions --yes", "two runners", "a user of its own")
 		m.Sh("test ! -e /etc/scrub; rm -r " + second + "/*; chown -R other: " + second)
@@ -207,7 +207,7 @@ func TestGitHubUninstallRemovesTheHooks(t *testing.T) {
 		if again := m.Sh(list); again != first {
 			t.Fatalf("a second init left\n%s, not\n%s", again, first)
 		}
-		m.Sh("scrub uninstall --yes")
+		m.Exit(0, "scrub uninstall --yes", "that runner's configuration")
 		runnerOmits(m, m.Sh(list), "hooks", "sudoers", "service")
 	})
 }
@@ -231,5 +231,36 @@ func TestPresetUnitsAreValid(t *testing.T) {
 		if output := m.Sh("systemd-analyze verify --man=no " + unit); output != "" {
 			t.Fatal(output)
 		}
+	})
+}
+
+func TestGitHubGateRemovesAKilledJobsOutput(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		const diag = githubDir + "/_diag"
+		output := githubJobs(m,
+			"acme/one mkdir -p "+diag+"/blocks/d; echo private-text | tee -a "+diag+"/{pages/$WORKER.log,blocks/{b,d/c}} >/dev/null; sleep .1; kill -9 $WORKER",
+			"acme/two grep -r private-text "+diag+" || echo saw nothing")
+		runnerSays(m, output, "job ended 137", "start hook ended 0", "saw nothing", "job ended 0")
+	})
+}
+
+func TestGitHubHooksSurviveAPolicyThatWasNotWrittenForThem(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		m.Task("/testdata/runners/github/install.sh " + githubDir)
+		m.Exit(0, "scrub init --user runner --yes; scrub init --preset github-actions --if-missing | tee /root/said; grep ^ACTIONS /root/said >>"+githubDir+"/.env",
+			"was not written for a runner")
+		for range 2 { // the runner reads .env as it starts
+			runnerSays(m, githubJobs(m, "acme/one "+runnerLitter), "start hook ended 0", "littered", "job ended 0")
+		}
+	})
+}
+
+func TestGitHubInitThatIsDeclinedChangesNothing(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		m.Task("/testdata/runners/github/install.sh " + githubDir + "; rm -r " + githubDir + "/{_work,_diag}")
+		before := m.Snapshot()
+		m.Exit(2, "echo n | scrub init --preset github-actions")
+		m.Same("a declined init", before, m.Snapshot())
 	})
 }

@@ -56,12 +56,18 @@ func enrol(cmd *cobra.Command, o scrub.Options, f initFlags) error {
 		return fault.New("name the runner with --preset, or use --workspace", "--runner-dir goes with --preset, so nothing was done")
 	}
 	var plan *presetPlan
+	enrolled := false
 	if f.preset != "" {
 		var err error
 		if plan, err = presetFor(f.preset, f.runnerDir, o.User); err != nil {
 			return err
 		}
 		o.User, f.Adjust = cmp.Or(o.User, plan.User), plan.Adjust
+		defer func() {
+			if !enrolled {
+				plan.runner.Abandon()
+			}
+		}()
 	}
 	if err := takeBackMarkers(o); err != nil {
 		return err
@@ -72,8 +78,11 @@ func enrol(cmd *cobra.Command, o scrub.Options, f initFlags) error {
 			say("There is a baseline already, which stays as it is.")
 			return withMachine(o, func(m *scrub.Machine) error { return plan.Install(m, os.Stdout) })
 		}
-		say("There is a baseline already; nothing was changed.")
-		return nil
+		o.ReadOnly = true // a task may be running, but a damaged enrolment is no success
+		return withMachine(o, func(*scrub.Machine) error {
+			say("There is a baseline already; nothing was changed.")
+			return nil
+		})
 	} else if err != nil {
 		return err
 	}
@@ -88,6 +97,7 @@ func enrol(cmd *cobra.Command, o scrub.Options, f initFlags) error {
 		return err
 	}
 	defer m.Close()
+	enrolled = true
 	say("Enrolled %s. The digest is %s", m.User(), m.Digest())
 	if plan != nil {
 		return plan.Install(m, os.Stdout)

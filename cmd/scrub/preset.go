@@ -50,6 +50,13 @@ func (p *presetPlan) Install(m *scrub.Machine, w io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if m.Policy().Runner.Preset == "" {
+		say("\nWarning: %s was not written for a runner. The runner's own files are spared all the same, but", m.PolicyFile())
+		say("old checkouts may be in the baseline. To start afresh: `scrub uninstall`, then `scrub init --preset %s`.", p.runner.System)
+	}
+	if !slices.ContainsFunc(m.Roots(), func(root string) bool { return tree.Contains(root, p.runner.Work) }) {
+		say("\nWarning: no root of the policy covers %s, so no scrub removes a job's checkout.", p.runner.Work)
+	}
 	holdsOurs := func(dir string) bool {
 		return slices.ContainsFunc(p.runner.Files, func(file string) bool { return tree.Contains(dir, file) })
 	}
@@ -67,7 +74,13 @@ func (p *presetPlan) Install(m *scrub.Machine, w io.Writer) error {
 	return m.Accept(context.Background(), ours)
 }
 
-func presetUninstall(stateDir string) error { return preset.Uninstall(stateDir) }
+// presetNotice says what an uninstall leaves for the operator, if a runner is enrolled.
+func presetNotice(stateDir string) {
+	if runner, _ := preset.Load(stateDir); runner != nil { // Uninstall reports a damaged record
+		say("It also removes the hooks of the %s runner in %s. Take them out of that runner's configuration first, or its jobs may fail.",
+			runner.System, runner.Dir)
+	}
+}
 
 // spareIdleRunner keeps a command that is no hook from ending the enrolled
 // runner. It leaves every fault for Open, or the next hook, to report.
@@ -84,7 +97,7 @@ func spareIdleRunner(o *scrub.Options) {
 }
 
 func spare(o *scrub.Options, s preset.Spared) {
-	o.Spare, o.Live, o.Pinned = s.Processes, s.Live, s.Pinned
+	o.Spare, o.Live, o.Pinned, o.Lapsed = s.Processes, s.Live, s.Pinned, s.Lapsed
 }
 
 // peekPolicy reads a policy ahead of Open, which has the last word on it.

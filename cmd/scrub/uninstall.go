@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/internal/preset"
 )
 
 func init() { commands = append(commands, uninstallCommand) }
@@ -23,10 +24,11 @@ are not touched.`,
 				if g.policy == "" {
 					say("It also removes the policy, %s.", policyFile)
 				}
+				presetNotice(stateDir)
 				if err := confirm(cmd, yes, "Uninstall?"); err != nil {
 					return err
 				}
-				return presetUninstall(stateDir)
+				return preset.Uninstall(stateDir)
 			})
 			if err == nil {
 				say("Uninstalled.")

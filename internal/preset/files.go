@@ -10,6 +10,9 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/rules"
 )
@@ -94,3 +97,13 @@ func is(kind fs.FileMode, path string) bool {
 }
 
 const regular fs.FileMode = 0
+
+// birth returns when a file was made, which no task can set, or the zero time
+// where the filesystem does not say.
+func birth(path string) time.Time {
+	var x unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BTIME, &x) != nil || x.Mask&unix.STATX_BTIME == 0 {
+		return time.Time{}
+	}
+	return time.Unix(x.Btime.Sec, int64(x.Btime.Nsec))
+}

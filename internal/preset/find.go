@@ -20,7 +20,7 @@ import (
 
 const (
 	unitFolder = "/etc/systemd/system"
-	separate   = "give each runner a user of its own (`useradd -m NAME`, `chown -R NAME:` its folders, User= in its service), then enrol each"
+	separate   = "give each runner a user of its own (`useradd -m NAME`, move its folders to that home, `chown -R NAME:` them, User= in its service), then enrol each"
 )
 
 // Find returns the one installation of a CI system that lies in dir and belongs

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/spawn"
@@ -145,9 +146,15 @@ func githubJob(j *Job) error {
 	r, env := j.runner, j.getenv
 	commands := r.Work + "/_temp/_runner_file_commands"
 	j.spare(regular, "the live job's log", j.currentLogs("Worker_*.log")...)
-	j.spareTree("the live job's output, on its way to GitHub", r.Dir+"/_diag/pages")
-	j.spareTree("the live job's output, on its way to GitHub", r.Dir+"/_diag/blocks")
-	j.spareTree("the live job's step outputs and summaries", commands)
+	// A worker opens its log before it does anything else. A long job's log may
+	// be on a later page by the end, but by then the gate has been here.
+	var began time.Time
+	if open := j.held(r.Dir+"/_diag", "Worker_*.log"); j.event.Start && len(open) > 0 {
+		began = birth(slices.Min(open))
+	}
+	j.spareNew("the live job's output, on its way to GitHub", r.Dir+"/_diag/pages", began)
+	j.spareNew("the live job's output, on its way to GitHub", r.Dir+"/_diag/blocks", began)
+	j.spareNew("the live job's step outputs and summaries", commands, began)
 	j.pin(r.Work + "/_temp")
 	j.pin(r.Work + "/_tool")
 	if j.event.Start {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/scrub/scrub/internal/account"
@@ -27,6 +28,7 @@ type Spared struct {
 	Processes []int
 	Live      []rules.Keep
 	Pinned    []string // folders that are emptied, but stay
+	Lapsed    []string // what Live matches, but an earlier job left
 }
 
 // Job is the job that has called a hook.
@@ -98,7 +100,7 @@ func (r *Runner) Idle(p *rules.Policy) Spared {
 }
 
 func (r *Runner) newJob(p *rules.Policy, chain []process) *Job {
-	j := &Job{runner: r, chain: chain, Spared: Spared{Live: r.unscanned(p)}}
+	j := &Job{runner: r, chain: chain, Spared: Spared{Live: r.spared(p)}}
 	if len(chain) > 0 {
 		r.system().own(j)
 	}
@@ -156,6 +158,23 @@ func (j *Job) spare(kind fs.FileMode, why string, paths ...string) {
 func (j *Job) spareTree(why, path string) {
 	if is(fs.ModeDir, path) {
 		j.keep(rules.QuoteGlob(path)+"/**", why)
+	}
+}
+
+// spareNew keeps a folder, and those of its entries that were not yet there at
+// a moment. Without a moment it keeps them all. The runner adds entries at any
+// time, so it is the old ones that are named.
+func (j *Job) spareNew(why, path string, since time.Time) {
+	if !is(fs.ModeDir, path) {
+		return
+	}
+	j.keep(rules.QuoteGlob(path)+"/*", why)
+	j.pin(path)
+	open := j.held(path, "*")
+	for _, entry := range matching(path, "*") {
+		if made := birth(entry); !made.IsZero() && made.Before(since) && !slices.Contains(open, entry) {
+			j.Lapsed = append(j.Lapsed, entry)
+		}
 	}
 }
 

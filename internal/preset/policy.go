@@ -1,9 +1,13 @@
 package preset
 
 import (
+	"errors"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/fault"
@@ -39,7 +43,7 @@ func (r *Runner) Adjust(p *rules.Policy) error {
 		return err
 	}
 	l := r.system().layout(r)
-	if err := makeFolders(u, slices.Concat([]string{r.Work}, r.Caches, l.folders)); err != nil {
+	if err := r.makeFolders(u, slices.Concat([]string{r.Work}, r.Caches, l.folders)); err != nil {
 		return err
 	}
 	for _, root := range slices.Concat(l.restore, r.Caches, []string{r.Work}) {
@@ -79,9 +83,12 @@ func addPath(u *account.User, list []string, path string) []string {
 }
 
 // makeFolders acts as the user, so it makes nothing that the runner could not.
-func makeFolders(u *account.User, paths []string) error {
+func (r *Runner) makeFolders(u *account.User, paths []string) error {
 	return spawn.OnThread(u, func() error {
 		for _, path := range paths {
+			for missing := path; !exists(missing); missing = filepath.Dir(missing) {
+				r.made = append(r.made, missing)
+			}
 			if err := os.MkdirAll(path, 0o755); err != nil {
 				return fault.New("create the folder and give it to "+u.Name, "the runner needs %s: %w", path, err)
 			}
@@ -90,10 +97,35 @@ func makeFolders(u *account.User, paths []string) error {
 	})
 }
 
-// unscanned returns the runner's opaque paths that the policy still keeps.
-func (r *Runner) unscanned(p *rules.Policy) []rules.Keep {
-	home := &account.User{Home: r.Home}
-	return slices.DeleteFunc(r.system().layout(r).opaque, func(own rules.Keep) bool {
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Abandon takes back the folders that Adjust made, if they are still empty.
+func (r *Runner) Abandon() {
+	u, err := account.Lookup(r.User)
+	if err != nil {
+		return // then Adjust made none
+	}
+	slices.Sort(r.made)
+	_ = spawn.OnThread(u, func() error { // an empty folder that stays does no harm
+		for _, path := range slices.Backward(r.made) {
+			_ = syscall.Rmdir(path)
+		}
+		return nil
+	})
+}
+
+// spared returns what every scrub spares without scanning it: the runner's
+// opaque paths that the policy still keeps. A policy that was not written for a
+// runner would undo its identity and its hooks, so then it is all of its paths.
+func (r *Runner) spared(p *rules.Policy) []rules.Keep {
+	home, l := &account.User{Home: r.Home}, r.system().layout(r)
+	if p.Runner.Preset == "" {
+		return slices.Concat(l.opaque, l.keep)
+	}
+	return slices.DeleteFunc(l.opaque, func(own rules.Keep) bool {
 		return !slices.ContainsFunc(p.Keep, func(k rules.Keep) bool { return k.Path != "" && home.Expand(k.Path) == own.Path })
 	})
 }

@@ -40,7 +40,8 @@ type Runner struct {
 
 	Files []string `json:"files,omitempty"` // what Install wrote
 
-	concurrent error // set if it runs several jobs at once
+	concurrent error    // set if it runs several jobs at once
+	made       []string // the folders that Adjust made
 }
 
 // system is what differs from one CI system to the next.
