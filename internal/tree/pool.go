@@ -28,7 +28,14 @@ type pool struct {
 }
 
 func newPool(ctx context.Context) *pool {
-	workers := min(max(2*runtime.GOMAXPROCS(0), 8), 32)
+	return poolOf(ctx, min(max(2*runtime.GOMAXPROCS(0), 8), 32))
+}
+
+// newRemovalPool is wide on any machine: freeing a file's blocks may wait for
+// the disk, which takes many such requests at once.
+func newRemovalPool(ctx context.Context) *pool { return poolOf(ctx, 64) }
+
+func poolOf(ctx context.Context, workers int) *pool {
 	var files unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
 		workers = int(min(uint64(workers), files.Cur/32))

@@ -31,7 +31,7 @@ func RemoveAll(ctx context.Context, abs string) []Failure {
 	} else if err != nil {
 		return []Failure{{abs, err}}
 	}
-	r := &remover{pool: newPool(ctx)}
+	r := &remover{pool: newRemovalPool(ctx)}
 	r.within(d, func() { r.entry(d, name, cursor{}, &removal{}) })
 	if err := r.wait(); err != nil {
 		return append(r.failures, Failure{abs, err})

@@ -18,7 +18,7 @@ var ErrGuard = errors.New("it is under guard, where scrub alters nothing")
 // could not put right. It removes before it restores, so a task that filled the
 // disk cannot stop it. What is guarded is not removed.
 func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guarded *Guarded) ([]Failure, error) {
-	u := &undoer{remover: remover{pool: newPool(ctx), guarded: guarded}, store: store, top: scope.top(), fresh: map[uint32]Change{}}
+	u := &undoer{remover: remover{pool: newRemovalPool(ctx), guarded: guarded}, store: store, top: scope.top(), fresh: map[uint32]Change{}}
 	var added []Change
 	byRoot := map[string][]Change{}
 	for _, c := range changes {
