@@ -90,20 +90,23 @@ type decoder struct {
 	err    error
 }
 
-func (d *decoder) number() uint64 {
-	var n uint64
-	for shift := 0; shift < 64 && d.err == nil; shift += 7 {
-		b, err := d.ReadByte()
-		if err != nil {
-			break
+// numbers reads up to four at once, which is most of the cost of a manifest.
+func (d *decoder) numbers(count int) (all [4]uint64) {
+	raw, _ := d.Peek(count * binary.MaxVarintLen64) // near the end there is less
+	used := 0
+	for i := range count {
+		n, width := binary.Uvarint(raw[used:])
+		if width <= 0 || d.err != nil {
+			d.err = errMalformed
+			return [4]uint64{}
 		}
-		if n |= uint64(b&0x7f) << shift; b < 0x80 {
-			return n
-		}
+		all[i], used = n, used+width
 	}
-	d.err = errMalformed
-	return 0
+	_, _ = d.Discard(used)
+	return all
 }
+
+func (d *decoder) number() uint64 { return d.numbers(1)[0] }
 
 // count reads the number of things to follow, each of at least size bytes.
 func (d *decoder) count(size int64) int {
@@ -166,11 +169,13 @@ func (d *decoder) manifest() (*Manifest, error) {
 
 func (d *decoder) node(n *tree.Node, depth int) {
 	n.Name = d.text()
-	traits := d.number()
+	head := d.numbers(4)
+	traits := head[0]
 	n.Foreign, n.Opaque = traits&traitForeign != 0, traits&traitOpaque != 0
-	n.Mode, n.UID, n.GID = uint32(d.number()), uint32(d.number()), uint32(d.number())
+	n.Mode, n.UID, n.GID = uint32(head[1]), uint32(head[2]), uint32(head[3])
 	if !n.IsDir() {
-		n.MtimeSec, n.MtimeNsec, n.Size = int64(d.number()), uint32(d.number()), int64(d.number())
+		rest := d.numbers(3)
+		n.MtimeSec, n.MtimeNsec, n.Size = int64(rest[0]), uint32(rest[1]), int64(rest[2])
 	}
 	if n.IsRegular() {
 		if _, err := io.ReadFull(d.Reader, n.Digest[:]); err != nil {

@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
+	"slices"
 	"sort"
 	"sync"
 
@@ -110,25 +112,15 @@ type Damage struct {
 // Check reads every pack whole.
 func (s *Store) Check() Damage {
 	damage := Damage{Sound: map[tree.Digest]bool{}}
-	var mu sync.Mutex
-	var all sync.WaitGroup
-	slots := make(chan struct{}, 4)
 	for _, pack := range s.packs {
-		slots <- struct{}{}
-		all.Go(func() {
-			sound, whole := s.check(pack)
-			mu.Lock()
-			defer mu.Unlock()
-			for _, digest := range sound {
-				damage.Sound[digest] = true
-			}
-			if !whole {
-				damage.Packs = append(damage.Packs, s.dir.Path(string(pack.record)+"/"+pack.file()))
-			}
-			<-slots
-		})
+		sound, whole := s.check(pack)
+		for _, digest := range sound {
+			damage.Sound[digest] = true
+		}
+		if !whole {
+			damage.Packs = append(damage.Packs, s.dir.Path(string(pack.record)+"/"+pack.file()))
+		}
 	}
-	all.Wait()
 	sort.Strings(damage.Packs)
 	return damage
 }
@@ -141,21 +133,38 @@ func (s *Store) check(pack storedPack) (sound []tree.Digest, whole bool) {
 		return nil, false
 	}
 	defer f.Close()
-	name, magic, buf := sha256.New(), make([]byte, len(packMagic)), make([]byte, 1<<16)
+	name, magic := sha256.New(), make([]byte, len(packMagic))
 	index := bufio.NewReader(io.TeeReader(io.NewSectionReader(f, pack.indexAt(), pack.Copies*indexEntry), name))
-	for raw := make([]byte, indexEntry); ; {
+	var entries []copyEntry
+	for raw := make([]byte, indexEntry); ; entries = append(entries, parseEntry(raw)) {
 		if _, err := io.ReadFull(index, raw); err != nil {
 			break
 		}
-		entry, hash := parseEntry(raw), sha256.New()
-		_, err := io.CopyBuffer(hash, io.NewSectionReader(f, max(entry.offset, 0), max(entry.length, 0)), buf)
-		if err == nil && tree.Digest(hash.Sum(nil)) == entry.digest {
-			sound = append(sound, entry.digest)
-		}
 	}
+	sound = soundCopies(f, entries)
 	_, err = f.ReadAt(magic, 0)
 	return sound, err == nil && string(magic) == packMagic && size == pack.Size &&
 		int64(len(sound)) == pack.Copies && hex.EncodeToString(name.Sum(nil)) == pack.Name
+}
+
+// soundCopies hashes a pack's copies on every core, and returns the good ones.
+func soundCopies(pack io.ReaderAt, entries []copyEntry) []tree.Digest {
+	shares := make([][]tree.Digest, runtime.GOMAXPROCS(0))
+	var all sync.WaitGroup
+	for share := range shares {
+		all.Go(func() {
+			buf := make([]byte, 1<<16)
+			for i := share; i < len(entries); i += len(shares) {
+				entry, hash := entries[i], sha256.New()
+				_, err := io.CopyBuffer(hash, io.NewSectionReader(pack, max(entry.offset, 0), max(entry.length, 0)), buf)
+				if err == nil && tree.Digest(hash.Sum(nil)) == entry.digest {
+					shares[share] = append(shares[share], entry.digest)
+				}
+			}
+		})
+	}
+	all.Wait()
+	return slices.Concat(shares...)
 }
 
 // Resized returns the packs that are missing or have another size, which is
