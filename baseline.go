@@ -3,6 +3,7 @@ package scrub
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -128,6 +129,11 @@ func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error)
 	}
 	for _, d := range drifts {
 		report.Warnings = append(report.Warnings, d.cases...)
+	}
+	for _, path := range next.Uncovered {
+		if !slices.Contains(m.baseline.Uncovered, path) {
+			report.Warnings = append(report.Warnings, path+": "+uncovered)
+		}
 	}
 	if t, err := state.ReadTask(m.StateDir()); err == nil && t.Open != nil && len(report.Findings) > 0 {
 		report.Warnings = append(report.Warnings, "run "+t.Open.Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")

@@ -1,10 +1,11 @@
 package scrub
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
@@ -71,14 +72,10 @@ func (m *Machine) recordVolatile(ctx context.Context, record *state.Manifest) (w
 	}
 	others := rootPaths(slices.DeleteFunc(slices.Clone(record.Roots), fresh))
 	record.Roots = slices.DeleteFunc(record.Roots, func(root tree.Root) bool { return !fresh(root) })
-	for _, root := range added {
-		// Only what this boot made from nothing is surely no one's data.
-		mount := audit.MountOf(mounts, root.Path)
-		if root.InPlace = slices.Contains(audit.RuntimeFiles(), root.Path); !root.InPlace && (mount.FSType != "tmpfs" || mount.Root != "/") {
-			root.Zone = tree.Guard
-		}
-		record.Roots = append(record.Roots, root)
-		warnings = append(warnings, fmt.Sprintf("tasks can write to %s, on a mount that no root names, so it is under %s in this boot", root.Path, root.Zone))
+	// Even an empty tmpfs may be the host's or another container's too.
+	for _, path := range added {
+		record.Roots = append(record.Roots, tree.Root{Path: path, Zone: tree.Guard})
+		warnings = append(warnings, "tasks can write to "+path+", on a mount that no root names, so it is under guard in this boot; make it a root, or keep it")
 	}
 	var nested []string
 	for _, path := range others {
@@ -93,20 +90,24 @@ func (m *Machine) recordVolatile(ctx context.Context, record *state.Manifest) (w
 	return warnings, err
 }
 
-// newMounts searches what this boot has mounted inside the roots, which no scrub
-// enters. It returns where tasks can write, and notes in the record what cannot
-// be compared. It leaves out what the policy keeps, acknowledges or is known to lack.
-func (m *Machine) newMounts(ctx context.Context, record *state.Manifest) (writable []tree.Root, err error) {
-	var keptMounts []string
+// waivedMounts returns a function that reports whether the policy keeps the
+// mount that holds a path, or acknowledges it as a gap.
+func (m *Machine) waivedMounts() func(path string) bool {
+	var patterns []string
 	for _, keep := range m.policy.Keep {
-		if keep.Mount != "" {
-			keptMounts = append(keptMounts, keep.Mount)
+		if pattern := cmp.Or(keep.Mount, keep.Gap); filepath.IsAbs(m.user.Expand(pattern)) {
+			patterns = append(patterns, pattern)
 		}
 	}
-	kept, s := m.matcher(keptMounts), &audit.Subject{Others: m.surfaceScope(record)}
-	waived := func(path string) bool {
-		return kept(path) || s.Gap(path, "").Acknowledged || slices.Contains(m.baseline.Uncovered, path)
-	}
+	return m.matcher(patterns)
+}
+
+// newMounts searches what this boot has mounted inside the roots, which no scrub
+// enters. It returns where tasks can write, and notes in the record what cannot
+// be compared. It leaves out what the policy waives, or is known to lack.
+func (m *Machine) newMounts(ctx context.Context, record *state.Manifest) (writable []string, err error) {
+	byPolicy := m.waivedMounts()
+	waived := func(path string) bool { return byPolicy(path) || slices.Contains(m.baseline.Uncovered, path) }
 	points := slices.DeleteFunc(slices.Clone(record.Mounts), waived)
 	within := func(path string) bool {
 		return slices.ContainsFunc(points, func(point string) bool { return tree.Contains(point, path) })
@@ -120,7 +121,7 @@ func (m *Machine) newMounts(ctx context.Context, record *state.Manifest) (writab
 			record.Uncovered = append(record.Uncovered, gap.Name)
 		}
 	}
-	return slices.DeleteFunc(places.Roots, func(root tree.Root) bool { return !within(root.Path) }), nil
+	return slices.DeleteFunc(rootPaths(places.Roots), func(path string) bool { return !within(path) }), nil
 }
 
 // doubtAbout says why a boot's record may hold a task's work, or returns "".
@@ -149,7 +150,7 @@ func (m *Machine) doubtAbout(ctx context.Context, next *state.Manifest, task *st
 }
 
 // forgetWhatTasksMake leaves a boot's record with what a scrub cannot do
-// without: its mounts, its variables and the runtime's own files.
+// without: its mounts, its variables and the system's own files.
 func (m *Machine) forgetWhatTasksMake(record *state.Manifest) (err error) {
 	items := map[string][]surface.Item{}
 	if err := json.Unmarshal(record.Surfaces, &items); err != nil {
@@ -158,12 +159,10 @@ func (m *Machine) forgetWhatTasksMake(record *state.Manifest) (err error) {
 	for _, name := range []audit.Surface{audit.Process, audit.IPC, audit.Keyring} {
 		delete(items, string(name))
 	}
-	record.Roots = slices.DeleteFunc(record.Roots, func(root tree.Root) bool { return !root.InPlace && slices.Contains(m.Roots(), root.Path) })
-	for _, root := range record.Roots {
-		if root.Zone != tree.Guard && root.Node != nil { // a tmpfs starts empty
-			root.Node.Children, root.Node.Trusted = nil, false
-		}
-	}
+	// Where tasks are root, /dev and /run are roots too, and they are the system's.
+	record.Roots = slices.DeleteFunc(record.Roots, func(root tree.Root) bool {
+		return root.Zone == tree.Shared || root.Zone == tree.Restore && !root.InPlace && !m.policy.WholeSystem
+	})
 	record.Surfaces, err = json.Marshal(items)
 	return err
 }

@@ -246,7 +246,7 @@ func (m *Machine) finishReport(report *audit.Report, s *audit.Subject, seen *aud
 	for _, path := range m.baseline.Uncovered {
 		switch gap := s.Gap(path, uncovered); {
 		case gap.Acknowledged || slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool { return g.Name == path }):
-		case m.policy.WholeSystem: // such a policy does not mean to leave anything out
+		case m.policy.WholeSystem || tree.Innermost(m.baseline.Roots, path) != nil: // the policy does not mean to leave it out
 			report.Gaps = append(report.Gaps, gap)
 		default:
 			report.Warnings = append(report.Warnings, "tasks can write to "+path+", which the policy leaves out, so the verdict says nothing of it")

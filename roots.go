@@ -1,11 +1,13 @@
 package scrub
 
 import (
+	"context"
+	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/moby/sys/mountinfo"
 
@@ -106,14 +108,23 @@ func disksOf(roots []tree.Root, mounts []*mountinfo.Info) (points []string) {
 	return slices.Compact(points)
 }
 
-// missingDisks names those whose mount points now show what lay hidden below.
+// missingDisks names the mount points that now show what lay hidden below them.
+// One inside a root may have served only to build an image, so it counts only
+// if it shows something that is older than the baseline.
 func (m *Machine) missingDisks() (cases []string, err error) {
-	if len(m.baseline.Disks) == 0 {
-		return nil, nil
-	}
 	mounts, err := surface.Mounts()
-	for _, point := range m.baseline.Disks {
-		if !slices.ContainsFunc(mounts, func(mount *mountinfo.Info) bool { return mount.Mountpoint == point }) {
+	older := func(point string) bool {
+		root := tree.Innermost(m.baseline.Roots, point)
+		entered := root != nil && root.Zone != tree.Guard && !slices.ContainsFunc(mounts, func(mount *mountinfo.Info) bool {
+			return tree.Contains(mount.Mountpoint, point) && !tree.Contains(mount.Mountpoint, root.Path) // as /proc is for /proc/sys
+		})
+		return entered && holds(point, func(e *tree.Entry) (found, descend bool) {
+			return e.Path() != point && e.Ctime < m.baseline.Recorded.UnixNano(), e.Path() == point
+		})
+	}
+	for _, point := range slices.Concat(m.baseline.Disks, m.baseline.Mounts) {
+		if !slices.ContainsFunc(mounts, func(mount *mountinfo.Info) bool { return mount.Mountpoint == point }) &&
+			(slices.Contains(m.baseline.Disks, point) || older(point)) {
 			cases = append(cases, "nothing is mounted at "+point)
 		}
 	}
@@ -122,17 +133,43 @@ func (m *Machine) missingDisks() (cases []string, err error) {
 
 // exposedKeeps names what is older than the baseline, and has lost its [[keep]].
 func (m *Machine) exposedKeeps() (cases []string) {
-	kept, excluded := m.keptByPolicy(), m.matcher(m.policy.Exclude)
+	if len(m.baseline.Unrecorded) == 0 {
+		return nil
+	}
+	kept, excluded := m.Ignorer(), m.matcher(m.policy.Exclude)
+	settled := func(path string) bool { return kept(path) || excluded(path) }
 	for _, path := range m.baseline.Unrecorded {
 		root := tree.Innermost(m.baseline.Roots, path)
-		if root == nil || root.Zone == tree.Guard || root.Find(path) != nil || kept(path) || excluded(path) {
+		if root == nil || root.Zone == tree.Guard || root.Find(path) != nil || settled(path) {
 			continue
 		}
-		if _, err := os.Lstat(path); err == nil {
+		if holds(path, func(e *tree.Entry) (found, descend bool) {
+			open := !settled(e.Path())
+			return open && !e.IsDir(), open
+		}) {
 			cases = append(cases, path+" is no longer kept")
 		}
 	}
 	return cases
+}
+
+// holds reports whether judge finds an entry at or below a path. A folder that
+// cannot be read may hold anything.
+func holds(path string, judge func(*tree.Entry) (found, descend bool)) bool {
+	var some atomic.Bool
+	unread := func(_ string, err error) {
+		if !errors.Is(err, tree.ErrMounted) {
+			some.Store(true)
+		}
+	}
+	_ = tree.Walk(context.Background(), path, func(e *tree.Entry) bool {
+		found, descend := judge(e)
+		if found {
+			some.Store(true)
+		}
+		return descend && !some.Load()
+	}, unread) // a path that leads nowhere holds nothing
+	return some.Load()
 }
 
 // matcher returns a function that reports whether a path is at or below a match

@@ -99,8 +99,9 @@ func (m *Machine) presentRoots() []tree.Root {
 			roots[i].Node, roots[i].InPlace, roots[i].Expired = fresh.Node, fresh.InPlace, false
 		}
 	}
+	waived := m.waivedMounts()
 	for i := 0; now != nil && i < len(now.Roots); i++ {
-		if !slices.Contains(m.Roots(), now.Roots[i].Path) { // on a mount of this boot
+		if path := now.Roots[i].Path; !slices.Contains(m.Roots(), path) && !waived(path) { // on a mount of this boot
 			roots = append(roots, now.Roots[i])
 		}
 	}

@@ -35,18 +35,21 @@ func TestABootThatATaskMayHaveTouchedBlessesNothingOfIt(t *testing.T) {
 	}
 }
 
-func TestWhatABootMountsInARootIsNoHidingPlace(t *testing.T) {
+func TestWhatABootMountsInARootIsGuarded(t *testing.T) {
 	t.Parallel()
 	boxtest.Run(t, rebootNeeds, func(m *boxtest.Machine) {
-		m.Task("mkdir ~/{memory,disk,closed,kept}")
-		m.Sh("install -d -o runner /root/disk; echo old > /root/disk/data; mkdir /root/closed; " + enrolRunner)
-		addToPolicy(m, "[[keep]]\nmount = \"~/kept\"\nwhy = \"a cache\"")
-		out := rebooted(m, `cd ~runner; mount -t tmpfs -o uid=61000,mode=755 none memory; mount -t tmpfs none kept
-			mount --bind /root/disk disk; mount --bind /root/closed closed; cd /; scrub baseline boot
-			task 'touch ~/memory/left ~/kept/stays'; scrub --verify; test ! -e ~runner/memory/left -a -e ~runner/kept/stays
-			task 'touch ~/disk/left'; exits 1 scrub --verify; test -e /root/disk/left -a -e /root/disk/data`,
-			"/home/runner/memory, on a mount that no root names, so it is under restore", "/home/runner/disk, on a mount that no root names, so it is under guard")
-		runnerOmits(m, out, "closed, on a mount", "kept, on a mount")
+		const mounts = "cd ~runner; mount -t tmpfs none memory; mount --bind /root/disk disk; mount --bind /root/closed closed; cd /; scrub baseline boot\n"
+		m.Task("mkdir ~/{memory,disk,closed}")
+		m.Sh("chmod 700 /root; install -d -o runner /root/disk; echo old > /root/disk/data; mkdir /root/closed; " + enrolRunner)
+		out := rebooted(m, mounts+`scrub --verify --full
+			task 'touch ~/disk/left'; exits 1 scrub --verify; rm /root/disk/left /root/disk/data; exits 1 scrub audit
+			printf '[[keep]]\nmount = "~/disk"\nwhy = "a cache"\n' >> `+runnerPolicy+`; scrub --verify
+			task 'touch ~/memory/left'; exits 1 scrub --verify; rm ~runner/memory/left
+			scrub baseline update --yes; exits 2 scrub --verify`,
+			"/home/runner/memory, on a mount that no root names", "/home/runner/disk, on a mount that no root names",
+			"Warning: /home/runner/memory: the task user can write here")
+		runnerOmits(m, out, "closed, on a mount")
+		rebooted(m, mounts+"exits 2 scrub --verify", "/home/runner/memory: the task user can write here")
 	})
 }
 
@@ -56,7 +59,11 @@ func TestAVolumeOfAWholeSystemIsNoHidingPlace(t *testing.T) {
 	boxtest.Run(t, needs, func(m *boxtest.Machine) {
 		m.Sh("mkdir /etc/scrub; cp /packaging/container/policy.toml /etc/scrub/root.toml; scrub init --user root --yes")
 		rebooted(m, `mount -t tmpfs none /root; mount -t tmpfs none /tmp; scrub baseline boot
-			touch {/root,/tmp,/var/tmp,/dev,/etc}/left; scrub --verify --full; test -z "$(ls {/root,/tmp,/var/tmp,/dev,/etc}/left 2> /dev/null)"`)
+			touch {/tmp,/var/tmp,/dev,/etc}/left; scrub --verify --full; test -z "$(ls {/tmp,/var/tmp,/dev,/etc}/left 2> /dev/null)"
+			touch /root/left; exits 3 scrub --verify; rm /root/left; scrub reinstate`, "under guard")
+		// A boot in doubt still has its devices and its volumes.
+		rebooted(m, `mkfifo /dev/device; mount -t tmpfs none /root; touch /root/given /dev/shm/loot; mkdir -p /etc/profile.d; touch /etc/profile.d/a.sh
+			scrub baseline boot; scrub --verify; test ! -e /dev/shm/loot; rm /dev/device /root/given`, "can start programs")
 
 		// Such a policy cannot mean to leave a filesystem out.
 		m.Sh(`scrub uninstall --yes; mkdir -p /etc/scrub; sed 's|"/dev", ||' /packaging/container/policy.toml > /etc/scrub/root.toml; scrub init --user root --yes`)
@@ -71,6 +78,17 @@ func TestNothingIsWipedBelowADiskThatIsMissing(t *testing.T) {
 		rebooted(m, `umount /workspace; exits 2 scrub --verify; exits 2 scrub baseline boot; test "$(ls /workspace)" = hidden
 			mount --bind /root/disk /workspace; scrub baseline boot; scrub --verify; test "$(ls /workspace)" = tool`, "nothing is mounted at /workspace")
 		m.Exit(0, "umount /workspace; scrub baseline update --yes; scrub --verify", "nothing is mounted at /workspace")
+	})
+}
+
+func TestAMissingMountInARootCountsOnlyIfItHidSomething(t *testing.T) {
+	t.Parallel()
+	boxtest.Run(t, rebootNeeds, func(m *boxtest.Machine) {
+		m.Task("mkdir data build; touch data/hidden; sleep .05")
+		m.Sh("mkdir -p /root/disk/inner; touch /root/disk/inner/old; sleep .05; cd /workspace; mount --bind /root/disk data; mount --bind /root/disk build\n" +
+			"mount -t tmpfs -o ro none data/inner; " + enrolRunner)
+		rebooted(m, `cd /workspace; umount data/inner build; sleep .05; touch build/left; scrub --verify; test ! -e build/left
+			umount data; exits 2 scrub --verify; test -e data/hidden`, "nothing is mounted at /workspace/data")
 	})
 }
 

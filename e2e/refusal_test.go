@@ -168,6 +168,8 @@ func TestWhatLosesItsKeepIsNotWipedUnlessATaskMadeIt(t *testing.T) {
 		refused(m, scrub, "scrub baseline update -- true", "no longer kept")
 		edit(`s|~/dat/|~/data/|; s|^mode.*|&\nexclude = ["~/junk"]|`)
 		scrub.Sh("scrub --verify; cd ~runner; test -e data/f -a ! -e junk -a ! -e later")
+		edit(`s|~/data/\*\*|~/data/*|`) // narrower, and it still keeps every file
+		scrub.Sh("scrub --verify")
 		edit("s|~/data/|~/other/|")
 		scrub.Exit(0, "scrub baseline update --yes; rm ~runner/data/f; scrub --verify; cat ~runner/data/f", "/home/runner/data is no longer kept", "precious")
 	})

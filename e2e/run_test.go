@@ -213,7 +213,8 @@ func TestATaskOfAnotherUserCanOpenTheCallersPipesByName(t *testing.T) {
 func TestAnOutputThatALeftoverProcessWasWritingIsIncomplete(t *testing.T) {
 	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
 		lifeEnrol(m, "")
-		m.Exit(0, `scrub run -- bash -c '(echo part; sleep 60; echo rest) > $SCRUB_OUTPUT/log & sleep .2'`, "incomplete", "still writing")
+		m.Exit(0, `scrub run --carry w=/tmp/w -- bash -c 'echo work > /tmp/w; (echo part; sleep 60; echo rest) > $SCRUB_OUTPUT/log & sleep .2'`, "incomplete", "still writing")
+		m.Sh("scrub run --carry w=/tmp/w -- grep work /tmp/w")
 		lifeLacks(t, m.Sh(`scrub run -- bash -c 'echo all > $SCRUB_OUTPUT/log; sleep 60 < $SCRUB_OUTPUT/log & sleep .2'`), "incomplete")
 	})
 }

@@ -24,6 +24,8 @@ type Store struct {
 	User   *account.User
 	Policy *rules.Policy
 	Tokens map[string]string // that the task was given, by variable; secrets whatever they look like
+	// StillWriting says that a process had an output open when it was killed.
+	StillWriting bool
 }
 
 // Collect copies a task's output folder into its run's folder and scans the
@@ -54,6 +56,9 @@ func (s Store) Collect(ctx context.Context, from string, r *state.Receipt) (warn
 	}
 	_ = os.Mkdir(partial, 0o700) // needed only if nothing at all could be copied
 	out := &state.Outputs{Path: partial, Incomplete: r.CutOff}
+	if s.StillWriting {
+		out.Incomplete = cmp.Or(out.Incomplete, "a process that the task left running was still writing one")
+	}
 	if len(l.Skipped) > 0 {
 		out.Incomplete = cmp.Or(out.Incomplete, fmt.Sprintf("%d could not be copied", len(l.Skipped)))
 		warnings = few("output left out: ", l.Skipped)

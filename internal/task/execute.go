@@ -74,6 +74,7 @@ func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err 
 		return exitNoExec, fault.New("check its first line, and that it is for this machine", "cannot start the task: %w", err)
 	}
 	end := r.ending
+	r.store.StillWriting = end.Writing
 	r.receipt.Orphans, r.receipt.Ceiling, code = end.Orphans, end.Ceiling, end.Code
 	switch {
 	case end.TimedOut:
@@ -88,8 +89,6 @@ func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err 
 		r.receipt.CutOff = "it was told to stop by " + unix.SignalName(end.Cancelled)
 	case end.Unstoppable:
 		r.receipt.CutOff = "some of its processes could not be ended"
-	case end.Writing:
-		r.receipt.CutOff = "a process that it left running was still writing an output"
 	}
 	return code, nil
 }
