@@ -28,7 +28,7 @@ type pool struct {
 }
 
 func newPool(ctx context.Context) *pool {
-	return poolOf(ctx, min(max(2*runtime.GOMAXPROCS(0), 8), 32))
+	return poolOf(ctx, min(max(2*runtime.GOMAXPROCS(0), 4), 32))
 }
 
 // newRemovalPool is wide on any machine: freeing a file's blocks may wait for
