@@ -3,6 +3,7 @@ package state
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -52,6 +53,18 @@ func TestVersion1OpensWhole(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, got); diff != "" || m.User != "runner" || len(m.Login) == 0 {
 		t.Errorf("user %q, login %q\n%s", m.User, m.Login, diff)
+	}
+}
+
+// The stored baseline leaves most of the header's optional keys out.
+func TestEveryKeyOfAVersion1HeaderIsRead(t *testing.T) {
+	stored, err := os.ReadFile("testdata/header-v1.json")
+	var m Manifest
+	if err = errors.Join(err, json.Unmarshal(stored, &m)); err != nil {
+		t.Fatal(err)
+	}
+	if again, err := json.Marshal(m); err != nil || !bytes.Equal(again, bytes.TrimSpace(stored)) {
+		t.Errorf("it came back as %s, %v", again, err)
 	}
 }
 
