@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
 	"runtime"
 	"slices"
 	"strconv"
@@ -42,18 +41,6 @@ type Ending struct {
 	Orphans     []string       // what it left running, now dead; at most maxOrphans
 	Unstoppable bool           // some of that could not be killed
 	Writing     bool           // some of that had a result open for writing
-}
-
-// CatchSignals keeps the signals meant for a task from killing this process,
-// until release is called. A signal that is ignored stays so for the task.
-func CatchSignals() (signals <-chan os.Signal, release func()) {
-	caught := make(chan os.Signal, 16)
-	for _, sig := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM} {
-		if !signal.Ignored(sig) {
-			signal.Notify(caught, sig)
-		}
-	}
-	return caught, func() { signal.Stop(caught) }
 }
 
 // Supervise runs a prepared command to its end, and then kills every process
@@ -177,6 +164,7 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 		select {
 		case <-exited:
 			// A key press reaches both at once, and the task may be quicker.
+			flushSignals()
 			for len(s.Signals) > 0 {
 				ending.note(<-s.Signals)
 			}
