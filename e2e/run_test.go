@@ -57,7 +57,8 @@ func TestRunFailsIfTheMachineIsNotCleanAfterwardsOrBefore(t *testing.T) {
 func TestRunSharesTheTerminal(t *testing.T) {
 	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
 		lifeEnrol(m, "")
-		m.Sh(`echo 'trap "echo INT" INT; test -t 0; echo up-$TERM; until read l; do :; done; echo got-$l; sleep .3; exit 5' > /opt/task`)
+		m.Sh(`echo 'trap "echo INT; hit=1" INT; trap "echo resumed" CONT; test -t 0 && echo up-$TERM
+until [ "$hit" ]; do sleep .05; done; until read l; do :; done; sleep .3; exit 5' > /opt/task`)
 		shell := m.Command(t.Context(), "TERM=dumb HISTFILE= exec bash --norc -i")
 		tty, err := pty.Start(shell)
 		if err != nil {
@@ -68,8 +69,9 @@ func TestRunSharesTheTerminal(t *testing.T) {
 		defer watchdog.Stop()
 		var screen []byte
 		for _, step := range [][2]string{
-			{"scrub run -- bash /opt/task\n", "up-dumb"}, {"\x1a", "Stopped"}, {"fg; echo code-$?\n", "/opt/task\r\n"},
-			{"\x03", "INT"}, {"line\n", "code-5"},
+			{"scrub run -- bash /opt/task\n", "up-dumb"}, {"\x1a", "Stopped"},
+			// fg names the job before it hands over the terminal, so only the task can tell that it has it.
+			{"fg; echo code-$?\n", "resumed"}, {"\x03", "INT"}, {"line\n", "code-5"},
 			// Ctrl-C ends a loop, as it would without scrub.
 			{"for i in 1 2; do scrub run -- sh -c \"echo round-$i; exec sleep 30\"; done\n", "round-1"}, {"\x03", "# "},
 		} {

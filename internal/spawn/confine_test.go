@@ -399,7 +399,9 @@ func TestAConfinedTaskKeepsItsTerminalButCannotTypeInIt(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		cmd := c.command("test -t 1; tty; echo a >/dev/tty; echo b >/dev/stdout; box.test call type || :; trap 'exit 9' INT; echo ready; read")
+		// bash holds back a trap that comes just before a read until the read ends, hence the short ones.
+		cmd := c.command(`test -t 1; tty; echo a >/dev/tty; echo b >/dev/stdout; box.test call type || :
+trap 'exit 9' INT; echo ready; for i in {1..300}; do read -t .1 || :; done`)
 		cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Setctty = terminal, terminal, terminal, true
 		_, wait := c.start(cmd)
 		terminal.Close()
