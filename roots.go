@@ -113,22 +113,27 @@ func disksOf(roots []tree.Root, mounts []*mountinfo.Info) (points []string) {
 // if it shows something that is older than the baseline.
 func (m *Machine) missingDisks() (cases []string, err error) {
 	mounts, err := surface.Mounts()
-	older := func(point string) bool {
-		root := tree.Innermost(m.baseline.Roots, point)
-		entered := root != nil && root.Zone != tree.Guard && !slices.ContainsFunc(mounts, func(mount *mountinfo.Info) bool {
-			return tree.Contains(mount.Mountpoint, point) && !tree.Contains(mount.Mountpoint, root.Path) // as /proc is for /proc/sys
-		})
-		return entered && holds(point, func(e *tree.Entry) (found, descend bool) {
-			return e.Path() != point && e.Ctime < m.baseline.Recorded.UnixNano(), e.Path() == point
-		})
-	}
-	for _, point := range slices.Concat(m.baseline.Disks, m.baseline.Mounts) {
-		if !slices.ContainsFunc(mounts, func(mount *mountinfo.Info) bool { return mount.Mountpoint == point }) &&
-			(slices.Contains(m.baseline.Disks, point) || older(point)) {
+	points := slices.Concat(m.baseline.Disks, m.baseline.Mounts)
+	slices.Sort(points)
+	for _, point := range slices.Compact(points) {
+		mounted := slices.ContainsFunc(mounts, func(mount *mountinfo.Info) bool { return mount.Mountpoint == point })
+		if !mounted && (slices.Contains(m.baseline.Disks, point) || m.showsOlder(point, mounts)) {
 			cases = append(cases, "nothing is mounted at "+point)
 		}
 	}
 	return cases, err
+}
+
+// showsOlder reports whether a scrub would enter a folder and find something
+// there that is older than the baseline.
+func (m *Machine) showsOlder(folder string, mounts []*mountinfo.Info) bool {
+	root := tree.Innermost(m.baseline.Roots, folder)
+	entered := root != nil && root.Zone != tree.Guard && !slices.ContainsFunc(mounts, func(mount *mountinfo.Info) bool {
+		return tree.Contains(mount.Mountpoint, folder) && !tree.Contains(mount.Mountpoint, root.Path) // as /proc is for /proc/sys
+	})
+	return entered && holds(folder, func(e *tree.Entry) (found, descend bool) {
+		return e.Path() != folder && e.Ctime < m.baseline.Recorded.UnixNano(), e.Path() == folder
+	})
 }
 
 // exposedKeeps names what is older than the baseline, and has lost its [[keep]].

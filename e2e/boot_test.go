@@ -81,6 +81,15 @@ func TestNothingIsWipedBelowADiskThatIsMissing(t *testing.T) {
 	})
 }
 
+func TestAMissingDiskInOneRootThatHoldsAnotherIsNamedOnce(t *testing.T) {
+	t.Parallel()
+	boxtest.Run(t, rebootNeeds, func(m *boxtest.Machine) {
+		m.Sh(`mkdir -p /root/disk ~runner/ci; install -d -o runner /root/disk/work ~runner/ci/work; mount --bind /root/disk ~runner/ci
+			scrub init --user runner --workspace ~runner/ci/work --yes; umount ~runner/ci`)
+		m.Exit(2, "scrub --verify", "(nothing is mounted at /home/runner/ci)")
+	})
+}
+
 func TestAMissingMountInARootCountsOnlyIfItHidSomething(t *testing.T) {
 	t.Parallel()
 	boxtest.Run(t, rebootNeeds, func(m *boxtest.Machine) {
