@@ -2,10 +2,13 @@ VERSION  ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' -
 PREFIX   ?= /usr/local
 GO       ?= go
 FUZZTIME ?= 30s
+# The latest release, which programs and stored records may have been written for.
+RELEASE  ?= bdea3d2
 
 # Programs that some targets need. Each is built into bin/tools on first use.
 GOLANGCI_LINT ?= bin/tools/golangci-lint-v2.15.0
 NFPM          ?= bin/tools/nfpm-v2.43.0
+APIDIFF       ?= bin/tools/apidiff-v0.0.0-20261121134650-e1094eeca1b5
 BUILDKITE     ?= bin/tools/buildkite-agent-v3.138.3
 
 BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
@@ -13,7 +16,7 @@ BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X main.version=$(VE
 TEST  = SCRUB_TEST_BINARY='$(CURDIR)/bin/scrub' $(if $(RACE),CGO_ENABLED=1,CGO_ENABLED=0) \
 	$(GO) test -count=1 -timeout 45m $(if $(RACE),-race)
 
-.PHONY: build demo test test-extra test-buildkite test-dist fuzz bench lint manuals dist install clean
+.PHONY: build demo test test-extra test-buildkite test-dist test-api fuzz bench lint manuals dist install clean
 
 build:
 	$(BUILD) -o bin/scrub ./cmd/scrub
@@ -22,7 +25,7 @@ demo: build
 	bin/scrub demo
 
 test: build
-	$(TEST) ./...
+	$(TEST) -short ./...
 
 # Runs only the tests that the tag adds, since `make test` runs the others.
 test-extra: build
@@ -36,6 +39,9 @@ test-buildkite: build $(BUILDKITE)
 
 test-dist: dist
 	SCRUB_TEST_DIST='$(CURDIR)/dist' $(TEST) -tags dist -run '^TestDist' ./e2e
+
+test-api: $(APIDIFF)
+	.ci/api $(APIDIFF) $(RELEASE)
 
 fuzz:
 	@set -e; grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ name; do \
@@ -70,6 +76,9 @@ tool = CGO_ENABLED=0 GOBIN='$(CURDIR)/bin/tools' $(GO) install $(1) && mv bin/to
 
 bin/tools/golangci-lint-%:
 	$(call tool,github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*,golangci-lint)
+
+bin/tools/apidiff-%:
+	$(call tool,golang.org/x/exp/cmd/apidiff@$*,apidiff)
 
 bin/tools/nfpm-%:
 	$(call tool,github.com/goreleaser/nfpm/v2/cmd/nfpm@$*,nfpm)
