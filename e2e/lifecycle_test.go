@@ -203,6 +203,9 @@ func TestUnpackingTwentyThousandFilesIsJournalledInFull(t *testing.T) {
 		t.Run(backend, func(t *testing.T) {
 			boxtest.Run(t, needs, func(m *boxtest.Machine) {
 				m.Sh("mkdir -p /dev/shm/t/{1..200}; cd /dev/shm; for d in t/*; do touch $d/f{1..100}; done; tar cf /opt/t.tar t; rm -r t")
+				// A fanotify mark covers a whole filesystem, so every root is on one of the box's own.
+				m.Sh(`for d in /home/runner /workspace /run/user/61000; do mount -t tmpfs -o size=64m,uid=61000,mode=755 none $d; done
+for d in /tmp /var/tmp /run/lock; do mount -t tmpfs -o size=64m,mode=1777 none $d; done`)
 				lifeEnrol(m, "")
 				m.Sh(lifeFunctions + "scrub watch --backend " + backend + ` > /dev/null 2> /root/out & await 'grep -qs writing /root/out'
 tar xf /opt/t.tar -C /workspace; kill $!; wait $!`)

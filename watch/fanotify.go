@@ -36,9 +36,10 @@ type fanotify struct {
 }
 
 // openFanotify returns the roots that it cannot watch, and why not. The
-// watcher is nil if that is all of them.
+// watcher is nil if that is all of them. A mark covers a whole filesystem, so
+// the kernel's bound on the queue stays: an overflow is a gap in the journal.
 func openFanotify(s *scope, j *journal) (f *fanotify, rest []string, err error) {
-	const flags = unix.FAN_CLOEXEC | unix.FAN_NONBLOCK | unix.FAN_UNLIMITED_QUEUE | unix.FAN_REPORT_DFID_NAME_TARGET
+	const flags = unix.FAN_CLOEXEC | unix.FAN_NONBLOCK | unix.FAN_REPORT_DFID_NAME_TARGET
 	fd, err := unix.FanotifyInit(flags, unix.O_RDONLY)
 	if err != nil {
 		return nil, s.roots, err

@@ -28,6 +28,7 @@ const (
 	initName = "scrub-box-init"
 	hostname = "scrub-box"
 	idCount  = 65536
+	goAhead  = '.' // tells the first process that its limits are in place
 )
 
 // ErrDenied means that this machine does not allow the namespaces.
@@ -71,10 +72,12 @@ func (b Box) Run(ctx context.Context) (code int, err error) {
 	if err := layFiles(o, firstID); err != nil {
 		return 0, fmt.Errorf("build the box: %w", err)
 	}
-	return start(ctx, o, attr)
+	limits := newCgroups(filepath.Base(o.Dir))
+	defer func() { err = errors.Join(err, limits.remove()) }()
+	return start(ctx, o, attr, limits)
 }
 
-func start(ctx context.Context, o order, attr *syscall.SysProcAttr) (int, error) {
+func start(ctx context.Context, o order, attr *syscall.SysProcAttr, limits cgroups) (int, error) {
 	text, err := json.Marshal(o)
 	if err != nil {
 		return 0, err
@@ -97,6 +100,10 @@ func start(ctx context.Context, o order, attr *syscall.SysProcAttr) (int, error)
 	if err != nil {
 		return 0, fmt.Errorf("%w: %w", ErrDenied, err)
 	}
+	if err := limits.admit(cmd.Process.Pid); err != nil {
+		return 0, errors.Join(err, cmd.Process.Kill(), cmd.Wait())
+	}
+	_, _ = lifeline.Write([]byte{goAhead}) // a first process that has died shows in Wait
 	complaint, _ := io.ReadAll(complaints) // a failed read shows in Wait
 	err = cmd.Wait()
 	if len(complaint) > 0 {

@@ -28,7 +28,10 @@ func Main() (code int, handled bool) {
 	var o order
 	pid, err := 0, json.Unmarshal([]byte(os.Args[1]), &o)
 	if err == nil {
-		err = moveIn(o)
+		_, err = io.ReadFull(os.Stdin, []byte{goAhead})
+	}
+	if err == nil {
+		err = errors.Join(limitSelf(), moveIn(o))
 	}
 	if err == nil {
 		pid, err = startCommand(o)
@@ -103,12 +106,12 @@ func mountKernel() error {
 	errs := []error{
 		mount("proc", "proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
 		bindReadOnly("proc/sys", "proc/sys"),
-		mount("tmpfs", "dev", "tmpfs", 0, "mode=755"),
+		mount("tmpfs", "dev", "tmpfs", 0, "mode=755,"+tmpfsBounds),
 	}
 	for _, name := range devices {
 		errs = append(errs, os.WriteFile("dev/"+name, nil, 0o644), bindReadOnly("/dev/"+name, "dev/"+name))
 	}
-	for _, m := range [][3]string{{"pts", "devpts", "newinstance,ptmxmode=666"}, {"shm", "tmpfs", "mode=1777"}, {"mqueue", "mqueue", ""}} {
+	for _, m := range [][3]string{{"pts", "devpts", "newinstance,ptmxmode=666"}, {"shm", "tmpfs", "mode=1777," + tmpfsBounds}, {"mqueue", "mqueue", ""}} {
 		errs = append(errs, os.Mkdir("dev/"+m[0], 0o755), mount(m[1], "dev/"+m[0], m[1], 0, m[2]))
 	}
 	for name, target := range map[string]string{

@@ -34,6 +34,10 @@ func lookUp(t *testing.T, name string) *account.User {
 // Both folders hold the same names, so a single step through a link or a mount
 // would remove or replace a marker.
 func TestNothingOutsideIsTouchedWhileFoldersAreSwapped(t *testing.T) {
+	least := int64(2000)
+	if testing.Short() {
+		least = 100
+	}
 	for name, old := range map[string]bool{"statx": false, "older kernels": true} {
 		t.Run(name, func(t *testing.T) {
 			boxtest.Run(t, boxtest.Needs{Root: true}, func(m *boxtest.Machine) {
@@ -51,7 +55,8 @@ func TestNothingOutsideIsTouchedWhileFoldersAreSwapped(t *testing.T) {
 				other := lookUp(t, "other")
 				rivals.Go(func() { _ = spawn.OnThread(other, func() error { swapForLinks(&done, &swaps); return nil }) })
 				rivals.Go(func() { swapForMounts(&done, &mounts) })
-				for round := 0; round < 2000 || (swaps.Load() < 2000 || mounts.Load() < 200) && round < 200_000; round++ {
+				enough := func() bool { return swaps.Load() >= least && mounts.Load() >= least/10 }
+				for round := int64(0); round < least || !enough() && round < 200_000; round++ {
 					diff, err := tree.Compare(t.Context(), scope, tree.Comparison{})
 					if err == nil {
 						_, err = tree.Undo(t.Context(), scope, noCopies{}, diff.Changes, nil)
@@ -63,7 +68,7 @@ func TestNothingOutsideIsTouchedWhileFoldersAreSwapped(t *testing.T) {
 				}
 				done.Store(true)
 				rivals.Wait()
-				if swaps.Load() < 2000 || mounts.Load() < 200 {
+				if !enough() {
 					t.Errorf("only %d swaps and %d mounts", swaps.Load(), mounts.Load())
 				}
 				m.Same("outside the root", outside, m.Files("/opt/out"))
@@ -91,7 +96,7 @@ func swapForLinks(done *atomic.Bool, swaps *atomic.Int64) {
 }
 
 func swapForMounts(done *atomic.Bool, mounts *atomic.Int64) {
-	for !done.Load() {
+	for !done.Load() && (mounts.Load() < 200 || !testing.Short()) {
 		_ = os.Mkdir("/workspace/mounted", 0o777)
 		if unix.Mount("/opt/out", "/workspace/mounted", "", unix.MS_BIND, "") == nil {
 			mounts.Add(1)
