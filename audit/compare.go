@@ -8,8 +8,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/scrub/scrub/internal/surface"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
 

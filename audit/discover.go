@@ -14,8 +14,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/surface"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/scrub/scrub/internal/surface"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
 

@@ -49,7 +49,7 @@ func TestDistDebInstallsAndRunsTheDemo(t *testing.T) {
 
 // This one installs into folders of its own, and runs only `scrub --version`.
 func TestDistGoInstallsFromALocalRepository(t *testing.T) {
-	const module = "github.com/scrub/scrub"
+	const module = "github.com/scrub/scrub/scrub"
 	run := func(env []string, program string, args ...string) string {
 		cmd := exec.CommandContext(t.Context(), program, args...)
 		cmd.Env = append(os.Environ(), env...)

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/box/boxtest"
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 func TestAnyTreeComesBackFromAnyChanges(t *testing.T) {

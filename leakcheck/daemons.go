@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/source/surface"
 )
 
 const (

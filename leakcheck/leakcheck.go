@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/account"
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // Options says where to plant markers.

@@ -198,7 +198,7 @@ func TestALedgerOfVersionOneIsSettled(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
 		m.Task(`echo "alias scrub_marker=': scrubmarker0001'" >> ~/.bashrc
 			mkdir -p ~/.npm/_logs; echo scrubmarker0002 > ~/.npm/_logs/scrub-marker-00c0ffee00.log`)
-		m.Sh("cat /testdata/ledger-v1.jsonl > " + ledger)
+		m.Sh("cat /testdata/formats/ledger-v1.jsonl > " + ledger)
 		if err := leakcheck.TakeBack(options()); err != nil {
 			t.Fatal(err)
 		}

@@ -21,7 +21,7 @@ func TestALedgerThatCannotBeTrustedIsRefused(t *testing.T) {
 }
 
 func FuzzLedger(f *testing.F) {
-	fixture, err := os.ReadFile("testdata/ledger-v1.jsonl")
+	fixture, err := os.ReadFile("../testdata/formats/ledger-v1.jsonl")
 	if err != nil {
 		f.Fatal(err)
 	}

@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/account"
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 var errShell = errors.New("the login shell did not answer")

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/source/surface"
 )
 
 // searchWindow is how much of a file's end is searched for a marker.

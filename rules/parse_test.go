@@ -20,7 +20,7 @@ import (
 const minimal = "restore = [\"~\"]\n"
 
 func fixture(t testing.TB) string {
-	text, err := os.ReadFile("testdata/policy-v1.toml")
+	text, err := os.ReadFile("../testdata/formats/policy-v1.toml")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/scrub"
 )
 
 // applied is what became of a plan.

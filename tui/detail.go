@@ -7,11 +7,11 @@ import (
 
 	tea "charm.land/bubbletea/v2"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/report"
-	files "github.com/scrub/scrub/internal/tree"
+	files "github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/scrub"
 )
 
 // groupSample is how many of a group's findings its detail draws on.

@@ -8,11 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/scrub"
 	"github.com/scrub/scrub/watch"
 )
 

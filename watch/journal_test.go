@@ -14,7 +14,7 @@ import (
 )
 
 func fixture(t testing.TB) string {
-	data, err := os.ReadFile("testdata/journal-v1.jsonl")
+	data, err := os.ReadFile("../testdata/formats/journal-v1.jsonl")
 	if err != nil {
 		t.Fatal(err)
 	}

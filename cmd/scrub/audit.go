@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/scrub"
 )
 
 func init() { commands = append(commands, auditCommand) }

@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/task"
+	"github.com/scrub/scrub/scrub"
 )
 
 func init() { commands = append(commands, beginCommand) }

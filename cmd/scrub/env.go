@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/scrub"
 )
 
 func init() { commands = append(commands, envCommand) }

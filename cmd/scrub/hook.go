@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/preset"
@@ -21,6 +20,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/task"
 	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/scrub"
 )
 
 const (

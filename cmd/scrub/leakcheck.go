@@ -14,13 +14,13 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/leakcheck"
+	"github.com/scrub/scrub/scrub"
 )
 
 func init() { commands = append(commands, leakcheckCommand) }

@@ -17,13 +17,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/task"
+	"github.com/scrub/scrub/scrub"
 )
 
 // logLines is how much of a long list is shown without --all.

@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/scrub"
 )
 
 // output is where and how a command reports.

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/preset"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/scrub"
 )
 
 // presetPlan is what `init --preset` adds to an enrolment.

@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/probe"
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 func init() {

@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/scrub"
 )
 
 // say prints one line, in which no name can be more than text.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/scrub"
 )
 
 // version is set by the release build; otherwise it is the module's.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/scrub"
 )
 
 func showStatus(cmd *cobra.Command, g *globals) error {

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/scrub/scrub"
+	"github.com/scrub/scrub/scrub"
 )
 
 func init() { commands = append(commands, survivorsCommand) }

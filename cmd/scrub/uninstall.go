@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/internal/preset"
+	"github.com/scrub/scrub/scrub"
 )
 
 func init() { commands = append(commands, uninstallCommand) }

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/loopback"
+	"github.com/scrub/scrub/internal/sys/loopback"
 )
 
 // Main acts as the first process of a box if Run started this program for

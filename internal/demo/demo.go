@@ -12,13 +12,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/box"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/scrub"
 )
 
 const (

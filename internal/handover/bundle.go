@@ -20,8 +20,8 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/spawn"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/rules"
 )
 

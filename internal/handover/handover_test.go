@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -202,7 +202,7 @@ func TestBundleVersionsAreBoundedCheckedAndFreeOfSecrets(t *testing.T) {
 
 func TestABundleOfVersionOneOpens(t *testing.T) {
 	s, _ := newStore(t)
-	s.Dir, _ = filepath.Abs("testdata")
+	s.Dir, _ = filepath.Abs("../../testdata/formats/records-v1")
 	b, err := s.Find(t.Context(), "notes", state.Labels{}, 1)
 	must(t, err)
 	dest := lay(t, nil)

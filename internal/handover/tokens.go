@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/secrets"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // findTokens names the files below root that hold a token's very bytes, or have

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // stamp marks a file as Install's to replace and Uninstall's to remove.

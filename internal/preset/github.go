@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/scrub/scrub/internal/account"
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/rules"
 )
 

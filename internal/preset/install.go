@@ -16,9 +16,9 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // Enrolment names the scrub that the hooks will call.

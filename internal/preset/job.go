@@ -11,9 +11,9 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
 

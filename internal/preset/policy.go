@@ -9,10 +9,10 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/spawn"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
 

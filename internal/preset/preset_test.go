@@ -29,7 +29,7 @@ func refused(t testing.TB, err error, cause string) {
 }
 
 func TestFirstRecordFormatStillOpens(t *testing.T) {
-	got, err := Load("testdata/v1")
+	got, err := Load("../../testdata/formats/records-v1")
 	want := &Runner{
 		Version: 1, System: "github-actions", User: "runner", Home: "/home/runner", Dir: "/home/runner/actions-runner",
 		Service: "actions.runner.acme.one.service", Work: "/data/work", WorkAlias: "/home/runner/actions-runner/_work",

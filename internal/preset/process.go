@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/source/surface"
 )
 
 // process is one of a runner's processes. It chose its own arguments, so they

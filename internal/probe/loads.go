@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/rules"
 )
 

@@ -21,7 +21,7 @@ func readText(t *testing.T, text string) (Matrix, error) {
 }
 
 func TestAVersion1MatrixReadsTheSameFromAnyEditor(t *testing.T) {
-	text, err := os.ReadFile("testdata/matrix-v1.toml")
+	text, err := os.ReadFile("../../testdata/formats/matrix-v1.toml")
 	if err != nil {
 		t.Fatal(err)
 	}

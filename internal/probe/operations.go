@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // The operations that others refer to.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/account"
 )
 
 // Options says what to probe.

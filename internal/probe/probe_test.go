@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/box"
 	"github.com/scrub/scrub/internal/box/boxtest"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 func init() {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // findWrapper returns the wrapper with its program's absolute path.

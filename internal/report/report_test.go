@@ -39,7 +39,7 @@ func TestGolden(t *testing.T) {
 	survivors.Command, survivors.Findings, survivors.Checks = "survivors", nil, nil
 	got["leakcheck.text"], got["survivors.text"] = written(t, leak, Text, Options{}), written(t, survivors, Text, Options{})
 	for name, text := range got {
-		name = filepath.Join("testdata", "golden", name)
+		name = filepath.Join("../../testdata/golden", name)
 		if *update {
 			if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
 				t.Fatal(err)
@@ -131,7 +131,7 @@ func TestHostileNamesStayText(t *testing.T) {
 // sarifSchema is the JSON schema that OASIS publishes with SARIF 2.1.0, as
 // shipped in github.com/owenrumney/go-sarif v3.3.1, without its white space.
 var sarifSchema = sync.OnceValues(func() (*gojsonschema.Schema, error) {
-	text, err := os.ReadFile("testdata/sarif-schema-2.1.0.json")
+	text, err := os.ReadFile("../../testdata/sarif-schema-2.1.0.json")
 	if err != nil {
 		return nil, err
 	}
@@ -311,7 +311,7 @@ func TestColourAddsOnlyColour(t *testing.T) {
 }
 
 func TestRead(t *testing.T) {
-	stored, err := os.ReadFile("testdata/report-v1.json")
+	stored, err := os.ReadFile("../../testdata/formats/report-v1.json")
 	if err != nil {
 		t.Fatal(err)
 	}

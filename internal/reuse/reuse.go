@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/rules"
 )
 

@@ -10,7 +10,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // A root is the count of its nodes, 0 or 1, and that node. A node is its name,

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // Record names one of an enrolment's two manifests.

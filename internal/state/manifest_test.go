@@ -12,10 +12,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
-const baselineFixture = "testdata/baseline-v1"
+const baselineFixture = "../../testdata/formats/baseline-v1"
 
 func TestVersion1OpensWhole(t *testing.T) {
 	dir := At(baselineFixture)
@@ -58,7 +58,7 @@ func TestVersion1OpensWhole(t *testing.T) {
 
 // The stored baseline leaves most of the header's optional keys out.
 func TestEveryKeyOfAVersion1HeaderIsRead(t *testing.T) {
-	stored, err := os.ReadFile("testdata/header-v1.json")
+	stored, err := os.ReadFile("../../testdata/formats/header-v1.json")
 	var m Manifest
 	if err = errors.Join(err, json.Unmarshal(stored, &m)); err != nil {
 		t.Fatal(err)

@@ -15,7 +15,7 @@ import (
 	"sort"
 	"sync"
 
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // A pack is a line with the format's version, content streams end to end, and

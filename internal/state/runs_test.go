@@ -15,7 +15,7 @@ import (
 )
 
 func TestRecordsOfVersionOneReadWithoutLoss(t *testing.T) {
-	const dir = "testdata/records"
+	const dir = "../../testdata/formats/records-v1"
 	task, err := ReadTask(dir)
 	if err != nil {
 		t.Fatal(err)

@@ -16,7 +16,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // A pack is closed at this size, so that an update rewrites only part of a

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // Stamps lie apart from the manifest, whose digest then stays the same when they

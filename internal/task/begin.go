@@ -15,14 +15,14 @@ import (
 	"sync"
 	"unicode/utf8"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/reuse"
 	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/scrub"
 )
 
 const maxLabel = 1024

@@ -11,7 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // carry is one --carry. The receipt's Carried has the same order.

@@ -14,8 +14,8 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/secrets"
-	"github.com/scrub/scrub/internal/spawn"
-	"github.com/scrub/scrub/internal/tree"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // readOptions refuses whatever can be refused before the gate changes anything.

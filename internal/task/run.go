@@ -8,13 +8,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/account"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/secrets"
-	"github.com/scrub/scrub/internal/spawn"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/scrub"
 )
 
 // The exit codes that are not the task's own. They are those of timeout(1).

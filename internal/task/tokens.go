@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/scrub/scrub/internal/revoke"
+	"github.com/scrub/scrub/internal/handover/revoke"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/rules"
 )

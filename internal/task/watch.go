@@ -12,11 +12,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/scrub/scrub"
 	"github.com/scrub/scrub/internal/reuse"
-	"github.com/scrub/scrub/internal/spawn"
+	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/scrub"
 	"github.com/scrub/scrub/watch"
 )
 

@@ -45,7 +45,7 @@ type Needs struct {
 	NoReap   bool              // see box.Box
 	Tools    []string          // programs that must be on the box's PATH
 	Programs map[string]string // see box.Box
-	Lend     map[string]string // see box.Box; the package's testdata is always at /testdata
+	Lend     map[string]string // see box.Box; the project's testdata is always at /testdata
 	Env      []string
 }
 
@@ -147,8 +147,8 @@ func enter(t testing.TB, needs Needs, flags ...string) string {
 	}
 	maps.Copy(b.Programs, needs.Programs)
 	maps.Copy(b.Lend, needs.Lend)
-	if info, err := os.Stat("testdata"); err == nil && info.IsDir() {
-		b.Lend["/testdata"], _ = filepath.Abs("testdata") // Stat has just used the working directory
+	if root := moduleRoot(); root != "" {
+		b.Lend["/testdata"] = filepath.Join(root, "testdata")
 	}
 	if needs.Scrub {
 		b.Programs["scrub"] = Binary(t)
@@ -204,14 +204,21 @@ var build = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("SCRUB_TEST_BINARY"); path != "" {
 		return filepath.Abs(path)
 	}
-	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
-	if err != nil {
-		return "", fmt.Errorf("find the module: %w", err)
-	}
 	cmd := exec.Command("go", "build", "-o", "bin/test/scrub", "./cmd/scrub")
-	cmd.Dir, cmd.Env = strings.TrimSpace(string(module)), append(os.Environ(), "CGO_ENABLED=0")
+	cmd.Dir, cmd.Env = moduleRoot(), append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build scrub: %w\n%s", err, out)
 	}
 	return filepath.Join(cmd.Dir, "bin/test/scrub"), nil
 })
+
+// moduleRoot returns the project's folder, or "" for a test binary that runs elsewhere.
+func moduleRoot() string {
+	folder, _ := os.Getwd() // "" leads nowhere
+	for ; len(folder) > 1; folder = filepath.Dir(folder) {
+		if _, err := os.Stat(filepath.Join(folder, "go.mod")); err == nil {
+			return folder
+		}
+	}
+	return ""
+}

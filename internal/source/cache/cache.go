@@ -1,0 +1,102 @@
+// Package cache says which entries of a dependency cache match a trusted
+// lockfile. It removes nothing itself.
+package cache
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/scrub/scrub/internal/sys/account"
+)
+
+// Cache is one [[cache]] of a policy, with absolute paths.
+type Cache struct {
+	Kind, Path, Lockfile string
+	TrustCheckout        bool
+	User                 *account.User
+}
+
+// Sums holds, for each package that lockfiles name, the digests that they allow.
+type Sums map[string][]string
+
+func (s Sums) add(name, digest string) {
+	if !slices.Contains(s[name], digest) {
+		s[name] = append(s[name], digest)
+	}
+}
+
+func (s Sums) addAll(more Sums) {
+	for name, digests := range more {
+		for _, digest := range digests {
+			s.add(name, digest)
+		}
+	}
+}
+
+// item is something that a lockfile lets stay.
+type item struct {
+	name string // in Sums
+	// digest reads a file. It is nil for a tree and for a derived file.
+	digest func(ctx context.Context, f *os.File, size int64) (string, error)
+	// describe reads, from a file that has matched, what derive needs.
+	describe func(f *os.File) string
+	tree     string // for an extracted tree, what its files' names start with when hashed
+}
+
+func (i item) derived() bool { return i.digest == nil && i.tree == "" }
+
+// layout is how one tool keeps its cache. Paths are relative to the cache.
+type layout struct {
+	items map[string]item
+	// general, if set, maps a path to its key in items, or to a folder of one.
+	general func(rel string) string
+	// derive, if set, returns the files that the tool needs and that no lockfile
+	// covers, given the items that matched and the derived files as they are.
+	derive func(matched []match, present map[string][]byte) map[string][]byte
+}
+
+// match is an item that was found with a trusted digest.
+type match struct {
+	rel, name string
+	verified
+}
+
+type kind struct {
+	parse  func([]byte) (Sums, error)
+	layout func(root string, sums Sums) layout
+}
+
+func (c Cache) kind() (kind, error) {
+	switch c.Kind {
+	case "go":
+		return kind{parseGoSum, goLayout}, nil
+	case "npm":
+		return kind{parsePackageLock, npmLayout}, nil
+	case "cargo":
+		if path.Base(c.Path) == ".cargo" {
+			return kind{}, fmt.Errorf("it also holds programs and settings; name %s/registry instead", c.Path)
+		}
+		return kind{parseCargoLock, cargoLayout}, nil
+	}
+	return kind{}, fmt.Errorf("%q is no kind of cache", c.Kind)
+}
+
+// maxPackage is the most that one package may hold. It is Go's own limit.
+const maxPackage = 500 << 20
+
+// patient is a reader that ends with its context.
+type patient struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (p patient) Read(buffer []byte) (int, error) {
+	if err := p.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return p.Reader.Read(buffer)
+}

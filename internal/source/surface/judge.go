@@ -1,0 +1,152 @@
+package surface
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/rules"
+)
+
+// judge decides which processes are the task's, and which of those may stay.
+type judge struct {
+	*Scope
+	self      int
+	ancestors []Process
+	baseline  map[string]bool
+	pipeline  *pipeline
+
+	container bool
+	group     string // scrub's control group
+	unbounded bool   // a root task on a host, with no control group of its own
+}
+
+func newJudge(s *Scope) *judge {
+	j := &judge{Scope: s, self: os.Getpid(), ancestors: Ancestors(), container: inContainer()}
+	j.group = cgroup(j.self)
+	j.unbounded = s.User.UID == 0 && !j.container && (j.group == "" || j.group == cgroup(1))
+	j.pipeline = newPipeline(j.ancestors)
+	if s.SameBoot {
+		j.baseline = s.recorded("process")
+	}
+	return j
+}
+
+func (j *judge) blindSpots() (gaps []Note) {
+	if j.unbounded {
+		gaps = append(gaps, Note{"processes outside scrub's session",
+			"tasks run as root on a host, and no container or control group sets theirs apart"})
+	}
+	if _, err := Identify(1); err != nil && os.Geteuid() != 0 {
+		gaps = append(gaps, Note{"hidden processes", "/proc is mounted with hidepid, so a process can hide from its own user"})
+	}
+	return gaps
+}
+
+// mayOwn judges by user id. The effective id does not count, since root's
+// daemons borrow a user's for a moment.
+func (j *judge) mayOwn(p *proc) bool {
+	return j.User.UID == 0 || j.User.Owns(p.real) || j.User.Owns(p.saved)
+}
+
+// inReach reports whether the task could have started the process.
+func (j *judge) inReach(p *proc) bool {
+	switch {
+	case p.kernel || !j.mayOwn(p):
+		return false
+	case j.User.UID != 0:
+		return true
+	case j.unbounded:
+		session, err := unix.Getsid(0)
+		return err == nil && session > 1 && p.session == session
+	}
+	// A path that climbs is outside this cgroup namespace: another container of the pod.
+	group := cgroup(p.PID)
+	return !under(group, "/..") && (j.container || group != "" && under(group, j.group))
+}
+
+// startedHere reports whether p is a helper that scrub started and still waits
+// for. Being its child is not enough: scrub inherits children through exec, and
+// orphans as a subreaper. Go holds a pidfd for exactly the ones that it started.
+func (j *judge) startedHere(p *proc) bool {
+	if session, _ := unix.Getsid(0); p.parent != j.self || p.session != session && p.session != p.PID {
+		return false
+	}
+	fds, _ := names("/proc/self/fdinfo") // unreadable spares nothing
+	return slices.ContainsFunc(fds, func(fd string) bool {
+		info, _ := readProc("/proc/self/fdinfo/" + fd)
+		return number(field(info, "Pid")) == p.PID
+	})
+}
+
+func (j *judge) assess(p *proc) resident {
+	r := resident{proc: p}
+	switch {
+	case p.dead:
+		r.spared = "a zombie: dead, but its parent has not collected it"
+	case p.PID == 1:
+		r.spared = "the first process"
+	case slices.Contains(j.ancestors, p.Process):
+		r.spared, r.passing = "an ancestor of scrub", true
+	case j.pipeline.has(p.PID):
+		r.spared, r.passing = "reads scrub's output", true
+	case slices.Contains(j.Spare, p.PID):
+		r.spared, r.passing = "part of the running job", true
+	case j.baseline[processID(p.Process)]:
+		r.spared = inBaseline
+	default:
+		r.spared = j.kept(func(k rules.Keep) bool { return j.runs(p, k) || j.inUnit(p, k.Unit) })
+	}
+	return r
+}
+
+// runs reports whether p runs the very file that k names, with its arguments.
+func (j *judge) runs(p *proc, k rules.Keep) bool {
+	var want, got unix.Stat_t
+	if k.Process == "" || unix.Stat(j.User.Expand(k.Process), &want) != nil {
+		return false
+	}
+	if asOwner(p.real, p.group, func() error { return unix.Stat(procPath(p.PID, "exe"), &got) }) != nil || got.Dev != want.Dev || got.Ino != want.Ino {
+		return false
+	}
+	return len(k.Args) == 0 || slices.EqualFunc(k.Args, arguments(p.PID), func(pattern, arg string) bool {
+		return pattern == arg || glob(pattern, arg)
+	})
+}
+
+// inUnit reports whether p belongs to a unit that matches. The unit that scrub
+// runs in spares nothing, since the task ran there too.
+func (j *judge) inUnit(p *proc, pattern string) bool {
+	if pattern == "" {
+		return false
+	}
+	unit := unitOf(cgroup(p.PID))
+	return unit != "" && unit != unitOf(j.group) && glob(pattern, unit)
+}
+
+// unitOf returns the system or user unit that a control group belongs to.
+// Groups below a unit are named by the unit's own processes, and do not count.
+func unitOf(group string) string {
+	for part := range strings.SplitSeq(group, "/") {
+		if part != "" && !strings.HasSuffix(part, ".slice") && !glob("user@*.service", part) {
+			return part
+		}
+	}
+	return ""
+}
+
+// asOwner calls work, and once more under the ids if it was refused: with a
+// container's default capabilities, root has fewer rights over a process or an
+// IPC object than its owner has.
+func asOwner(uid, gid uint32, work func() error) error {
+	err := work()
+	if !errors.Is(err, os.ErrPermission) || os.Geteuid() != 0 || uid == 0 {
+		return err
+	}
+	return spawn.OnThread(&account.User{Name: itoa(uid), UID: uid, GID: gid}, work)
+}

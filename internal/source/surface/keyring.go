@@ -1,0 +1,184 @@
+package surface
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/spawn"
+)
+
+// keyrings is the surface of the kernel's keys. Not even root can reach another
+// user's rings, so all of it runs on a thread that has the user's ids.
+type keyrings struct{ *Scope }
+
+// keyLink is a key's place in a ring.
+type keyLink struct {
+	Item
+	ring, key int
+}
+
+// keyWalk gathers the links below the rings that outlive a task.
+type keyWalk struct {
+	*Scope
+	links   []keyLink
+	gaps    []Note
+	tops    map[int]bool
+	entered map[int]bool
+}
+
+func (keyrings) Name() string { return "keyring" }
+
+func (s keyrings) List(context.Context) (Listing, error) {
+	var listing Listing
+	err := spawn.OnThread(s.User, func() error {
+		w, err := s.walk()
+		if denied(err) {
+			listing.Gaps = s.unreachable()
+			return nil
+		}
+		listing.Gaps = w.gaps
+		recorded := s.recorded("keyring")
+		for _, link := range w.links {
+			listing.Items = append(listing.Items, link.Item)
+			if recorded[link.ID] {
+				listing.Survivors = append(listing.Survivors, Note{link.Name, inBaseline})
+			}
+		}
+		return err
+	})
+	return listing, err
+}
+
+// Undo unlinks the key, which the kernel destroys with its last link. Revoking
+// it instead would destroy a recorded key that the task had only linked.
+func (s keyrings) Undo(_ context.Context, change Change) error {
+	if change.Was != nil {
+		return fault.New("put the key back as it was, or run `scrub baseline update`", "the baseline holds no copy of a key, so it cannot be restored")
+	}
+	return spawn.OnThread(s.User, func() error {
+		w, err := s.walk()
+		for _, link := range w.links {
+			if link.ID != change.Now.ID {
+				continue
+			}
+			if _, err := unix.KeyctlInt(unix.KEYCTL_UNLINK, link.key, link.ring, 0, 0); err != nil && !keyGone(err) {
+				return fault.New("give the ring its write permission back with `keyctl setperm`, or reboot", "unlink: %w", err)
+			}
+		}
+		return err
+	})
+}
+
+func (s keyrings) walk() (*keyWalk, error) {
+	w := &keyWalk{Scope: s.Scope, tops: map[int]bool{}, entered: map[int]bool{}}
+	labels := []string{"@u", "@us", "persistent", "@s"}
+	serials, errs := make([]int, len(labels)), make([]error, len(labels))
+	serials[0], errs[0] = unix.KeyctlGetKeyringID(unix.KEY_SPEC_USER_KEYRING, false)
+	if denied(errs[0]) {
+		return w, errs[0]
+	}
+	serials[1], errs[1] = unix.KeyctlGetKeyringID(unix.KEY_SPEC_USER_SESSION_KEYRING, false)
+	serials[2], errs[2] = unix.KeyctlInt(unix.KEYCTL_GET_PERSISTENT, -1, unix.KEY_SPEC_THREAD_KEYRING, 0, 0)
+	serials[3], errs[3] = unix.KeyctlGetKeyringID(unix.KEY_SPEC_SESSION_KEYRING, false)
+	for _, ring := range []int{unix.KEY_SPEC_USER_KEYRING, unix.KEY_SPEC_USER_SESSION_KEYRING} {
+		// Most keys can be read only by a thread that possesses them. If this
+		// fails, the rings that it would have opened become gaps.
+		_, _ = unix.KeyctlInt(unix.KEYCTL_LINK, ring, unix.KEY_SPEC_THREAD_KEYRING, 0, 0)
+	}
+	for _, serial := range serials {
+		w.tops[serial] = true
+	}
+	for i, label := range labels {
+		if errs[i] == nil {
+			w.enter(serials[i], label, label == "@s")
+		} else if !denied(errs[i]) && !keyGone(errs[i]) {
+			w.gaps = append(w.gaps, Note{"keyring " + label, "cannot be opened: " + errs[i].Error()})
+		}
+	}
+	return w, nil
+}
+
+// enter lists a ring. In a shared one, other users' keys are left out.
+func (w *keyWalk) enter(ring int, path string, shared bool) {
+	if w.entered[ring] {
+		return
+	}
+	w.entered[ring] = true
+	content, err := readKey(ring)
+	if err != nil && !keyGone(err) {
+		w.gaps = append(w.gaps, Note{"keyring " + path, "cannot be read: " + err.Error()})
+	}
+	for ; len(content) >= 4; content = content[4:] {
+		if key := int(binary.NativeEndian.Uint32(content)); !w.tops[key] {
+			w.add(ring, key, path, shared)
+		}
+	}
+}
+
+func (w *keyWalk) add(ring, key int, path string, shared bool) {
+	description, err := unix.KeyctlString(unix.KEYCTL_DESCRIBE, key)
+	if keyGone(err) {
+		return
+	}
+	link := keyLink{ring: ring, key: key, Item: Item{ID: fmt.Sprint(ring, " ", key, " ", Boot())}}
+	parts := strings.SplitN(description, ";", 5) // type, uid, gid, permissions, name
+	if len(parts) < 5 {
+		link.Name, link.Detail = fmt.Sprintf("%s/%#x", path, key), "a key that hides its description"
+		w.links = append(w.links, link)
+		return
+	}
+	if shared && !w.User.Owns(uint32(number(parts[1]))) {
+		return
+	}
+	link.Name, link.Detail = path+"/"+parts[4], "key of type "+parts[0]
+	var payload []byte
+	if parts[0] != "keyring" {
+		payload, _ = readKey(key) // some types can never be read; the description stands for those
+	}
+	link.Value = w.digest(description, string(payload))
+	if shared && parts[0] == "user" && parts[4] == "invocation_id" && parts[3] == "0b0b0000" && len(payload) == 16 {
+		link.Spared = "systemd's id for the service that scrub runs in"
+	}
+	clear(payload)
+	w.links = append(w.links, link)
+	if parts[0] == "keyring" {
+		w.enter(key, link.Name, false)
+	}
+}
+
+// unreachable returns a gap if the user has keys although scrub may not call
+// keyctl: then the task is not under the same filter.
+func (s keyrings) unreachable() []Note {
+	data, _ := readProc("/proc/keys") // absent without keyrings, and masked in most containers
+	for line := range strings.Lines(string(data)) {
+		if row := strings.Fields(line); len(row) > 8 && row[7] != "keyring" && row[8] != "invocation_id:" && s.User.Owns(uint32(number(row[5]))) {
+			return []Note{{"keyrings", "the user has keys, but scrub is denied keyctl"}}
+		}
+	}
+	return nil
+}
+
+func readKey(key int) ([]byte, error) {
+	var buffer []byte
+	for range 8 { // it may grow between two calls
+		size, err := unix.KeyctlBuffer(unix.KEYCTL_READ, key, buffer, 0)
+		if err != nil {
+			return nil, err
+		}
+		if size <= len(buffer) {
+			return buffer[:size], nil
+		}
+		buffer = make([]byte, size)
+	}
+	return nil, unix.EAGAIN
+}
+
+func keyGone(err error) bool {
+	return errors.Is(err, unix.ENOKEY) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EKEYREVOKED) || errors.Is(err, unix.EKEYEXPIRED)
+}

@@ -1,0 +1,108 @@
+// Package surface lists and undoes the state that is not files. Every surface
+// gives its state as Items, so that one Diff serves them all.
+package surface
+
+import (
+	"context"
+
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/rules"
+)
+
+// Surface is one sort of state.
+type Surface interface {
+	// Name is the surface of its findings: process, ipc, keyring, mount,
+	// variable, network, container or service.
+	Name() string
+	// List reads the present state and changes nothing. An error means that
+	// the whole surface is a gap.
+	List(ctx context.Context) (Listing, error)
+	// Undo reverts one change that Diff found, unless the item is no longer
+	// the one that was listed. An item that has gone already is no error.
+	Undo(ctx context.Context, change Change) error
+}
+
+// Scope is what the surfaces need to know of an enrolment.
+type Scope struct {
+	User   *account.User
+	Policy *rules.Policy
+	Roots  []string // absolute, of all three sorts
+	Key    []byte   // keys the hashes of values, so that none can be guessed from the baseline
+
+	// Baseline holds the recorded items by surface name. If the machine has
+	// booted since and this boot is not recorded, SameBoot is false. Nil means
+	// that the listing is to be recorded; having no baseline is an empty map.
+	Baseline map[string][]Item
+	SameBoot bool
+
+	Environ []string // the caller's variables; nil leaves that surface out
+	Login   []string // the task user's recorded login environment
+	Spare   []int    // processes of the live job, beyond scrub's ancestors
+
+	// Privileged says that the task can become root, although User is not root.
+	Privileged bool
+
+	// Neighbours are the other enrolled users whose tasks are alive.
+	Neighbours []*account.User
+}
+
+// Item is one thing on a surface. Baselines store it, so it holds no secret.
+type Item struct {
+	ID    string `json:"id"`              // unique on its surface; equal ids are the same thing
+	Name  string `json:"name"`            // for people
+	Value string `json:"value,omitempty"` // if this differs, the thing was modified
+
+	// Needed marks an item whose absence is a finding.
+	Needed bool `json:"needed,omitempty"`
+	// Saved is what Undo needs to put the thing back, encrypted with Scope.Key.
+	Saved []byte `json:"saved,omitempty"`
+	// Detail describes the item in a report, and is not stored.
+	Detail string `json:"-"`
+	// Spared, if set, is why the item may stay although the baseline lacks it.
+	Spared string `json:"-"`
+}
+
+// Note names a survivor or a gap, and gives the reason.
+type Note struct{ Name, Why string }
+
+// Listing is the present state of a surface.
+type Listing struct {
+	Items     []Item
+	Survivors []Note // beyond the spared items
+	Gaps      []Note
+	Warnings  []string
+}
+
+// Change is one difference from the baseline. Was is nil for an added item,
+// and Now for a deleted one.
+type Change struct{ Was, Now *Item }
+
+// Item returns the present item, or the recorded one if it was deleted.
+func (c Change) Item() *Item {
+	if c.Now != nil {
+		return c.Now
+	}
+	return c.Was
+}
+
+// Diff returns the changes from was to now, leaving out spared items.
+func Diff(was, now []Item) []Change {
+	recorded := make(map[string]*Item, len(was))
+	for i := range was {
+		recorded[was[i].ID] = &was[i]
+	}
+	var changes []Change
+	for i := range now {
+		item, old := &now[i], recorded[now[i].ID]
+		delete(recorded, item.ID)
+		if item.Spared == "" && (old == nil || old.Value != item.Value) {
+			changes = append(changes, Change{Was: old, Now: item})
+		}
+	}
+	for i := range was {
+		if was[i].Needed && recorded[was[i].ID] != nil {
+			changes = append(changes, Change{Was: &was[i]})
+		}
+	}
+	return changes
+}

@@ -1,0 +1,211 @@
+package spawn
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/account"
+)
+
+// grace is how long a task that ran out of time has between TERM and KILL.
+const grace = 3 * time.Second
+
+// Supervision says how a task is to be run.
+type Supervision struct {
+	User        *account.User    // whom the command becomes
+	Timeout     time.Duration    // zero means none
+	Signals     <-chan os.Signal // from CatchSignals; passed on to the task
+	Confinement *Confinement     // if Confine rewrote the command; Supervise finishes it
+	Spare       bool             // leave running what the task leaves behind
+	Output      string           // the folder of the task's results, if any
+}
+
+// Ending says how a task ended.
+type Ending struct {
+	Code        int            // as a shell would give it
+	Signal      syscall.Signal // that killed it, or 0
+	Ceiling     string         // of its confinement, if one stopped it
+	TimedOut    bool
+	Cancelled   syscall.Signal // the last request to stop that came while it ran, or 0
+	Orphans     []string       // what it left running, now dead; at most maxOrphans
+	Unstoppable bool           // some of that could not be killed
+	Writing     bool           // some of that had a result open for writing
+}
+
+// Supervise runs a prepared command to its end, and then kills every process
+// that descends from it, however detached. The command shares the caller's
+// process group and terminal, so job control works as if it ran alone. It
+// dies if the caller does. Its streams must be files, and the caller must
+// start no other child meanwhile.
+func Supervise(cmd *exec.Cmd, s Supervision) (ending Ending, err error) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		// The parent-death signal and the session keyring belong to the thread
+		// that forks. It is never unlocked, so it ends with the goroutine.
+		runtime.LockOSThread()
+		if err = leaveSession(s.User); err == nil {
+			ending, err = superviseOnThread(cmd, s)
+		}
+	}()
+	<-done
+	return ending, err
+}
+
+// leaveSession gives this thread the session keyring that a login of u would
+// have. A task of another user would otherwise possess all the caller's keys.
+func leaveSession(u *account.User) error {
+	if u.IsCaller() {
+		return nil
+	}
+	if err := setIDs(unix.SYS_SETRESUID, u.UID); err != nil {
+		return fmt.Errorf("act as %s: %w", u.Name, err)
+	}
+	_, failure := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0)
+	if failure == nil {
+		_, _ = unix.KeyctlInt(unix.KEYCTL_LINK, unix.KEY_SPEC_USER_KEYRING, unix.KEY_SPEC_SESSION_KEYRING, 0, 0) // only a convenience
+	}
+	if err := setIDs(unix.SYS_SETRESUID, 0); err != nil {
+		return err
+	}
+	// Where the call is denied, so are the task's.
+	if failure != nil && !errors.Is(failure, unix.ENOSYS) && !errors.Is(failure, os.ErrPermission) {
+		return fmt.Errorf("give the task a session keyring: %w", failure)
+	}
+	return nil
+}
+
+func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
+	confined := s.Confinement
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	if confined == nil {
+		cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	}
+	family := adopt()
+	defer family.release()
+	tty := openTerminal()
+	defer tty.close()
+	streams := []int{0, 1, 2}
+	if confined != nil {
+		streams = streams[:1] // it writes to its warden's pipes
+	}
+	defer lendPipes(s.User, streams)()
+	var ending Ending
+	err := cmd.Start()
+	if err == nil {
+		if confined != nil {
+			err = confined.Started(cmd.Process.Pid)
+		}
+		ending = attend(cmd, s, family, tty)
+		ending.Writing = s.Output != "" && slices.ContainsFunc(family.members(), func(r relative) bool { return writesBelow(r.pid, s.Output) })
+		if !s.Spare || ending.TimedOut {
+			ending.Orphans, ending.Unstoppable = family.end()
+		}
+	}
+	if confined != nil {
+		ending.Ceiling = confined.Finish(cmd.ProcessState)
+		ending.Signal = confined.KilledBy()
+	}
+	if cmd.ProcessState == nil {
+		return ending, cmp.Or(err, fmt.Errorf("lost track of %s", cmd.Path))
+	}
+	ending.Code = cmd.ProcessState.ExitCode()
+	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
+		ending.Code, ending.Signal = 128+int(status.Signal()), status.Signal()
+	}
+	tty.reclaim(ending.TimedOut || ending.Signal != 0 || ending.Ceiling != "", confined != nil || !s.User.IsCaller())
+	return ending, err
+}
+
+// lendPipes gives u those of the descriptors that are nameless pipes, as
+// container runtimes do: only a pipe's owner can open it again as /dev/stdout.
+func lendPipes(u *account.User, fds []int) (takeBack func()) {
+	owners := map[int]int{}
+	for _, fd := range fds {
+		var stat unix.Stat_t
+		link, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd)) // a closed one is no pipe
+		if strings.HasPrefix(link, "pipe:") && unix.Fstat(fd, &stat) == nil && stat.Uid != u.UID && !u.IsCaller() && unix.Fchown(fd, int(u.UID), -1) == nil {
+			owners[fd] = int(stat.Uid)
+		}
+	}
+	return func() {
+		for fd, owner := range owners {
+			_ = unix.Fchown(fd, owner, -1) // it worked a moment ago
+		}
+	}
+}
+
+// attend passes signals on and keeps the time until the command has exited.
+func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending Ending) {
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		reapUntil(cmd.Process.Pid)
+		_ = cmd.Wait() // ProcessState has the answer
+	}()
+	var timeout, kill <-chan time.Time
+	if s.Timeout > 0 {
+		timeout = time.After(s.Timeout)
+	}
+	for {
+		select {
+		case <-exited:
+			// A key press reaches both at once, and the task may be quicker.
+			flushSignals()
+			for len(s.Signals) > 0 {
+				ending.note(<-s.Signals)
+			}
+			return ending
+		case sig := <-s.Signals:
+			ending.note(sig)
+			if typed := sig == unix.SIGINT || sig == unix.SIGQUIT; !typed || !tty.reaches(cmd.Process.Pid) {
+				s.forward(cmd, sig)
+			}
+		case <-timeout:
+			ending.TimedOut, kill = true, time.After(grace)
+			family.terminate()
+		case <-kill:
+			_ = cmd.Process.Kill() // it may have died already
+		}
+	}
+}
+
+func (e *Ending) note(sig os.Signal) {
+	switch sig {
+	case unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM:
+		e.Cancelled = sig.(syscall.Signal)
+	}
+}
+
+// forward signals the task's first process, which may have died already.
+func (s Supervision) forward(cmd *exec.Cmd, sig os.Signal) {
+	if s.Confinement != nil {
+		_ = s.Confinement.Signal(sig.(syscall.Signal))
+	} else {
+		_ = cmd.Process.Signal(sig)
+	}
+}
+
+// SealInherited keeps the descriptors that this process was started with, but
+// for the standard three, from every program that it starts.
+func SealInherited() {
+	entries, _ := os.ReadDir("/proc/self/fd") // scrub does not get this far without /proc
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
+}

@@ -1,0 +1,53 @@
+package spawn
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/account"
+)
+
+// OnThread calls work on a thread of its own that has u's ids and groups, so
+// that the kernel judges each of work's system calls as it would the user's.
+// Goroutines and programs that work starts must not rely on this.
+func OnThread(u *account.User, work func() error) error {
+	done := make(chan error)
+	go func() {
+		// Never unlocked: the thread ends with the goroutine, and takes its
+		// groups and its thread keyring with it.
+		runtime.LockOSThread()
+		done <- impersonate(u, work)
+	}()
+	return <-done
+}
+
+func impersonate(u *account.User, work func() error) error {
+	if u.IsCaller() {
+		return work()
+	}
+	groups := make([]int, len(u.Groups))
+	for i, gid := range u.Groups {
+		groups[i] = int(gid)
+	}
+	// These are the raw calls, which change one thread. The saved id stays
+	// root's, so the user cannot trace the thread.
+	if err := errors.Join(unix.Setgroups(groups), setIDs(unix.SYS_SETRESGID, u.GID)); err != nil {
+		return fmt.Errorf("act as %s: %w", u.Name, err)
+	}
+	if err := setIDs(unix.SYS_SETRESUID, u.UID); err != nil {
+		return fmt.Errorf("act as %s: %w", u.Name, err)
+	}
+	// Go parks the main thread rather than ending it, so it must be root's again.
+	return errors.Join(work(), setIDs(unix.SYS_SETRESUID, 0))
+}
+
+func setIDs(call uintptr, id uint32) error {
+	const unchanged = ^uintptr(0)
+	if _, _, errno := unix.RawSyscall(call, uintptr(id), uintptr(id), unchanged); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,39 @@
+package tree_test
+
+import (
+	"testing"
+
+	"github.com/scrub/scrub/internal/box/boxtest"
+	"github.com/scrub/scrub/internal/sys/tree"
+)
+
+// A write through a mapping can leave a stamp as it was. Giving an old record
+// the new stamps has the same effect on every filesystem.
+func TestAStampThatProvedWrongIsNotTrustedAgain(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
+		record := func() *tree.Scope {
+			scope := &tree.Scope{Roots: []tree.Root{{Path: "/workspace", Zone: tree.Restore}}, Who: tree.Access{User: lookUp(t, "runner")}}
+			if err := tree.Record(t.Context(), scope, nil, &tree.Tally{}); err != nil {
+				t.Fatal(err)
+			}
+			return scope
+		}
+		m.Task("echo one > f; touch -d 2020-01-01 f")
+		scope := record()
+		m.Task("echo two > f; touch -d 2020-01-01 f; touch new")
+		now := record()
+		scope.Roots[0].Node.EachPath("/workspace", func(abs string, n *tree.Node) bool {
+			n.Stamp, n.Trusted = now.Roots[0].Find(abs).Stamp, true
+			return true
+		})
+		for i, step := range []struct {
+			how     tree.Comparison
+			changes int
+		}{{tree.Comparison{}, 0}, {tree.Comparison{Full: true, Learn: true}, 2}, {tree.Comparison{}, 2}} {
+			diff, err := tree.Compare(t.Context(), scope, step.how)
+			if err != nil || len(diff.Changes) != step.changes || diff.Learned != step.how.Learn {
+				t.Fatalf("look %d: %+v, %v", i, diff, err)
+			}
+		}
+	})
+}
