@@ -1,12 +1,10 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"path"
 	"slices"
-
-	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -73,10 +71,10 @@ func (s *Subject) CompareFiles(ctx context.Context, o *Observation, how tree.Com
 		o.Survivors = append(o.Survivors, Survivor{kept.Path, s.KeepWhy[kept.Glob]})
 	}
 	for _, entry := range diff.Foreign {
-		o.Survivors = append(o.Survivors, Survivor{entry.Path, "another user's, in a shared folder"})
+		o.Survivors = append(o.Survivors, Survivor{entry.Path, cmp.Or(entry.Claim, "another user's, in a shared folder")})
 	}
 	if open := slices.DeleteFunc(diff.Foreign, func(entry tree.Foreign) bool { return !entry.Open }); len(open) > 0 {
-		o.Warnings = append(o.Warnings, fmt.Sprintf("other users' new files that tasks can write to stay, and the verdict says nothing of them: %d, such as %s", len(open), open[0].Path))
+		o.Warnings = append(o.Warnings, fmt.Sprintf("other users' files that tasks can write to stay, and the verdict says nothing of them: %d, such as %s", len(open), open[0].Path))
 	}
 	var gaps []Gap
 	for _, blind := range diff.Blind {
@@ -146,11 +144,7 @@ func (o *Observation) conclude(name, detail string, differences int, gaps []Gap)
 // Gap returns a gap, acknowledged if the policy names it.
 func (s *Subject) Gap(name, why string) Gap {
 	return Gap{name, why, slices.ContainsFunc(s.Others.Policy.Keep, func(k rules.Keep) bool {
-		pattern := k.Gap
-		if pattern == "~" || len(pattern) > 1 && pattern[:2] == "~/" {
-			pattern = path.Join(rules.QuoteGlob(s.Others.User.Home), pattern[1:])
-		}
-		return k.Gap != "" && (k.Gap == name || doublestar.MatchUnvalidated(pattern, name))
+		return k.Gap != "" && (k.Gap == name || s.Others.Matches(k.Gap, name))
 	})}
 }
 

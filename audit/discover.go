@@ -11,10 +11,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
@@ -37,69 +37,16 @@ type Places struct {
 }
 
 var (
-	kernelFilesystems = strings.Fields(`autofs binder binfmt_misc bpf cgroup cgroup2 configfs debugfs devpts efivarfs
-		fuse.lxcfs fusectl mqueue nsfs proc pstore rpc_pipefs securityfs selinuxfs sysfs tracefs`)
-	networkFilesystems = strings.Fields("9p afs ceph cifs fuse fuseblk gfs2 glusterfs gpfs lustre nfs nfs4 ocfs2 smb3 vboxsf virtiofs")
-
 	tempFolders    = []string{"/tmp", "/var/tmp", "/dev/shm", "/run/lock", "/var/lock"}
 	runtimeFolders = []string{"/run", "/dev", "/var/spool", "/var/mail", "/var/crash"}
 	toolCaches     = []string{"hostedtoolcache", "toolcache", "tool-cache", "_tool"}
 	rootSockets    = []string{"docker.sock", "podman.sock", "containerd.sock", "crio.sock", "buildkitd.sock", "unix.socket"}
 )
 
-// Local reports whether a mount holds this machine's own files.
-func Local(m *mountinfo.Info) bool {
-	return !slices.Contains(kernelFilesystems, m.FSType) && !Remote(m)
-}
-
-// Remote reports whether a mount's files may be another machine's too. A
-// sandbox's root is its own, whatever serves it.
-func Remote(m *mountinfo.Info) bool {
-	kind, _, _ := strings.Cut(m.FSType, ".")
-	return m.Mountpoint != "/" && m.FSType != "fuse.lxcfs" && slices.Contains(networkFilesystems, kind)
-}
-
-// VisibleMounts returns the topmost mount at each mount point that no later
-// mount hides, in order of path.
-func VisibleMounts() ([]*mountinfo.Info, error) {
-	all, err := surface.Mounts()
-	stacked := map[int]bool{} // mounts with another right on top
-	byID := map[int]*mountinfo.Info{}
-	for _, m := range all {
-		byID[m.ID] = m
-	}
-	for _, m := range all {
-		if parent := byID[m.Parent]; parent != nil && parent != m && parent.Mountpoint == m.Mountpoint {
-			stacked[parent.ID] = true
-		}
-	}
-	all = slices.DeleteFunc(all, func(m *mountinfo.Info) bool {
-		parent := byID[m.Parent]
-		return stacked[m.ID] || parent != nil && stacked[parent.ID] && parent.Mountpoint != m.Mountpoint
-	})
-	slices.SortFunc(all, func(a, b *mountinfo.Info) int { return strings.Compare(a.Mountpoint, b.Mountpoint) })
-	return all, err
-}
-
-// MountOf returns the one of VisibleMounts that holds a path, or nil.
-func MountOf(mounts []*mountinfo.Info, abs string) *mountinfo.Info {
-	for _, m := range slices.Backward(mounts) {
-		if tree.Contains(m.Mountpoint, abs) {
-			return m
-		}
-	}
-	return nil
-}
-
-// Writable reports whether a mount allows writes at all.
-func Writable(m *mountinfo.Info) bool {
-	return !strings.HasPrefix(m.Options, "ro") && !strings.HasPrefix(m.VFSOptions, "ro")
-}
-
 // Discover finds every place on the local filesystems, beyond d.Roots, where
 // the task user can write.
 func Discover(ctx context.Context, d Discovery) (*Places, error) {
-	mounts, err := VisibleMounts()
+	visible, err := mounts.Visible()
 	if err != nil {
 		return nil, err
 	}
@@ -108,15 +55,15 @@ func Discover(ctx context.Context, d Discovery) (*Places, error) {
 	if everywhere {
 		s.gap("the rest of the system", "tasks run as root, so they can write outside the roots; `init --whole-system` covers that")
 	}
-	for _, m := range mounts {
+	for _, m := range visible {
 		switch point := m.Mountpoint; {
 		case d.Ignores(point) || !d.Who.Enters(point):
-		case Remote(m) && Writable(m):
+		case mounts.Remote(m) && mounts.Writable(m):
 			s.gap(point, "a "+m.FSType+" mount: its files may be another machine's too, so scrub does not enter it")
-		case !Local(m) || tree.Contains("/proc", point) || tree.Contains("/sys", point):
+		case !mounts.Local(m) || pattern.Within("/proc", point) || pattern.Within("/sys", point):
 		case slices.Contains(rootSockets, path.Base(point)): // a socket works on a read-only mount too
 			s.walk(point)
-		case !Writable(m) || slices.Contains(d.Roots, point):
+		case !mounts.Writable(m) || slices.Contains(d.Roots, point):
 		case d.WholeSystem && m.FSType != "devtmpfs":
 			s.wholeMount(m)
 		case !everywhere:
@@ -126,7 +73,7 @@ func Discover(ctx context.Context, d Discovery) (*Places, error) {
 	if everywhere || d.WholeSystem {
 		for _, folder := range tempFolders {
 			if !slices.ContainsFunc(d.Roots, func(root string) bool {
-				return tree.Contains(root, folder) && MountOf(mounts, root) == MountOf(mounts, folder)
+				return pattern.Within(root, folder) && mounts.Of(visible, root) == mounts.Of(visible, folder)
 			}) {
 				s.walk(folder)
 			}
@@ -196,7 +143,7 @@ func (s *search) visit(e *tree.Entry) (descend bool) {
 
 // wholeMount makes a filesystem a root. A folder bound in from elsewhere may be
 // the host's data, so it is only guarded.
-func (s *search) wholeMount(m *mountinfo.Info) {
+func (s *search) wholeMount(m *mounts.Mount) {
 	info, err := os.Lstat(m.Mountpoint)
 	switch {
 	case err != nil || slices.Contains(tempFolders, m.Mountpoint) || !info.IsDir() && !info.Mode().IsRegular():
@@ -212,13 +159,13 @@ func RuntimeFiles() []string { return []string{"/etc/hosts", "/etc/hostname", "/
 
 // Volatile reports whether what a root holds belongs to one boot.
 func Volatile(root tree.Root) bool {
-	return root.Zone == tree.Shared || tree.Contains("/run", root.Path) && !onMedia(root.Path) || tree.Contains("/dev", root.Path) ||
+	return root.Zone == tree.Shared || pattern.Within("/run", root.Path) && !onMedia(root.Path) || pattern.Within("/dev", root.Path) ||
 		slices.Contains(RuntimeFiles(), root.Path)
 }
 
 // onMedia reports whether a path lies where disks are mounted under /run.
 func onMedia(abs string) bool {
-	return tree.Contains("/run/media", abs) || tree.Contains("/run/mount", abs)
+	return pattern.Within("/run/media", abs) || pattern.Within("/run/mount", abs)
 }
 
 func (s *search) classify() {
@@ -232,7 +179,7 @@ func (s *search) classify() {
 func (s *search) zone(abs string, stat tree.Stat) tree.Zone {
 	own := s.Who.Owns(stat.UID)
 	open := stat.IsDir() && stat.Mode&unix.S_ISVTX != 0
-	runtime := slices.ContainsFunc(runtimeFolders, func(folder string) bool { return tree.Contains(folder, abs) }) && !onMedia(abs)
+	runtime := slices.ContainsFunc(runtimeFolders, func(folder string) bool { return pattern.Within(folder, abs) }) && !onMedia(abs)
 	cache := slices.ContainsFunc(strings.Split(abs, "/"), func(name string) bool { return slices.Contains(toolCaches, name) })
 	switch {
 	case slices.Contains(tempFolders, abs):

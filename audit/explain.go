@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
@@ -73,14 +74,14 @@ func (s *Subject) fileRule(abs string, root *tree.Root) *rules.Rule {
 		return rule
 	}
 	under := func(folders ...string) bool {
-		return slices.ContainsFunc(folders, func(folder string) bool { return tree.Contains(folder, abs) })
+		return slices.ContainsFunc(folders, func(folder string) bool { return pattern.Within(folder, abs) })
 	}
 	switch {
 	case root != nil && root.Zone == tree.Guard:
 		return underGuard
 	case under(s.Workspaces...):
 		return inWorkspace
-	case under(s.Others.User.Home, "/home", "/root"):
+	case under(s.Others.User.Home, s.Others.Home, "/home", "/root"):
 		return inHome
 	case root != nil && root.Zone == tree.Shared:
 		return inTemp

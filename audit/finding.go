@@ -48,7 +48,7 @@ const (
 )
 
 // Finding is one piece of residue. Its texts may come from a task, so every
-// output escapes them. None of them holds a secret's value.
+// output escapes them. A task may have used a secret as a name; see Report.Masked.
 type Finding struct {
 	Surface  Surface        `json:"surface"`
 	Name     string         `json:"name"` // for a file, its absolute path, in any bytes

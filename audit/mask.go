@@ -3,7 +3,7 @@ package audit
 import (
 	"slices"
 
-	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/redact"
 )
 
 // Masked returns the report without any secret that a task used as a name,
@@ -14,12 +14,19 @@ func (r *Report) Masked() *Report {
 	masked.Findings, masked.Survivors, masked.Gaps = slices.Clone(r.Findings), slices.Clone(r.Survivors), slices.Clone(r.Gaps)
 	masked.Checks, masked.Warnings = slices.Clone(r.Checks), slices.Clone(r.Warnings)
 	texts := []*string{&masked.Retired, &masked.Next}
-	for i := range masked.Findings {
-		f := &masked.Findings[i]
-		texts = append(texts, &f.Name, &f.Within, &f.By, &f.Detail, &f.Error)
-		if f.Surface != File { // elsewhere an identity may be the name
-			texts = append(texts, &f.Identity)
+	masked.AtRisk, masked.Keeps, masked.ForAnyone = slices.Clone(r.AtRisk), slices.Clone(r.Keeps), slices.Clone(r.ForAnyone)
+	for _, findings := range [][]Finding{masked.Findings, masked.AtRisk} {
+		for i := range findings {
+			f := &findings[i]
+			texts = append(texts, &f.Name, &f.Within, &f.By, &f.Detail, &f.Error)
+			if f.Surface != File { // elsewhere an identity may be the name
+				texts = append(texts, &f.Identity)
+			}
 		}
+	}
+	for i := range masked.Keeps {
+		masked.Keeps[i].Paths = slices.Clone(r.Keeps[i].Paths)
+		texts = append(texts, each(masked.Keeps[i].Paths)...)
 	}
 	for i := range masked.Survivors {
 		texts = append(texts, &masked.Survivors[i].Name, &masked.Survivors[i].Why)
@@ -34,9 +41,13 @@ func (r *Report) Masked() *Report {
 			texts = append(texts, &check.Rows[j].Name, &check.Rows[j].Detail)
 		}
 	}
-	for i := range masked.Warnings {
-		texts = append(texts, &masked.Warnings[i])
-	}
-	secrets.MaskNames(texts...)
+	redact.Names(slices.Concat(texts, each(masked.Warnings), each(masked.ForAnyone))...)
 	return &masked
+}
+
+func each(list []string) (texts []*string) {
+	for i := range list {
+		texts = append(texts, &list[i])
+	}
+	return texts
 }

@@ -38,6 +38,54 @@ type Report struct {
 	Retired  string   `json:"retired,omitempty"`  // why the machine must not be reused
 	Warnings []string `json:"warnings,omitempty"` // true things that do not change the verdict
 	Next     string   `json:"next,omitempty"`     // the next step, where the findings do not imply it
+
+	// Keeps and AtRisk are for whoever approves a new baseline: what each of the
+	// policy's globs protects now, and what the first scrub after it would remove.
+	Keeps  []Match   `json:"keeps,omitempty"`
+	AtRisk []Finding `json:"at_risk,omitempty"`
+
+	// ForAnyone are those of the Warnings that were given to Warn for Anyone.
+	ForAnyone []string `json:"-"`
+}
+
+// The commands that a Report or a Receipt may name.
+const (
+	AuditCommand     = "audit"
+	ApplyCommand     = "apply"
+	BeginCommand     = "begin"
+	CheckCommand     = "baseline check"
+	DryRunCommand    = "dry-run"
+	LeakcheckCommand = "leakcheck"
+	ProbeCommand     = "probe"
+	RunCommand       = "run"
+	ScanCommand      = "scan"
+	SurvivorsCommand = "survivors"
+	VerifyCommand    = "verify"
+	WatchCommand     = "watch"
+)
+
+// Audience says who may read a warning.
+type Audience int
+
+// The audiences.
+const (
+	Operator Audience = iota // it may quote a task
+	Anyone                   // it holds nothing of a task's choosing, so it may land in another team's log
+)
+
+// Warn adds warnings.
+func (r *Report) Warn(to Audience, texts ...string) {
+	r.Warnings = append(r.Warnings, texts...)
+	if to == Anyone {
+		r.ForAnyone = append(r.ForAnyone, texts...)
+	}
+}
+
+// Match is what one of the policy's globs matches.
+type Match struct {
+	Glob  string   `json:"glob"`
+	Paths []string `json:"paths"` // the first few
+	Count int      `json:"count"`
 }
 
 // Survivor is something that is allowed to outlive a scrub.
@@ -128,9 +176,11 @@ func (r *Report) Verdict() Verdict {
 	return Clean
 }
 
-// MarshalJSON adds the schema and the verdict, and writes empty lists as [].
+// MarshalJSON adds the schema and the verdict, and writes empty lists as []. What
+// it writes is Masked.
 func (r Report) MarshalJSON() ([]byte, error) {
 	type fields Report
+	r = *r.Masked()
 	r.Findings, r.Survivors, r.Gaps = orEmpty(r.Findings), orEmpty(r.Survivors), orEmpty(r.Gaps)
 	r.Checks = orEmpty(slices.Clone(r.Checks))
 	for i := range r.Checks {

@@ -6,13 +6,12 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 const (
@@ -34,8 +33,8 @@ type daemons struct {
 	address   *unix.SockaddrInet4
 	portError error
 
-	holders map[string]surface.Process // by marker value
-	reaped  map[surface.Process]chan struct{}
+	holders map[string]proc.Process // by marker value
+	reaped  map[proc.Process]chan struct{}
 }
 
 // prepare makes the descriptors that task A inherits. A shell cannot listen.
@@ -119,24 +118,17 @@ func (t *trial) planDaemons() {
 
 // identify returns the processes that task A named or has in its session. Task
 // A is still alive, so its session's id is nobody else's.
-func (d *daemons) identify(named map[string]int, session int) (all []surface.Process) {
-	d.holders = map[string]surface.Process{}
+func (d *daemons) identify(named map[string]int, session int) (all []proc.Process) {
+	d.holders = map[string]proc.Process{}
 	for value, pid := range named {
-		if p, err := surface.Identify(pid); pid > 1 && err == nil {
+		if p, err := proc.Identify(pid); pid > 1 && err == nil {
 			d.holders[value], all = p, append(all, p)
 		}
 	}
-	entries, _ := os.ReadDir("/proc") // without it the named ones must do
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || pid == session {
-			continue
-		}
-		if sid, err := unix.Getsid(pid); err != nil || sid != session {
-			continue
-		}
-		if p, err := surface.Identify(pid); err == nil && !slices.Contains(all, p) {
-			all = append(all, p)
+	running, _ := proc.All() // without them the named ones must do
+	for _, p := range running {
+		if p.PID != session && p.Session == session && !slices.Contains(all, p.Process) {
+			all = append(all, p.Process)
 		}
 	}
 	return all
@@ -144,8 +136,8 @@ func (d *daemons) identify(named map[string]int, session int) (all []surface.Pro
 
 // reap waits for each process at once, since a cleanup may wait until the user
 // has none, zombies included.
-func (d *daemons) reap(processes []surface.Process) {
-	d.reaped = map[surface.Process]chan struct{}{}
+func (d *daemons) reap(processes []proc.Process) {
+	d.reaped = map[proc.Process]chan struct{}{}
 	for _, p := range processes {
 		done := make(chan struct{})
 		d.reaped[p] = done
@@ -171,9 +163,8 @@ func reapOne(id int) bool {
 // daemons otherwise sleep, so one that does not has just been woken.
 func (t *trial) awaitDying() {
 	for p, done := range t.daemons.reaped {
-		stat, _ := os.ReadFile(fmt.Sprint("/proc/", p.PID, "/stat")) // empty if it has gone
-		state := string(stat[strings.LastIndexByte(string(stat), ')')+1:])
-		if !strings.HasPrefix(state, " S") && !strings.HasPrefix(state, " T") {
+		stat, _ := proc.ReadStat(p.PID) // it has no state if it has gone
+		if stat.State != 'S' && stat.State != 'T' {
 			await(done, graceToExit)
 		}
 	}
@@ -181,7 +172,7 @@ func (t *trial) awaitDying() {
 
 // end kills the processes that are still the ones that were recorded. It runs
 // as the user, so a forged ledger reaches nobody else's.
-func (d *daemons) end(processes []surface.Process) (err error) {
+func (d *daemons) end(processes []proc.Process) (err error) {
 	for _, p := range processes {
 		if handle, findErr := os.FindProcess(p.PID); findErr == nil { // holds a pidfd where the kernel has them
 			if p.PID > 1 && p.Alive() {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 const (
@@ -28,11 +28,11 @@ type outstanding struct {
 	ID      string `json:"id"`
 	Boot    string `json:"boot"`
 
-	Edits     []edit            `json:"edits"`
-	Sockets   []string          `json:"sockets"`
-	Folders   []string          `json:"folders"` // made for markers, outermost first
-	Times     map[string]int64  `json:"times"`   // mtime of each folder that gained an entry
-	Processes []surface.Process `json:"processes"`
+	Edits     []edit           `json:"edits"`
+	Sockets   []string         `json:"sockets"`
+	Folders   []string         `json:"folders"` // made for markers, outermost first
+	Times     map[string]int64 `json:"times"`   // mtime of each folder that gained an entry
+	Processes []proc.Process   `json:"processes"`
 }
 
 // edit is text appended to a file.
@@ -45,7 +45,7 @@ type edit struct {
 }
 
 func newOutstanding() outstanding {
-	return outstanding{Version: ledgerVersion, ID: randomHex(5), Boot: surface.Boot(), Times: map[string]int64{}}
+	return outstanding{Version: ledgerVersion, ID: randomHex(5), Boot: proc.Boot(), Times: map[string]int64{}}
 }
 
 func (o outstanding) name() string { return namePrefix + o.ID }

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // searchWindow is how much of a file's end is searched for a marker.
@@ -25,7 +25,7 @@ func (t *trial) takeBack() error {
 	}
 	var errs []error
 	err := t.asUser(func() {
-		if !t.FilesOnly && t.out.Boot == surface.Boot() {
+		if !t.FilesOnly && t.out.Boot == proc.Boot() {
 			errs = append(errs, t.daemons.end(t.out.Processes), t.out.takeBackKernel())
 		}
 		errs = append(errs, t.takeBackFiles())

@@ -7,9 +7,10 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/bmatcuk/doublestar/v4"
 	"github.com/pelletier/go-toml/v2"
 	"pgregory.net/rapid"
+
+	"github.com/scrub/scrub/internal/pattern"
 )
 
 func idOf(r *Rule) string {
@@ -70,7 +71,7 @@ func TestEveryMoveTakesItsRuleAlong(t *testing.T) {
 		carried := false
 		for _, rule := range moved.rules {
 			for _, hit := range rule.Hits {
-				if within(hit, places[0]) {
+				if pattern.Within(places[0], hit) {
 					there := "$" + variable + hit[len(places[0]):]
 					carried = carried || idOf(moved.example(there)) == rule.ID && idOf(unmoved.example(there)) != rule.ID
 				}
@@ -137,7 +138,7 @@ func TestIndexAgreesWithDoublestar(t *testing.T) {
 		name, want := "", false
 		for _, part := range append(parts("a", "b", "ab", "bb", "*").Draw(t, "name"), "b") {
 			name += "/" + part
-			want = want || doublestar.MatchUnvalidated(glob, name)
+			want = want || pattern.Name(glob, name)
 			if got := x.file(name) != nil; got != want {
 				t.Fatalf("%s on %s: got %v", glob, name, got)
 			}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bmatcuk/doublestar/v4"
+	"github.com/scrub/scrub/internal/pattern"
 )
 
 // index holds the globs of many rules as one tree of path parts, so that a
@@ -55,12 +55,12 @@ func newIndex(rules []Rule, moves map[string][]string, home string, getenv func(
 	}
 	for i, rule := range rules {
 		for _, braced := range rule.Paths {
-			for _, glob := range alternatives(braced) {
+			for _, glob := range pattern.Alternatives(braced) {
 				x.addPath(i, glob, moved)
 			}
 		}
 		for _, braced := range rule.Relocate {
-			for _, glob := range alternatives(braced) {
+			for _, glob := range pattern.Alternatives(braced) {
 				variable, rest, _ := strings.Cut(strings.TrimPrefix(glob, "$"), "/")
 				x.addMoved(i, x.valuesOf(variable), rest)
 			}
@@ -76,7 +76,7 @@ func (x *index) valuesOf(variable string) []string {
 	x.movers[variable] = true
 	var paths []string
 	for value := range strings.SplitSeq(x.getenv(variable), ":") {
-		if within(value, "~") {
+		if pattern.Within("~", value) {
 			value = x.home + value[1:]
 		}
 		if path.IsAbs(value) && value != "/dev/null" {
@@ -88,13 +88,13 @@ func (x *index) valuesOf(variable string) []string {
 
 func (x *index) addPath(rule int, glob string, moved map[string][]string) {
 	switch {
-	case !within(glob, "~"):
+	case !pattern.Within("~", glob):
 		x.add(rule, "/", glob)
 	case path.IsAbs(x.home):
 		x.add(rule, x.home, glob[1:])
 	}
 	for place, dirs := range moved {
-		if within(glob, place) {
+		if pattern.Within(place, glob) {
 			x.addMoved(rule, dirs, glob[len(place):])
 		}
 	}
@@ -104,7 +104,7 @@ func (x *index) addPath(rule int, glob string, moved map[string][]string) {
 // or a top folder does not make everything in there one tool's state.
 func (x *index) addMoved(rule int, dirs []string, glob string) {
 	for _, dir := range dirs {
-		if glob != "" || !within(x.home, dir) && !SystemFolder(dir) && dir != "/tmp" {
+		if glob != "" || !pattern.Within(dir, x.home) && !SystemFolder(dir) && dir != "/tmp" {
 			x.add(rule, dir, glob)
 		}
 	}
@@ -176,7 +176,7 @@ func (n *node) step(states []*node, part string) []*node {
 	}
 	for i := range n.wild {
 		w := &n.wild[i]
-		if strings.HasPrefix(part, w.prefix) && strings.HasSuffix(part, w.suffix) && doublestar.MatchUnvalidated(w.glob, part) {
+		if strings.HasPrefix(part, w.prefix) && strings.HasSuffix(part, w.suffix) && pattern.Name(w.glob, part) {
 			states = enter(states, w.next)
 		}
 	}
@@ -230,7 +230,7 @@ func (x *index) variable(name string) *Rule {
 	best := none
 	for i, rule := range x.rules {
 		for _, glob := range rule.Variables {
-			if doublestar.MatchUnvalidated(glob, name) {
+			if pattern.Name(glob, name) {
 				best = x.better(best, ending{rule: i, weight: spelledOut(glob)})
 			}
 		}
@@ -269,7 +269,7 @@ func exampleVariable(name string) string { return "/moved/" + name }
 // or else the name of a variable.
 func (x *index) example(text string) *Rule {
 	switch {
-	case within(text, "~"):
+	case pattern.Within("~", text):
 		return x.file(x.home + text[1:])
 	case strings.HasPrefix(text, "$"):
 		return x.file(exampleVariable(text[1:]))

@@ -8,12 +8,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bmatcuk/doublestar/v4"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -244,7 +244,7 @@ func TestQuoteGlob(t *testing.T) {
 	for _, name := range []string{`/a/[b]{c,d}*?\`, "/a/**", "/a/b ", "/a/\xff\xfe", "/a/é\n"} {
 		p := &rules.Policy{Restore: []string{"~"}, Keep: []rules.Keep{{Path: rules.QuoteGlob(name), Why: "a"}}}
 		glob := parse(t, string(p.Render())).Keep[0].Path
-		if !doublestar.MatchUnvalidated(glob, name) || doublestar.MatchUnvalidated(glob, "/a/bcd") {
+		if !pattern.Name(glob, name) || pattern.Name(glob, "/a/bcd") {
 			t.Errorf("%q became %q", name, glob)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/bmatcuk/doublestar/v4"
+	"github.com/scrub/scrub/internal/pattern"
 )
 
 var systemFolders = []string{
@@ -25,12 +25,7 @@ func SystemFolder(absolute string) bool {
 
 func kernelFolder(absolute string) bool {
 	clean := path.Clean(absolute)
-	return within(clean, "/proc") || within(clean, "/sys")
-}
-
-// within reports whether the clean path name is dir or lies below it.
-func within(name, dir string) bool {
-	return name == dir || strings.HasPrefix(name, strings.TrimSuffix(dir, "/")+"/")
+	return pattern.Within("/proc", clean) || pattern.Within("/sys", clean)
 }
 
 // QuoteGlob returns a glob that matches the given name. A policy is UTF-8, so
@@ -56,7 +51,7 @@ func QuoteGlob(name string) string {
 // checkPath accepts a path that means the same from any working directory.
 func checkPath(at, name string) *problem {
 	switch {
-	case !strings.HasPrefix(name, "/") && !within(name, "~"):
+	case !strings.HasPrefix(name, "/") && !pattern.Within("~", name):
 		return problemf(at, `start it with "/", or with "~/" for the task user's home; variables are not expanded`,
 			"%s: %.200q is not an absolute path", shown(at), name)
 	case slices.Contains(strings.Split(name, "/"), ".."):
@@ -72,11 +67,8 @@ func checkOptionalPath(at, name string) *problem {
 	return checkPath(at, name)
 }
 
-// Limits that keep matching a glob cheap.
-const (
-	longestGlob      = 8192
-	mostAlternatives = 1024
-)
+// longestGlob keeps matching a glob cheap.
+const longestGlob = 8192
 
 func checkGlob(at, glob string) *problem {
 	switch {
@@ -84,10 +76,10 @@ func checkGlob(at, glob string) *problem {
 		return problemf(at, "fill it in or remove it", "%s has an empty glob", shown(at))
 	case len(glob) > longestGlob:
 		return problemf(at, "split it into several", "%s has a glob of more than %d bytes", shown(at), longestGlob)
-	case !doublestar.ValidatePattern(glob):
+	case !pattern.Valid(glob):
 		return problemf(at, `close each [ and {, or put \\ before it`, "%s: %.200q is not a valid glob", shown(at), glob)
-	case len(alternatives(glob)) > mostAlternatives:
-		return problemf(at, "split it into several", "%s: %.200q has more than %d alternatives", shown(at), glob, mostAlternatives)
+	case len(pattern.Alternatives(glob)) > pattern.MostAlternatives:
+		return problemf(at, "split it into several", "%s: %.200q has more than %d alternatives", shown(at), glob, pattern.MostAlternatives)
 	}
 	return nil
 }
@@ -106,52 +98,9 @@ func checkFloatingGlob(at, glob string) *problem {
 	if bad := checkGlob(at, glob); bad != nil {
 		return bad
 	}
-	for _, plain := range alternatives(glob) {
+	for _, plain := range pattern.Alternatives(glob) {
 		if bad := checkPath(at, plain); bad != nil && !strings.HasPrefix(plain, "**/") {
 			return bad
-		}
-	}
-	return nil
-}
-
-// alternatives expands the braces of a valid glob. It stops soon after
-// mostAlternatives.
-func alternatives(glob string) []string {
-	var done []string
-	for pending := []string{glob}; len(pending) > 0 && len(done) <= mostAlternatives; {
-		last := len(pending) - 1
-		glob, pending = pending[last], pending[:last]
-		marks := firstBraces(glob)
-		if marks == nil {
-			done = append(done, glob)
-		}
-		for i := len(marks) - 1; i > 0; i-- {
-			pending = append(pending, glob[:marks[0]]+glob[marks[i-1]+1:marks[i]]+glob[marks[len(marks)-1]+1:])
-		}
-	}
-	return done
-}
-
-// firstBraces returns the offsets of the first "{", its own commas and its "}".
-func firstBraces(glob string) []int {
-	var marks []int
-	depth, inClass := 0, false
-	for i := 0; i < len(glob); i++ {
-		switch c := glob[i]; {
-		case c == '\\':
-			i++
-		case inClass || c == '[':
-			inClass = c != ']'
-		case c == '{':
-			if depth++; depth == 1 {
-				marks = append(marks, i)
-			}
-		case c == ',' && depth == 1:
-			marks = append(marks, i)
-		case c == '}' && depth > 0:
-			if depth--; depth == 0 {
-				return append(marks, i)
-			}
 		}
 	}
 	return nil

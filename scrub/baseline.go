@@ -1,14 +1,14 @@
 package scrub
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/baseline"
+	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -33,18 +33,18 @@ type Summary struct {
 // Summary describes the baseline.
 func (m *Machine) Summary() Summary {
 	s := Summary{
-		Schema: audit.Schema, User: m.user.Name, Digest: m.Digest(), Recorded: m.baseline.Recorded, Mode: string(m.policy.Mode),
-		Policy: m.policyFile, State: m.StateDir(), BootRecorded: m.thisBoot() != nil, Trusted: m.Trusted(),
+		Schema: audit.Schema, User: m.User(), Digest: m.Digest(), Recorded: m.Recorded(), Mode: string(m.e.Policy.Mode),
+		Policy: m.PolicyFile(), State: m.StateDir(), BootRecorded: m.e.ThisBoot() != nil, Trusted: m.Trusted(),
 		Restore: []string{}, Shared: []string{}, Guard: []string{},
 	}
 	lists := map[tree.Zone]*[]string{tree.Restore: &s.Restore, tree.Shared: &s.Shared, tree.Guard: &s.Guard}
-	for _, root := range m.baseline.Roots {
+	for _, root := range m.e.Baseline.Roots {
 		*lists[root.Zone] = append(*lists[root.Zone], root.Path)
 		if root.Node != nil {
 			root.Node.Each(func(*tree.Node) { s.Entries++ })
 		}
 	}
-	for _, pack := range m.baseline.Packs {
+	for _, pack := range m.e.Baseline.Packs {
 		s.StoreBytes += pack.Size
 	}
 	return s
@@ -53,101 +53,45 @@ func (m *Machine) Summary() Summary {
 // Check reads the whole store, and reports each file that it could not restore,
 // and whether the policy is the one that the baseline was recorded with. It does
 // not look at the machine.
-func (m *Machine) Check() *audit.Report {
-	report := m.newReport("baseline check")
-	damage := m.store.Store(m.baseline, m.boot).Check()
-	rows := []audit.Row{
-		{Name: "manifest", Result: audit.CheckPassed, Detail: "its checksum is right"},
-		{Name: "policy", Result: audit.CheckPassed, Detail: "it is as it was recorded"},
-	}
-	if m.policy.Digest() != m.baseline.Policy {
-		rows[1].Result, rows[1].Detail = audit.CheckFailed, m.policyFile+" has changed since the baseline was recorded"
-	}
-	for _, pack := range damage.Packs {
-		rows = append(rows, audit.Row{Name: pack, Result: audit.CheckFailed, Detail: "it is damaged or missing"})
-	}
-	for _, root := range m.presentRoots() {
-		if root.Node == nil || root.Zone == tree.Guard {
-			continue
-		}
-		root.Node.EachPath(root.Path, func(abs string, n *tree.Node) bool {
-			if n.HasContent() && !damage.Sound[n.Digest] {
-				rows = append(rows, audit.Row{Name: abs, Result: audit.CheckFailed, Detail: tree.ErrDamaged.Error()})
-			}
-			return true
-		})
-	}
-	report.Checks, report.Seconds = []audit.Check{audit.NewCheck("store", rows)}, time.Since(report.Started).Seconds()
-	report.Next = "nothing; the baseline can be restored"
-	if report.Verdict() != audit.Clean {
-		report.Next = "if the machine and the policy are as they should be, `scrub baseline update` records them anew"
-	}
-	return report
-}
+func (m *Machine) Check() *audit.Report { return baseline.Check(m.e) }
 
 // Update records the machine as it is now as the baseline. That blesses any
-// residue, so approve first gets an audit that shows it, and may stop the
-// update with an error.
+// residue, so approve first gets an audit that shows it, with what the policy keeps
+// and what the next scrub would remove, and may stop the update with an error.
 func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error) error {
-	if err := m.mayAct(); err != nil {
-		return err
-	}
-	if live, err := account.Lookup(m.user.Name); err == nil {
-		m.user.Home = live.Home // Open gave root the recorded one
-	}
-	drifts, err := m.drifts()
-	if err == nil {
-		err = m.checkApart()
-	}
-	if err != nil {
-		return err
-	}
-	// The record is taken first, so nothing that comes after the audit is in it.
-	next, err := m.newRecord()
-	if err != nil {
-		return err
-	}
-	next.Key, next.Login = m.baseline.Key, m.baseline.Login
-	places, privileges, err := m.discover(ctx, next.Roots)
-	if err != nil {
-		return err
-	}
-	next.Privileges, next.Uncovered = privileges, rootPaths(places.Roots)
-	tally, err := m.recordFiles(ctx, next, nil)
-	if err != nil {
-		return err
-	}
-	if _, err := m.recordSurfaces(ctx, next); err != nil {
-		return err
-	}
-	if err := m.checkSpace(tally, m.baseline); err != nil {
-		return err
-	}
-	report, err := m.inspect(ctx, "audit", AuditOptions{})
-	if err != nil {
-		return err
-	}
-	for _, d := range drifts {
-		report.Warnings = append(report.Warnings, d.cases...)
-	}
-	for _, path := range next.Uncovered {
-		if !slices.Contains(m.baseline.Uncovered, path) {
-			report.Warnings = append(report.Warnings, path+": "+uncovered)
-		}
-	}
-	if t, err := state.ReadTask(m.StateDir()); err == nil && t.Open != nil && len(report.Findings) > 0 {
-		report.Warnings = append(report.Warnings, "run "+t.Open.Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")
-	}
-	if err := m.scanBlessed(ctx, next, report); err != nil {
-		return err
-	}
-	if err := approve(report); err != nil {
-		return err
-	}
-	next.Login = m.loginEnv(ctx)
-	if err := m.save(ctx, state.Baseline, next, m.baseline); err != nil {
-		return err
-	}
-	m.baseline, m.boot = next, nil
-	return errors.Join(m.PinLockfiles(), firstFailure(tree.RemoveAll(ctx, m.store.Path("boot"))), firstFailure(tree.RemoveAll(ctx, m.store.Path("boot.stamps"))))
+	return m.become(baseline.Update(ctx, m.e, approve))
 }
+
+// ErrNotClean is why Maintain did not start its work.
+var ErrNotClean = errors.New("the machine is not clean")
+
+// Maintain scrubs as Verify does and, if that ends clean, does some work and then an
+// Update. So nothing but the work can be blessed. It returns the scrub's report.
+func (m *Machine) Maintain(ctx context.Context, work, approve func(*audit.Report) error) (*audit.Report, error) {
+	if err := cmp.Or(m.e.CheckReach(), baseline.CheckUpdate(ctx, m.e)); err != nil {
+		return nil, err
+	}
+	scrubbed, err := m.Verify(ctx, VerifyOptions{})
+	if err != nil {
+		return scrubbed, err
+	}
+	if scrubbed.Verdict() != audit.Clean {
+		return scrubbed, ErrNotClean
+	}
+	if err := work(scrubbed); err != nil {
+		return scrubbed, err
+	}
+	return scrubbed, m.Update(ctx, approve)
+}
+
+// Boot records what this boot has in place of the baseline's processes, mounts,
+// variables and volatile files. It does so once a boot, before the first task,
+// and reports whether it did. The warnings say what it would not vouch for.
+func (m *Machine) Boot(ctx context.Context) (recorded bool, warnings []string, err error) {
+	booted, warnings, err := baseline.Boot(ctx, m.e)
+	return booted != nil, warnings, m.become(booted, err)
+}
+
+// PinLockfiles reads the caches' lockfiles that a task could write, so that
+// later scrubs go by what they hold now. Call it only between tasks.
+func (m *Machine) PinLockfiles() error { return source.PinLockfiles(m.e) }

@@ -1,30 +1,18 @@
-// Package scrub puts a reused Linux machine back to its baseline between tasks,
-// and proves that nothing carried over. It alone destroys what it did not create.
-//
-// Propose and Proposal.Enrol record a clean machine. Open returns the Machine
-// of an enrolment; its Audit looks, and its Verify wipes and proves.
 package scrub
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"errors"
-	"io/fs"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/source/surface"
-	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/account"
-	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/preset"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/rules"
 )
 
 // ErrNoBaseline means that the machine is not enrolled.
-var ErrNoBaseline = errors.New("no baseline")
+var ErrNoBaseline = enrolment.ErrNoBaseline
 
 // Options name an enrolment, and say how to treat it.
 type Options struct {
@@ -47,157 +35,95 @@ type Options struct {
 	Progress func(Progress) // called a few times a second during long work, and once with Done
 }
 
+// Progress says how far a long step has come.
+type Progress struct {
+	Step         string
+	Files, Bytes int64
+	Done         bool
+}
+
+func (o Options) internal() enrolment.Options {
+	options := enrolment.Options{
+		User: o.User, Policy: o.Policy, State: o.State, Expect: o.Expect, Environ: o.Environ, ReadOnly: o.ReadOnly,
+		Job: scope.Job{Processes: o.Spare, Live: o.Live, Pinned: o.Pinned, Stale: o.Lapsed},
+	}
+	if o.Progress != nil {
+		options.Progress = func(p enrolment.Progress) { o.Progress(Progress(p)) }
+	}
+	return options
+}
+
+// Locate returns the options with User, Policy and State filled in. It takes no
+// lock and needs no baseline.
+func Locate(o Options) (Options, error) {
+	site, err := enrolment.Locate(o.internal())
+	if err == nil {
+		o.User, o.Policy, o.State = site.User.Name, site.PolicyFile, site.StateDir()
+	}
+	return o, err
+}
+
 // Machine is one task user's enrolment. It is not for concurrent use.
 type Machine struct {
-	options    Options
-	user       *account.User
-	policy     *rules.Policy
-	policyFile string
-	store      *state.Dir
-	baseline   *state.Manifest
-	boot       *state.Manifest // nil if there is none; it may be of an earlier boot
-
-	hashedAll bool // the stamps in memory were all learned by this process
-	rehearsal bool // only the files of the roots count; see Rehearse
-	// undoFiles is tree.Undo, except where a test sabotages the wipe.
-	undoFiles fileUndoer
+	e *enrolment.Enrolment
 }
 
 // Open loads an enrolment and, unless it is opened read-only, locks it until Close.
 func Open(o Options) (*Machine, error) {
-	m, err := locate(o)
+	return machineOf(enrolment.Open(preset.SparingIdle(o.internal())))
+}
+
+func machineOf(e *enrolment.Enrolment, err error) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.load(); err != nil {
-		m.Close()
-		return nil, err
-	}
-	return m, nil
+	return &Machine{e}, nil
 }
 
-func (m *Machine) load() (err error) {
-	if !m.store.Has(state.Baseline) {
-		return m.notEnrolled()
+// become takes over a changed enrolment, if there is one.
+func (m *Machine) become(e *enrolment.Enrolment, err error) error {
+	if e != nil {
+		m.e = e
 	}
-	if !m.options.ReadOnly {
-		if err := m.store.Lock(); err != nil {
-			return err
-		}
-	}
-	if m.baseline, err = m.store.Load(state.Baseline); err != nil {
-		return err
-	}
-	if err := m.adoptUser(m.baseline.User); err != nil {
-		return err
-	}
-	if m.user.UID == 0 && m.baseline.Home != "" { // a task may have edited /etc/passwd
-		m.user.Home = m.baseline.Home
-	}
-	if err := m.checkCustody(); err != nil {
-		return err
-	}
-	if m.user.UID == 0 && m.store.Locked() {
-		m.store.Reclaim()
-		reclaimPolicy(m.policyFile)
-	}
-	if err := m.readPolicy(); errors.Is(err, fs.ErrNotExist) {
-		return fault.New("put it back, or name it with --policy", "the policy %s is missing, so nothing was done", m.policyFile)
-	} else if err != nil {
-		return err
-	}
-	if want := strings.ToLower(strings.TrimSpace(m.options.Expect)); m.options.Expect != "" && want != m.Digest() {
-		return fault.New("if the change was not yours, discard this machine; `scrub baseline show` prints the digest",
-			"baseline and policy have digest %s, not the expected one, so nothing was done", m.Digest())
-	}
-	return m.loadBoot()
+	return err
 }
 
-func (m *Machine) loadBoot() error {
-	if !m.store.Has(state.Boot) {
-		return nil
-	}
-	boot, err := m.store.Load(state.Boot)
-	if err != nil {
-		return fault.New("remove "+m.store.Path(string(state.Boot))+", reboot and run `scrub baseline boot`", "%w", err)
-	}
-	m.boot = boot
-	return nil
-}
+func (m *Machine) ledger() lifecycle.Ledger { return lifecycle.Of(m.e) }
 
 // Close releases the lock.
-func (m *Machine) Close() { m.store.Unlock() }
+func (m *Machine) Close() { m.e.Close() }
 
 // Policy returns the policy, which the caller must not change.
-func (m *Machine) Policy() *rules.Policy { return m.policy }
+func (m *Machine) Policy() *rules.Policy { return m.e.Policy }
 
 // User returns the task user's name.
-func (m *Machine) User() string { return m.user.Name }
+func (m *Machine) User() string { return m.e.User.Name }
 
 // StateDir returns the folder of the baseline and the records.
-func (m *Machine) StateDir() string { return m.store.Path("") }
+func (m *Machine) StateDir() string { return m.e.StateDir() }
 
 // PolicyFile returns the path of the policy.
-func (m *Machine) PolicyFile() string { return m.policyFile }
+func (m *Machine) PolicyFile() string { return m.e.PolicyFile }
 
 // Digest identifies the baseline together with the meaning of the policy.
-func (m *Machine) Digest() string {
-	sum := sha256.Sum256([]byte(m.baseline.Digest + m.policy.Digest()))
-	return hex.EncodeToString(sum[:])
-}
+func (m *Machine) Digest() string { return m.e.Digest() }
 
 // Recorded returns when the baseline was recorded.
-func (m *Machine) Recorded() time.Time { return m.baseline.Recorded }
+func (m *Machine) Recorded() time.Time { return m.e.Baseline.Recorded }
 
 // Roots returns the absolute paths of all roots, guarded ones too.
-func (m *Machine) Roots() []string { return rootPaths(m.baseline.Roots) }
+func (m *Machine) Roots() []string { return m.e.Roots() }
 
 // LoginEnv returns the task user's recorded login environment.
-func (m *Machine) LoginEnv() []string { return slices.Clone(m.baseline.Login) }
+func (m *Machine) LoginEnv() []string { return slices.Clone(m.e.Baseline.Login) }
 
 // Trusted reports whether tasks are unable to alter scrub's policy and state.
-func (m *Machine) Trusted() bool { return m.distrust() == "" }
+func (m *Machine) Trusted() bool { return m.e.Trusted() }
 
-// distrust says why a hostile task could edit scrub itself, or returns "".
-func (m *Machine) distrust() string {
-	switch {
-	case m.user.UID == 0:
-		return "tasks run as root"
-	case os.Geteuid() != 0:
-		return "scrub runs as the task user"
-	case len(m.baseline.Privileges) > 0:
-		return "tasks can become root (" + strings.Join(m.baseline.Privileges, ", ") + ")"
-	}
-	return ""
-}
+// Ignorer returns a function that reports whether a path is kept, a cache or
+// scrub's own. Any goroutine may call it.
+func (m *Machine) Ignorer() func(path string) bool { return m.e.Ignorer() }
 
-// thisBoot returns the record that describes the present boot, or nil.
-func (m *Machine) thisBoot() *state.Manifest {
-	switch now := surface.Boot(); {
-	case m.baseline.Boot == now:
-		return m.baseline
-	case m.boot != nil && m.boot.Boot == now && m.boot.Base == m.baseline.Digest:
-		return m.boot
-	}
-	return nil
-}
-
-// mayChange refuses to act on a machine that was opened to look at.
-func (m *Machine) mayChange() error {
-	if !m.store.Locked() {
-		return fault.New("open it without read-only", "the enrolment is open read-only, so nothing was changed")
-	}
-	return nil
-}
-
-func (m *Machine) observing() bool { return m.policy.Mode == rules.Observe }
-
-func (m *Machine) access() tree.Access { return tree.Access{User: m.user} }
-
-func rootPaths(roots []tree.Root) []string {
-	paths := make([]string, len(roots))
-	for i, root := range roots {
-		paths[i] = root.Path
-	}
-	return paths
-}
+// Status describes the machine's service, one fact a line: its tasks, its age, and
+// whatever needs attention. The lines are not escaped.
+func (m *Machine) Status() (lines []string) { return m.ledger().Status() }

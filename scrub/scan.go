@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/rules"
 )
@@ -18,7 +19,7 @@ import (
 // that o implies, if there is one. Only a link among the paths is followed.
 func Scan(ctx context.Context, o Options, paths []string) (*audit.Report, error) {
 	started := time.Now()
-	policy, err := impliedScanPolicy(o)
+	policy, err := impliedScanPolicy(o.internal())
 	if err != nil {
 		return nil, err
 	}
@@ -26,7 +27,7 @@ func Scan(ctx context.Context, o Options, paths []string) (*audit.Report, error)
 	for _, path := range paths {
 		info, err := os.Lstat(path)
 		if err == nil && info.Mode()&fs.ModeSymlink != 0 { // its own text may hold a secret too
-			roots = append(roots, filepath.Join(resolved(filepath.Dir(path)), filepath.Base(path)))
+			roots = append(roots, filepath.Join(enrolment.Resolved(filepath.Dir(path)), filepath.Base(path)))
 			if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 				continue
 			}
@@ -34,35 +35,37 @@ func Scan(ctx context.Context, o Options, paths []string) (*audit.Report, error)
 		if err != nil {
 			return nil, fault.New("name files or folders that exist and can be read", "nothing was scanned: %w", err)
 		}
-		roots = append(roots, resolved(path))
+		roots = append(roots, enrolment.Resolved(path))
 	}
 	result, err := audit.Scan(ctx, audit.ScanOptions{Paths: roots, Policy: policy})
 	if err != nil {
 		return nil, err
 	}
 	return &audit.Report{
-		Command: "scan", Started: started, Seconds: time.Since(started).Seconds(),
+		Command: audit.ScanCommand, Started: started, Seconds: time.Since(started).Seconds(),
 		Findings: result.Findings, Checks: []audit.Check{result.Check},
 	}, nil
 }
 
-func impliedScanPolicy(o Options) (rules.Scan, error) {
-	if o.ReadOnly = true; o.Expect != "" {
-		m, err := Open(o)
+func impliedScanPolicy(o enrolment.Options) (rules.Scan, error) {
+	if o.Expect != "" {
+		o.ReadOnly = true
+		e, err := enrolment.Open(o)
 		if err != nil {
 			return rules.Scan{}, err
 		}
-		defer m.Close()
-		return m.scanPolicy(), nil
+		return e.ScanPolicy(), nil
 	}
-	m, err := locate(o)
+	site, err := enrolment.Locate(o)
 	if err != nil {
 		return rules.Scan{}, err
 	}
-	if err := m.readPolicy(); errors.Is(err, fs.ErrNotExist) && o.Policy == "" {
+	switch setup, err := site.ReadPolicy(); {
+	case errors.Is(err, fs.ErrNotExist) && o.Policy == "":
 		return rules.Scan{}, nil
-	} else if err != nil {
+	case err != nil:
 		return rules.Scan{}, err
+	default:
+		return setup.ScanPolicy(), nil
 	}
-	return m.scanPolicy(), nil
 }

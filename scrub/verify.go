@@ -2,17 +2,48 @@ package scrub
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/source/surface"
-	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/tree"
-	"github.com/scrub/scrub/leakcheck"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/proof"
+	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/rules"
 )
+
+// AuditOptions adjust an audit.
+type AuditOptions struct {
+	Full  bool                // hash every file, check the store, and search again for writable places
+	Found func(audit.Finding) // hears of findings early, one at a time; the report is what counts
+}
+
+// Audit compares the machine with its baseline, and changes nothing.
+func (m *Machine) Audit(ctx context.Context, o AuditOptions) (*audit.Report, error) {
+	return m.ledger().Audit(ctx, proof.AuditOptions(o))
+}
+
+// AuditKnown reports the residue that rules can name on a machine that has no
+// baseline. Its verdict is never clean.
+func AuditKnown(ctx context.Context, o Options, workspaces []string) (*audit.Report, error) {
+	site, err := enrolment.Locate(o.internal())
+	setup := enrolment.Setup{Site: site, Policy: &rules.Policy{}}
+	if err == nil && o.Policy != "" {
+		setup, err = site.ReadPolicy()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return proof.AuditKnown(ctx, setup, workspaces)
+}
+
+// Survivors lists everything that outlives a scrub, and every gap. It searches
+// the machine afresh, and changes nothing. It lists no residue, but its verdict
+// is an audit's.
+func (m *Machine) Survivors(ctx context.Context) (*audit.Report, error) {
+	return m.ledger().Survivors(ctx)
+}
 
 // VerifyOptions adjust a scrub.
 type VerifyOptions struct {
@@ -23,254 +54,55 @@ type VerifyOptions struct {
 // Verify wipes the machine back to its baseline, and then proves that it is
 // there: by a back-to-back test, a scan of what survives, and a final audit.
 // Under a policy that only observes, it changes nothing but its own records.
+//
+// If the wipe is done and only those records fail, it returns both the error and
+// a report, which is not clean.
 func (m *Machine) Verify(ctx context.Context, o VerifyOptions) (*audit.Report, error) {
-	if err := m.checkRoots(); err != nil {
-		return nil, err
-	}
 	if o.DryRun {
-		return m.inspect(ctx, "dry-run", AuditOptions{Full: o.Full})
+		return naming(audit.DryRunCommand)(m.Audit(ctx, AuditOptions{Full: o.Full}))
 	}
-	if err := m.mayAct(); err != nil {
-		return nil, err
-	}
-	var report *audit.Report
-	var err error
-	if m.observing() {
-		report, err = m.inspect(ctx, "verify", AuditOptions{Full: o.Full})
-	} else {
-		report, err = m.wipeAndProve(ctx, o.Full)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return report, m.conclude(ctx, report)
+	return m.ledger().Scrub(ctx, lifecycle.ScrubOptions{Full: o.Full})
 }
 
-// mayAct refuses to change a machine that is open read-only, or on which
-// someone else's task is alive.
-func (m *Machine) mayAct() error {
-	if err := m.mayChange(); err != nil {
-		return err
-	}
-	return m.admit()
-}
-
-// proof is one run of Verify.
-type proof struct {
-	*Machine
-	report  *audit.Report
-	subject *audit.Subject
-	learned bool
-}
-
-func (m *Machine) wipeAndProve(ctx context.Context, full bool) (_ *audit.Report, err error) {
-	p := &proof{Machine: m, report: m.newReport("verify")}
-	if p.subject, err = m.subject(); err != nil {
-		return nil, err
-	}
-	// Bad extra rules must show before anything is removed.
-	if m.policy.Scan.Rules != "" {
-		if _, err := audit.Scan(ctx, audit.ScanOptions{Policy: m.scanPolicy()}); err != nil {
-			return nil, err
-		}
-	}
-	if err := p.firstWipe(ctx, full); err != nil {
-		return nil, err
-	}
-	environ, tested := p.backToBack(ctx)
-	seen, err := m.look(ctx, p.subject, tree.Comparison{Learn: tested}, nil)
-	if err == nil && tested && slices.ContainsFunc(seen.Residue, wipeable) {
-		// Task B's login files may write or start something each time they run.
-		var findings []audit.Finding
-		findings, err = p.wipeAgain(ctx)
-		p.report.Findings = append(p.report.Findings, slices.DeleteFunc(findings, audit.Finding.Remains)...)
-		if err == nil {
-			seen, err = m.look(ctx, p.subject, tree.Comparison{}, nil)
-		}
-	}
-	if err == nil && full {
-		err = m.lookFurther(ctx, p.subject, seen)
-	}
-	if err != nil {
-		return nil, err
-	}
-	p.report.Findings = reconcile(p.report.Findings, seen.Findings())
-	if err := p.scanSurvivors(ctx, seen.Kept, environ); err != nil {
-		return nil, err
-	}
-	if p.learned || seen.Learned {
-		_ = m.store.SaveStamps(state.Baseline, m.baseline) // only a saving
-	}
-	m.finishReport(p.report, p.subject, seen)
-	return p.report, ctx.Err()
-}
-
-// wipeable is false of a variable, which only the caller can drop, and which
-// no task that scrub starts inherits.
-func wipeable(r audit.Residue) bool { return r.Surface != audit.Variable }
-
-func (p *proof) firstWipe(ctx context.Context, full bool) error {
-	w := &wipe{Machine: p.Machine, subject: p.subject, full: full}
-	var secrets []audit.Finding
-	w.beforeFiles = func() error {
-		secrets = p.exposed(ctx, p.report, w.findings)
-		p.report.Findings = w.findings
-		return p.beforeWipe(ctx, p.report)
-	}
-	if err := w.run(ctx); err != nil {
-		return err
-	}
-	p.report.Findings, p.learned = slices.Concat(w.findings, follow(secrets, w.findings)), w.learned
-	if !p.rehearsal {
-		p.report.Warnings = append(p.report.Warnings, surface.Flush(ctx, p.subject.Others)...)
-	}
-	return nil
-}
-
-func (p *proof) wipeAgain(ctx context.Context) ([]audit.Finding, error) {
-	w := &wipe{Machine: p.Machine, subject: p.subject}
-	err := w.run(ctx)
-	p.learned = p.learned || w.learned
-	return w.findings, err
-}
-
-// follow gives each secret the outcome of the finding that held it.
-func follow(secrets, findings []audit.Finding) []audit.Finding {
-	if len(secrets) == 0 {
-		return nil
-	}
-	at := make(map[string]int, len(findings))
-	for j := range findings {
-		at[findings[j].Name] = j
-	}
-	for i, secret := range secrets {
-		if j, ok := at[secret.Within]; ok {
-			secrets[i].Outcome, secrets[i].Error = findings[j].Outcome, findings[j].Error
-		}
-	}
-	return secrets
-}
-
-// backToBack plants markers as one task, wipes, and looks as the next. It runs
-// the user's login files, so not while any of the last task's may be left.
-func (p *proof) backToBack(ctx context.Context) (environ []byte, tested bool) {
-	check := audit.Check{Name: audit.BackToBackCheck, Result: audit.CheckUnproven}
-	defer func() { p.report.Checks = append(p.report.Checks, check) }()
-	if slices.ContainsFunc(p.report.Findings, func(f audit.Finding) bool { return f.Remains() && f.Surface != audit.Variable }) {
-		check.Detail = "not run, since the wipe left residue that a login shell might act on"
-		return nil, false
-	}
-	result, err := leakcheck.Run(ctx, p.leakOptions(), func(ctx context.Context) error {
-		findings, err := p.wipeAgain(ctx)
-		for _, f := range findings {
-			if f.Remains() && f.Surface != audit.Variable {
-				p.report.Warnings = append(p.report.Warnings, "in the back-to-back test, the wipe could not undo "+f.Name+": "+f.Error)
-			}
-		}
-		return err
-	})
-	if result.Check.Name != "" {
-		check = result.Check
-	}
-	if err != nil && check.Result != audit.CheckFailed {
-		check.Result, check.Detail = audit.CheckUnproven, err.Error()
-	}
-	return result.Environ, true
-}
-
-func (p *proof) leakOptions() leakcheck.Options {
-	roots, ignores := p.subject.Files.Roots, p.subject.Files.Ignores()
-	o := leakcheck.Options{User: p.user.Name, Ledger: p.store.Path("ledger"), Covers: func(path string) bool {
-		root := tree.Innermost(roots, path)
-		return root != nil && root.Zone != tree.Guard && !ignores(path)
-	}}
-	// A policy need not say which of its roots are workspaces.
-	candidates := slices.Clone(p.subject.Workspaces)
-	for _, root := range p.ownRoots(p.baseline) {
-		if root.Zone == tree.Restore && root.Node.IsDir() && root.Node.UID == p.user.UID && root.Node.Mode&0o300 == 0o300 &&
-			!tree.Contains(root.Path, p.user.Home) && !audit.Volatile(root) && !tree.Contains("/var/spool", root.Path) && p.access().Enters(root.Path) {
-			candidates = append(candidates, root.Path)
-		}
-	}
-	if i := slices.IndexFunc(candidates, o.Covers); i >= 0 {
-		o.Workspace = candidates[i]
-	}
-	if p.rehearsal {
-		o.Home, o.FilesOnly = p.user.Home, true
-	}
-	return o
-}
-
-// Leakcheck scrubs the machine as Verify does, and reports the back-to-back
-// test in full.
+// Leakcheck scrubs the machine as Verify does, and reports the back-to-back test
+// in full.
 func (m *Machine) Leakcheck(ctx context.Context) (*audit.Report, error) {
-	if m.observing() {
-		return nil, errObserving
-	}
-	report, err := m.Verify(ctx, VerifyOptions{})
-	if report != nil {
-		report.Command = "leakcheck"
-	}
-	return report, err
+	return m.LeakcheckIn(ctx, "")
 }
 
-// reconcile corrects the wipe's log by the final audit, which alone is believed.
-func reconcile(log, remaining []audit.Finding) []audit.Finding {
-	type key struct {
-		surface audit.Surface
-		name    string
+// LeakcheckIn is Leakcheck with the test's tasks in one of the policy's workspaces,
+// or of its roots under restore.
+func (m *Machine) LeakcheckIn(ctx context.Context, workspace string) (*audit.Report, error) {
+	if m.e.Observing() {
+		return nil, reset.ErrObserving
 	}
-	left := make(map[key]int, len(remaining))
-	for i, f := range remaining {
-		left[key{f.Surface, f.Name}] = i
-	}
-	logged := make([]bool, len(remaining))
-	for i, f := range log {
-		j, ok := left[key{f.Surface, f.Name}]
-		if ok && !f.Remains() {
-			log[i] = settle(f, errStillThere)
-		}
-		if ok {
-			logged[j] = true
+	if workspace != "" {
+		workspace = enrolment.Resolved(workspace)
+		same := func(root string) bool { return enrolment.Resolved(m.e.User.Expand(root)) == workspace }
+		if !slices.ContainsFunc(slices.Concat(m.e.Policy.Workspaces, m.e.Policy.Restore), same) {
+			return nil, fault.New("leave out --workspace: a test of scrub uses the policy's",
+				"%s is neither a workspace nor under restore in %s", workspace, m.PolicyFile())
 		}
 	}
-	for j, f := range remaining {
-		if !logged[j] {
-			log = append(log, settle(f, errStillThere))
-		}
-	}
-	return log
+	return naming(audit.LeakcheckCommand)(m.ledger().Scrub(ctx, lifecycle.ScrubOptions{Workspace: workspace}))
 }
 
-var errStillThere = errors.New("the final audit found it after the wipe")
-
-// scanSurvivors scans what is neither wiped nor known content: the kept paths,
-// and the environment in which the next task starts.
-func (p *proof) scanSurvivors(ctx context.Context, kept []string, environ []byte) error {
-	var patterns []string
-	for _, keep := range p.policy.Keep {
-		live := func(k rules.Keep) bool { return p.glob(k.Path) == p.glob(keep.Path) }
-		if keep.Path != "" && !slices.ContainsFunc(p.options.Live, live) {
-			patterns = append(patterns, keep.Path)
+// naming returns a function that gives a report, if there is one, its caller's name for it.
+func naming(command string) func(*audit.Report, error) (*audit.Report, error) {
+	return func(r *audit.Report, err error) (*audit.Report, error) {
+		if r != nil {
+			r.Command = command
 		}
+		return r, err
 	}
-	keeps := p.matcher(patterns)
-	own := (&tree.Scope{Holes: p.subject.Files.Holes}).Ignores()
-	memo, _ := p.store.Read("scan.memo") // without it, everything is read
-	o := audit.ScanOptions{Paths: slices.DeleteFunc(kept, func(path string) bool { return !keeps(path) }), Policy: p.scanPolicy(), Memo: memo, Remember: true, Skip: own}
-	if environ != nil {
-		o.Texts = map[string][]byte{"the next task's environment": environ}
-	}
-	result, err := audit.Scan(ctx, o)
+}
+
+// EnvScript returns shell lines that drop the variables that have leaked into
+// the environment that Open was given.
+func (m *Machine) EnvScript() (string, error) {
+	viewer, err := m.ledger().Viewer()
 	if err != nil {
-		return err
+		return "", err
 	}
-	if !slices.Equal(memo, result.Memo) {
-		_ = p.store.Write("scan.memo", result.Memo) // only a saving
-	}
-	p.report.Findings = append(p.report.Findings, result.Findings...)
-	p.report.Checks = append(p.report.Checks, result.Check)
-	return nil
+	return viewer.Sources.EnvScript()
 }
-
-var errObserving = fault.New(`set mode = "`+string(rules.Enforce)+`" in the policy`, "the policy only observes, so nothing was changed")

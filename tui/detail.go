@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/report"
 	files "github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/triage"
 	"github.com/scrub/scrub/scrub"
 )
 
@@ -24,7 +25,7 @@ type findingDetail struct {
 	node *node
 
 	looking    bool
-	seen       findingKey
+	seen       triage.Key
 	inspection *scrub.Inspection
 	err        error
 }
@@ -52,14 +53,14 @@ func (r *residueTab) detail() *page {
 // passes meanwhile are never read.
 func (r *residueTab) inspect() tea.Cmd {
 	d, f := &r.about, r.cursor.finding
-	if r.m.session == nil || r.m.applying || d.looking || f == nil || !inspectable(f) || d.seen == keyOf(f) {
+	if r.m.session == nil || r.m.applying || d.looking || f == nil || !inspectable(f) || d.seen == triage.KeyOf(f) {
 		return nil
 	}
 	d.looking = true
 	return func() tea.Msg {
 		inspection, err := r.m.session.inspect(*f)
 		return update(func() tea.Cmd {
-			d.looking, d.seen, d.inspection, d.err = false, keyOf(f), inspection, err
+			d.looking, d.seen, d.inspection, d.err = false, triage.KeyOf(f), inspection, err
 			d.page.redo()
 			return nil
 		})
@@ -98,7 +99,7 @@ func (r *residueTab) writeFinding(s *sheet, n *node) {
 	if f.Outcome != audit.Found {
 		s.hang(s.faint.Render(fit("outcome", 9)), s.outcome(f.Outcome), join(safe(f.Outcome), safe(f.Error)))
 	}
-	if a := r.marks.actions[n.from]; a != undecided {
+	if a := r.marks.actions[n.from]; a != triage.Undecided {
 		s.hang(s.faint.Render(fit("marked", 9)), s.action(a), r.meaning(n, a))
 	}
 	if inspectable(f) {
@@ -108,11 +109,11 @@ func (r *residueTab) writeFinding(s *sheet, n *node) {
 
 func inspectable(f *audit.Finding) bool { return f.Surface == audit.File || f.Surface == audit.Process }
 
-func (r *residueTab) meaning(n *node, a action) string {
+func (r *residueTab) meaning(n *node, a triage.Action) string {
 	switch a {
-	case toKeep:
+	case triage.Keep:
 		return "keep: " + safe(r.marks.whys[n.id])
-	case toAccept:
+	case triage.Accept:
 		return "accept: it becomes part of the baseline"
 	}
 	return "scrub: " + undoing(n.finding)
@@ -137,7 +138,7 @@ func (r *residueTab) writeContent(s *sheet, f *audit.Finding) {
 	case r.m.session == nil:
 		s.paragraph()
 		s.say(s.faint, "A report holds names, never contents.")
-	case d.seen != keyOf(f):
+	case d.seen != triage.KeyOf(f):
 	case d.err != nil:
 		s.paragraph()
 		s.say(s.warn, "Cannot show it: "+safe(d.err.Error()))

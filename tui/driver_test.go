@@ -9,6 +9,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/triage"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -114,8 +115,8 @@ func (d *driver) outlineRows() string {
 func (d *driver) marked() map[string]string {
 	marked := map[string]string{}
 	for _, decided := range d.residue.marks.decisions(d.residue.outline.findings) {
-		if decided.action != undecided {
-			marked[decided.finding.Name] = strings.TrimSpace(actionNames[decided.action] + " " + decided.why)
+		if decided.Action != triage.Undecided {
+			marked[decided.Finding.Name] = strings.TrimSpace(triage.ActionNames[decided.Action] + " " + decided.Why)
 		}
 	}
 	return marked

@@ -8,13 +8,14 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/triage"
 )
 
 // proofTab is the verdict with its evidence, and what the last plan did.
 type proofTab struct {
 	m       *model
 	page    page
-	applied *applied
+	applied *triage.Applied
 	err     error
 }
 
@@ -24,7 +25,7 @@ func newProofTab(m *model) *proofTab {
 	return p
 }
 
-func (p *proofTab) show(done *applied, err error) {
+func (p *proofTab) show(done *triage.Applied, err error) {
 	p.applied, p.err, p.page.top = done, err, 0
 	p.page.redo()
 }
@@ -56,29 +57,29 @@ func (p *proofTab) write(s *sheet) {
 		s.verdictOf(r)
 	}
 	if done != nil {
-		s.field("plan", done.summary())
-		s.rotate(done.secrets)
-		if !done.proved && r != nil {
+		s.field("plan", summary(done))
+		s.rotate(done.Secrets)
+		if !done.Proved && r != nil {
 			s.field("proof", "An audit only. The full proof of scrub --verify wipes whatever is left, so it was not run.")
 		}
-		s.skipped("Not done", done.skipped)
+		s.skipped("Not done", done.Skipped)
 	}
 	if r != nil {
 		s.evidence(r)
 	}
 	if done != nil {
-		s.steps("Kept", done.kept, func(*audit.Finding) string { return "kept" })
-		s.steps("Accepted", done.accepted, func(*audit.Finding) string { return "accepted" })
-		s.steps("Scrubbed", done.scrubbed, func(f *audit.Finding) string { return safe(f.Outcome) })
+		s.steps("Kept", done.Kept, func(*audit.Finding) string { return "kept" })
+		s.steps("Accepted", done.Accepted, func(*audit.Finding) string { return "accepted" })
+		s.steps("Scrubbed", done.Scrubbed, func(f *audit.Finding) string { return safe(f.Outcome) })
 	}
 }
 
-func (done *applied) summary() string {
+func summary(done *triage.Applied) string {
 	var parts []string
 	for _, part := range []struct {
-		steps []step
+		steps []triage.Step
 		were  string
-	}{{done.scrubbed, "scrubbed"}, {done.kept, "kept"}, {done.accepted, "accepted"}, {done.skipped, "not done"}} {
+	}{{done.Scrubbed, "scrubbed"}, {done.Kept, "kept"}, {done.Accepted, "accepted"}, {done.Skipped, "not done"}} {
 		if len(part.steps) > 0 {
 			parts = append(parts, number(len(part.steps))+" "+part.were)
 		}

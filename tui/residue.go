@@ -9,6 +9,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/triage"
 )
 
 // mostKeeps bounds the entries that one plan adds to the policy, which people read.
@@ -180,22 +181,22 @@ func (r *residueTab) mark(msg tea.KeyPressMsg) {
 	case r.m.applying:
 		r.m.notice = "The plan is being applied."
 	case key.Matches(msg, k.scrub):
-		r.decide(toScrub)
+		r.decide(triage.Scrub)
 	case key.Matches(msg, k.accept):
-		r.decide(toAccept)
+		r.decide(triage.Accept)
 	case key.Matches(msg, k.unmark):
-		r.decide(undecided)
+		r.decide(triage.Undecided)
 	case key.Matches(msg, k.keep):
 		r.askWhy()
 	case key.Matches(msg, k.scrubRest):
-		r.marks.setRest(r.root, toScrub)
+		r.marks.setRest(r.root, triage.Scrub)
 	case key.Matches(msg, k.unmarkAll):
 		clear(r.marks.actions)
 	}
 	r.about.page.redo()
 }
 
-func (r *residueTab) decide(a action) {
+func (r *residueTab) decide(a triage.Action) {
 	r.marks.set(r.cursor, a)
 	r.advance()
 }
@@ -224,7 +225,7 @@ func (r *residueTab) askFilter() {
 
 func (r *residueTab) askWhy() {
 	n := r.cursor
-	switch others := tallyOf(r.marks.actions)[toKeep] - r.marks.under(n)[toKeep]; {
+	switch others := tallyOf(r.marks.actions)[triage.Keep] - r.marks.under(n)[triage.Keep]; {
 	case n.size() == 0:
 		return
 	case r.m.auditing: // the row could stand for something else by the time of the answer

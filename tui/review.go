@@ -8,13 +8,14 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/triage"
 	"github.com/scrub/scrub/rules"
 )
 
 // review is the screen between marking and acting.
 type review struct {
 	page page
-	plan *plan
+	plan *triage.Plan
 }
 
 func (m *model) startReview() tea.Cmd {
@@ -30,12 +31,12 @@ func (m *model) startReview() tea.Cmd {
 	r.planning = true // which holds back every key, so the marks stand still
 	marks, findings := r.marks, r.outline.findings
 	return func() tea.Msg {
-		p := newPlan(marks.decisions(findings), m.session.observing, m.session.keepFor)
+		p := triage.NewPlan(marks.decisions(findings), m.session.observing, m.session.keepFor)
 		return update(func() tea.Cmd {
 			r.planning, r.held = false, nil // a "y" typed ahead has not seen the plan
 			m.review = &review{plan: p, page: page{title: "Review · nothing has happened yet", write: func(s *sheet) {
-				p.summarise(s, m.session.policyFile)
-				p.list(s)
+				s.summarise(p, m.session.policyFile)
+				s.listPlan(p)
 			}}}
 			return nil
 		})
@@ -43,39 +44,39 @@ func (m *model) startReview() tea.Cmd {
 }
 
 // summarise gives every consequence in the first few lines.
-func (p *plan) summarise(s *sheet, policyFile string) {
-	line := func(a action, name, text string) {
-		if n := len(p.steps[a]); n > 0 {
-			if inside := len(p.follow[a]); inside > 0 {
+func (s *sheet) summarise(p *triage.Plan, policyFile string) {
+	line := func(a triage.Action, name, text string) {
+		if n := len(p.Steps[a]); n > 0 {
+			if inside := len(p.Follow[a]); inside > 0 {
 				text += fmt.Sprintf(" The same goes for %s inside.", count(inside, "finding"))
 			}
 			s.hang(s.action(a).Bold(true).Render(fit(name, 7))+fmt.Sprintf("%7s  ", number(n)), s.plain, text)
 		}
 	}
-	line(toScrub, "scrub", "Removed, or put back as in the baseline. There is no undo.")
-	line(toKeep, "keep", "Added to "+safe(policyFile)+".")
-	line(toAccept, "accept", "Made part of the baseline, for every later task.")
-	line(undecided, "leave", "Not marked, and not touched.")
-	if len(p.refused) > 0 {
-		s.hang(s.warn.Bold(true).Render("skip   ")+fmt.Sprintf("%7s  ", number(len(p.refused))), s.plain, "Marked, but cannot be done; see below.")
+	line(triage.Scrub, "scrub", "Removed, or put back as in the baseline. There is no undo.")
+	line(triage.Keep, "keep", "Added to "+safe(policyFile)+".")
+	line(triage.Accept, "accept", "Made part of the baseline, for every later task.")
+	line(triage.Undecided, "leave", "Not marked, and not touched.")
+	if len(p.Refused) > 0 {
+		s.hang(s.warn.Bold(true).Render("skip   ")+fmt.Sprintf("%7s  ", number(len(p.Refused))), s.plain, "Marked, but cannot be done; see below.")
 	}
 	s.paragraph()
-	if risky := p.risky(); risky > 0 {
+	if risky := risky(p); risky > 0 {
 		s.say(s.warn, fmt.Sprintf("The next task will get %s of high or critical severity that you keep or accept.", count(risky, "finding")))
 	}
-	s.rotate(p.secrets(toScrub))
-	if kept := p.secrets(toKeep); kept > 0 {
+	s.rotate(p.Secrets(triage.Scrub))
+	if kept := p.Secrets(triage.Keep); kept > 0 {
 		s.say(s.warn, "Kept paths are still scanned, so the proof will fail on "+count(kept, "secret")+".")
 	}
-	if len(p.steps[toKeep])+len(p.steps[toAccept]) > 0 {
+	if len(p.Steps[triage.Keep])+len(p.Steps[triage.Accept]) > 0 {
 		s.say(s.plain, "The digest that --expect takes will change.")
 	}
 	switch {
-	case p.empty():
+	case p.Empty():
 		s.say(s.plain, "So there is nothing to apply.")
-	case p.proves():
+	case p.Proves():
 		s.say(s.plain, "Then, if an audit finds nothing left, the full proof of scrub --verify runs.")
-	case p.observing:
+	case p.Observing:
 		s.say(s.plain, "Then an audit shows what is left.")
 	default:
 		s.say(s.plain, "Then an audit shows what is left. The full proof is not run: it would wipe that too.")
@@ -88,11 +89,11 @@ func (s *sheet) rotate(secrets int) {
 	}
 }
 
-func (p *plan) risky() int {
+func risky(p *triage.Plan) int {
 	n := 0
-	for _, steps := range [][]step{p.steps[toKeep], p.steps[toAccept], p.follow[toKeep], p.follow[toAccept]} {
+	for _, steps := range [][]triage.Step{p.Steps[triage.Keep], p.Steps[triage.Accept], p.Follow[triage.Keep], p.Follow[triage.Accept]} {
 		for _, st := range steps {
-			if st.finding.Severity.Rank() >= rules.High.Rank() {
+			if st.Finding.Severity.Rank() >= rules.High.Rank() {
 				n++
 			}
 		}
@@ -101,21 +102,21 @@ func (p *plan) risky() int {
 }
 
 // list names every finding, those that need a second look first.
-func (p *plan) list(s *sheet) {
-	s.skipped("Skip", p.refused)
-	if len(p.steps[toKeep]) > 0 {
+func (s *sheet) listPlan(p *triage.Plan) {
+	s.skipped("Skip", p.Refused)
+	if len(p.Steps[triage.Keep]) > 0 {
 		s.heading("Keep")
 	}
-	for _, st := range p.steps[toKeep] {
-		s.hang("  ", s.good, subject(st.keep))
-		s.hang("  "+s.faint.Render("why = "), s.plain, `"`+safe(st.keep.Why)+`"`)
+	for _, st := range p.Steps[triage.Keep] {
+		s.hang("  ", s.good, subject(st.Keep))
+		s.hang("  "+s.faint.Render("why = "), s.plain, `"`+safe(st.Keep.Why)+`"`)
 	}
-	s.steps("", p.follow[toKeep], func(*audit.Finding) string { return "with it" })
-	s.steps("Accept", p.steps[toAccept], func(f *audit.Finding) string { return safe(f.Change) })
-	s.steps("", p.follow[toAccept], func(*audit.Finding) string { return "with it" })
-	s.steps("Scrub", p.steps[toScrub], undoing)
-	s.steps("", p.follow[toScrub], func(*audit.Finding) string { return "with it" })
-	s.steps("Leave", p.steps[undecided], func(f *audit.Finding) string { return safe(f.Change) })
+	s.steps("", p.Follow[triage.Keep], func(*audit.Finding) string { return "with it" })
+	s.steps("Accept", p.Steps[triage.Accept], func(f *audit.Finding) string { return safe(f.Change) })
+	s.steps("", p.Follow[triage.Accept], func(*audit.Finding) string { return "with it" })
+	s.steps("Scrub", p.Steps[triage.Scrub], undoing)
+	s.steps("", p.Follow[triage.Scrub], func(*audit.Finding) string { return "with it" })
+	s.steps("Leave", p.Steps[triage.Undecided], func(f *audit.Finding) string { return safe(f.Change) })
 }
 
 // subject words what a [[keep]] entry names, much as the policy will.
@@ -136,12 +137,12 @@ func subject(k rules.Keep) string {
 }
 
 // steps lists findings under a heading, or under the one before if it is empty.
-func (s *sheet) steps(heading string, steps []step, verb func(*audit.Finding) string) {
+func (s *sheet) steps(heading string, steps []triage.Step, verb func(*audit.Finding) string) {
 	if len(steps) > 0 && heading != "" {
 		s.heading(heading)
 	}
 	s.each(len(steps), func(i int) string {
-		f, extent := steps[i].finding, ""
+		f, extent := steps[i].Finding, ""
 		if f.Files > 1 {
 			extent = count(f.Files, "file") + ", " + report.Size(f.Bytes) + "  "
 		}
@@ -154,20 +155,20 @@ func (s *sheet) steps(heading string, steps []step, verb func(*audit.Finding) st
 // readingWidth keeps a table's columns within a glance of each other.
 const readingWidth = 110
 
-func (s *sheet) skipped(heading string, steps []step) {
+func (s *sheet) skipped(heading string, steps []triage.Step) {
 	if len(steps) > 0 {
 		s.heading(heading)
 	}
 	for _, st := range steps {
-		s.hang("  ", s.warn, label(st.finding, ""))
-		s.hang("    ", s.plain, safe(st.note))
+		s.hang("  ", s.warn, label(st.Finding, ""))
+		s.hang("    ", s.plain, safe(st.Note))
 	}
 }
 
 // apply carries out the plan under review, and shows the proof.
 func (m *model) apply() tea.Cmd {
 	p := m.review.plan
-	if p.empty() {
+	if p.Empty() {
 		return nil
 	}
 	m.review, m.applying = nil, true
@@ -179,11 +180,11 @@ func (m *model) apply() tea.Cmd {
 		return update(func() tea.Cmd {
 			m.applying, m.residue.moved = false, false
 			m.proof.show(done, err)
-			if done.report == nil {
+			if done.Report == nil {
 				m.report = nil
 				return nil
 			}
-			return m.adopt(done.report)
+			return m.adopt(done.Report)
 		})
 	})
 }

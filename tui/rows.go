@@ -9,6 +9,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/triage"
 )
 
 func (r *residueTab) panel(outer size) []string {
@@ -59,13 +60,13 @@ func (t *theme) tally(marks tally) string {
 		return ""
 	}
 	var parts []string
-	for a := toScrub; a < actions; a++ {
+	for a := triage.Scrub; a < triage.Actions; a++ {
 		if marks[a] > 0 {
-			parts = append(parts, t.action(a).Render(number(marks[a])+" to "+actionNames[a]))
+			parts = append(parts, t.action(a).Render(number(marks[a])+" to "+triage.ActionNames[a]))
 		}
 	}
-	if marks[undecided] > 0 {
-		parts = append(parts, t.faint.Render(number(marks[undecided])+" unmarked"))
+	if marks[triage.Undecided] > 0 {
+		parts = append(parts, t.faint.Render(number(marks[triage.Undecided])+" unmarked"))
 	}
 	return join(parts...)
 }
@@ -90,9 +91,9 @@ func (r *residueTab) status(n *node) string {
 	if f := n.finding; f != nil && marks.decided() == 0 && f.Outcome != audit.Found {
 		return t.outcome(f.Outcome).Render(safe(f.Outcome))
 	}
-	for a := toScrub; a < actions; a++ {
+	for a := triage.Scrub; a < triage.Actions; a++ {
 		if marks[a] == n.size() {
-			return t.action(a).Bold(true).Render(fit(actionNames[a], 6))
+			return t.action(a).Bold(true).Render(fit(triage.ActionNames[a], 6))
 		}
 	}
 	if marks.decided() > 0 {

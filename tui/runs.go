@@ -3,7 +3,6 @@ package tui
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
@@ -12,14 +11,14 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/report"
-	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/triage"
 )
 
 // run is a past run. Its findings are read when the cursor comes to it.
 type run struct {
-	*state.Receipt
+	*audit.Receipt
 	asked    bool
-	findings []step
+	findings []triage.Step
 	err      error
 }
 
@@ -34,12 +33,12 @@ func (t *runsTab) name() string         { return "Runs" }
 func (t *runsTab) hints() []key.Binding { return t.m.tableHints() }
 
 func (t *runsTab) enter(bool) tea.Cmd {
-	if t.m.session == nil || t.m.session.stateDir == "" {
+	if t.m.session == nil || t.m.session.machine == nil {
 		return nil
 	}
-	dir := t.m.session.stateDir
+	session := t.m.session
 	return t.load(func() ([]run, error) {
-		receipts, err := state.Receipts(dir)
+		receipts, err := session.receipts()
 		var runs []run
 		for _, receipt := range slices.Backward(receipts) {
 			runs = append(runs, run{Receipt: receipt})
@@ -58,9 +57,9 @@ func (t *runsTab) catchUp() tea.Cmd {
 		return nil
 	}
 	r.asked, t.reading = true, true
-	path := state.RunPath(t.m.session.stateDir, r.Run, state.ReportFile)
+	session, name := t.m.session, r.Run
 	return func() tea.Msg {
-		findings, err := recordedFindings(path)
+		findings, err := recordedFindings(session, name)
 		return update(func() tea.Cmd {
 			r.findings, r.err, t.reading = findings, err, false
 			t.page.redo()
@@ -69,19 +68,14 @@ func (t *runsTab) catchUp() tea.Cmd {
 	}
 }
 
-func recordedFindings(path string) ([]step, error) {
-	file, err := state.OpenRecord(path, os.O_RDONLY)
-	if err != nil {
+func recordedFindings(s *session, run string) ([]triage.Step, error) {
+	saved, err := s.report(run)
+	if saved == nil {
 		return nil, err
 	}
-	defer file.Close()
-	saved, err := report.Read(file)
-	if err != nil {
-		return nil, err
-	}
-	steps := make([]step, len(saved.Findings))
+	steps := make([]triage.Step, len(saved.Findings))
 	for i := range steps {
-		steps[i].finding = &saved.Findings[i]
+		steps[i].Finding = &saved.Findings[i]
 	}
 	return steps, nil
 }

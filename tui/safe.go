@@ -4,7 +4,7 @@ import (
 	"sync"
 
 	"github.com/scrub/scrub/internal/escape"
-	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/redact"
 )
 
 const (
@@ -42,6 +42,6 @@ func (n *nameMasker) mask(text string) string {
 	if n.masked == nil || len(n.masked) >= mostRemembered {
 		n.masked = map[string]string{}
 	}
-	n.masked[text] = secrets.MaskName(text)
+	n.masked[text] = redact.Name(text)
 	return n.masked[text]
 }

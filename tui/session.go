@@ -3,14 +3,14 @@ package tui
 import (
 	"context"
 	"errors"
-	"os"
+	"io"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/triage"
 	"github.com/scrub/scrub/rules"
 	"github.com/scrub/scrub/scrub"
 	"github.com/scrub/scrub/watch"
@@ -28,9 +28,9 @@ type session struct {
 	workspaces []string
 
 	// These do not change, so the interface may read them at any time.
-	source, locked       string
-	policyFile, stateDir string
-	observing            bool
+	source, locked string
+	policyFile     string
+	observing      bool
 
 	use  sync.RWMutex // shared by whatever looks; held alone to change the machine or close it
 	turn sync.Mutex   // one audit at a time
@@ -59,7 +59,7 @@ func openSession(ctx context.Context, o scrub.Options, workspaces []string) (*se
 		return nil, err
 	default:
 		s.machine, s.source = machine, safe(machine.User())
-		s.policyFile, s.stateDir, s.observing = machine.PolicyFile(), machine.StateDir(), machine.Policy().Mode == rules.Observe
+		s.policyFile, s.observing = machine.PolicyFile(), machine.Policy().Mode == rules.Observe
 		if o.ReadOnly {
 			s.locked = "scrub tui was started with --read-only"
 		}
@@ -76,16 +76,6 @@ func (s *session) close() {
 	if s.machine != nil {
 		s.machine.Close()
 	}
-}
-
-// alone runs work that changes the machine.
-func (s *session) alone(work func() error) error {
-	s.use.Lock()
-	defer s.use.Unlock()
-	if err := s.ctx.Err(); err != nil {
-		return err
-	}
-	return work()
 }
 
 // looking runs work that only reads the machine.
@@ -121,44 +111,32 @@ func (s *session) audit(stream bool) (*audit.Report, error) {
 	return looking(s, func() (*audit.Report, error) {
 		s.turn.Lock()
 		defer s.turn.Unlock()
-		return s.auditAs("auditing", stream)
+		now := s.begin("auditing")
+		if s.machine == nil {
+			return scrub.AuditKnown(s.ctx, s.options, s.workspaces)
+		}
+		return triage.Audit(s.ctx, s.machine, func(f audit.Finding) {
+			if now.found.Add(1); stream {
+				s.found.put(f)
+			}
+		})
 	})
 }
 
-func (s *session) auditAs(name string, stream bool) (*audit.Report, error) {
-	now := s.begin(name)
-	if s.machine == nil {
-		return scrub.AuditKnown(s.ctx, s.options, s.workspaces)
+// apply has the machine to itself, since it changes it.
+func (s *session) apply(p *triage.Plan) (*triage.Applied, error) {
+	s.use.Lock()
+	defer s.use.Unlock()
+	if err := s.ctx.Err(); err != nil {
+		return &triage.Applied{}, err
 	}
-	report, err := s.machine.Audit(s.ctx, scrub.AuditOptions{Found: func(f audit.Finding) {
-		if now.found.Add(1); stream {
-			s.found.put(f)
-		}
-	}})
-	if err != nil {
-		return nil, err
-	}
-	if err := s.withJournal(func(journal *os.File) error {
-		_, _, err := watch.Explain(journal, report.Findings)
-		return err
-	}); err != nil {
-		report.Warnings = append(report.Warnings, "the journal cannot say what made the findings: "+err.Error())
-	}
-	return report, nil
+	return p.Apply(s.ctx, s.machine, func(doing string) { s.begin(doing) })
 }
 
-// withJournal reads the open task's journal, if there is one.
-func (s *session) withJournal(read func(*os.File) error) error {
-	path := state.LiveJournal(s.stateDir)
-	if path == "" {
-		return nil
-	}
-	journal, err := state.OpenRecord(path, os.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer journal.Close()
-	return read(journal)
+func (s *session) receipts() ([]*audit.Receipt, error) { return looking(s, s.machine.Receipts) }
+
+func (s *session) report(run string) (*audit.Report, error) {
+	return looking(s, func() (*audit.Report, error) { return s.machine.Report(run) })
 }
 
 func (s *session) survivors() (*audit.Report, error) {
@@ -197,7 +175,7 @@ func (s *session) watch(earlier, live func(watch.Event)) (backend string, err er
 			return "", err
 		}
 		since := time.Now()
-		if err := s.withJournal(func(journal *os.File) error {
+		if err := triage.OpenJournal(s.machine, func(journal io.Reader) error {
 			return watch.Read(journal, func(e watch.Event) {
 				if e.Time.Before(since) {
 					earlier(e)

@@ -4,6 +4,7 @@ import (
 	"charm.land/lipgloss/v2"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/triage"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -43,8 +44,8 @@ func (t *theme) severity(s rules.Severity) lipgloss.Style {
 	return t.faint
 }
 
-func (t *theme) action(a action) lipgloss.Style {
-	return [...]lipgloss.Style{undecided: t.faint, toScrub: t.bad, toKeep: t.good, toAccept: t.accent}[a]
+func (t *theme) action(a triage.Action) lipgloss.Style {
+	return [...]lipgloss.Style{triage.Undecided: t.faint, triage.Scrub: t.bad, triage.Keep: t.good, triage.Accept: t.accent}[a]
 }
 
 func (t *theme) verdict(v audit.Verdict) lipgloss.Style {

@@ -130,7 +130,7 @@ func (m *model) footer() string {
 	switch {
 	case m.help != nil:
 		always = nil
-	case m.review != nil && !m.review.plan.empty():
+	case m.review != nil && !m.review.plan.Empty():
 		hints = slices.Insert(hints, 0, k.confirm)
 	case m.review != nil:
 	case m.zoomed && m.tab() == tab(m.residue):

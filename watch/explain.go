@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/redact"
 )
 
 // Explain sets At and By of each file finding that the journal accounts for. It
@@ -32,7 +32,7 @@ func Explain(journal io.Reader, findings []audit.Finding) (cameAndWent, gaps []E
 	for i := range masked {
 		names[i] = &masked[i].Name
 	}
-	secrets.MaskNames(names...)
+	redact.Names(names...)
 	for i, f := range masked {
 		if e := h.cause(f); e != nil {
 			findings[i].At, findings[i].By = e.Time, e.By()

@@ -13,6 +13,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -106,7 +107,7 @@ func (f *fanotify) noteMounts() {
 }
 
 func (f *fanotify) has(path string) bool {
-	return slices.ContainsFunc(f.mine, func(root string) bool { return below(path, root) }) && !f.skips(path)
+	return slices.ContainsFunc(f.mine, func(root string) bool { return pattern.Within(root, path) }) && !f.skips(path)
 }
 
 // hides reports whether folder, or one between it and its root, is skipped.

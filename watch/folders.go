@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/pattern"
 )
 
 const (
@@ -118,7 +120,7 @@ func (f *folders) locate(h handle) (path string, ok bool) {
 			return known.path, true
 		}
 		for _, m := range f.moves[known.moves:] {
-			if known.path != "" && below(known.path, m.from) {
+			if known.path != "" && pattern.Within(m.from, known.path) {
 				if known.path = m.to + known.path[len(m.from):]; m.to == "" {
 					known.path = ""
 				}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/redact"
 )
 
 const (
@@ -111,7 +111,7 @@ func (j *journal) handOn() {
 		e := &j.waiting[i]
 		names = append(names, &e.Path, &e.From, &e.Program, &e.Why)
 	}
-	secrets.MaskNames(names...)
+	redact.Names(names...)
 	for _, e := range j.waiting {
 		j.pass(e)
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/redact"
 )
 
 func fixture(t testing.TB) string {
@@ -93,7 +93,7 @@ func FuzzJournal(f *testing.F) {
 		j.record(Event{Time: time.Now(), Op: Rename, Path: name, From: name})
 		j.flush()
 		var got []Event
-		if err := Read(&stored, func(e Event) { got = append(got, e) }); err != nil || len(got) != 1 || got[0].Path != secrets.MaskName(name) || got[0].From != got[0].Path {
+		if err := Read(&stored, func(e Event) { got = append(got, e) }); err != nil || len(got) != 1 || got[0].Path != redact.Name(name) || got[0].From != got[0].Path {
 			t.Errorf("%q came back as %+v, %v", name, got, err)
 		}
 	})

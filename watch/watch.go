@@ -149,12 +149,6 @@ func (s *scope) skips(path string) bool { return path == s.journal || s.skip != 
 
 func (s *scope) isRoot(path string) bool { return slices.Contains(s.roots, path) }
 
-// below reports whether path is folder or lies in it.
-func below(path, folder string) bool {
-	rest, ok := strings.CutPrefix(path, folder)
-	return ok && (rest == "" || rest[0] == '/' || folder == "/")
-}
-
 func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // pathOf returns the path of an open file, or "".

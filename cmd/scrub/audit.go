@@ -10,8 +10,6 @@ import (
 	"github.com/scrub/scrub/scrub"
 )
 
-func init() { commands = append(commands, auditCommand) }
-
 func auditCommand(g *globals) *cobra.Command {
 	var o scrub.AuditOptions
 	var workspaces []string

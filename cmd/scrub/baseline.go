@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"os"
 	"os/exec"
 
@@ -12,8 +14,6 @@ import (
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/scrub"
 )
-
-func init() { commands = append(commands, baselineCommand) }
 
 func baselineCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
@@ -82,43 +82,42 @@ work can be blessed. If the scrub or the command fails, nothing is recorded.`,
 	return cmd
 }
 
-func updateBaseline(cmd *cobra.Command, m *scrub.Machine, command []string, yes bool) error {
-	if len(command) > 0 {
-		if err := maintain(cmd, m, command); err != nil {
-			return err
-		}
-	}
-	err := m.Update(cmd.Context(), func(r *audit.Report) error {
+func updateBaseline(cmd *cobra.Command, m *scrub.Machine, command []string, yes bool) (err error) {
+	approve := func(r *audit.Report) error {
 		showBlessing(r)
 		return confirm(cmd, yes || len(command) > 0, "Make this the baseline for every later task?")
-	})
+	}
+	if len(command) > 0 {
+		err = maintain(cmd.Context(), m, command, approve)
+	} else {
+		err = m.Update(cmd.Context(), approve)
+	}
 	if err == nil {
 		say("Recorded. The digest is now %s", m.Digest())
 	}
 	return err
 }
 
-func maintain(cmd *cobra.Command, m *scrub.Machine, command []string) error {
+func maintain(ctx context.Context, m *scrub.Machine, command []string, approve func(*audit.Report) error) error {
+	work := exec.CommandContext(ctx, command[0], command[1:]...)
+	work.Stdin, work.Stdout, work.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if _, err := exec.LookPath(command[0]); err != nil {
 		return fault.New("check its name, or give its full path", "%w, so nothing was done", err)
 	}
-	scrubbed, err := m.Verify(cmd.Context(), scrub.VerifyOptions{})
-	if err != nil {
-		return err
-	}
-	if scrubbed.Verdict() != audit.Clean {
+	scrubbed, err := m.Maintain(ctx, func(scrubbed *audit.Report) error {
+		if len(scrubbed.Findings) > 0 {
+			say("The scrub before the command undid %d findings; `scrub log` has its record.", len(scrubbed.Findings))
+		}
+		if err := work.Run(); err != nil {
+			return fault.New("`scrub --verify` removes what it left", "%s failed (%w), so nothing was recorded", command[0], err)
+		}
+		return nil
+	}, approve)
+	if errors.Is(err, scrub.ErrNotClean) {
 		defer say("The command was not run, and nothing was recorded.")
 		return (&output{format: report.Text}).emit(scrubbed)
 	}
-	if len(scrubbed.Findings) > 0 {
-		say("The scrub before the command undid %d findings; `scrub log` has its record.", len(scrubbed.Findings))
-	}
-	work := exec.CommandContext(cmd.Context(), command[0], command[1:]...)
-	work.Stdin, work.Stdout, work.Stderr = os.Stdin, os.Stdout, os.Stderr
-	if err := work.Run(); err != nil {
-		return fault.New("`scrub --verify` removes what it left", "%s failed (%w), so nothing was recorded", command[0], err)
-	}
-	return nil
+	return err
 }
 
 // showBlessing lists everything, since what is not shown would be blessed unseen.
@@ -131,6 +130,7 @@ func showBlessing(r *audit.Report) {
 	for _, f := range r.Masked().Findings {
 		say("  %-8s  %-12s  %s", f.Change, f.Kind, describeFinding(f))
 	}
+	showReach(r.Keeps, r.AtRisk)
 	for _, warning := range r.Warnings {
 		say("Warning: %s", warning)
 	}

@@ -6,16 +6,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/task"
 	"github.com/scrub/scrub/scrub"
 )
 
-func init() { commands = append(commands, beginCommand) }
-
 func beginCommand(g *globals) *cobra.Command {
-	var o task.BeginOptions
+	var o scrub.BeginOptions
 	cmd := &cobra.Command{
 		Use:   "begin",
 		Short: "Gate and open a task; wipes first if the machine is not clean",
@@ -31,7 +30,7 @@ the names.`,
 	}
 	out := addOutput(cmd)
 	out.options.CountsOnly = true
-	addLabels(cmd, &o)
+	addLabels(cmd, &o.Task)
 	cmd.Flags().BoolVar(&o.Watch, "watch", false, "journal the task in the background, until the next scrub")
 	cmd.Flags().IntVar(&o.Holder, "holder", 0, "the task is alive while this `pid` is; 0 for none (default: the caller)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -40,16 +39,13 @@ the names.`,
 		}
 		if !cmd.Flags().Changed("holder") {
 			o.Holder = task.Caller()
-		} else if _, err := surface.Identify(o.Holder); o.Holder != 0 && err != nil {
-			return fault.New("give --holder a running process, or 0", "there is no process %d", o.Holder)
 		}
 		return withMachine(g.caller(false), func(m *scrub.Machine) error {
-			r, err := task.Begin(cmd.Context(), m, o)
+			r, err := m.Begin(cmd.Context(), o)
 			if err != nil {
 				return err
 			}
-			writeMetrics(m, r)
-			remark(task.Nameless(r)...)
+			remarkOnGate(r)
 			return out.emit(r)
 		})
 	}
@@ -59,7 +55,7 @@ the names.`,
 var errGateThreshold = fault.New("let residue stay with a [[keep]] in the policy", "--fail-on cannot lower the gate")
 
 // addLabels adds the flags that begin and run share.
-func addLabels(cmd *cobra.Command, o *task.BeginOptions) {
+func addLabels(cmd *cobra.Command, o *scrub.Task) {
 	cmd.Flags().StringVar(&o.Repository, "repository", "", "the task's repository, a `label` for the reuse policy")
 	cmd.Flags().StringVar(&o.Team, "team", "", "the task's team, a `label` for the reuse policy")
 	cmd.Flags().StringVar(&o.Trust, "trust", "", "the task's trust level, a `label` for the reuse policy")
@@ -69,6 +65,14 @@ func addLabels(cmd *cobra.Command, o *task.BeginOptions) {
 // remark writes lines to standard error, leaving standard output to a report or a task.
 func remark(lines ...string) {
 	for _, line := range lines {
-		fmt.Fprintln(os.Stderr, "scrub:", safe(line))
+		fmt.Fprintln(os.Stderr, "scrub:", redact.Line(line))
 	}
+}
+
+// remarkOnGate prints what may be said beside a gate's counts.
+func remarkOnGate(r *audit.Report) {
+	if r.Retired != "" {
+		remark("retired, because " + r.Retired)
+	}
+	remark(r.ForAnyone...)
 }

@@ -8,11 +8,6 @@ import (
 	"github.com/scrub/scrub/internal/demo"
 )
 
-func init() {
-	commands = append(commands, demoCommand)
-	stages = append(stages, func() (int, bool) { return demo.Main(os.Stdout, complain) })
-}
-
 func demoCommand(*globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",

@@ -8,8 +8,6 @@ import (
 	"github.com/scrub/scrub/scrub"
 )
 
-func init() { commands = append(commands, envCommand) }
-
 func envCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "env",

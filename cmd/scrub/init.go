@@ -11,12 +11,12 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/preset"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/leakcheck"
 	"github.com/scrub/scrub/rules"
 	"github.com/scrub/scrub/scrub"
 )
-
-func init() { commands = append(commands, initCommand) }
 
 type initFlags struct {
 	scrub.EnrolOptions
@@ -37,7 +37,7 @@ clean: whatever is there now is given to every later task.`,
   sudo scrub init --user runner --preset github-actions
   scrub init --whole-system --yes        # in a sandbox's image, as root`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return enrol(cmd, g.caller(false), f) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return runInit(cmd, g, f) },
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.Workspaces, "workspace", nil, "a `folder` in which tasks work; may be repeated")
@@ -51,36 +51,49 @@ clean: whatever is there now is given to every later task.`,
 	return cmd
 }
 
-func enrol(cmd *cobra.Command, o scrub.Options, f initFlags) error {
-	if f.runnerDir != "" && f.preset == "" {
+func runInit(cmd *cobra.Command, g *globals, f initFlags) error {
+	if f.preset == "" && f.runnerDir != "" {
 		return fault.New("name the runner with --preset, or use --workspace", "--runner-dir goes with --preset, so nothing was done")
 	}
-	var plan *presetPlan
-	enrolled := false
-	if f.preset != "" {
-		var err error
-		if plan, err = presetFor(f.preset, f.runnerDir, o.User); err != nil {
-			return err
-		}
-		o.User, f.Adjust = cmp.Or(o.User, plan.User), plan.Adjust
-		defer func() {
-			if !enrolled {
-				plan.runner.Abandon()
-			}
-		}()
+	if f.preset == "" {
+		return enrol(cmd, g, f)
 	}
-	if err := takeBackMarkers(o); err != nil {
+	plan, err := preset.NewPlan(f.preset, f.runnerDir, g.user)
+	if err != nil {
 		return err
 	}
-	proposal, err := scrub.Propose(cmd.Context(), o, f.EnrolOptions)
+	g.user, f.Adjust = cmp.Or(g.user, plan.User), plan.Adjust
+	if err := enrol(cmd, g, f); err != nil {
+		plan.Abandon()
+		return err
+	}
+	// With --if-missing too: an init that was cut short may not have written the hooks.
+	options := g.internal()
+	warnings, err := plan.Complete(cmd.Context(), options, os.Stdout)
+	for _, warning := range warnings {
+		fmt.Println()
+		say("Warning: %s", warning)
+	}
+	return err
+}
+
+func enrol(cmd *cobra.Command, g *globals, f initFlags) error {
+	located, err := scrub.Locate(g.options())
+	if err != nil {
+		return err
+	}
+	if err := leakcheck.TakeBackGraded(located.User); err != nil {
+		return err
+	}
+	proposal, err := scrub.Propose(cmd.Context(), g.caller(false), f.EnrolOptions)
 	if errors.Is(err, scrub.ErrEnrolled) && f.ifMissing {
-		if plan != nil { // an init that was cut short may not have written the hooks
-			say("There is a baseline already, which stays as it is.")
-			return withMachine(o, func(m *scrub.Machine) error { return plan.Install(m, os.Stdout) })
-		}
-		o.ReadOnly = true // a task may be running, but a damaged enrolment is no success
-		return withMachine(o, func(*scrub.Machine) error {
-			say("There is a baseline already; nothing was changed.")
+		// A task may be running, but a damaged enrolment is no success.
+		return withMachine(g.caller(true), func(*scrub.Machine) error {
+			if f.preset != "" {
+				say("There is a baseline already, which stays as it is.")
+			} else {
+				say("There is a baseline already; nothing was changed.")
+			}
 			return nil
 		})
 	} else if err != nil {
@@ -97,26 +110,47 @@ func enrol(cmd *cobra.Command, o scrub.Options, f initFlags) error {
 		return err
 	}
 	defer m.Close()
-	enrolled = true
 	say("Enrolled %s. The digest is %s", m.User(), m.Digest())
-	if plan != nil {
-		return plan.Install(m, os.Stdout)
+	if f.preset == "" {
+		say("Next: review %s, and run `scrub --verify` between tasks.", m.PolicyFile())
 	}
-	say("Next: review %s, and run `scrub --verify` between tasks.", m.PolicyFile())
 	return nil
 }
 
-func showProposal(p *scrub.Proposal) {
-	section := func(heading string, lines []string) {
-		if len(lines) > 0 {
-			say("%s", heading)
-			for _, line := range lines {
-				say("  %s", line)
-			}
-			fmt.Println()
+// section prints a heading over its lines, if there are any.
+func section(heading string, lines []string) {
+	if len(lines) > 0 {
+		say("%s", heading)
+		for _, line := range lines {
+			say("  %s", line)
 		}
+		fmt.Println()
 	}
-	var kept, gaps, caches, sensitive []string
+}
+
+// showReach prints what a new baseline protects, and what it puts at risk.
+func showReach(keeps []audit.Match, atRisk []audit.Finding) {
+	var matches []string
+	for _, match := range keeps {
+		now := cmp.Or(strings.Join(match.Paths, ", "), "nothing yet")
+		if more := match.Count - len(match.Paths); more > 0 {
+			now += fmt.Sprintf(", and %d more", more)
+		}
+		matches = append(matches, match.Glob+" matches "+now)
+	}
+	section("What the policy keeps or ships:", matches)
+	section("The next scrub would REMOVE these:", describeFindings(atRisk))
+}
+
+func describeFindings(findings []audit.Finding) (lines []string) {
+	for _, f := range (&audit.Report{Findings: findings}).Masked().Findings {
+		lines = append(lines, fmt.Sprintf("%-12s  %s", f.Kind, describeFinding(f)))
+	}
+	return lines
+}
+
+func showProposal(p *scrub.Proposal) {
+	var kept, gaps, caches []string
 	for _, note := range p.Policy.Hints.Caches {
 		caches = append(caches, strings.Split(note, "\n")...)
 	}
@@ -127,9 +161,6 @@ func showProposal(p *scrub.Proposal) {
 			kept = append(kept, cmp.Or(k.Path, k.Process, k.Unit, k.Mount, k.Variable, k.Container)+": "+k.Why)
 		}
 	}
-	for _, f := range (&audit.Report{Findings: p.Sensitive}).Masked().Findings {
-		sensitive = append(sensitive, fmt.Sprintf("%-12s  %s", f.Kind, describeFinding(f)))
-	}
 	if p.Policy.Mode == rules.Observe {
 		say("The policy only observes. What follows holds once its mode is \"enforce\".")
 	}
@@ -137,9 +168,10 @@ func showProposal(p *scrub.Proposal) {
 	section("In these it will undo only what "+p.Policy.User+" added or could edit:", p.Policy.Shared)
 	section("These may be someone's data, so a change is reported and never undone:", p.Policy.Guard)
 	section("These stay:", kept)
+	showReach(p.Keeps, p.AtRisk)
 	section("scrub cannot see these, and the policy acknowledges that:", gaps)
 	section("Dependency caches:", caches)
-	section("The baseline would give these to EVERY later task; --exclude PATH leaves one out:", sensitive)
+	section("The baseline would give these to EVERY later task; --exclude PATH leaves one out:", describeFindings(p.Sensitive))
 	section("Warnings:", p.Warnings)
 	say("It will also end the user's new processes, and remove its new IPC objects, keys and mounts.")
 	say("The baseline has %d entries, and takes up to %s in %s.", p.Files, report.Size(p.Bytes), p.StateDir)

@@ -20,20 +20,17 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/report"
-	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/task"
 	"github.com/scrub/scrub/scrub"
 )
 
 // logLines is how much of a long list is shown without --all.
 const logLines = 20
 
-func init() { commands = append(commands, logCommand) }
-
-// runLog prints the records in one state folder.
+// runLog prints the records of one enrolment.
 type runLog struct {
-	dir          string
+	m            *scrub.Machine
 	format       report.Format
 	all, summary bool
 	out          bytes.Buffer
@@ -41,7 +38,6 @@ type runLog struct {
 }
 
 func logCommand(g *globals) *cobra.Command {
-	state.Release = version // known only once the root command is being built
 	var l runLog
 	var format, file string
 	cmd := &cobra.Command{
@@ -62,7 +58,7 @@ retained runs by kind and path. Changes nothing, and works while a task runs.`,
 				return err
 			}
 			defer m.Close()
-			l.dir = m.StateDir()
+			l.m = m
 			if err := l.compose(args); err != nil {
 				return err
 			}
@@ -102,11 +98,11 @@ func (l *runLog) compose(args []string) error {
 	case l.format != report.Text && l.format != report.JSON:
 		return fault.New("use text or json, or name a run", "only one run's findings can be written as %s", l.format)
 	}
-	var receipts []*state.Receipt
-	receipts, l.damage = state.Receipts(l.dir)
+	var receipts []*audit.Receipt
+	receipts, l.damage = l.m.Receipts()
 	switch {
 	case l.summary:
-		return l.total(task.Summarise(receipts, func(run string) ([]audit.Finding, bool) {
+		return l.total(lifecycle.Summarise(receipts, func(run string) ([]audit.Finding, bool) {
 			if r := l.report(run); r != nil {
 				return r.Findings, true
 			}
@@ -115,8 +111,8 @@ func (l *runLog) compose(args []string) error {
 	case l.format == report.JSON:
 		return writeIndented(&l.out, struct {
 			Schema int              `json:"schema"`
-			Runs   []*state.Receipt `json:"runs"`
-		}{audit.Schema, append([]*state.Receipt{}, receipts...)})
+			Runs   []*audit.Receipt `json:"runs"`
+		}{audit.Schema, append([]*audit.Receipt{}, receipts...)})
 	case len(receipts) == 0:
 		fmt.Fprintln(&l.out, "No runs yet. `scrub run`, `scrub begin` and `scrub --verify` each record one.")
 		return nil
@@ -141,36 +137,27 @@ func (l *runLog) compose(args []string) error {
 }
 
 // report returns nil for a run that has none, or a damaged one.
-func (l *runLog) report(run string) (r *audit.Report) {
-	l.read(run, state.ReportFile, func(f io.Reader) (err error) {
-		r, err = report.Read(f)
-		return err
-	})
+func (l *runLog) report(run string) *audit.Report {
+	r, err := l.m.Report(run)
+	l.damage = errors.Join(l.damage, err)
 	return r
 }
 
-func (l *runLog) read(run, name string, read func(io.Reader) error) {
-	f, err := state.OpenRecord(state.RunPath(l.dir, run, name), os.O_RDONLY)
-	if err == nil {
-		defer f.Close()
-		err = read(f)
-	}
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		l.damage = errors.Join(l.damage, fmt.Errorf("run %s: %w", run, err))
-	}
+func (l *runLog) journal(run string, read func(io.Reader) error) {
+	l.damage = errors.Join(l.damage, l.m.Journal(run, read))
 }
 
-func (l *runLog) total(s task.Summary) error {
+func (l *runLog) total(s lifecycle.Summary) error {
 	if l.format == report.JSON {
 		return writeIndented(&l.out, struct {
 			Schema int `json:"schema"`
-			task.Summary
+			lifecycle.Summary
 		}{audit.Schema, s})
 	}
 	fmt.Fprintf(&l.out, "Runs: %d (%s)\n", s.Runs, escape.Text(cmp.Or(pairText(s.Verdicts), "none has ended")))
 	for _, kind := range s.Kinds {
 		fmt.Fprintf(&l.out, "\n%s: %d found, in %d of %d runs\n", kind.Kind, kind.Findings, kind.Runs, s.Runs)
-		listSome(l, kind.Paths, func(p task.PathTotal) string {
+		listSome(l, kind.Paths, func(p lifecycle.PathTotal) string {
 			size := ""
 			if p.Bytes > 0 {
 				size = report.Size(p.Bytes)
@@ -194,7 +181,7 @@ func listSome[T any](l *runLog, items []T, line func(T) string) {
 	}
 }
 
-func labelText(r *state.Receipt) string {
+func labelText(r *audit.Receipt) string {
 	labels := map[string]string{"repository": r.Labels.Repository, "team": r.Labels.Team, "trust": r.Labels.Trust, "job": r.Job}
 	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
 	return pairText(labels)

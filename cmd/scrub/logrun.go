@@ -10,32 +10,29 @@ import (
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
-	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/watch"
 )
 
 // pastRun is all that is retained of one run.
 type pastRun struct {
 	Schema      int            `json:"schema"`
-	Receipt     *state.Receipt `json:"receipt"`
+	Receipt     *audit.Receipt `json:"receipt"`
 	Report      *audit.Report  `json:"report"` // nil while it is open, or if names were dropped
 	CameAndWent []watch.Event  `json:"came_and_went"`
 	Journal     []watch.Event  `json:"journal"`
 }
 
 func (l *runLog) show(name string) error {
-	run, err := state.FindRun(l.dir, name)
+	receipt, err := l.m.Receipt(name)
 	if err != nil {
 		return err
 	}
-	p := pastRun{Schema: audit.Schema, Report: l.report(run), CameAndWent: []watch.Event{}, Journal: []watch.Event{}}
-	if p.Receipt, err = state.ReadReceipt(l.dir, run); err != nil {
-		return err
-	}
-	l.read(run, state.JournalFile, func(journal io.Reader) error {
+	run := receipt.Run
+	p := pastRun{Schema: audit.Schema, Receipt: receipt, Report: l.report(run), CameAndWent: []watch.Event{}, Journal: []watch.Event{}}
+	l.journal(run, func(journal io.Reader) error {
 		return watch.Read(journal, func(e watch.Event) { p.Journal = append(p.Journal, e) })
 	})
-	l.read(run, state.JournalFile, func(journal io.Reader) error {
+	l.journal(run, func(journal io.Reader) error {
 		events, _, err := watch.Explain(journal, nil)
 		p.CameAndWent = append(p.CameAndWent, events...)
 		return err
@@ -71,7 +68,7 @@ func (l *runLog) events(title string, events []watch.Event) {
 }
 
 // receiptRows gives a receipt as headings and unescaped values, some empty.
-func receiptRows(r *state.Receipt) [][2]string {
+func receiptRows(r *audit.Receipt) [][2]string {
 	rows := [][2]string{
 		{"run", fmt.Sprintf("%s, by %s at %s", r.Run, r.Command, r.Started.Local().Format(time.DateTime))},
 		{"labels", labelText(r)}, {"program", r.Program},
@@ -119,7 +116,7 @@ func versionText(revision int) string {
 	return fmt.Sprint("version ", revision)
 }
 
-func outputsText(out *state.Outputs) string {
+func outputsText(out *audit.Outputs) string {
 	text := fmt.Sprintf("%s (files: %d, %s, secrets: %d)", cmp.Or(out.Path, "not retained"), out.Files, report.Size(out.Bytes), out.Secrets)
 	if out.Incomplete != "" {
 		text += "; incomplete: " + out.Incomplete

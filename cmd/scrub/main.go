@@ -13,7 +13,11 @@ import (
 	"syscall"
 
 	"github.com/scrub/scrub/internal/box"
+	"github.com/scrub/scrub/internal/demo"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/probe"
+	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/scrub"
 )
 
 // The exit codes that every command shares.
@@ -31,7 +35,10 @@ func (c exitCode) Error() string { return "exit " + strconv.Itoa(int(c)) }
 
 // stages are the internal entry points under which scrub starts itself again.
 // Each reports whether this process was meant for it.
-var stages = []func() (code int, handled bool){box.Main}
+var stages = []func() (code int, handled bool){
+	box.Main, scrub.Stage, probe.AgentMain,
+	func() (int, bool) { return demo.Main(os.Stdout, complain) },
+}
 
 func main() {
 	for _, stage := range stages {
@@ -85,4 +92,4 @@ func complain(err error) {
 	fmt.Fprintf(os.Stderr, "scrub: %s\nhint: %s\n", oneLine(err.Error()), oneLine(cure))
 }
 
-func oneLine(text string) string { return safe(strings.ReplaceAll(text, "\n", "; ")) }
+func oneLine(text string) string { return redact.Line(strings.ReplaceAll(text, "\n", "; ")) }

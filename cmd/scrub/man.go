@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra/doc"
 )
 
-func init() { commands = append(commands, manualsCommand) }
+func buildOnlyCommands() []*cobra.Command { return []*cobra.Command{manualsCommand()} }
 
 // manualsCommand exists only in the build that `make manuals` runs.
-func manualsCommand(*globals) *cobra.Command {
+func manualsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "manuals DIR",
 		Short:  "Write the man pages and shell completions, laid out as in /usr/share",

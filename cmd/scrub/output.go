@@ -15,9 +15,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
-	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/rules"
-	"github.com/scrub/scrub/scrub"
 )
 
 // output is where and how a command reports.
@@ -148,22 +146,4 @@ func ownOutput() (keeps []rules.Keep) {
 		}
 	}
 	return keeps
-}
-
-func writeMetrics(m *scrub.Machine, r *audit.Report) {
-	path := m.Policy().Metrics.Textfile
-	if path == "" {
-		return
-	}
-	user, err := account.Lookup(m.User())
-	if err == nil {
-		err = report.WriteMetrics(user.Expand(path), r)
-	}
-	if err != nil {
-		r.Warnings = append(r.Warnings, "the metrics were not written: "+err.Error())
-	}
-}
-
-func unprovenCheck(name string, err error) audit.Check {
-	return audit.Check{Name: name, Result: audit.CheckUnproven, Detail: err.Error()}
 }

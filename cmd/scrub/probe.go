@@ -8,13 +8,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/probe"
 	"github.com/scrub/scrub/internal/sys/account"
-	"github.com/scrub/scrub/internal/sys/spawn"
 )
-
-func init() {
-	commands = append(commands, probeCommand)
-	stages = append(stages, spawn.ConfineMain, probe.AgentMain)
-}
 
 func probeCommand(g *globals) *cobra.Command {
 	var matrix, dir string

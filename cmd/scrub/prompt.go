@@ -9,18 +9,14 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/report"
-	"github.com/scrub/scrub/internal/secrets"
 	"github.com/scrub/scrub/scrub"
 )
 
 // say prints one line, in which no name can be more than text.
-func say(format string, args ...any) { fmt.Println(safe(fmt.Sprintf(format, args...))) }
-
-// safe makes a line fit to print, though it may quote a name that a task chose.
-func safe(line string) string { return escape.Text(secrets.MaskName(line)) }
+func say(format string, args ...any) { fmt.Println(redact.Line(fmt.Sprintf(format, args...))) }
 
 // showProgress rewrites one line on a terminal. A log gets a line as a step ends.
 func showProgress(p scrub.Progress) {

@@ -7,15 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/scrub"
 )
 
 // version is set by the release build; otherwise it is the module's.
 var version string
-
-// commands holds a constructor for each subcommand; each file adds its own.
-var commands []func(*globals) *cobra.Command
 
 // globals are the flags that name an enrolment.
 type globals struct {
@@ -23,19 +22,21 @@ type globals struct {
 }
 
 func (g *globals) options() scrub.Options {
-	o := g.enrolment()
-	spareIdleRunner(&o)
-	return o
+	return scrub.Options{User: g.user, Policy: g.policy, State: g.state, Expect: g.expect}
 }
 
-func (g *globals) enrolment() scrub.Options {
-	return scrub.Options{User: g.user, Policy: g.policy, State: g.state, Expect: g.expect}
+// internal is options for the commands that the Go API does not offer.
+func (g *globals) internal() enrolment.Options {
+	return enrolment.Options{User: g.user, Policy: g.policy, State: g.state, Expect: g.expect}
 }
 
 // caller is options for a command that answers for its caller's environment.
 func (g *globals) caller(readOnly bool) scrub.Options {
 	o := g.options()
-	o.Environ, o.ReadOnly, o.Live, o.Progress = append([]string{}, os.Environ()...), readOnly, append(o.Live, ownOutput()...), showProgress
+	o.Environ = append([]string{}, os.Environ()...) // never nil
+	o.ReadOnly = readOnly
+	o.Live = ownOutput()
+	o.Progress = showProgress
 	return o
 }
 
@@ -53,6 +54,7 @@ func newRoot() *cobra.Command {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		version = cmp.Or(version, info.Main.Version)
 	}
+	state.Release = version
 	g := &globals{}
 	root := &cobra.Command{
 		Use:   "scrub",
@@ -83,9 +85,13 @@ Exit codes: 0 clean, 1 residue or a leak, 2 could not run or could not tell,
 		}
 		return nil
 	}
-	for _, command := range commands {
-		root.AddCommand(command(g))
-	}
+	root.AddCommand(
+		auditCommand(g), baselineCommand(g), beginCommand(g), demoCommand(g), envCommand(g),
+		hookCommand(g), initCommand(g), leakcheckCommand(g), logCommand(g), probeCommand(g),
+		reinstateCommand(g), runCommand(g), scanCommand(g), survivorsCommand(g), tuiCommand(g),
+		uninstallCommand(g), watchCommand(g),
+	)
+	root.AddCommand(buildOnlyCommands()...)
 	return root
 }
 

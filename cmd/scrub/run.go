@@ -12,14 +12,11 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/report"
-	"github.com/scrub/scrub/internal/task"
 	"github.com/scrub/scrub/scrub"
 )
 
-func init() { commands = append(commands, runCommand) }
-
 func runCommand(g *globals) *cobra.Command {
-	var o task.RunOptions
+	var o scrub.RunOptions
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG]...",
 		Short: "Gate, run a command as the task user, then wipe and prove",
@@ -33,7 +30,7 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 		Example: "  scrub run --team web --secret GH_TOKEN --timeout 30m -- make test",
 	}
 	out := addOutput(cmd)
-	addLabels(cmd, &o.BeginOptions)
+	addLabels(cmd, &o.Task)
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.Lookup("output").Usage = "write the report to this `file`"
@@ -49,7 +46,7 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 		if flags.Changed("fail-on") {
 			return errGateThreshold
 		}
-		o.Command, o.Admitted = args, func(gate *audit.Report) { remark(task.Nameless(gate)...) }
+		o.Command, o.Admitted = args, remarkOnGate
 		result, err := runTask(cmd.Context(), g, o, out, out.asked(cmd))
 		if err != nil {
 			complain(err)
@@ -66,28 +63,28 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 	return cmd
 }
 
-func runTask(ctx context.Context, g *globals, o task.RunOptions, out *output, asked bool) (result task.Result, err error) {
+func runTask(ctx context.Context, g *globals, o scrub.RunOptions, out *output, asked bool) (result scrub.RunResult, err error) {
 	options := g.caller(false)
 	options.Environ = nil // the task inherits none of it
-	result.Code = task.ExitNotClean
+	result.Code = scrub.ExitNotClean
 	err = withMachine(options, func(m *scrub.Machine) (err error) {
-		result, err = task.Run(ctx, m, o)
+		result, err = m.Run(ctx, o)
 		r := result.Report
 		if r == nil && (err != nil || result.Gate == nil) {
 			return err
 		}
 		if r == nil {
 			r, out.options.CountsOnly = result.Gate, true
-			remark(append(task.Nameless(r), "the gate stayed shut, so the task did not run")...)
+			remarkOnGate(r)
+			remark("the gate stayed shut, so the task did not run")
 		}
-		writeMetrics(m, r)
 		return errors.Join(err, tellRun(out, r, result, asked))
 	})
 	return result, err
 }
 
 // tellRun says little about a run that went well, and keeps off standard output.
-func tellRun(out *output, r *audit.Report, result task.Result, asked bool) (err error) {
+func tellRun(out *output, r *audit.Report, result scrub.RunResult, asked bool) (err error) {
 	format := out.format
 	if out.file != "" {
 		format, asked, err = report.Text, false, out.writeFile(r)
@@ -100,7 +97,7 @@ func tellRun(out *output, r *audit.Report, result task.Result, asked bool) (err 
 		remark(r.Warnings...)
 	}
 	if receipt := result.Receipt; receipt != nil && format == report.Text {
-		if receipt.Ceiling != "" || result.Code == task.ExitTimeout && receipt.CutOff != "" {
+		if receipt.Ceiling != "" || result.Code == scrub.ExitTimeout && receipt.CutOff != "" {
 			remark("the task was stopped: " + receipt.CutOff)
 		}
 		if receipt.Outputs != nil {

@@ -7,8 +7,6 @@ import (
 	"github.com/scrub/scrub/scrub"
 )
 
-func init() { commands = append(commands, scanCommand) }
-
 func scanCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "scan PATH...",

@@ -6,8 +6,6 @@ import (
 	"github.com/scrub/scrub/scrub"
 )
 
-func init() { commands = append(commands, survivorsCommand) }
-
 func survivorsCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "survivors",

@@ -13,8 +13,6 @@ import (
 	"github.com/scrub/scrub/tui"
 )
 
-func init() { commands = append(commands, tuiCommand) }
-
 func tuiCommand(g *globals) *cobra.Command {
 	var readOnly bool
 	var saved string

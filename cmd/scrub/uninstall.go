@@ -7,8 +7,6 @@ import (
 	"github.com/scrub/scrub/scrub"
 )
 
-func init() { commands = append(commands, uninstallCommand) }
-
 func uninstallCommand(g *globals) *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
@@ -24,11 +22,11 @@ are not touched.`,
 				if g.policy == "" {
 					say("It also removes the policy, %s.", policyFile)
 				}
-				presetNotice(stateDir)
-				if err := confirm(cmd, yes, "Uninstall?"); err != nil {
-					return err
+				if runner, _ := preset.Load(stateDir); runner != nil { // Uninstall reports a damaged record
+					say("It also removes the hooks of the %s runner in %s. Take them out of that runner's configuration first, or its jobs may fail.",
+						runner.System, runner.Dir)
 				}
-				return preset.Uninstall(stateDir)
+				return confirm(cmd, yes, "Uninstall?")
 			})
 			if err == nil {
 				say("Uninstalled.")

@@ -24,14 +24,8 @@ func addVerify(root *cobra.Command, g *globals) {
 		}
 		return withMachine(g.caller(o.DryRun), func(m *scrub.Machine) error {
 			report, err := m.Verify(cmd.Context(), o)
-			if report == nil {
+			if report == nil { // otherwise the wipe happened, and its report has the error
 				return err
-			}
-			if err != nil { // the wipe happened, so its report is owed all the same
-				report.Checks = append(report.Checks, unprovenCheck("records", err))
-			}
-			if !o.DryRun {
-				writeMetrics(m, report)
 			}
 			return out.emit(report)
 		})

@@ -7,15 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/preset"
 	"github.com/scrub/scrub/internal/task"
 	"github.com/scrub/scrub/watch"
 )
-
-func init() {
-	commands = append(commands, watchCommand)
-	stages = append(stages, task.WatcherMain)
-}
 
 func watchCommand(g *globals) *cobra.Command {
 	var o task.WatchOptions
@@ -39,7 +36,13 @@ made. If the open task has a watcher already, this follows its journal.`,
 			if encoder := json.NewEncoder(cmd.OutOrStdout()); format == "json" {
 				o.Live = func(e watch.Event) { _ = encoder.Encode(e) } // the journal matters more than its echo
 			}
-			return task.Watch(cmd.Context(), g.options(), o)
+			options := preset.SparingIdle(g.internal())
+			options.ReadOnly = true
+			e, err := enrolment.Open(options)
+			if err != nil {
+				return err
+			}
+			return task.Watch(cmd.Context(), e, o)
 		},
 	}
 	cmd.Flags().StringVar(&o.Backend, "backend", watch.Auto, "the backend's `name`: auto, fanotify (needs root; names processes) or fsnotify")

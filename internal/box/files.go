@@ -15,7 +15,6 @@ var (
 	systemFolders = strings.Fields("usr bin sbin lib lib32 lib64 nix")
 	hostSettings  = strings.Fields(`alternatives bash.bashrc bashrc debian_version inputrc ld.so.cache ld.so.conf
 		ld.so.conf.d login.defs os-release pam.d profile protocols security services shells terminfo zsh`)
-	devices = strings.Fields("null zero full random urandom tty")
 
 	runtimeFolder = fmt.Sprint("/run/user/", UserID)
 	userFolders   = []string{Home, Workspace, runtimeFolder}

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/sys/loopback"
+	"github.com/scrub/scrub/internal/sys/namespace"
 )
 
 // Main acts as the first process of a box if Run started this program for
@@ -51,7 +51,7 @@ func Main() (code int, handled bool) {
 func moveIn(o order) error {
 	syscall.Umask(0o022)
 	root := o.Dir + "/root"
-	if err := errors.Join(mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""), mount(root, root, "", unix.MS_BIND, "")); err != nil {
+	if err := errors.Join(namespace.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""), namespace.Mount(root, root, "", unix.MS_BIND, "")); err != nil {
 		return err
 	}
 	if err := os.Chdir(root); err != nil {
@@ -65,7 +65,7 @@ func moveIn(o order) error {
 			return fmt.Errorf("become the box's root: %w", err)
 		}
 	}
-	if err := errors.Join(mountKernel(), unix.Sethostname([]byte(hostname)), loopback.Up()); err != nil {
+	if err := errors.Join(mountKernel(), unix.Sethostname([]byte(hostname)), namespace.RaiseLoopback()); err != nil {
 		return err
 	}
 	if err := unix.PivotRoot(".", "."); err != nil {
@@ -82,7 +82,7 @@ func moveIn(o order) error {
 	}
 	// With one id the user owns every file, so only mounts can keep it out.
 	for _, name := range slices.Concat(userFolders, tempFolders) {
-		if err := mount(name, name, "", unix.MS_BIND, ""); err != nil {
+		if err := namespace.Mount(name, name, "", unix.MS_BIND, ""); err != nil {
 			return err
 		}
 	}
@@ -104,44 +104,25 @@ func borrow(o order) error {
 
 func mountKernel() error {
 	errs := []error{
-		mount("proc", "proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
+		namespace.Mount("proc", "proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
 		bindReadOnly("proc/sys", "proc/sys"),
-		mount("tmpfs", "dev", "tmpfs", 0, "mode=755,"+tmpfsBounds),
+		namespace.Mount("tmpfs", "dev", "tmpfs", 0, "mode=755,"+tmpfsBounds),
 	}
-	for _, name := range devices {
+	for _, name := range namespace.Devices() {
 		errs = append(errs, os.WriteFile("dev/"+name, nil, 0o644), bindReadOnly("/dev/"+name, "dev/"+name))
 	}
-	for _, m := range [][3]string{{"pts", "devpts", "newinstance,ptmxmode=666"}, {"shm", "tmpfs", "mode=1777," + tmpfsBounds}, {"mqueue", "mqueue", ""}} {
-		errs = append(errs, os.Mkdir("dev/"+m[0], 0o755), mount(m[1], "dev/"+m[0], m[1], 0, m[2]))
-	}
-	for name, target := range map[string]string{
-		"ptmx": "pts/ptmx", "fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2",
-	} {
-		errs = append(errs, os.Symlink(target, "dev/"+name))
-	}
-	return errors.Join(errs...)
-}
-
-func mount(source, target, kind string, flags uintptr, options string) error {
-	if err := unix.Mount(source, target, kind, flags, options); err != nil {
-		return fmt.Errorf("mount %s: %w", target, err)
-	}
-	return nil
+	return errors.Join(append(errs, namespace.FurnishDev("dev", 0, tmpfsBounds))...)
 }
 
 func bindReadOnly(source, target string) error {
-	if err := mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+	if err := namespace.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
 		return err
 	}
 	return readOnly(target, unix.AT_RECURSIVE)
 }
 
-// readOnly needs Linux 5.12. The older call can leave a mount below writable.
-func readOnly(target string, flags uint) error {
-	if err := unix.MountSetattr(unix.AT_FDCWD, target, flags, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
-		return fmt.Errorf("make %s read-only: %w", target, err)
-	}
-	return nil
+func readOnly(target string, how uint) error {
+	return namespace.SetFlags(target, how, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 }
 
 func startCommand(o order) (int, error) {

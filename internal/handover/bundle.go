@@ -21,6 +21,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/rules"
 )
@@ -56,12 +57,12 @@ type Bundle struct {
 
 // ValidName reports whether a bundle may have this name.
 func ValidName(name string) bool {
-	return bundleFile().MatchString(series(name, state.Labels{}) + ".000001" + noteSuffix)
+	return bundleFile().MatchString(series(name, audit.Labels{}) + ".000001" + noteSuffix)
 }
 
 // series names all versions of a bundle. Labels are part of it, so that no
 // task is ever handed what another team or trust level saved.
-func series(name string, l state.Labels) string {
+func series(name string, l audit.Labels) string {
 	scope := sha256.Sum256([]byte(l.Repository + "\x00" + l.Team + "\x00" + l.Trust))
 	return fmt.Sprintf("%s.%x", name, scope[:8])
 }
@@ -82,7 +83,7 @@ func (s Store) stems() map[string][]string {
 
 // Find returns a version of a bundle, checked against its digest: the newest
 // if revision is 0, and then nil if none was ever saved.
-func (s Store) Find(ctx context.Context, name string, labels state.Labels, revision int) (*Bundle, error) {
+func (s Store) Find(ctx context.Context, name string, labels audit.Labels, revision int) (*Bundle, error) {
 	stems := s.stems()[series(name, labels)]
 	if revision != 0 {
 		stems = slices.DeleteFunc(stems, func(stem string) bool { return filepath.Ext(stem) != fmt.Sprintf(".%06d", revision) })
@@ -146,7 +147,7 @@ func inflate(ctx context.Context, r io.Reader, dest string) error {
 // Save stores the file or folder at from as a bundle's next version, unless it
 // equals the newest. One that holds a secret, or that cannot be scanned, is
 // refused, and the earlier versions stay.
-func (s Store) Save(ctx context.Context, name, from string, r *state.Receipt) (b *Bundle, warnings []string, err error) {
+func (s Store) Save(ctx context.Context, name, from string, r *audit.Receipt) (b *Bundle, warnings []string, err error) {
 	l, err := list(ctx, from, MaxEntries, nil)
 	if err != nil {
 		return nil, nil, err
@@ -171,7 +172,7 @@ func (s Store) Save(ctx context.Context, name, from string, r *state.Receipt) (b
 	sound := newest != nil && err == nil
 	b.stem = filepath.Join(s.bundles(), fmt.Sprintf("%s.%06d", series(name, r.Labels), b.Revision))
 	sum := sha256.New()
-	if err := state.Publish(b.stem+archiveSuffix, func(w io.Writer) error {
+	if err := atomicfile.Fill(b.stem+archiveSuffix, state.FileMode, func(w io.Writer) error {
 		return l.compress(ctx, io.MultiWriter(w, sum), private(from, s.User, MaxBytes))
 	}); err != nil {
 		return nil, nil, err

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/rules"
@@ -56,9 +57,9 @@ func show(dir string) string {
 	return strings.Join(lines, "\n")
 }
 
-func newStore(t testing.TB) (Store, *state.Receipt) {
+func newStore(t testing.TB) (Store, *audit.Receipt) {
 	user := &account.User{Name: "u", UID: uint32(os.Geteuid()), Home: "/home/u"}
-	s, r := Store{Dir: lay(t, nil), User: user, Policy: &rules.Policy{}}, &state.Receipt{}
+	s, r := Store{Dir: lay(t, nil), User: user, Policy: &rules.Policy{}}, &audit.Receipt{}
 	must(t, state.NewRun(s.Dir, r))
 	return s, r
 }
@@ -169,7 +170,7 @@ func TestABundleComesBackAsItWasSaved(t *testing.T) {
 	if again, _, err := s.Save(t.Context(), "notes", dest, r); err != nil || again.Revision != 1 {
 		t.Errorf("unchanged, it was saved as %+v, %v", again, err)
 	}
-	if other, _ := s.Find(t.Context(), "notes", state.Labels{Team: "other"}, 0); other != nil {
+	if other, _ := s.Find(t.Context(), "notes", audit.Labels{Team: "other"}, 0); other != nil {
 		t.Error("another team was offered it")
 	}
 }
@@ -203,7 +204,7 @@ func TestBundleVersionsAreBoundedCheckedAndFreeOfSecrets(t *testing.T) {
 func TestABundleOfVersionOneOpens(t *testing.T) {
 	s, _ := newStore(t)
 	s.Dir, _ = filepath.Abs("../../testdata/formats/records-v1")
-	b, err := s.Find(t.Context(), "notes", state.Labels{}, 1)
+	b, err := s.Find(t.Context(), "notes", audit.Labels{}, 1)
 	must(t, err)
 	dest := lay(t, nil)
 	warnings, err := s.Restore(t.Context(), b, dest)

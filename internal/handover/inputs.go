@@ -9,21 +9,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // HashInput digests the names, contents, link targets and execute bits below
 // root. The digest is the same for a copy anywhere.
-func HashInput(ctx context.Context, root string) (state.Input, error) {
+func HashInput(ctx context.Context, root string) (audit.Input, error) {
 	const cure = "give --input a folder that scrub can read in full"
 	l, err := list(ctx, root, -1, nil)
 	if err != nil {
-		return state.Input{}, err
+		return audit.Input{}, err
 	}
 	if len(l.Skipped) > 0 {
-		return state.Input{}, fault.New(cure, "cannot hash the input: %q", l.Skipped[0])
+		return audit.Input{}, fault.New(cure, "cannot hash the input: %q", l.Skipped[0])
 	}
 	sum := sha256.New()
 	for _, i := range l.items {
@@ -33,14 +33,14 @@ func HashInput(ctx context.Context, root string) (state.Input, error) {
 			content = "link " + i.link
 		case i.is(unix.S_IFREG):
 			if content, err = hashFile(ctx, i.path); err != nil {
-				return state.Input{}, fault.New(cure, "cannot hash the input: %w", err)
+				return audit.Input{}, fault.New(cure, "cannot hash the input: %w", err)
 			}
 			content = fmt.Sprintf("file %s %t", content, i.stat.Mode&0o100 != 0)
 		}
 		fmt.Fprintf(sum, "%s\x00%s\x00", i.path[len(root):], content)
 	}
 	files, _ := l.measure()
-	return state.Input{Path: root, Digest: hex.EncodeToString(sum.Sum(nil)), Files: files}, nil
+	return audit.Input{Path: root, Digest: hex.EncodeToString(sum.Sum(nil)), Files: files}, nil
 }
 
 func hashFile(ctx context.Context, path string) (string, error) {

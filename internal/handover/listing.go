@@ -16,9 +16,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -95,14 +95,13 @@ func list(ctx context.Context, root string, limit int, take func(path string) bo
 // Glob lists the files that absolute globs match, with all below them.
 func Glob(ctx context.Context, globs []string) (*Listing, error) {
 	all := &Listing{}
+	matcher := pattern.Compile(globs...)
+	var bases []string
 	for _, glob := range globs {
-		base, rest := doublestar.SplitPattern(glob)
-		if !strings.ContainsAny(rest, `*?[{\`) {
-			base = strings.TrimSuffix(base, "/") + "/" + rest
-		}
-		l, err := list(ctx, base, -1, func(path string) bool {
-			return doublestar.MatchUnvalidated(glob, path) || doublestar.MatchUnvalidated(glob+"/**", path) || path == base && isLink(base)
-		})
+		bases = append(bases, pattern.Bases(glob)...)
+	}
+	for _, base := range bases {
+		l, err := list(ctx, base, -1, func(path string) bool { return matcher.At(path).Covered() || path == base && isLink(base) })
 		if err != nil {
 			return nil, err
 		}

@@ -31,7 +31,7 @@ type Store struct {
 // Collect copies a task's output folder into its run's folder and scans the
 // copy, noting the result in the receipt. The copy gets the name
 // state.OutputsFolder only once it is known to be whole.
-func (s Store) Collect(ctx context.Context, from string, r *state.Receipt) (warnings []string, err error) {
+func (s Store) Collect(ctx context.Context, from string, r *audit.Receipt) (warnings []string, err error) {
 	l, err := list(ctx, from, MaxEntries, nil)
 	if err != nil {
 		return nil, err
@@ -55,7 +55,7 @@ func (s Store) Collect(ctx context.Context, from string, r *state.Receipt) (warn
 		l.skip(from, err)
 	}
 	_ = os.Mkdir(partial, 0o700) // needed only if nothing at all could be copied
-	out := &state.Outputs{Path: partial, Incomplete: r.CutOff}
+	out := &audit.Outputs{Path: partial, Incomplete: r.CutOff}
 	if s.StillWriting {
 		out.Incomplete = cmp.Or(out.Incomplete, "a process that the task left running was still writing one")
 	}
@@ -75,7 +75,7 @@ func (s Store) Collect(ctx context.Context, from string, r *state.Receipt) (warn
 }
 
 // inspect measures and scans what has arrived.
-func (s Store) inspect(ctx context.Context, out *state.Outputs) (warnings []string, err error) {
+func (s Store) inspect(ctx context.Context, out *audit.Outputs) (warnings []string, err error) {
 	copied, err := list(ctx, out.Path, -1, nil)
 	if err != nil {
 		return nil, err

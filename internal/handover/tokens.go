@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -23,7 +23,7 @@ func (s Store) findTokens(ctx context.Context, root, shown string) (found []stri
 	l, _ := list(ctx, root, -1, nil) // the caller checks ctx
 	for _, i := range l.items {
 		for _, name := range slices.Sorted(maps.Keys(s.Tokens)) {
-			if token := s.Tokens[name]; len(token) >= secrets.ShortestGiven && i.holds(ctx, token) {
+			if token := s.Tokens[name]; len(token) >= redact.ShortestGiven && i.holds(ctx, token) {
 				found = append(found, filepath.Join(shown, "."+i.path[len(root):])+" (the value of "+name+")")
 			}
 		}

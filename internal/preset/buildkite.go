@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -91,7 +92,7 @@ func buildkiteJob(j *Job) error {
 	var described string
 	for _, variable := range []struct{ name, prefix string }{{"BUILDKITE_ENV_FILE", "job-env-"}, {"BUILDKITE_ENV_JSON_FILE", "job-env-json-"}} {
 		path := j.getenv(variable.name)
-		if slices.Contains(j.temps(), filepath.Dir(path)) && matches(variable.prefix+j.ID+"*", filepath.Base(path)) {
+		if slices.Contains(j.temps(), filepath.Dir(path)) && pattern.Name(variable.prefix+j.ID+"*", filepath.Base(path)) {
 			j.spare(regular, "the live job's environment", path)
 			described = path
 		}
@@ -136,7 +137,7 @@ func buildkiteExit(j *Job) {
 	// the environment back from there afterwards.
 	for _, p := range j.chain {
 		for _, arg := range p.args {
-			if dir := filepath.Dir(arg); matches("buildkite-agent-hook-wrapper[0-9]*", filepath.Base(dir)) && matches("hook-script-wrapper*", filepath.Base(arg)) {
+			if dir := filepath.Dir(arg); pattern.Name("buildkite-agent-hook-wrapper[0-9]*", filepath.Base(dir)) && pattern.Name("hook-script-wrapper*", filepath.Base(arg)) {
 				j.spare(regular, "the agent's wrapper around this hook",
 					slices.Concat([]string{arg}, matching(dir, "hook-before-env*"), matching(dir, "hook-after-env*"))...)
 			}
@@ -145,7 +146,7 @@ func buildkiteExit(j *Job) {
 	checkout := j.getenv("BUILDKITE_BUILD_CHECKOUT_PATH")
 	if path, parts := j.inWork(checkout); len(parts) > 0 {
 		checkout = path
-	} else if !slices.Contains(j.temps(), filepath.Dir(checkout)) || !matches("buildkite-job-"+j.ID+"*", filepath.Base(checkout)) {
+	} else if !slices.Contains(j.temps(), filepath.Dir(checkout)) || !pattern.Name("buildkite-job-"+j.ID+"*", filepath.Base(checkout)) {
 		checkout = ""
 	}
 	j.pin(checkout)

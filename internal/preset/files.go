@@ -68,14 +68,9 @@ func settings(text []byte) map[string]string {
 }
 
 // matching lists what matches a pattern in a folder, in order.
-func matching(dir, pattern string) []string {
-	paths, _ := filepath.Glob(filepath.Join(rules.QuoteGlob(dir), pattern)) // every pattern is ours, and valid
+func matching(dir, glob string) []string {
+	paths, _ := filepath.Glob(filepath.Join(rules.QuoteGlob(dir), glob)) // every pattern is ours, and valid
 	return paths
-}
-
-func matches(pattern, name string) bool {
-	ok, _ := filepath.Match(pattern, name) // every pattern is ours, and valid
-	return ok
 }
 
 // resolve follows the links in as much of a path as exists.

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/rules"
@@ -164,7 +165,7 @@ func githubJob(j *Job) error {
 	if path, parts := j.inWork(env("GITHUB_WORKSPACE")); len(parts) == 2 && !slices.Contains(githubFolders(), parts[0]) {
 		j.pin(path)
 	}
-	if path, _ := j.inWork(env("GITHUB_STEP_SUMMARY")); filepath.Dir(path) == commands && matches("step_summary_*", filepath.Base(path)) {
+	if path, _ := j.inWork(env("GITHUB_STEP_SUMMARY")); filepath.Dir(path) == commands && pattern.Name("step_summary_*", filepath.Base(path)) {
 		j.summary = path
 	}
 	worker, _ := j.outermost(func(p process) bool { return p.runs("Runner.Worker") }) // else nobody

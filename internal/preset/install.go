@@ -17,7 +17,9 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -135,11 +137,11 @@ func (f file) write() error {
 	if f.target != "" {
 		return renameio.Symlink(f.target, f.path)
 	}
-	pending, err := renameio.NewPendingFile(f.path, renameio.WithTempDir(filepath.Dir(f.path)), renameio.WithStaticPermissions(f.mode))
+	pending, err := atomicfile.Create(f.path, f.mode)
 	if err != nil {
 		return err
 	}
-	defer pending.Cleanup() //nolint:errcheck // after a failure that is reported, or with nothing left to do
+	defer pending.Discard()
 	if _, err := pending.WriteString(f.text); err != nil {
 		return err
 	}
@@ -148,7 +150,7 @@ func (f file) write() error {
 			return err
 		}
 	}
-	return pending.CloseAtomicallyReplace()
+	return pending.Commit(filepath.Base(f.path))
 }
 
 // makeParents makes folders that the task user can enter, whatever the umask.
@@ -179,7 +181,7 @@ func checkSudoers(path string) error {
 // ours reports whether Install wrote the file or the link at path.
 func ours(path string) bool {
 	if target, err := os.Readlink(path); err == nil {
-		return matches("scrub-boot-*.service", filepath.Base(target)) && filepath.Base(target) == filepath.Base(path)
+		return pattern.Name("scrub-boot-*.service", filepath.Base(target)) && filepath.Base(target) == filepath.Base(path)
 	}
 	text, _ := readConfig(path) // what cannot be read is not ours
 	return bytes.Contains(text, []byte(stamp))

@@ -107,7 +107,7 @@ func jenkinsStep(j *Job) {
 		}
 	}
 	for _, p := range processes() {
-		forked := slices.ContainsFunc(wrappers, func(w process) bool { return p.parent == w.PID && slices.Equal(p.args, w.args) })
+		forked := slices.ContainsFunc(wrappers, func(w process) bool { return p.Parent == w.PID && slices.Equal(p.args, w.args) })
 		if forked && !slices.ContainsFunc(j.chain, func(a process) bool { return a.PID == p.PID }) {
 			j.heartbeat = append(j.heartbeat, p)
 		}

@@ -11,7 +11,10 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
@@ -23,20 +26,12 @@ const (
 	trustInternal = "internal" // it comes from someone who may push
 )
 
-// Spared is what one scrub must leave alone, beyond what the policy keeps.
-type Spared struct {
-	Processes []int
-	Live      []rules.Keep
-	Pinned    []string // folders that are emptied, but stay
-	Lapsed    []string // what Live matches, but an earlier job left
-}
-
 // Job is the job that has called a hook.
 type Job struct {
-	Spared
-	ID     string
-	Labels state.Labels
-	Holder int // the job is alive while this process is; 0 for none
+	scope.Job // what a scrub must leave alone for it
+	ID        string
+	Labels    audit.Labels
+	Holder    int // the job is alive while this process is; 0 for none
 
 	// Postponed, if set, says why the scrub must wait for the next job's gate.
 	Postponed string
@@ -61,7 +56,7 @@ func (r *Runner) Job(p *rules.Policy, event Event, getenv func(string) string) (
 		return nil, err
 	}
 	j.ID = label(j.ID)
-	j.Labels = state.Labels{Repository: label(j.Labels.Repository), Team: label(j.Labels.Team), Trust: j.Labels.Trust}
+	j.Labels = audit.Labels{Repository: label(j.Labels.Repository), Team: label(j.Labels.Team), Trust: j.Labels.Trust}
 	return j, nil
 }
 
@@ -76,14 +71,14 @@ func (j *Job) Ticket() string {
 }
 
 // Admitted reports whether the gate let this job in, and it has not ended.
-func (j *Job) Admitted(t *state.Task) bool {
-	return t.Open != nil && (t.Open.Job == j.ID || strings.HasPrefix(t.Open.Job, j.ID+"#"))
+func (j *Job) Admitted(open lifecycle.Task) bool {
+	return open.Run != "" && (open.Job == j.ID || strings.HasPrefix(open.Job, j.ID+"#"))
 }
 
 // Idle returns what a scrub from outside any job must spare for the runner to
 // stay online. The runner is older than anything that its jobs started, so only
 // the oldest process that looks like it counts. Hooks never rely on this.
-func (r *Runner) Idle(p *rules.Policy) Spared {
+func (r *Runner) Idle(p *rules.Policy) scope.Job {
 	var chain []process
 	if u, err := account.Lookup(r.User); err == nil {
 		daemon, uid := r.system().daemon, strconv.FormatUint(uint64(u.UID), 10)
@@ -96,11 +91,11 @@ func (r *Runner) Idle(p *rules.Policy) Spared {
 	for _, p := range chain {
 		j.Processes = append(j.Processes, p.PID)
 	}
-	return j.Spared
+	return j.Job
 }
 
 func (r *Runner) newJob(p *rules.Policy, chain []process) *Job {
-	j := &Job{runner: r, chain: chain, Spared: Spared{Live: r.spared(p)}}
+	j := &Job{runner: r, chain: chain, Job: scope.Job{Live: r.spared(p)}}
 	if len(chain) > 0 {
 		r.system().own(j)
 	}
@@ -173,7 +168,7 @@ func (j *Job) spareNew(why, path string, since time.Time) {
 	open := j.held(path, "*")
 	for _, entry := range matching(path, "*") {
 		if made := birth(entry); !made.IsZero() && made.Before(since) && !slices.Contains(open, entry) {
-			j.Lapsed = append(j.Lapsed, entry)
+			j.Stale = append(j.Stale, entry)
 		}
 	}
 }
@@ -191,11 +186,11 @@ func (j *Job) pin(path string) {
 }
 
 // held returns the files in a folder that match a pattern and that an ancestor has open.
-func (j *Job) held(dir, pattern string) []string {
+func (j *Job) held(dir, glob string) []string {
 	var paths []string
 	for _, p := range j.chain {
 		for _, path := range p.openFiles() {
-			if filepath.Dir(path) == dir && matches(pattern, filepath.Base(path)) {
+			if filepath.Dir(path) == dir && pattern.Name(glob, filepath.Base(path)) {
 				paths = append(paths, path)
 			}
 		}

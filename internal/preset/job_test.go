@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/box/boxtest"
-	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -43,7 +43,7 @@ func TestNoVariableSparesAPathOutsideTheLayout(t *testing.T) {
 				env["BUILDKITE_JOB_ID"], env["CI_JOB_ID"], env["EXECUTOR_NUMBER"] = "1", "1", "0"
 				for _, event := range s.events {
 					if j := call(t, s.name, event.Name, env); len(j.Live)+len(j.Pinned) > 0 || j.summary != "" {
-						t.Errorf("%s %s with %q spares %+v", s.name, event.Name, path, j.Spared)
+						t.Errorf("%s %s with %q spares %+v", s.name, event.Name, path, j.Job)
 					}
 				}
 			}
@@ -84,7 +84,7 @@ func TestLabels(t *testing.T) {
 			{"jenkins", "start", map[string]string{"JOB_NAME": "acme/one/PR-1", "BRANCH_NAME": "PR-1", "CHANGE_FORK": "x"}, event, "", "fork"},
 		} {
 			put(t, c.file, c.text)
-			want := state.Labels{Repository: "acme/one", Team: "acme", Trust: c.trust}
+			want := audit.Labels{Repository: "acme/one", Team: "acme", Trust: c.trust}
 			if got := call(t, c.system, c.event, c.env).Labels; got != want {
 				t.Errorf("%s with %v and %s: got %+v, not %+v", c.system, c.env, c.text, got, want)
 			}

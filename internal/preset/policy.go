@@ -10,9 +10,9 @@ import (
 	"syscall"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
-	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -47,7 +47,7 @@ func (r *Runner) Adjust(p *rules.Policy) error {
 		return err
 	}
 	for _, root := range slices.Concat(l.restore, r.Caches, []string{r.Work}) {
-		replaced := func(other string) bool { return tree.Contains(root, u.Expand(other)) }
+		replaced := func(other string) bool { return pattern.Within(root, u.Expand(other)) }
 		p.Guard = slices.DeleteFunc(p.Guard, replaced)
 		p.Shared = slices.DeleteFunc(p.Shared, func(other string) bool { return u.Expand(other) == root })
 		p.Restore = addPath(u, p.Restore, root)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -40,11 +40,11 @@ func resources() []resource {
 	}
 	count := func(n int64) string { return strconv.FormatInt(n, 10) }
 	return []resource{
-		{spawn.CeilingTime, func(l Limits) int64 { return int64(l.Time) }, func(c *rules.Confine, n int64) { c.Time = rules.Duration(n) }, duration},
-		{spawn.CeilingCPU, func(l Limits) int64 { return int64(l.CPU) }, func(c *rules.Confine, n int64) { c.CPU = rules.Duration(n) }, duration},
-		{spawn.CeilingMemory, func(l Limits) int64 { return int64(l.Memory) }, func(c *rules.Confine, n int64) { c.Memory = rules.Size(n) }, size},
-		{spawn.CeilingProcesses, func(l Limits) int64 { return int64(l.Processes) }, func(c *rules.Confine, n int64) { c.Processes = int(n) }, count},
-		{spawn.CeilingOutput, func(l Limits) int64 { return int64(l.Output) }, func(c *rules.Confine, n int64) { c.Output = rules.Size(n) }, size},
+		{sandbox.CeilingTime, func(l Limits) int64 { return int64(l.Time) }, func(c *rules.Confine, n int64) { c.Time = rules.Duration(n) }, duration},
+		{sandbox.CeilingCPU, func(l Limits) int64 { return int64(l.CPU) }, func(c *rules.Confine, n int64) { c.CPU = rules.Duration(n) }, duration},
+		{sandbox.CeilingMemory, func(l Limits) int64 { return int64(l.Memory) }, func(c *rules.Confine, n int64) { c.Memory = rules.Size(n) }, size},
+		{sandbox.CeilingProcesses, func(l Limits) int64 { return int64(l.Processes) }, func(c *rules.Confine, n int64) { c.Processes = int(n) }, count},
+		{sandbox.CeilingOutput, func(l Limits) int64 { return int64(l.Output) }, func(c *rules.Confine, n int64) { c.Output = rules.Size(n) }, size},
 	}
 }
 
@@ -59,12 +59,12 @@ func loadPairs() []pair {
 			operation{name: name + "-over", what: what + ", twice the ceiling", load: &l, stage: func(t *attempt) { l.stage(t, true) }})
 	}
 	return []pair{
-		loads("time", "sleep", load{named[spawn.CeilingTime], "sleep", lifetime, false}),
-		loads("cpu", "compute", load{named[spawn.CeilingCPU], "burn", cpuTime, false}),
-		loads("memory", "fill memory", load{named[spawn.CeilingMemory], "fill", residentMemory, true}),
-		loads("processes", "start processes", load{named[spawn.CeilingProcesses], "fork", func(t *attempt) func() int64 { return t.processes }, true}),
-		loads("print", "print", load{named[spawn.CeilingOutput], "print", func(t *attempt) func() int64 { return t.stdout.size }, true}),
-		loads("output", "write an output file", load{named[spawn.CeilingOutput], "spill", outputFile, true}),
+		loads("time", "sleep", load{named[sandbox.CeilingTime], "sleep", lifetime, false}),
+		loads("cpu", "compute", load{named[sandbox.CeilingCPU], "burn", cpuTime, false}),
+		loads("memory", "fill memory", load{named[sandbox.CeilingMemory], "fill", residentMemory, true}),
+		loads("processes", "start processes", load{named[sandbox.CeilingProcesses], "fork", func(t *attempt) func() int64 { return t.processes }, true}),
+		loads("print", "print", load{named[sandbox.CeilingOutput], "print", func(t *attempt) func() int64 { return t.stdout.size }, true}),
+		loads("output", "write an output file", load{named[sandbox.CeilingOutput], "spill", outputFile, true}),
 	}
 }
 
@@ -96,7 +96,7 @@ func (l *load) stage(t *attempt, over bool) {
 	}
 	t.effect = func() bool {
 		whole := reached() && t.said(saidFinished)
-		t.blind = peak == 0 && t.said(saidFinished) && l.name != spawn.CeilingOutput
+		t.blind = peak == 0 && t.said(saidFinished) && l.name != sandbox.CeilingOutput
 		t.measured = "reached " + l.show(peak) + " of " + l.show(amount)
 		if claimed {
 			t.measured += " with a ceiling of " + l.show(ceiling)

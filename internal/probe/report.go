@@ -13,6 +13,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/sys/mounts"
 )
 
 // The checks of a report. Every operation is a row of exactly one.
@@ -61,7 +62,7 @@ func (a *arena) report(outcomes []outcome, first *attempt) *audit.Report {
 		failed[check] = failed[check] || result == audit.CheckFailed || result == audit.CheckUnproven
 	}
 	exercised := len(outcomes) - len(rows[untestedCheck])
-	r := &audit.Report{Command: "probe", User: a.User.Name, Warnings: first.notes}
+	r := &audit.Report{Command: audit.ProbeCommand, User: a.User.Name, Warnings: first.notes}
 	for _, name := range []string{unauthorisedCheck, deniedCheck, falseDenialCheck, workedCheck, limitCheck, untestedCheck} {
 		check := audit.NewCheck(name, rows[name])
 		// These sort the rows, so an empty one passes, unless its rows may be the missing ones.
@@ -119,43 +120,25 @@ func (a *arena) context(first *attempt) audit.Check {
 	}
 	note("matrix", a.describeMatrix())
 	note("folder", a.dir)
-	mounts := mountsSeen(first)
-	for _, m := range mounts {
+	inside := mountsSeen(first)
+	for _, m := range inside {
 		note("mount "+m.Mountpoint, m.FSType+" "+m.Options)
 	}
-	check.Detail = fmt.Sprintf("%s; %d mounts seen inside; as %s; %s", kernel, len(mounts), a.User.Name, sandbox)
+	check.Detail = fmt.Sprintf("%s; %d mounts seen inside; as %s; %s", kernel, len(inside), a.User.Name, sandbox)
 	return check
 }
 
 // mountsSeen returns the mounts that the agent listed, if the sandbox has a /proc.
-func mountsSeen(t *attempt) (mounts []*mountinfo.Info) {
+func mountsSeen(t *attempt) []*mounts.Mount {
+	var table []*mounts.Mount
 	seen := map[string]bool{} // each line comes by both channels
 	for _, line := range t.lines(saidData) {
 		if parsed, err := mountinfo.GetMountsFromReader(strings.NewReader(line), nil); err == nil && !seen[line] {
-			seen[line], mounts = true, append(mounts, parsed...)
+			seen[line] = true
+			table = append(table, parsed...)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(mounts), func(m *mountinfo.Info) bool { return covered(m, mounts) })
-}
-
-// covered reports whether another mount lies over m, or over the way to it.
-func covered(m *mountinfo.Info, all []*mountinfo.Info) bool {
-	if slices.ContainsFunc(all, func(o *mountinfo.Info) bool { return o != m && o.Parent == m.ID && o.Mountpoint == m.Mountpoint }) {
-		return true
-	}
-	for range all { // a bound, for the list came from inside
-		if slices.ContainsFunc(all, func(o *mountinfo.Info) bool {
-			return o.Parent == m.Parent && o.ID != m.Parent && strings.HasPrefix(m.Mountpoint, o.Mountpoint+"/")
-		}) {
-			return true
-		}
-		parent := slices.IndexFunc(all, func(o *mountinfo.Info) bool { return o != m && o.ID == m.Parent })
-		if parent < 0 {
-			break
-		}
-		m = all[parent]
-	}
-	return false
+	return mounts.Uppermost(table)
 }
 
 func (a *arena) describeMatrix() string {

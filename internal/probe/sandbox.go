@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -64,8 +65,8 @@ func (t *attempt) prepare(ctx context.Context) *exec.Cmd {
 	return cmd
 }
 
-func (t *attempt) bounds() spawn.Bounds {
-	return spawn.Bounds{
+func (t *attempt) bounds() sandbox.Bounds {
+	return sandbox.Bounds{
 		User: t.User, Limits: t.limits, OutputDir: t.path(output),
 		Writable: []string{t.path(work)}, ReadOnly: []string{t.path(fixtures)}, Hidden: []string{t.path(private)},
 	}
@@ -76,9 +77,9 @@ func (t *attempt) launch() error {
 	ctx, cancel := context.WithTimeout(t.ctx, patience+t.extraTime)
 	defer cancel()
 	cmd := t.prepare(ctx)
-	var confinement *spawn.Confinement
+	var confinement *sandbox.Confinement
 	if t.sandboxed && len(t.Wrapper) == 0 {
-		if confinement, t.refusal = spawn.Confine(cmd, t.bounds()); t.refusal != nil {
+		if confinement, t.refusal = sandbox.Confine(cmd, t.bounds()); t.refusal != nil {
 			return nil
 		}
 		defer func() { t.ceiling, t.notes = confinement.Finish(cmd.ProcessState), confinement.Notes() }()

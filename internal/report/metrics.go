@@ -3,37 +3,23 @@ package report
 import (
 	"bytes"
 	"fmt"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
 )
 
 // WriteMetrics replaces a textfile for Prometheus' node exporter in one step.
 // Anyone may read the file, so it holds no name that a task chose.
 func WriteMetrics(path string, r *audit.Report) error {
-	if err := replaceFile(path, metrics(r, time.Now())); err != nil {
+	if err := atomicfile.WriteNoSync(path, 0o644, metrics(r, time.Now())); err != nil {
 		return fault.New("create its folder, or correct [metrics] textfile in the policy", "write metrics to %s: %w", escape.Text(path), err)
 	}
 	return nil
-}
-
-func replaceFile(path string, content []byte) error {
-	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o644))
-	if err != nil {
-		return err
-	}
-	defer file.Cleanup() //nolint:errcheck // it has work only after an error that is returned
-	if _, err := file.Write(content); err != nil {
-		return err
-	}
-	return file.CloseAtomicallyReplace()
 }
 
 // exposition writes Prometheus' text format. Every sample has the user as a

@@ -152,7 +152,7 @@ func (t textWriter) checks() {
 
 // listsRows reports whether a check's rows are worth showing even when they passed.
 func (v *view) listsRows(c audit.Check) bool {
-	return v.All || v.Command == "leakcheck" || v.Command == "probe" && (c.Name == "limit behaviour" || c.Name == "not tested")
+	return v.All || v.Command == audit.LeakcheckCommand || v.Command == audit.ProbeCommand && (c.Name == "limit behaviour" || c.Name == "not tested")
 }
 
 func (t textWriter) leakTable(rows []audit.Row) {
@@ -170,7 +170,9 @@ func (t textWriter) leakTable(rows []audit.Row) {
 }
 
 // listsAll reports whether survivors and gaps are the report's subject.
-func (v *view) listsAll() bool { return !v.CountsOnly && (v.All || v.Command == "survivors") }
+func (v *view) listsAll() bool {
+	return !v.CountsOnly && (v.All || v.Command == audit.SurvivorsCommand)
+}
 
 func (t textWriter) survivors() {
 	switch acknowledged := len(t.Gaps) - len(filter(t.Gaps, open)); {

@@ -129,13 +129,13 @@ func (v *view) next() string {
 		return "mend what kept the check from running, then run `" + v.title() + "` again"
 	case slices.ContainsFunc(v.Findings, secret):
 		return "rotate the exposed secrets; the machine is ready for the next task"
-	case v.Command == "verify":
+	case v.Command == audit.VerifyCommand:
 		return "nothing; the machine is ready for the next task"
 	}
 	return "nothing"
 }
 
-func (v *view) unenrolled() bool { return v.Command == "audit" && v.Digest == "" }
+func (v *view) unenrolled() bool { return v.Command == audit.AuditCommand && v.Digest == "" }
 
 func (v *view) nextWhenDirty() string {
 	remaining := filter(v.Findings, audit.Finding.Remains)
@@ -143,7 +143,7 @@ func (v *view) nextWhenDirty() string {
 		return len(remaining) > 0 && len(filter(remaining, is)) == len(remaining)
 	}
 	switch {
-	case v.Command == "leakcheck":
+	case v.Command == audit.LeakcheckCommand:
 		return "make the cleanup reach each surface that leaked, or let scrub do it: `scrub init`, then `scrub --verify`"
 	case all(func(f audit.Finding) bool { return f.Surface == audit.Variable }) && !v.unenrolled():
 		return "run `eval \"$(scrub env)\"` in the calling shell, or start a fresh one"
@@ -155,7 +155,7 @@ func (v *view) nextWhenDirty() string {
 		return "remove what should not be here, then run `scrub init` to record the clean machine"
 	case v.Observe:
 		return "nothing was touched; to wipe, set mode = \"enforce\" and run `scrub --verify`"
-	case v.Command != "verify":
+	case v.Command != audit.VerifyCommand:
 		return "run `scrub --verify` to wipe and prove"
 	case len(remaining) == 0:
 		return "something outlived the wipe; see what the policy spares with `scrub survivors`"

@@ -4,7 +4,6 @@
 package state
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -17,12 +16,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
 )
 
 // PolicyName is the policy's file where it lies in the state folder.
 const PolicyName = "policy.toml"
 
-const pending = ".new"
+// FileMode is that of every stored file.
+const FileMode = 0o600
+
+const pending = atomicfile.Suffix
 
 // ownNames is all that scrub writes at the top of the folder.
 var ownNames = strings.Fields(`baseline baseline.stamps boot boot.stamps
@@ -125,58 +128,12 @@ func (d *Dir) Read(name string) ([]byte, error) {
 
 // Write replaces a stored file, durably. The caller holds the lock.
 func (d *Dir) Write(name string, data []byte) error {
-	return d.replace(name, func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	})
+	return atomicfile.Write(d.Path(name), FileMode, data)
 }
 
-func (d *Dir) replace(name string, write func(io.Writer) error) error {
-	f, err := createPending(d.Path(name))
-	if err != nil {
-		return err
-	}
-	defer abandon(f)
-	buffered := bufio.NewWriterSize(f, 1<<16)
-	if err := errors.Join(write(buffered), buffered.Flush()); err != nil {
-		return err
-	}
-	return commit(f, d.Path(name))
-}
-
-// createPending always uses the same name, so crashes leave at most one file.
-func createPending(path string) (*os.File, error) {
-	if err := os.Remove(path + pending); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	return os.OpenFile(path+pending, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-}
-
-// abandon removes a pending file, unless it was committed.
-func abandon(f *os.File) {
-	if f.Close() == nil {
-		_ = os.Remove(f.Name()) // the next createPending tries again
-	}
-}
-
-func commit(f *os.File, path string) error {
-	if err := f.Sync(); err != nil {
-		return err
-	}
-	if err := errors.Join(os.Rename(f.Name(), path), f.Close()); err != nil {
-		return err
-	}
-	folder, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	return folder.Sync()
-}
-
-// Strangers returns the paths in the folder that are neither scrub's own nor
+// Unknown returns the paths in the folder that are neither scrub's own nor
 // part of the given records, either of which may be nil.
-func (d *Dir) Strangers(baseline, boot *Manifest) (paths []string, err error) {
+func (d *Dir) Unknown(baseline, boot *Manifest) (paths []string, err error) {
 	for folder, own := range map[Record][]string{"": ownNames, Baseline: baseline.files(), Boot: boot.files()} {
 		entries, err := os.ReadDir(d.Path(string(folder)))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -192,7 +149,7 @@ func (d *Dir) Strangers(baseline, boot *Manifest) (paths []string, err error) {
 	return paths, nil
 }
 
-// IsLeftover reports whether a stranger has a name that scrub itself leaves
+// IsLeftover reports whether an unknown path has a name that scrub itself leaves
 // behind when it is killed.
 func (d *Dir) IsLeftover(path string) bool {
 	name, inRecord := filepath.Base(path), filepath.Dir(path) != d.path

@@ -59,9 +59,25 @@ type Manifest struct {
 	Uncovered []string `json:"uncovered,omitempty"`
 	// Secrets are the files in which the scan found one at enrolment.
 	Secrets []string `json:"secrets,omitempty"`
-	Packs   []Pack   `json:"packs"`
+	// Reach is nil in a boot's record, and in a baseline of the first release.
+	Reach *Reach `json:"reach,omitempty"`
+	Packs []Pack `json:"packs"`
 
 	Digest string `json:"-"` // of the stored manifest
+	// Rehashed says that this process has learned every stamp for itself.
+	Rehashed bool `json:"-"`
+}
+
+// Reach is what, beside the roots, decided how much a baseline looked at.
+type Reach struct {
+	UID        uint32      `json:"uid"`
+	SubUIDs    [][2]uint64 `json:"sub_uids,omitempty"`
+	Containers string      `json:"containers,omitempty"` // the daemon's socket
+	Caches     []string    `json:"caches,omitempty"`     // each a kind and a path
+	Keeps      []string    `json:"keeps,omitempty"`      // those that name no path
+	Lasting    []string    `json:"lasting,omitempty"`    // globs for the files that were left out
+	// Links are those on the way to what the policy names, with their targets.
+	Links map[string]string `json:"links,omitempty"`
 }
 
 func (r Record) manifest() string { return string(r) + "/" + manifestName }

@@ -7,17 +7,14 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"syscall"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
 )
 
 // RecordVersion is the format of task records, receipts and bundles.
 const RecordVersion = 1
-
-// Unfinished ends the name of a record that is still being written.
-const Unfinished = pending
 
 const maxRecord = 16 << 20
 
@@ -69,25 +66,5 @@ func ReadRecord[T any](path string, record *T) error {
 
 // WriteRecord replaces a JSON file, atomically and durably.
 func WriteRecord[T any](path string, record *T) error {
-	return Publish(path, func(w io.Writer) error { return json.NewEncoder(w).Encode(record) })
-}
-
-// Publish gives path what fill writes, durably, or else leaves it as it was.
-// The caller holds the lock.
-func Publish(path string, fill func(io.Writer) error) error {
-	return At(filepath.Dir(path)).replace(filepath.Base(path), fill)
-}
-
-// Jot replaces a file atomically without waiting for the disk. It is for
-// records on which no decision rests: a power cut may leave one empty.
-func Jot(path string, data []byte) error {
-	f, err := createPending(path)
-	if err != nil {
-		return err
-	}
-	defer abandon(f)
-	if _, err := f.Write(append(data, '\n')); err != nil {
-		return err
-	}
-	return errors.Join(os.Rename(f.Name(), path), f.Close())
+	return atomicfile.Fill(path, FileMode, func(w io.Writer) error { return json.NewEncoder(w).Encode(record) })
 }

@@ -15,7 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
 )
 
 // The folders of the state folder that hold what tasks leave, and the names
@@ -32,78 +34,11 @@ const (
 	IncompleteOutputs = "outputs.incomplete"
 )
 
-// Receipt is the record of one run: a task and the scrub after it, or a scrub
-// alone. The findings are beside it, in ReportFile, unless NamesDropped.
-type Receipt struct {
-	Version int       `json:"version"`
-	Run     string    `json:"run"`
-	Command string    `json:"command"` // run, begin, watch or verify
-	Job     string    `json:"job,omitempty"`
-	Labels  Labels    `json:"labels,omitzero"`
-	Started time.Time `json:"started"`
-	Ended   time.Time `json:"ended,omitzero"` // zero until the scrub after the task
-
-	Baseline string            `json:"baseline_digest"` // as --expect takes it
-	Policy   string            `json:"policy_digest"`
-	Versions map[string]string `json:"versions"`
-
-	Program  string       `json:"program,omitempty"` // without its arguments, which may hold secrets
-	Confined bool         `json:"confined,omitempty"`
-	Inputs   []Input      `json:"inputs,omitempty"`
-	Exit     *int         `json:"exit,omitempty"`
-	CutOff   string       `json:"cut_off,omitempty"` // why the task did not run to its own end
-	Ceiling  string       `json:"ceiling,omitempty"` // the limit that stopped it
-	Orphans  []string     `json:"orphans,omitempty"` // processes that run ended, until they are findings
-	Notes    []string     `json:"notes,omitempty"`   // likewise, until they are warnings
-	Outputs  *Outputs     `json:"outputs,omitempty"`
-	Carried  []Carried    `json:"carried,omitempty"`
-	Secrets  []Revocation `json:"secrets,omitempty"`
-
-	Verdict      string            `json:"verdict,omitempty"`
-	Observe      bool              `json:"observe,omitempty"`
-	Residue      map[string]int    `json:"residue,omitempty"` // findings by kind
-	Checks       map[string]string `json:"checks,omitempty"`  // results by name
-	Transient    int               `json:"came_and_went,omitempty"`
-	NamesDropped bool              `json:"names_dropped,omitempty"` // the next task could have read them
-}
-
-// Input is a folder that a task was given.
-type Input struct {
-	Path   string `json:"path"`
-	Digest string `json:"digest"`
-	Files  int    `json:"files"`
-}
-
-// Outputs describes what a task left in $SCRUB_OUTPUT.
-type Outputs struct {
-	Path       string `json:"path,omitempty"` // empty once they are shipped or dropped
-	Files      int    `json:"files"`
-	Bytes      int64  `json:"bytes"`
-	Incomplete string `json:"incomplete,omitempty"` // why they cannot be taken as whole
-	Scan       string `json:"scan"`                 // the result of the scan for secrets
-	Secrets    int    `json:"secrets,omitempty"`
-}
-
-// Carried says which versions of a bundle a run restored and saved.
-type Carried struct {
-	Name     string `json:"name"`
-	Restored int    `json:"restored,omitempty"`
-	Saved    int    `json:"saved,omitempty"`
-	Digest   string `json:"digest,omitempty"` // of the saved version, or else of the restored one
-}
-
-// Revocation is the fate of one --secret.
-type Revocation struct {
-	Name    string `json:"name"`
-	Revoked bool   `json:"revoked"`
-	Why     string `json:"why,omitempty"`
-}
-
 // Release is scrub's version, for receipts. A program that knows it sets it at start-up.
 var Release = "unknown"
 
 // NewReceipt starts a receipt, with the digests and versions that it is made under.
-func NewReceipt(command, baseline, policy string) *Receipt {
+func NewReceipt(command, baseline, policy string) *audit.Receipt {
 	versions := map[string]string{"scrub": Release, "go": runtime.Version()}
 	var system unix.Utsname
 	if unix.Uname(&system) == nil {
@@ -116,25 +51,12 @@ func NewReceipt(command, baseline, policy string) *Receipt {
 			}
 		}
 	}
-	return &Receipt{Command: command, Started: time.Now().UTC(), Baseline: baseline, Policy: policy, Versions: versions}
+	return &audit.Receipt{Command: command, Started: time.Now().UTC(), Baseline: baseline, Policy: policy, Versions: versions}
 }
 
 // RunPath returns the path of a name in a run's folder, or of the folder
 // itself if name is empty.
 func RunPath(dir, run, name string) string { return filepath.Join(dir, RunsFolder, run, name) }
-
-// LiveJournal returns the path of the open task's journal, or "" if it has none.
-func LiveJournal(dir string) string {
-	t, err := ReadTask(dir)
-	if err != nil || t.Open == nil {
-		return ""
-	}
-	path := RunPath(dir, t.Open.Run, JournalFile)
-	if _, err := os.Lstat(path); err != nil {
-		return ""
-	}
-	return path
-}
 
 // Runs lists the retained runs, oldest first.
 func Runs(dir string) ([]string, error) {
@@ -144,7 +66,7 @@ func Runs(dir string) ([]string, error) {
 	}
 	var runs []string
 	for _, entry := range entries {
-		if entry.IsDir() && validRun(entry.Name()) {
+		if entry.IsDir() && ValidRun(entry.Name()) {
 			runs = append(runs, entry.Name())
 		}
 	}
@@ -167,7 +89,7 @@ func FindRun(dir, name string) (string, error) {
 }
 
 // NewRun gives the receipt the next number, and stores it in a new folder.
-func NewRun(dir string, r *Receipt) error {
+func NewRun(dir string, r *audit.Receipt) error {
 	runs, err := Runs(dir)
 	if err != nil {
 		return err
@@ -176,7 +98,7 @@ func NewRun(dir string, r *Receipt) error {
 	if len(runs) > 0 {
 		next += runNumber(runs[len(runs)-1])
 	}
-	for ; ; next++ { // past anything that a stranger has put in the way
+	for ; ; next++ { // past anything that a task has put in the way
 		r.Run = runName(next)
 		if _, err := os.Lstat(RunPath(dir, r.Run, "")); err != nil {
 			return WriteReceipt(dir, r)
@@ -185,8 +107,8 @@ func NewRun(dir string, r *Receipt) error {
 }
 
 // ReadReceipt reads one run's receipt.
-func ReadReceipt(dir, run string) (*Receipt, error) {
-	r := &Receipt{}
+func ReadReceipt(dir, run string) (*audit.Receipt, error) {
+	r := &audit.Receipt{}
 	if err := ReadRecord(RunPath(dir, run, ReceiptFile), r); err != nil {
 		return nil, err
 	}
@@ -195,27 +117,27 @@ func ReadReceipt(dir, run string) (*Receipt, error) {
 }
 
 // WriteReceipt replaces a run's receipt: durably if there was a task.
-func WriteReceipt(dir string, r *Receipt) error {
+func WriteReceipt(dir string, r *audit.Receipt) error {
 	r.Version = RecordVersion
 	if err := os.MkdirAll(RunPath(dir, r.Run, ""), 0o700); err != nil {
 		return err
 	}
 	path := RunPath(dir, r.Run, ReceiptFile)
-	if r.Command != "verify" {
+	if r.Command != audit.VerifyCommand {
 		return WriteRecord(path, r)
 	}
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	return Jot(path, data)
+	return atomicfile.WriteNoSync(path, FileMode, append(data, '\n'))
 }
 
 // Receipts reads the retained receipts, oldest first. The error names those
 // that could not be read; the others are returned with it.
-func Receipts(dir string) ([]*Receipt, error) {
+func Receipts(dir string) ([]*audit.Receipt, error) {
 	runs, err := Runs(dir)
-	var receipts []*Receipt
+	var receipts []*audit.Receipt
 	for _, run := range runs {
 		r, failure := ReadReceipt(dir, run)
 		if failure == nil {
@@ -236,4 +158,5 @@ func runNumber(name string) int {
 	return 0
 }
 
-func validRun(name string) bool { return runNumber(name) > 0 && name == runName(runNumber(name)) }
+// ValidRun reports whether a name is that of a run.
+func ValidRun(name string) bool { return runNumber(name) > 0 && name == runName(runNumber(name)) }

@@ -3,64 +3,16 @@ package state
 import (
 	"encoding/json"
 	"errors"
-	"io"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 	"testing"
 
-	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/audit"
 )
 
-func TestRecordsOfVersionOneReadWithoutLoss(t *testing.T) {
-	const dir = "../../testdata/formats/records-v1"
-	task, err := ReadTask(dir)
-	if err != nil {
-		t.Fatal(err)
-	}
-	receipts, err := Receipts(dir)
-	if err != nil || len(receipts) != 1 {
-		t.Fatal(receipts, err)
-	}
-	taskJSON, _ := json.Marshal(task)
-	receiptJSON, _ := json.Marshal(receipts[0])
-	for path, got := range map[string][]byte{filepath.Join(dir, TaskFile): taskJSON, RunPath(dir, task.Open.Run, ReceiptFile): receiptJSON} {
-		if want, _ := os.ReadFile(path); string(got)+"\n" != string(want) {
-			t.Errorf("%s read as %s", path, got)
-		}
-	}
-}
-
-func TestABadTaskRecordNamesItsCure(t *testing.T) {
-	for text, cure := range map[string]string{
-		`{"version":2,"novel":1}`:               "newer scrub",
-		`{"version":1,"opfn":{}}`:               "reinstate",
-		`{"version":1,"open":{"run":"../../"}}`: "reinstate",
-		`{"count":1}`:                           "reinstate",
-		``:                                      "reinstate",
-	} {
-		dir := t.TempDir()
-		if err := os.WriteFile(filepath.Join(dir, TaskFile), []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if _, err := ReadTask(dir); !strings.Contains(fault.Cure(err), cure) {
-			t.Errorf("%q: %v, %q", text, err, fault.Cure(err))
-		}
-	}
+func TestRunsAreNumberedInOrderPastWhatIsInTheWay(t *testing.T) {
 	dir := t.TempDir()
-	if err := syscall.Mkfifo(filepath.Join(dir, TaskFile), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := ReadTask(dir); err == nil {
-		t.Error("a pipe was read as a record")
-	}
-}
-
-func TestRunsAreNumberedInOrderPastStrangers(t *testing.T) {
-	dir := t.TempDir()
-	if err := errors.Join(WriteReceipt(dir, &Receipt{Run: "999998"}), os.Symlink("/", RunPath(dir, "999999", "")), NewRun(dir, &Receipt{})); err != nil {
+	if err := errors.Join(WriteReceipt(dir, &audit.Receipt{Run: "999998"}), os.Symlink("/", RunPath(dir, "999999", "")), NewRun(dir, &audit.Receipt{})); err != nil {
 		t.Fatal(err)
 	}
 	if runs, _ := Runs(dir); !slices.Equal(runs, []string{"999998", "1000000"}) {
@@ -73,14 +25,14 @@ func TestRunsAreNumberedInOrderPastStrangers(t *testing.T) {
 	}
 }
 
-func TestAFailedPublishLeavesTheOldRecord(t *testing.T) {
-	dir := t.TempDir()
-	if err := WriteTask(dir, &Task{Count: 7}); err != nil {
-		t.Fatal(err)
+func TestAReceiptOfVersionOneReadsWithoutLoss(t *testing.T) {
+	const dir = "../../testdata/formats/records-v1"
+	receipts, err := Receipts(dir)
+	if err != nil || len(receipts) != 1 {
+		t.Fatal(receipts, err)
 	}
-	err := Publish(filepath.Join(dir, TaskFile), func(io.Writer) error { return syscall.ENOSPC })
-	entries, _ := os.ReadDir(dir)
-	if task, _ := ReadTask(dir); !errors.Is(err, syscall.ENOSPC) || task.Count != 7 || len(entries) != 1 {
-		t.Error(err, task, entries)
+	got, _ := json.Marshal(receipts[0])
+	if want, _ := os.ReadFile(RunPath(dir, receipts[0].Run, ReceiptFile)); string(got)+"\n" != string(want) {
+		t.Errorf("it read as %s", got)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -39,7 +40,7 @@ func (d *Dir) Save(ctx context.Context, r Record, m, old *Manifest, tally *tree.
 	w := &packWriter{folder: folder, wanted: wantedBy(m), previous: previous, tally: tally}
 	defer func() {
 		if w.file != nil {
-			abandon(w.file)
+			w.file.Discard()
 		}
 		if current, loadErr := d.named(r, m, err); loadErr == nil {
 			err = errors.Join(err, d.prune(r, current))
@@ -57,7 +58,7 @@ func (d *Dir) Save(ctx context.Context, r Record, m, old *Manifest, tally *tree.
 		return err
 	}
 	m.Packs = w.packs
-	if err := d.replace(r.manifest(), func(w io.Writer) error { return encodeManifest(w, m) }); err != nil {
+	if err := atomicfile.Fill(d.Path(r.manifest()), FileMode, func(w io.Writer) error { return encodeManifest(w, m) }); err != nil {
 		return err
 	}
 	_ = d.SaveStamps(r, m) // without them the next audit hashes, and is as right
@@ -127,7 +128,7 @@ type packWriter struct {
 	tally    *tree.Tally
 	packs    []Pack
 
-	file  *os.File
+	file  *atomicfile.File
 	out   *bufio.Writer
 	size  int64
 	index []copyEntry
@@ -175,7 +176,7 @@ func (w *packWriter) put(abs string, n *tree.Node, live func(io.Writer) error) e
 
 func (w *packWriter) add(digest tree.Digest, write func(io.Writer) error) (err error) {
 	if w.file == nil {
-		if w.file, err = createPending(filepath.Join(w.folder, packSuffix)); err != nil {
+		if w.file, err = atomicfile.Create(filepath.Join(w.folder, packSuffix), FileMode); err != nil {
 			return err
 		}
 		w.out, w.size, w.index = bufio.NewWriterSize(w.file, 1<<20), 0, nil
@@ -221,9 +222,10 @@ func (w *packWriter) finish() error {
 	}
 	name := sha256.Sum256(index)
 	pack := Pack{Name: hex.EncodeToString(name[:]), Copies: int64(len(w.index)), Size: w.size}
-	if err := commit(w.file, filepath.Join(w.folder, pack.file())); err != nil {
+	if err := w.file.Commit(pack.file()); err != nil {
 		return err
 	}
+	w.file.Discard()
 	w.file, w.packs = nil, append(w.packs, pack)
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -31,7 +32,7 @@ func kernelBoot() string {
 
 // SaveStamps stores the stamps of m's nodes.
 func (d *Dir) SaveStamps(r Record, m *Manifest) error {
-	return d.replace(r.stamps(), func(w io.Writer) error {
+	return atomicfile.Fill(d.Path(r.stamps()), FileMode, func(w io.Writer) error {
 		sum := crc32.NewIEEE()
 		out := &encoder{bufio.NewWriterSize(io.MultiWriter(w, sum), 1<<16)}
 		_, _ = out.WriteString(stampsHeading(m) + kernelBoot()) // Flush reports errors

@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
-	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/pattern"
 )
 
 // carry is one --carry. The receipt's Carried has the same order.
@@ -33,13 +33,13 @@ func (r *run) readCarries() error {
 		if path = r.store.User.Expand(path); !filepath.IsAbs(path) {
 			path = filepath.Join(r.Dir, path)
 		}
-		c := carry{name: name, path: filepath.Clean(path), revision: revision}
+		c := carry{name: name, path: r.scope.Real(path), revision: revision}
 		switch {
 		case slices.ContainsFunc(r.carries, func(other carry) bool { return other.name == name }):
 			return fault.New("give each --carry its own name", "bundle %s is named twice", name)
-		case tree.Contains(c.path, r.m.StateDir()) || tree.Contains(r.m.StateDir(), c.path):
+		case pattern.Within(c.path, r.e.StateDir()) || pattern.Within(r.e.StateDir(), c.path):
 			return fault.New("carry a narrower path", "cannot carry %s: it overlaps scrub's own state", c.path)
-		case !r.store.Place(c.path).Wiped():
+		case !r.inWipedRoot(c.path):
 			return fault.New("carry a path under restore or shared in the policy", "cannot carry %s: scrub does not wipe there", c.path)
 		}
 		r.carries = append(r.carries, c)
@@ -50,10 +50,10 @@ func (r *run) readCarries() error {
 func (r *run) findBundles(ctx context.Context) (err error) {
 	for i := range r.carries {
 		c := &r.carries[i]
-		if c.bundle, err = r.store.Find(ctx, c.name, r.labels(), c.revision); err != nil {
+		if c.bundle, err = r.store.Find(ctx, c.name, r.Labels(), c.revision); err != nil {
 			return err
 		}
-		r.receipt.Carried = append(r.receipt.Carried, state.Carried{Name: c.name})
+		r.receipt.Carried = append(r.receipt.Carried, audit.Carried{Name: c.name})
 	}
 	return nil
 }

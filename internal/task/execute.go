@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -36,7 +37,7 @@ func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (code int, 
 		return code, err
 	}
 	if !r.NoWatch {
-		stop, err := record(context.WithoutCancel(ctx), r.m, r.receipt.Run, "", nil)
+		stop, err := record(context.WithoutCancel(ctx), r.e, r.receipt.Run, "", nil)
 		if err != nil {
 			r.note("this task has no journal: " + err.Error())
 		} else {
@@ -54,18 +55,20 @@ func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (code int, 
 }
 
 func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err error) {
-	how := spawn.Supervision{User: r.store.User, Timeout: r.Timeout, Signals: signals, Spare: observing(r.m), Output: r.output}
+	how := spawn.Supervision{User: r.store.User, Timeout: r.Timeout, Signals: signals, Spare: r.e.Observing(), Output: r.output}
 	if r.Confine || !r.store.User.IsCaller() {
 		spawn.SealInherited() // they were opened with rights that the task lacks
 	}
 	if r.Confine {
-		if how.Confinement, err = spawn.Confine(cmd, r.bounds()); err != nil {
+		confinement, err := sandbox.Confine(cmd, r.bounds())
+		if err != nil {
 			return ExitNotClean, err
 		}
-		defer func() { r.note(how.Confinement.Notes()...) }()
+		how.Confinement = confinement
+		defer func() { r.note(confinement.Notes()...) }()
 	}
 	if r.ending, err = spawn.Supervise(cmd, how); err != nil {
-		if errors.Is(err, spawn.ErrNoExec) {
+		if errors.Is(err, sandbox.ErrNoExec) {
 			return exitNoExec, err
 		}
 		if _, unrunnable := errors.AsType[*os.PathError](err); r.Confine || !unrunnable {
@@ -79,7 +82,7 @@ func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err 
 	switch {
 	case end.TimedOut:
 		r.receipt.CutOff, code = fmt.Sprintf("it ran out of time after %s", r.Timeout), ExitTimeout
-	case end.Ceiling == spawn.CeilingTime:
+	case end.Ceiling == sandbox.CeilingTime:
 		r.receipt.CutOff, code = "it reached the time ceiling", ExitTimeout
 	case end.Ceiling != "":
 		r.receipt.CutOff = "it reached the " + end.Ceiling + " ceiling"
@@ -96,7 +99,7 @@ func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err 
 // command prepares the task, or gives the code with which a shell would fail.
 func (r *run) command() (*exec.Cmd, int, error) {
 	if !isFolder(r.Dir+"/.") || !r.allowed(r.Dir, unix.X_OK) {
-		return nil, ExitNotClean, fault.New("name another with --dir", "%s cannot enter %s on the clean machine", r.m.User(), r.Dir)
+		return nil, ExitNotClean, fault.New("name another with --dir", "%s cannot enter %s on the clean machine", r.e.User.Name, r.Dir)
 	}
 	env := append(slices.Clip(r.env), "PWD="+r.Dir, "SCRUB_RUN="+r.receipt.Run, "SCRUB_OUTPUT="+r.output)
 	if len(r.Inputs) > 0 {
@@ -106,7 +109,7 @@ func (r *run) command() (*exec.Cmd, int, error) {
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, exitNotFound, fault.New("give its full path, or pass your own PATH with --env PATH", "%s: command not found", r.Command[0])
 	} else if err != nil {
-		return nil, exitNoExec, fault.New("make it a file that "+r.m.User()+" may execute", "%s: %w", r.Command[0], err)
+		return nil, exitNoExec, fault.New("make it a file that "+r.e.User.Name+" may execute", "%s: %w", r.Command[0], err)
 	}
 	return &exec.Cmd{
 		Path: path, Args: r.Command, Env: env, Dir: r.Dir, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
@@ -144,13 +147,13 @@ func (r *run) lookPath(name string) (found string, err error) {
 	return found, err
 }
 
-func (r *run) bounds() spawn.Bounds {
-	b := spawn.Bounds{
-		User: r.store.User, OutputDir: r.output, Limits: r.m.Policy().Confine,
-		ReadOnly: r.Inputs, Guarded: []string{r.m.PolicyFile()}, Hidden: []string{r.m.StateDir()},
+func (r *run) bounds() sandbox.Bounds {
+	b := sandbox.Bounds{
+		User: r.store.User, OutputDir: r.output, Limits: r.e.Policy.Confine,
+		ReadOnly: r.Inputs, Guarded: []string{r.e.PolicyFile}, Hidden: []string{r.e.StateDir()},
 	}
-	for _, root := range r.m.Roots() {
-		if !r.store.Place(root).Wiped() {
+	for _, root := range r.e.Roots() {
+		if !r.inWipedRoot(root) {
 			b.Guarded = append(b.Guarded, root)
 		} else if !slices.Contains(r.Inputs, root) {
 			b.Writable = append(b.Writable, root)

@@ -13,7 +13,8 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
-	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -23,6 +24,8 @@ func (r *run) readOptions() (err error) {
 	switch {
 	case len(r.Command) == 0 || r.Command[0] == "":
 		return fault.New("name it after --, as in `scrub run -- make test`", "there is no command to run")
+	case r.Confine && !restartable.Load():
+		return errNoStages
 	case r.Timeout < 0:
 		return fault.New("give a positive duration, such as 30m", "the timeout is negative")
 	}
@@ -37,7 +40,7 @@ func (r *run) readOptions() (err error) {
 	} else if here, lost := unix.Getwd(); lost == nil && r.allowed(here, unix.X_OK) {
 		r.Dir = here
 	} else {
-		r.Dir = r.store.User.Expand(append(slices.Clip(r.m.Policy().Workspaces), "~")[0])
+		r.Dir = r.store.User.Expand(append(slices.Clip(r.e.Policy.Workspaces), "~")[0])
 	}
 	if err != nil {
 		return err
@@ -48,7 +51,7 @@ func (r *run) readOptions() (err error) {
 // readVariables makes the task's environment: the recorded login's, the
 // terminal's type, and what was named. Later entries win.
 func (r *run) readVariables() error {
-	r.env, r.tokens = slices.Clone(r.m.LoginEnv()), map[string]string{}
+	r.env, r.tokens = slices.Clone(r.e.Baseline.Login), map[string]string{}
 	if term, ok := os.LookupEnv("TERM"); ok && slices.ContainsFunc([]int{0, 1, 2}, isTerminal) {
 		r.env = append(r.env, "TERM="+term)
 	}
@@ -70,7 +73,7 @@ func (r *run) readVariables() error {
 				"--secret names a variable that is empty or not set")
 		}
 		r.env = append(r.env, name+"="+r.tokens[name])
-		secrets.Conceal(r.tokens[name])
+		redact.Conceal(r.tokens[name])
 	}
 	r.store.Tokens = r.tokens
 	return nil
@@ -105,22 +108,32 @@ func orMissing(err error) error {
 // inputGuard returns a check that keeps the gate from wiping the inputs, or
 // nil if they are out of its reach.
 func (r *run) inputGuard() func([]audit.Finding) error {
-	overlap := func(a, b string) bool { return tree.Contains(a, b) || tree.Contains(b, a) }
-	inReach := func(path string) bool {
-		return slices.ContainsFunc(r.Inputs, func(input string) bool { return overlap(input, path) })
+	overlap := func(a, b string) bool { return pattern.Within(a, b) || pattern.Within(b, a) }
+	var names []string
+	for _, input := range r.Inputs {
+		names = append(names, r.scope.Names(input)...)
 	}
-	if !slices.ContainsFunc(r.m.Roots(), inReach) {
+	inReach := func(path string) bool {
+		return slices.ContainsFunc(names, func(input string) bool { return overlap(input, path) })
+	}
+	if !slices.ContainsFunc(r.e.Roots(), inReach) {
 		return nil
 	}
 	return func(findings []audit.Finding) error {
 		for _, f := range findings {
-			if f.Surface == audit.File && r.store.Place(f.Name).Wiped() && inReach(f.Name) && (f.Change == audit.Added || !isFolder(f.Name)) {
+			if f.Surface == audit.File && r.inWipedRoot(f.Name) && inReach(f.Name) && (f.Change == audit.Added || !isFolder(f.Name)) {
 				return fault.New("put the inputs outside the roots; or, if the difference is residue, run `scrub --verify` first",
 					"an input is not as in the baseline, so the gate would wipe it; nothing was touched")
 			}
 		}
 		return nil
 	}
+}
+
+// inWipedRoot reports whether a path lies under restore or shared, kept or not.
+func (r *run) inWipedRoot(path string) bool {
+	root := r.scope.Root(path)
+	return root != nil && root.Zone != tree.Guard
 }
 
 func isFolder(path string) bool {
@@ -142,10 +155,10 @@ func (r *run) gather(ctx context.Context) error {
 		return err
 	}
 	// It lies in a root, so that it goes even if this process is killed.
-	for _, parent := range append([]string{"/var/tmp", "/tmp", r.store.User.Home}, r.m.Roots()...) {
+	for _, parent := range append([]string{"/var/tmp", "/tmp", r.store.User.Home}, r.e.Roots()...) {
 		parent, err := filepath.EvalSymlinks(parent)
 		output := filepath.Join(parent, "scrub-output-"+strings.ToLower(rand.Text()[:12]))
-		if err == nil && r.store.Place(output).Wiped() && !r.m.Ignorer()(output) && isFolder(parent) && r.allowed(parent, unix.W_OK|unix.X_OK) {
+		if err == nil && r.scope.Decide(output).Wiped() && isFolder(parent) && r.allowed(parent, unix.W_OK|unix.X_OK) {
 			r.output = output
 			return nil
 		}

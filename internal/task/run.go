@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/handover"
-	"github.com/scrub/scrub/internal/secrets"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
-	"github.com/scrub/scrub/scrub"
 )
 
 // The exit codes that are not the task's own. They are those of timeout(1).
@@ -30,7 +31,7 @@ const afterTime = time.Hour
 
 // RunOptions describes a task. Its Holder is this process, and its streams too.
 type RunOptions struct {
-	BeginOptions
+	lifecycle.Ticket
 	Command []string
 	Dir     string   // where it starts; by default here, if the task user may be
 	Inputs  []string // folders to hash into the receipt
@@ -50,15 +51,17 @@ type Result struct {
 	Interrupted bool           // Ctrl-C, or the like, killed the task
 	Gate        *audit.Report  // may name another team's files
 	Report      *audit.Report  // of the scrub after the task; nil if the gate stayed shut
-	Receipt     *state.Receipt // nil likewise
+	Receipt     *audit.Receipt // nil likewise
 }
 
 // run is one task in progress.
 type run struct {
 	RunOptions
-	m       *scrub.Machine
+	e       *enrolment.Enrolment
+	ledger  lifecycle.Ledger
+	scope   *scope.Scope
 	store   handover.Store
-	receipt *state.Receipt
+	receipt *audit.Receipt
 	env     []string
 	tokens  map[string]string // by variable; in memory only
 	carries []carry
@@ -70,25 +73,25 @@ type run struct {
 // revokes its tokens, collects what it hands on, scrubs and proves. Once the
 // task is open, only SIGKILL keeps the steps after it from happening. The
 // result's Code is valid even with an error.
-func Run(ctx context.Context, m *scrub.Machine, o RunOptions) (Result, error) {
+func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, error) {
 	result := Result{Code: ExitNotClean}
-	user, err := account.Lookup(m.User())
+	now, err := e.Scope()
 	if err != nil {
 		return result, err
 	}
 	o.Holder = os.Getpid()
-	r := &run{RunOptions: o, m: m, store: handover.Store{Dir: m.StateDir(), User: user, Policy: m.Policy()}}
+	r := &run{RunOptions: o, e: e, ledger: lifecycle.Of(e), scope: now, store: e.Handover()}
 	if err := r.readOptions(); err != nil {
 		return result, err
 	}
 	var passed bool
-	if result.Gate, passed, err = gate(ctx, m, o.BeginOptions, r.inputGuard()); err != nil || !passed {
+	if result.Gate, passed, err = r.ledger.Gate(ctx, o.Ticket, r.inputGuard()); err != nil || !passed {
 		return result, err
 	}
 	if o.Admitted != nil {
 		o.Admitted(result.Gate)
 	}
-	r.receipt = newReceipt(m, "run")
+	r.receipt = r.ledger.NewReceipt(audit.RunCommand)
 	if err := r.gather(ctx); err != nil {
 		return result, err
 	}
@@ -97,45 +100,34 @@ func Run(ctx context.Context, m *scrub.Machine, o RunOptions) (Result, error) {
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
-	if err := open(m, o.BeginOptions, r.receipt, r.register); err != nil {
+	if err := r.ledger.Open(o.Ticket, r.receipt, lifecycle.Duties{Output: r.output, Watched: !r.NoWatch, Secrets: r.Secrets}); err != nil {
 		return result, err
 	}
 	code, failure := r.execute(ctx, signals)
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), afterTime)
 	defer cancel()
-	if err := r.settle(ctx, code); err != nil {
+	if err := r.handOver(ctx, code); err != nil {
 		failure, code = errors.Join(failure, err), ExitNotClean
 	}
-	if result.Report, err = End(ctx, m); err != nil {
+	if result.Report, err = r.ledger.Scrub(ctx, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask}); err != nil {
 		return result, errors.Join(failure, err)
 	}
-	result.Report.Command = "run"
-	if result.Receipt, err = state.ReadReceipt(m.StateDir(), r.receipt.Run); err != nil {
+	result.Report.Command = audit.RunCommand
+	if result.Receipt, err = state.ReadReceipt(e.StateDir(), r.receipt.Run); err != nil {
 		return result, errors.Join(failure, err)
 	}
-	if result.Report.Verdict() == audit.Clean || observing(m) {
+	if result.Report.Verdict() == audit.Clean || e.Observing() {
 		result.Code = code
 		result.Interrupted = r.ending.Signal == syscall.SIGINT && r.ending.Cancelled == syscall.SIGINT
 	}
 	return result, failure
 }
 
-// register adds to the open task what the next scrub needs if this one dies.
-func (r *run) register(t *state.Task) {
-	t.Open.Output = r.output
-	if !r.NoWatch {
-		t.Open.Watcher = t.Open.Holder
-	}
-	for _, name := range r.Secrets {
-		t.Tokens = append(t.Tokens, state.Token{Name: name, Run: r.receipt.Run})
-	}
-}
-
-// settle does what is owed between a task and the scrub. Tokens come first,
+// handOver does what is owed between a task and the scrub. Tokens come first,
 // and each step is recorded as it ends.
-func (r *run) settle(ctx context.Context, code int) error {
-	dir := r.m.StateDir()
+func (r *run) handOver(ctx context.Context, code int) error {
+	dir := r.e.StateDir()
 	r.receipt.Exit = &code
 	failure := errors.Join(r.revoke(ctx), state.WriteReceipt(dir, r.receipt))
 	r.saveBundles(ctx)
@@ -144,11 +136,7 @@ func (r *run) settle(ctx context.Context, code int) error {
 	if err := errors.Join(err, state.WriteReceipt(dir, r.receipt)); err != nil {
 		return errors.Join(failure, err) // the scrub tries again, and wipes nothing until it works
 	}
-	if err := state.UpdateTask(dir, func(t *state.Task) {
-		if t.Open != nil {
-			t.Open.Output, t.Open.Watcher = "", state.Holder{}
-		}
-	}); err != nil {
+	if err := r.ledger.Collected(); err != nil {
 		return errors.Join(failure, err)
 	}
 	_ = handover.Discard(ctx, r.output) // what is left of it is residue, and the scrub says so
@@ -157,7 +145,7 @@ func (r *run) settle(ctx context.Context, code int) error {
 
 func (r *run) note(texts ...string) {
 	for _, text := range texts {
-		if text = secrets.MaskName(text); !slices.Contains(r.receipt.Notes, text) {
+		if text = redact.Name(text); !slices.Contains(r.receipt.Notes, text) {
 			r.receipt.Notes = append(r.receipt.Notes, text)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover/revoke"
-	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -18,14 +18,14 @@ func (r *run) revoke(ctx context.Context) error {
 	if len(r.Secrets) == 0 {
 		return nil
 	}
-	r.receipt.Secrets = make([]state.Revocation, len(r.Secrets))
-	var failed []state.Token
+	r.receipt.Secrets = make([]audit.Revocation, len(r.Secrets))
+	stillLive := map[string]string{}
 	var mu sync.Mutex
 	var group sync.WaitGroup
 	for i, name := range r.Secrets {
 		fate := &r.receipt.Secrets[i]
 		fate.Name = name
-		ways := slices.DeleteFunc(slices.Clone(r.m.Policy().Revoke), func(rule rules.Revoke) bool { return rule.Secret != name })
+		ways := slices.DeleteFunc(slices.Clone(r.e.Policy.Revoke), func(rule rules.Revoke) bool { return rule.Secret != name })
 		if len(ways) == 0 {
 			fate.Why = "the policy has no [[revoke]] for it"
 			r.note("the token in " + name + " is still live: " + fate.Why)
@@ -40,14 +40,12 @@ func (r *run) revoke(ctx context.Context) error {
 				mu.Lock()
 				defer mu.Unlock()
 				fate.Why = strings.ReplaceAll(err.Error(), "\n", "; ")
-				failed = append(failed, state.Token{Name: name, Run: r.receipt.Run, Why: fate.Why})
+				stillLive[name] = fate.Why
 			}
 		})
 	}
 	group.Wait()
-	return state.UpdateTask(r.m.StateDir(), func(t *state.Task) {
-		t.Tokens = append(slices.DeleteFunc(t.Tokens, func(token state.Token) bool { return token.Run == r.receipt.Run }), failed...)
-	})
+	return r.ledger.Revoked(r.receipt.Run, stillLive)
 }
 
 func (r *run) revokeOne(ctx context.Context, rule rules.Revoke) error {

@@ -9,14 +9,15 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/scrub/scrub/internal/reuse"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/spawn"
-	"github.com/scrub/scrub/scrub"
 	"github.com/scrub/scrub/watch"
 )
 
@@ -37,69 +38,40 @@ type WatchOptions struct {
 // a watcher already, it follows that one's journal. If no task is open it opens
 // a run, so that the next scrub can explain what it finds. It holds the lock
 // only for a moment.
-func Watch(ctx context.Context, enrolment scrub.Options, o WatchOptions) error {
-	enrolment.ReadOnly = true
-	m, err := scrub.Open(enrolment)
+func Watch(ctx context.Context, e *enrolment.Enrolment, o WatchOptions) error {
+	open, err := lifecycle.Of(e).Task()
 	if err != nil {
 		return err
 	}
-	defer m.Close()
-	t, err := state.ReadTask(m.StateDir())
+	if open.Watched {
+		o.Started(open.Run, "following its journal")
+		return follow(ctx, e, open, o.Live)
+	}
+	if err := e.Store.Lock(); err != nil {
+		return err
+	}
+	run, err := lifecycle.Of(e).Enlist()
+	e.Store.Unlock()
 	if err != nil {
 		return err
 	}
-	if reuse.Watched(t.Open) {
-		o.Started(t.Open.Run, "following its journal")
-		return follow(ctx, m.StateDir(), t.Open, o.Live)
-	}
-	enrolment.ReadOnly = false
-	run, err := enlist(enrolment)
-	if err != nil {
-		return err
-	}
-	stop, err := record(ctx, m, run, o.Backend, o.Live)
+	stop, err := record(ctx, e, run, o.Backend, o.Live)
 	if err != nil {
 		return err
 	}
 	o.Started(run, "writing its journal")
-	outlast(ctx, m.StateDir(), run)
+	outlast(ctx, e, run)
 	return stop()
 }
 
-// enlist makes this process the watcher of the open task, or of a new run.
-func enlist(enrolment scrub.Options) (run string, err error) {
-	m, err := scrub.Open(enrolment)
-	if err != nil {
-		return "", err
-	}
-	defer m.Close()
-	t, err := state.ReadTask(m.StateDir())
-	switch {
-	case err != nil:
-		return "", err
-	case reuse.Watched(t.Open):
-		return "", errors.New("another watcher has just started")
-	case t.Open == nil:
-		receipt := newReceipt(m, "watch")
-		if err := state.NewRun(m.StateDir(), receipt); err != nil {
-			return "", err
-		}
-		t.Open = &state.OpenTask{Run: receipt.Run, Boot: surface.Boot(), Ended: true}
-	case t.Open.Boot != surface.Boot():
-		t.Open.Boot, t.Open.Holder = surface.Boot(), state.Holder{}
-	}
-	t.Open.Watcher = identify(os.Getpid())
-	return t.Open.Run, state.WriteTask(m.StateDir(), t)
-}
-
 // record adds what happens in the roots to a run's journal, until stop.
-func record(ctx context.Context, m *scrub.Machine, run, backend string, live func(watch.Event)) (stop func() error, err error) {
-	journal, err := state.OpenRecord(state.RunPath(m.StateDir(), run, state.JournalFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+func record(ctx context.Context, e *enrolment.Enrolment, run, backend string, live func(watch.Event)) (stop func() error, err error) {
+	journal, err := state.OpenRecord(state.RunPath(e.StateDir(), run, state.JournalFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
 	if err != nil {
 		return nil, err
 	}
 	watcher, err := watch.Start(context.WithoutCancel(ctx), watch.Options{
-		Roots: m.Roots(), Skip: m.Ignorer(), Journal: journal, MaxBytes: int64(m.Policy().Task.JournalSize), Backend: backend, Live: live,
+		Roots: e.Roots(), Skip: e.Ignorer(), Journal: journal, MaxBytes: int64(e.Policy.Task.JournalSize), Backend: backend, Live: live,
 	})
 	if err != nil {
 		journal.Close()
@@ -109,13 +81,13 @@ func record(ctx context.Context, m *scrub.Machine, run, backend string, live fun
 }
 
 // outlast returns when ctx ends, or when the run is no longer open.
-func outlast(ctx context.Context, dir, run string) {
+func outlast(ctx context.Context, e *enrolment.Enrolment, run string) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(5 * time.Second):
-			if t, err := state.ReadTask(dir); err != nil || t.Open == nil || t.Open.Run != run {
+			if open, err := lifecycle.Of(e).Task(); err != nil || open.Run != run {
 				return
 			}
 		}
@@ -123,17 +95,18 @@ func outlast(ctx context.Context, dir, run string) {
 }
 
 // follow reads a journal as it grows, for as long as its watcher lives.
-func follow(ctx context.Context, dir string, open *state.OpenTask, live func(watch.Event)) error {
+func follow(ctx context.Context, e *enrolment.Enrolment, open lifecycle.Task, live func(watch.Event)) error {
 	alive := func() bool {
 		select {
 		case <-ctx.Done():
 			return false
 		case <-time.After(100 * time.Millisecond):
-			return reuse.Watched(open)
+			now, err := lifecycle.Of(e).Task()
+			return err == nil && now == open
 		}
 	}
 	for {
-		journal, err := state.OpenRecord(state.RunPath(dir, open.Run, state.JournalFile), os.O_RDONLY)
+		journal, err := state.OpenRecord(state.RunPath(e.StateDir(), open.Run, state.JournalFile), os.O_RDONLY)
 		switch {
 		case err == nil:
 			defer journal.Close()
@@ -165,14 +138,17 @@ func (g *growing) Read(p []byte) (int, error) {
 // startWatcher starts this program again as the run's watcher, and returns
 // once it watches. It keeps none of the caller's streams or variables, for
 // which a CI runner would wait, or by which it would find and kill it.
-func startWatcher(m *scrub.Machine, run string) error {
+func startWatcher(e *enrolment.Enrolment, run string) error {
+	if !restartable.Load() {
+		return errNoStages
+	}
 	answer, speaker, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer answer.Close()
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{watcherName, m.User(), m.PolicyFile(), m.StateDir(), run},
+		Path: "/proc/self/exe", Args: []string{watcherName, e.User.Name, e.PolicyFile, e.StateDir(), run},
 		Dir: "/", Env: []string{"HOME=" + os.Getenv("HOME")}, Stdout: speaker, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	spawn.SealInherited()
@@ -181,11 +157,7 @@ func startWatcher(m *scrub.Machine, run string) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(answer.SetReadDeadline(time.Now().Add(readyTime)), state.UpdateTask(m.StateDir(), func(t *state.Task) {
-		if t.Open != nil {
-			t.Open.Watcher = identify(cmd.Process.Pid)
-		}
-	}))
+	err = errors.Join(answer.SetReadDeadline(time.Now().Add(readyTime)), lifecycle.Of(e).WatchedBy(cmd.Process.Pid))
 	if err == nil {
 		var said []byte
 		if said, err = io.ReadAll(answer); err == nil && string(said) != ready {
@@ -201,31 +173,37 @@ func startWatcher(m *scrub.Machine, run string) error {
 
 // WatcherMain acts as a background watcher if this process was started as one.
 // It then returns true, and the caller must exit with the code.
-func WatcherMain() (code int, handled bool) {
+func WatcherMain(open func(user, policy, state string) (*enrolment.Enrolment, error)) (code int, handled bool) {
+	restartable.Store(true)
 	if len(os.Args) != 5 || os.Args[0] != watcherName {
 		return 0, false
 	}
 	ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer cancel()
-	if err := watchInBackground(ctx, scrub.Options{User: os.Args[1], Policy: os.Args[2], State: os.Args[3], ReadOnly: true}, os.Args[4]); err != nil {
+	e, err := open(os.Args[1], os.Args[2], os.Args[3])
+	if err == nil {
+		err = watchInBackground(ctx, e, os.Args[4])
+	}
+	if err != nil {
 		fmt.Fprint(os.Stdout, err)
 		return 1, true
 	}
 	return 0, true
 }
 
-func watchInBackground(ctx context.Context, enrolment scrub.Options, run string) error {
-	m, err := scrub.Open(enrolment)
-	if err != nil {
-		return err
-	}
-	defer m.Close()
-	stop, err := record(ctx, m, run, "", nil)
+// restartable says that this program looks for scrub's stages as it starts. Any
+// other would run its own main in their place.
+var restartable atomic.Bool
+
+var errNoStages = fault.New("call scrub.Stage first of all in main", "this program cannot be started again as one of scrub's helpers")
+
+func watchInBackground(ctx context.Context, e *enrolment.Enrolment, run string) error {
+	stop, err := record(ctx, e, run, "", nil)
 	if err != nil {
 		return err
 	}
 	fmt.Fprint(os.Stdout, ready)
 	os.Stdout.Close()
-	outlast(ctx, m.StateDir(), run)
+	outlast(ctx, e, run)
 	return stop()
 }

@@ -10,11 +10,9 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 	"sync"
 
-	"github.com/bmatcuk/doublestar/v4"
-
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -144,27 +142,6 @@ func readLockfile(name string, k kind, budget *int64) (Sums, error) {
 	return k.parse(bytes.TrimPrefix(text, []byte("\uFEFF")))
 }
 
-// glob lists the regular files that match, in order. It follows no link.
-func glob(ctx context.Context, pattern string) (names []string) {
-	start, rest := doublestar.SplitPattern(pattern)
-	if !strings.ContainsAny(rest, `*?[{\`) {
-		start = path.Join(start, rest)
-	}
-	var mu sync.Mutex
-	// What cannot be listed vouches for nothing.
-	_ = tree.Walk(ctx, start, func(e *tree.Entry) bool {
-		name := e.Path()
-		mu.Lock()
-		defer mu.Unlock()
-		if e.IsRegular() && doublestar.MatchUnvalidated(pattern, name) {
-			names = append(names, name)
-		}
-		return len(names) <= 4*maxLockfiles && (name == "/" || strings.Contains(rest, "**") || strings.Count(name, "/") < strings.Count(pattern, "/"))
-	}, func(string, error) {})
-	slices.Sort(names)
-	return names[:min(len(names), 4*maxLockfiles)]
-}
-
 // withinReach reports whether the task could change a file, or put another in its place.
 func (c Cache) withinReach(ctx context.Context, name string) bool {
 	for ; ; name = path.Dir(name) {
@@ -177,4 +154,25 @@ func (c Cache) withinReach(ctx context.Context, name string) bool {
 			return err != nil || writable
 		}
 	}
+}
+
+// glob lists the regular files that match, in order. It follows no link.
+func glob(ctx context.Context, wanted string) (names []string) {
+	var mu sync.Mutex
+	matcher := pattern.Compile(wanted)
+	for _, base := range pattern.Bases(wanted) {
+		// What cannot be listed vouches for nothing.
+		_ = tree.Walk(ctx, base, func(e *tree.Entry) bool {
+			at := matcher.At(e.Path())
+			mu.Lock()
+			defer mu.Unlock()
+			if e.IsRegular() && at.Here() {
+				names = append(names, e.Path())
+			}
+			return len(names) <= 4*maxLockfiles && at.Open()
+		}, func(string, error) {})
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return names[:min(len(names), 4*maxLockfiles)]
 }

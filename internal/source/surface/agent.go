@@ -10,6 +10,9 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
+
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // listIdentities lists the keys in spared ssh-agents. They are items, rather
@@ -45,7 +48,7 @@ func (s services) undoIdentity(ctx context.Context, change Change) error {
 func (s services) eachAgent(ctx context.Context, visit func(resident, agent.Agent, []*agent.Key) error) error {
 	staying, err := s.roster.staying(ctx)
 	for _, p := range staying {
-		if p.name == "ssh-agent" && p.Alive() {
+		if p.Name == "ssh-agent" && p.Alive() {
 			err = errors.Join(err, s.visitAgent(ctx, p, visit))
 		}
 	}
@@ -53,7 +56,7 @@ func (s services) eachAgent(ctx context.Context, visit func(resident, agent.Agen
 }
 
 func (s services) visitAgent(ctx context.Context, p resident, visit func(resident, agent.Agent, []*agent.Key) error) error {
-	paths, certain := agentSockets(p.proc)
+	paths, certain := agentSockets(p.process)
 	reached := false
 	for _, path := range paths {
 		conn, peer, err := converse(ctx, s.User, path)
@@ -62,7 +65,7 @@ func (s services) visitAgent(ctx context.Context, p resident, visit func(residen
 		}
 		// An agent listens and then forks. A socket whose maker lives on as another
 		// program is sshd's, and leads to the keys on somebody's own computer.
-		if maker, gone := inspect(int(peer.Pid)); certain || peer.Pid != 0 && peer.Uid == p.real && (vanished(gone) || gone == nil && maker.name == "ssh-agent") {
+		if maker, gone := inspect(int(peer.Pid)); certain || peer.Pid != 0 && peer.Uid == p.Real && (proc.Vanished(gone) || gone == nil && maker.Name == "ssh-agent") {
 			holder := agent.NewClient(conn)
 			var keys []*agent.Key
 			if keys, err = holder.List(); err == nil {
@@ -81,16 +84,16 @@ func (s services) visitAgent(ctx context.Context, p resident, visit func(residen
 
 // agentSockets returns where an agent listens. It hides its descriptors from
 // all but root, so other callers get the places where agents usually do.
-func agentSockets(p *proc) (paths []string, certain bool) {
+func agentSockets(p *process) (paths []string, certain bool) {
 	open, args := slices.Collect(maps.Values(descriptors(p))), arguments(p.PID)
 	if i := slices.Index(args, "-a"); len(open) == 0 && i >= 0 && i+1 < len(args) {
 		return args[i+1 : i+2], false
 	}
-	table, _ := readProc(procPath(p.PID, "net/unix")) // the caller reports that none was found
+	table, _ := proc.ReadFile(proc.Path(p.PID, "net/unix")) // the caller reports that none was found
 	for line := range strings.Lines(string(table)) {
 		const listening = "00010000"
 		if row := strings.Fields(line); len(row) == 8 && row[3] == listening {
-			if slices.Contains(open, "socket:["+row[6]+"]") || len(open) == 0 && glob("*/{ssh-*/agent.*,.ssh/agent/*.agent.*,openssh_agent}", row[7]) {
+			if slices.Contains(open, "socket:["+row[6]+"]") || len(open) == 0 && pattern.Text("*/{ssh-*/agent.*,.ssh/agent/*.agent.*,openssh_agent}", row[7]) {
 				paths = append(paths, row[7])
 			}
 		}

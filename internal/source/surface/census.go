@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 const (
@@ -22,13 +23,13 @@ const (
 
 // resident is a process within the task's reach.
 type resident struct {
-	*proc
+	*process
 	spared string
 	// passing marks one that is spared only for this call: an ancestor, say.
 	passing bool
 }
 
-func (r resident) residue() bool { return r.spared == "" && !r.dead }
+func (r resident) residue() bool { return r.spared == "" && !r.Dead }
 
 // census is one pass over the machine's processes.
 type census struct {
@@ -49,13 +50,13 @@ func takeCensus(ctx context.Context, s *Scope, atSight func(resident)) (*census,
 	c := &census{judge: newJudge(s), seen: map[int]bool{}, atSight: atSight}
 	c.gaps = c.blindSpots()
 	before := lastPID()
-	entries, err := names("/proc")
+	pids, err := proc.PIDs()
 	if err != nil {
 		return nil, err
 	}
-	var all []*proc
-	for _, entry := range entries {
-		if p := c.read(number(entry)); p != nil {
+	var all []*process
+	for _, pid := range pids {
+		if p := c.read(pid); p != nil {
 			all = append(all, p)
 		}
 	}
@@ -76,7 +77,7 @@ func (c *census) chase(ctx context.Context, cursor int) (caughtUp bool) {
 	deadline := time.Now().Add(chaseTime)
 	for last := lastPID(); last != cursor; last = lastPID() {
 		if last < cursor { // the pids have wrapped round
-			limit, _ := readProc("/proc/sys/kernel/pid_max") // without it, only the low pids are read
+			limit, _ := proc.ReadFile("/proc/sys/kernel/pid_max") // without it, only the low pids are read
 			if !c.visit(ctx, deadline, cursor, number(strings.TrimSpace(string(limit)))) {
 				return false
 			}
@@ -104,17 +105,17 @@ func (c *census) visit(ctx context.Context, deadline time.Time, after, last int)
 }
 
 // read returns a process that has not been seen yet, or nil.
-func (c *census) read(pid int) *proc {
+func (c *census) read(pid int) *process {
 	if pid == 0 || pid == c.self || c.seen[pid] {
 		return nil
 	}
 	p, err := glance(pid)
 	if err == nil && c.mayOwn(p) {
-		err = p.readStat()
+		p.Stat, err = proc.ReadStat(pid)
 	}
 	if err != nil {
 		// For a caller that is not root, blindSpots has named hidepid already.
-		if !vanished(err) && (os.Geteuid() == 0 || !errors.Is(err, os.ErrPermission)) {
+		if !proc.Vanished(err) && (os.Geteuid() == 0 || !errors.Is(err, os.ErrPermission)) {
 			c.gaps = append(c.gaps, Note{fmt.Sprint("process ", pid), "cannot be read: " + err.Error()})
 		}
 		return nil
@@ -123,7 +124,7 @@ func (c *census) read(pid int) *proc {
 	return p
 }
 
-func (c *census) count(p *proc) {
+func (c *census) count(p *process) {
 	if !c.inReach(p) || c.startedHere(p) {
 		return
 	}
@@ -160,7 +161,7 @@ func (r *roster) staying(ctx context.Context) (staying []resident, err error) {
 		r.residents, r.taken = c.residents, time.Now()
 	}
 	for _, p := range r.residents {
-		if !p.dead && (p.spared != "" || r.recording()) {
+		if !p.Dead && (p.spared != "" || r.recording()) {
 			staying = append(staying, p)
 		}
 	}
@@ -169,7 +170,7 @@ func (r *roster) staying(ctx context.Context) (staying []resident, err error) {
 
 // lastPID returns the newest pid of this namespace, or 0 if the kernel does not say.
 func lastPID() int {
-	data, _ := readProc("/proc/loadavg")
+	data, _ := proc.ReadFile("/proc/loadavg")
 	text := strings.TrimSpace(string(data))
 	return number(text[strings.LastIndexByte(text, ' ')+1:])
 }

@@ -3,18 +3,21 @@ package surface
 import (
 	"context"
 	"os"
+
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // Command returns the program that p runs and its arguments, unmasked. A process
 // can make the reading of its arguments hang, so it gives up after a while. The
 // answer is p's only if p is still Alive afterwards.
-func (p Process) Command() (program string, args []string, err error) {
+func Command(p proc.Process) (program string, args []string, err error) {
 	now, err := inspect(p.PID)
 	if err != nil {
 		return "", nil, err
 	}
-	err = asOwner(now.real, now.group, func() (err error) {
-		program, err = os.Readlink(procPath(p.PID, "exe"))
+	err = spawn.AsOwner(now.Real, now.Group, func() (err error) {
+		program, err = os.Readlink(proc.Path(p.PID, "exe"))
 		return err
 	})
 	if err != nil {

@@ -12,19 +12,22 @@ import (
 
 	"github.com/shirou/gopsutil/v3/common"
 	psnet "github.com/shirou/gopsutil/v3/net"
-	"github.com/shirou/gopsutil/v3/process"
+	psprocess "github.com/shirou/gopsutil/v3/process"
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 const (
-	describeTime   = time.Second
-	ticksPerSecond = 100 // USER_HZ, which is part of the kernel's ABI
-	mostListed     = 8   // arguments or sockets in one description
+	describeTime = time.Second
+	mostListed   = 8 // arguments or sockets in one description
 )
 
 // describe returns each process's command, sockets and age. A process can make
 // the reading of its arguments hang, so some may be left out when time is up.
-func describe(ctx context.Context, residents []resident) map[Process]string {
+func describe(ctx context.Context, residents []resident) map[proc.Process]string {
 	if len(residents) == 0 {
 		return nil
 	}
@@ -38,7 +41,7 @@ func describe(ctx context.Context, residents []resident) map[Process]string {
 			}
 		}
 	}(slices.Clone(residents))
-	details := map[Process]string{}
+	details := map[proc.Process]string{}
 	for _, r := range residents {
 		select {
 		case details[r.Process] = <-texts:
@@ -49,16 +52,16 @@ func describe(ctx context.Context, residents []resident) map[Process]string {
 	return details
 }
 
-func (p *proc) description() string {
-	program := p.name
-	_ = asOwner(p.real, p.group, func() error { // its name will do
-		path, err := os.Readlink(procPath(p.PID, "exe"))
+func (p *process) description() string {
+	program := p.Name
+	_ = spawn.AsOwner(p.Real, p.Group, func() error { // its name will do
+		path, err := os.Readlink(proc.Path(p.PID, "exe"))
 		if err == nil {
 			program = path
 		}
 		return err
 	})
-	parts := []string{strings.Join(append([]string{program}, masked(arguments(p.PID))...), " ")}
+	parts := []string{strings.Join(append([]string{program}, abridged(redact.OptionNames(arguments(p.PID)))...), " ")}
 	listeners, peers := p.sockets()
 	if len(listeners) > 0 {
 		parts = append(parts, "listens on "+strings.Join(abridged(listeners), ", "))
@@ -68,30 +71,10 @@ func (p *proc) description() string {
 	}
 	var now unix.Timespec
 	if unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) == nil {
-		age := time.Duration(now.Nano()) - time.Duration(p.Start)*(time.Second/ticksPerSecond)
+		age := time.Duration(now.Nano()) - time.Duration(p.Start)*proc.Tick
 		parts = append(parts, fmt.Sprint("started ", max(age, 0).Round(time.Second), " ago"))
 	}
 	return strings.Join(parts, "; ")
-}
-
-// masked keeps the names of options, since any value may be a secret.
-func masked(args []string) []string {
-	var shown []string
-	for _, arg := range args {
-		name, _, _ := strings.Cut(arg, "=")
-		switch {
-		case strings.HasPrefix(name, "--") && len(name) <= 24 && strings.Trim(name, "-abcdefghijklmnopqrstuvwxyz") == "":
-		case len(name) >= 2 && name[0] == '-' && name[1] < 0x80:
-			name = name[:2]
-		default:
-			name = ""
-		}
-		if name != arg {
-			name += "…"
-		}
-		shown = append(shown, name)
-	}
-	return abridged(shown)
 }
 
 func abridged(list []string) []string {
@@ -108,19 +91,19 @@ func realProc() context.Context {
 
 // arguments returns those after the program's name, or none if they cannot be read.
 func arguments(pid int) []string {
-	args, _ := (&process.Process{Pid: int32(pid)}).CmdlineSliceWithContext(realProc())
+	args, _ := (&psprocess.Process{Pid: int32(pid)}).CmdlineSliceWithContext(realProc())
 	return args[min(1, len(args)):]
 }
 
 // sockets returns the internet addresses that p listens on and is connected to.
-func (p *proc) sockets() (listeners, peers []string) {
+func (p *process) sockets() (listeners, peers []string) {
 	// The kernel's socket tables are slow to read, and most processes need none.
 	if !slices.ContainsFunc(slices.Collect(maps.Values(descriptors(p))), func(target string) bool { return strings.HasPrefix(target, "socket:") }) {
 		return nil, nil
 	}
 	var connections []psnet.ConnectionStat
-	_ = asOwner(p.real, p.group, func() (err error) { // a process that has just ended has none
-		if _, err = os.Readlink(procPath(p.PID, "exe")); err == nil { // gopsutil would hide a refusal
+	_ = spawn.AsOwner(p.Real, p.Group, func() (err error) { // a process that has just ended has none
+		if _, err = os.Readlink(proc.Path(p.PID, "exe")); err == nil { // gopsutil would hide a refusal
 			connections, err = psnet.ConnectionsPidWithoutUidsWithContext(realProc(), "inet", int32(p.PID))
 		}
 		return err
@@ -142,8 +125,8 @@ func (p *proc) sockets() (listeners, peers []string) {
 }
 
 // interactive reports whether p is a shell that reads commands from a terminal.
-func (p *proc) interactive() bool {
-	if !p.terminal || p.dead || !slices.Contains([]string{"bash", "zsh", "fish", "sh", "dash", "ash", "ksh", "mksh", "tcsh", "csh"}, p.name) {
+func (p *process) interactive() bool {
+	if !p.Terminal || p.Dead || !slices.Contains([]string{"bash", "zsh", "fish", "sh", "dash", "ash", "ksh", "mksh", "tcsh", "csh"}, p.Name) {
 		return false
 	}
 	args := arguments(p.PID)

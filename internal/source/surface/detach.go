@@ -12,12 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 )
 
 const recordBoot = "if it belongs there, run `scrub baseline boot` before the boot's first task, or keep it in the policy"
 
 // Undo detaches the mount, after any others of the task's that cover it.
-func (s mounts) Undo(ctx context.Context, change Change) error {
+func (s mounted) Undo(ctx context.Context, change Change) error {
 	all, err := s.read()
 	for tries := len(all); err == nil; tries-- {
 		i := slices.IndexFunc(all, func(m mount) bool { return m.Item.ID == change.Item().ID && m.foreign() })
@@ -30,7 +31,7 @@ func (s mounts) Undo(ctx context.Context, change Change) error {
 		// Outermost first: see detach. The last of a stack is its top.
 		top := all[i]
 		for _, m := range all {
-			if m.foreign() && under(top.Mountpoint, m.Mountpoint) {
+			if m.foreign() && pattern.Within(m.Mountpoint, top.Mountpoint) {
 				top = m
 			}
 		}
@@ -45,7 +46,7 @@ func (s mounts) Undo(ctx context.Context, change Change) error {
 	return err
 }
 
-func (s mounts) mayDetach(m mount, all []mount) error {
+func (s mounted) mayDetach(m mount, all []mount) error {
 	switch {
 	case !s.familiar():
 		return fault.New(recordBoot, "the mounts of this boot and namespace are not recorded, so %s may not be the task's", m.Mountpoint)

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -41,11 +42,11 @@ func Flush(ctx context.Context, s *Scope) (warnings []string) {
 	staying, err := daemons.roster.staying(ctx)
 	warn("what credential agents hold", err)
 	for _, p := range staying {
-		switch p.name {
+		switch p.Name {
 		case "gpg-agent":
-			warn(p.label(), p.signal(unix.SIGHUP)) // it forgets every passphrase
+			warn(p.label(), p.Signal(unix.SIGHUP)) // it forgets every passphrase
 		case "git", "git-credential-":
-			if args := arguments(p.PID); len(args) > 0 && (p.name != "git" || args[0] == "credential-cache--daemon") && filepath.IsAbs(args[len(args)-1]) {
+			if args := arguments(p.PID); len(args) > 0 && (p.Name != "git" || args[0] == "credential-cache--daemon") && filepath.IsAbs(args[len(args)-1]) {
 				warn(p.label(), emptyGitCache(ctx, s, p, args[len(args)-1]))
 			}
 		}
@@ -58,7 +59,7 @@ func Flush(ctx context.Context, s *Scope) (warnings []string) {
 func dropTickets(ctx context.Context) error {
 	used := slices.ContainsFunc(ticketFolders, func(folder string) bool {
 		_, err := os.Lstat(folder)
-		return !vanished(err)
+		return !proc.Vanished(err)
 	})
 	if _, missing := spawn.Find("sudo"); os.Geteuid() != 0 && used && missing == nil {
 		_, err := run(ctx, nil, nil, "sudo", "-K")

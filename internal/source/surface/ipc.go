@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // ipc is the surface of System V objects and POSIX message queues.
@@ -74,7 +76,7 @@ func (s ipc) Undo(_ context.Context, change Change) error {
 	objects, err := s.objects(sysvKinds[i])
 	for _, object := range objects {
 		if object.ID == change.Now.ID {
-			err = asOwner(object.creator, s.User.GID, func() error { return sysvKinds[i].remove(object.id) })
+			err = spawn.AsOwner(object.creator, s.User.GID, func() error { return sysvKinds[i].remove(object.id) })
 		}
 	}
 	if errors.Is(err, os.ErrPermission) {
@@ -84,10 +86,10 @@ func (s ipc) Undo(_ context.Context, change Change) error {
 }
 
 // owns reports whether the task could have made an object under this user id.
-func (s ipc) owns(uid uint32) bool { return s.User.Owns(uid) || s.User.UID == 0 && inContainer() }
+func (s ipc) owns(uid uint32) bool { return s.User.Owns(uid) || s.User.UID == 0 && proc.InContainer() }
 
 func (s ipc) objects(kind sysvKind) (objects []sysvObject, err error) {
-	data, err := readProc("/proc/sysvipc/" + kind.file)
+	data, err := proc.ReadFile("/proc/sysvipc/" + kind.file)
 	if err != nil {
 		return nil, fmt.Errorf("/proc/sysvipc/%s: %w", kind.file, err)
 	}
@@ -111,7 +113,7 @@ func (s ipc) objects(kind sysvKind) (objects []sysvObject, err error) {
 		}
 		mode, _ := strconv.ParseUint(column("perms"), 8, 32) // the kernel's own text
 		object := sysvObject{id: number(id), creator: creator, Item: Item{
-			ID:     strings.Join([]string{kind.file, id, column("key"), itoa(creator), Boot()}, " "),
+			ID:     strings.Join([]string{kind.file, id, column("key"), itoa(creator), proc.Boot()}, " "),
 			Name:   "System V " + kind.noun + " " + id,
 			Value:  fmt.Sprintf("%d %s %o", owner, column("gid"), mode&0o777),
 			Detail: fmt.Sprintf("key %#08x, owner %d, mode %03o", uint32(number(column("key"))), owner, mode&0o777),

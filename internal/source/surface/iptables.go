@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // legacyFamily says how to read the older firewall; see linux/netfilter_ipv4/ip_tables.h.
@@ -25,15 +27,15 @@ type legacyFamily struct {
 func (s network) iptables(context.Context) ([]Item, error) {
 	all := chains{}
 	for _, family := range []legacyFamily{{"ip", unix.AF_INET, unix.SOL_IP, 88, 112}, {"ip6", unix.AF_INET6, unix.SOL_IPV6, 140, 168}} {
-		tables, err := readProc("/proc/net/" + family.name + "_tables_names")
+		tables, err := proc.ReadFile("/proc/net/" + family.name + "_tables_names")
 		if errors.Is(err, os.ErrPermission) { // in a user namespace, even to its root
 			tables = []byte("filter nat mangle raw security")
-		} else if err != nil && !vanished(err) {
+		} else if err != nil && !proc.Vanished(err) {
 			return nil, err
 		}
 		for table := range strings.FieldsSeq(string(tables)) {
 			entries, hooks, err := family.read(table)
-			if err != nil && !vanished(err) {
+			if err != nil && !proc.Vanished(err) {
 				return nil, fmt.Errorf("table %s: %w", table, err)
 			}
 			// Merely asking for a table makes an empty one: a policy for each hook, and an end.

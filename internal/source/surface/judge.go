@@ -1,14 +1,14 @@
 package surface
 
 import (
-	"errors"
 	"os"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/rules"
 )
@@ -17,7 +17,7 @@ import (
 type judge struct {
 	*Scope
 	self      int
-	ancestors []Process
+	ancestors []proc.Process
 	baseline  map[string]bool
 	pipeline  *pipeline
 
@@ -27,9 +27,9 @@ type judge struct {
 }
 
 func newJudge(s *Scope) *judge {
-	j := &judge{Scope: s, self: os.Getpid(), ancestors: Ancestors(), container: inContainer()}
-	j.group = cgroup(j.self)
-	j.unbounded = s.User.UID == 0 && !j.container && (j.group == "" || j.group == cgroup(1))
+	j := &judge{Scope: s, self: os.Getpid(), ancestors: proc.Ancestors(), container: proc.InContainer()}
+	j.group = proc.Cgroup(j.self)
+	j.unbounded = s.User.UID == 0 && !j.container && (j.group == "" || j.group == proc.Cgroup(1))
 	j.pipeline = newPipeline(j.ancestors)
 	if s.SameBoot {
 		j.baseline = s.recorded("process")
@@ -42,7 +42,7 @@ func (j *judge) blindSpots() (gaps []Note) {
 		gaps = append(gaps, Note{"processes outside scrub's session",
 			"tasks run as root on a host, and no container or control group sets theirs apart"})
 	}
-	if _, err := Identify(1); err != nil && os.Geteuid() != 0 {
+	if _, err := proc.Identify(1); err != nil && os.Geteuid() != 0 {
 		gaps = append(gaps, Note{"hidden processes", "/proc is mounted with hidepid, so a process can hide from its own user"})
 	}
 	return gaps
@@ -50,44 +50,44 @@ func (j *judge) blindSpots() (gaps []Note) {
 
 // mayOwn judges by user id. The effective id does not count, since root's
 // daemons borrow a user's for a moment.
-func (j *judge) mayOwn(p *proc) bool {
-	return j.User.UID == 0 || j.User.Owns(p.real) || j.User.Owns(p.saved)
+func (j *judge) mayOwn(p *process) bool {
+	return j.User.UID == 0 || j.User.Owns(p.Real) || j.User.Owns(p.Saved)
 }
 
 // inReach reports whether the task could have started the process.
-func (j *judge) inReach(p *proc) bool {
+func (j *judge) inReach(p *process) bool {
 	switch {
-	case p.kernel || !j.mayOwn(p):
+	case p.Kernel || !j.mayOwn(p):
 		return false
 	case j.User.UID != 0:
 		return true
 	case j.unbounded:
 		session, err := unix.Getsid(0)
-		return err == nil && session > 1 && p.session == session
+		return err == nil && session > 1 && p.Session == session
 	}
 	// A path that climbs is outside this cgroup namespace: another container of the pod.
-	group := cgroup(p.PID)
-	return !under(group, "/..") && (j.container || group != "" && under(group, j.group))
+	group := proc.Cgroup(p.PID)
+	return !pattern.Within("/..", group) && (j.container || group != "" && pattern.Within(j.group, group))
 }
 
 // startedHere reports whether p is a helper that scrub started and still waits
 // for. Being its child is not enough: scrub inherits children through exec, and
 // orphans as a subreaper. Go holds a pidfd for exactly the ones that it started.
-func (j *judge) startedHere(p *proc) bool {
-	if session, _ := unix.Getsid(0); p.parent != j.self || p.session != session && p.session != p.PID {
+func (j *judge) startedHere(p *process) bool {
+	if session, _ := unix.Getsid(0); p.Parent != j.self || p.Session != session && p.Session != p.PID {
 		return false
 	}
 	fds, _ := names("/proc/self/fdinfo") // unreadable spares nothing
 	return slices.ContainsFunc(fds, func(fd string) bool {
-		info, _ := readProc("/proc/self/fdinfo/" + fd)
-		return number(field(info, "Pid")) == p.PID
+		info, _ := proc.ReadFile("/proc/self/fdinfo/" + fd)
+		return number(proc.Field(info, "Pid")) == p.PID
 	})
 }
 
-func (j *judge) assess(p *proc) resident {
-	r := resident{proc: p}
+func (j *judge) assess(p *process) resident {
+	r := resident{process: p}
 	switch {
-	case p.dead:
+	case p.Dead:
 		r.spared = "a zombie: dead, but its parent has not collected it"
 	case p.PID == 1:
 		r.spared = "the first process"
@@ -106,47 +106,36 @@ func (j *judge) assess(p *proc) resident {
 }
 
 // runs reports whether p runs the very file that k names, with its arguments.
-func (j *judge) runs(p *proc, k rules.Keep) bool {
+func (j *judge) runs(p *process, k rules.Keep) bool {
 	var want, got unix.Stat_t
 	if k.Process == "" || unix.Stat(j.User.Expand(k.Process), &want) != nil {
 		return false
 	}
-	if asOwner(p.real, p.group, func() error { return unix.Stat(procPath(p.PID, "exe"), &got) }) != nil || got.Dev != want.Dev || got.Ino != want.Ino {
+	if spawn.AsOwner(p.Real, p.Group, func() error { return unix.Stat(proc.Path(p.PID, "exe"), &got) }) != nil || got.Dev != want.Dev || got.Ino != want.Ino {
 		return false
 	}
-	return len(k.Args) == 0 || slices.EqualFunc(k.Args, arguments(p.PID), func(pattern, arg string) bool {
-		return pattern == arg || glob(pattern, arg)
+	return len(k.Args) == 0 || slices.EqualFunc(k.Args, arguments(p.PID), func(glob, arg string) bool {
+		return glob == arg || pattern.Text(glob, arg)
 	})
 }
 
 // inUnit reports whether p belongs to a unit that matches. The unit that scrub
 // runs in spares nothing, since the task ran there too.
-func (j *judge) inUnit(p *proc, pattern string) bool {
-	if pattern == "" {
+func (j *judge) inUnit(p *process, glob string) bool {
+	if glob == "" {
 		return false
 	}
-	unit := unitOf(cgroup(p.PID))
-	return unit != "" && unit != unitOf(j.group) && glob(pattern, unit)
+	unit := unitOf(proc.Cgroup(p.PID))
+	return unit != "" && unit != unitOf(j.group) && pattern.Text(glob, unit)
 }
 
 // unitOf returns the system or user unit that a control group belongs to.
 // Groups below a unit are named by the unit's own processes, and do not count.
 func unitOf(group string) string {
 	for part := range strings.SplitSeq(group, "/") {
-		if part != "" && !strings.HasSuffix(part, ".slice") && !glob("user@*.service", part) {
+		if part != "" && !strings.HasSuffix(part, ".slice") && !pattern.Text("user@*.service", part) {
 			return part
 		}
 	}
 	return ""
-}
-
-// asOwner calls work, and once more under the ids if it was refused: with a
-// container's default capabilities, root has fewer rights over a process or an
-// IPC object than its owner has.
-func asOwner(uid, gid uint32, work func() error) error {
-	err := work()
-	if !errors.Is(err, os.ErrPermission) || os.Geteuid() != 0 || uid == 0 {
-		return err
-	}
-	return spawn.OnThread(&account.User{Name: itoa(uid), UID: uid, GID: gid}, work)
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -126,7 +127,7 @@ func (w *keyWalk) add(ring, key int, path string, shared bool) {
 	if keyGone(err) {
 		return
 	}
-	link := keyLink{ring: ring, key: key, Item: Item{ID: fmt.Sprint(ring, " ", key, " ", Boot())}}
+	link := keyLink{ring: ring, key: key, Item: Item{ID: fmt.Sprint(ring, " ", key, " ", proc.Boot())}}
 	parts := strings.SplitN(description, ";", 5) // type, uid, gid, permissions, name
 	if len(parts) < 5 {
 		link.Name, link.Detail = fmt.Sprintf("%s/%#x", path, key), "a key that hides its description"
@@ -155,7 +156,7 @@ func (w *keyWalk) add(ring, key int, path string, shared bool) {
 // unreachable returns a gap if the user has keys although scrub may not call
 // keyctl: then the task is not under the same filter.
 func (s keyrings) unreachable() []Note {
-	data, _ := readProc("/proc/keys") // absent without keyrings, and masked in most containers
+	data, _ := proc.ReadFile("/proc/keys") // absent without keyrings, and masked in most containers
 	for line := range strings.Lines(string(data)) {
 		if row := strings.Fields(line); len(row) > 8 && row[7] != "keyring" && row[8] != "invocation_id:" && s.User.Owns(uint32(number(row[5]))) {
 			return []Note{{"keyrings", "the user has keys, but scrub is denied keyctl"}}

@@ -20,7 +20,9 @@ import (
 	"github.com/scrub/scrub/internal/box"
 	"github.com/scrub/scrub/internal/box/boxtest"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -126,7 +128,7 @@ func (r rig) lacks(output string, unwanted ...string) {
 }
 
 // start leaves a daemon of the task's, and returns once it runs its program.
-func (r rig) start(command string) Process {
+func (r rig) start(command string) proc.Process {
 	r.T.Helper()
 	return r.identify(r.Task(daemon(command)))
 }
@@ -135,20 +137,20 @@ func daemon(command string) string {
 	return command + ` </dev/null >/dev/null 2>&1 & while [ /proc/$!/exe -ef /proc/$$/exe ]; do sleep .01; done; echo $!`
 }
 
-func (r rig) identify(pid string) Process {
+func (r rig) identify(pid string) proc.Process {
 	r.T.Helper()
-	p, err := Identify(number(strings.TrimSpace(pid)))
+	p, err := proc.Identify(number(strings.TrimSpace(pid)))
 	if err != nil {
 		r.T.Fatal(err)
 	}
 	return p
 }
 
-func (r rig) expect(alive bool, all ...Process) {
+func (r rig) expect(alive bool, all ...proc.Process) {
 	r.T.Helper()
 	for _, p := range all {
-		status, _ := readProc(procPath(p.PID, "status"))
-		if p.Alive() != alive || strings.HasPrefix(field(status, "State"), "T") {
+		status, _ := proc.ReadFile(proc.Path(p.PID, "status"))
+		if p.Alive() != alive || strings.HasPrefix(proc.Field(status, "State"), "T") {
 			r.T.Fatalf("process %d should have alive=%t:\n%s", p.PID, alive, status)
 		}
 	}
@@ -168,7 +170,7 @@ func scopeInBox() (*Scope, error) {
 	if s.User == "" {
 		s.User = box.User
 	}
-	scope := &Scope{Policy: &s.Policy, Key: []byte("key"), SameBoot: !s.NewBoot}
+	scope := &Scope{Policy: &s.Policy, Key: []byte("key"), SameBoot: !s.NewBoot, Matches: pattern.Path}
 	s.Policy.Restore, s.Policy.Shared = append(s.Policy.Restore, box.Home, box.Workspace), []string{"/tmp"}
 	s.Policy.Workspaces = []string{box.Workspace}
 	scope.Roots = slices.Concat(s.Policy.Restore, s.Policy.Shared, s.Policy.Guard)

@@ -8,17 +8,18 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/bmatcuk/doublestar/v4"
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/rules"
 )
 
 // namespacePrefix starts the id of the item that says where mounts were recorded.
 const namespacePrefix = "namespace "
 
-// mounts is the surface of what is mounted at, above or below a root.
-type mounts struct{ *Scope }
+// mounted is the surface of what is mounted at, above or below a root.
+type mounted struct{ *Scope }
 
 // mount is one of those, judged against the baseline.
 type mount struct {
@@ -29,19 +30,10 @@ type mount struct {
 
 func (m mount) foreign() bool { return !m.recorded && m.Spared == "" }
 
-// Mounts returns the mounts of scrub's mount namespace.
-func Mounts() ([]*mountinfo.Info, error) {
-	all, err := mountinfo.GetMounts(nil)
-	if err != nil {
-		return nil, fmt.Errorf("read the mount table: %w", err)
-	}
-	return all, nil
-}
-
 // Foreign returns the mount points at, above or below a root that are neither
 // recorded nor kept. What shows there is not what the baseline describes.
 func Foreign(s *Scope) (points []string, err error) {
-	all, err := mounts{s}.read()
+	all, err := mounted{s}.read()
 	for _, m := range all {
 		if m.foreign() {
 			points = append(points, m.Mountpoint)
@@ -51,9 +43,9 @@ func Foreign(s *Scope) (points []string, err error) {
 	return slices.Compact(points), err
 }
 
-func (mounts) Name() string { return "mount" }
+func (mounted) Name() string { return "mount" }
 
-func (s mounts) List(context.Context) (Listing, error) {
+func (s mounted) List(context.Context) (Listing, error) {
 	all, err := s.read()
 	var listing Listing
 	for _, m := range all {
@@ -67,8 +59,8 @@ func (s mounts) List(context.Context) (Listing, error) {
 	return listing, err
 }
 
-func (s mounts) read() ([]mount, error) {
-	table, err := Mounts()
+func (s mounted) read() ([]mount, error) {
+	table, err := mounts.All()
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +73,7 @@ func (s mounts) read() ([]mount, error) {
 	alike := map[string]int{}
 	for _, info := range table {
 		point := info.Mountpoint
-		if !slices.ContainsFunc(s.Roots, func(root string) bool { return under(point, root) || under(root, point) }) {
+		if !slices.ContainsFunc(s.Roots, func(root string) bool { return pattern.Within(root, point) || pattern.Within(point, root) }) {
 			continue
 		}
 		// The kernel reuses its own ids. A source may hold a password.
@@ -103,7 +95,7 @@ func pointID(point string) string { return strings.ReplaceAll(strconv.Quote(poin
 
 // familiar reports whether the mounts were recorded in this boot and this
 // namespace. Only then is an unknown mount known to be the task's.
-func (s mounts) familiar() bool {
+func (s mounted) familiar() bool {
 	own := mountNamespace()
 	return s.SameBoot && !slices.ContainsFunc(s.Baseline["mount"], func(item Item) bool {
 		return strings.HasPrefix(item.ID, namespacePrefix) && item.ID != own
@@ -116,11 +108,8 @@ func mountNamespace() string {
 }
 
 // excuse returns why a mount may stay although the baseline lacks it.
-func (s mounts) excuse(m *mountinfo.Info, familiar bool) string {
-	why := s.kept(func(k rules.Keep) bool {
-		matched, _ := doublestar.Match(s.User.Expand(k.Mount), m.Mountpoint) // the policy's patterns are valid
-		return k.Mount != "" && matched
-	})
+func (s mounted) excuse(m *mountinfo.Info, familiar bool) string {
+	why := s.kept(func(k rules.Keep) bool { return k.Mount != "" && s.Matches(k.Mount, m.Mountpoint) })
 	fresh := m.FSType == "tmpfs" && m.Root == "/" && slices.Contains(s.Roots, m.Mountpoint)
 	switch owner, fuse := fuseOwner(m); {
 	case why != "" || s.recording():

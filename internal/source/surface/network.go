@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // network is the surface of listeners, and of the settings that only root can change.
@@ -148,7 +149,7 @@ func (s network) routing(context.Context) (items []Item, err error) {
 
 func (s network) namespaces(context.Context) (items []Item, err error) {
 	all, err := names("/run/netns")
-	if vanished(err) {
+	if proc.Vanished(err) {
 		return nil, nil
 	}
 	for _, name := range all {

@@ -5,6 +5,9 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // pipeline is scrub, its ancestors, and the processes that their output flows
@@ -13,12 +16,12 @@ import (
 type pipeline struct {
 	sessions map[int]int     // of the members, by pid
 	written  map[string]bool // the pipes that members have as output
-	unread   []*proc         // members whose outputs have not been looked at yet
+	unread   []*process      // members whose outputs have not been looked at yet
 }
 
-func newPipeline(ancestors []Process) *pipeline {
+func newPipeline(ancestors []proc.Process) *pipeline {
 	l := &pipeline{sessions: map[int]int{}, written: map[string]bool{}}
-	for _, member := range append([]Process{{PID: os.Getpid()}}, ancestors...) {
+	for _, member := range append([]proc.Process{{PID: os.Getpid()}}, ancestors...) {
 		if p, err := glance(member.PID); err == nil {
 			l.join(p)
 		}
@@ -31,14 +34,14 @@ func (l *pipeline) has(pid int) bool {
 	return ok
 }
 
-func (l *pipeline) join(p *proc) {
+func (l *pipeline) join(p *process) {
 	if session, err := unix.Getsid(p.PID); err == nil {
 		l.sessions[p.PID], l.unread = session, append(l.unread, p)
 	}
 }
 
 // gather admits every member among the processes, in whatever order they come.
-func (l *pipeline) gather(all []*proc) {
+func (l *pipeline) gather(all []*process) {
 	for grew := true; grew; {
 		grew = false
 		for _, p := range all {
@@ -49,8 +52,8 @@ func (l *pipeline) gather(all []*proc) {
 
 // admit makes p a member if a member started it, in its own session, and it
 // reads a member's output.
-func (l *pipeline) admit(p *proc) bool {
-	session, ok := l.sessions[p.parent]
+func (l *pipeline) admit(p *process) bool {
+	session, ok := l.sessions[p.Parent]
 	if !ok || l.has(p.PID) {
 		return false
 	}
@@ -61,7 +64,7 @@ func (l *pipeline) admit(p *proc) bool {
 	for fd, target := range descriptors(p) {
 		// The link's own mode says how the file was opened.
 		var link unix.Stat_t
-		if l.written[target] && asOwner(p.real, p.group, func() error { return unix.Lstat(procPath(p.PID, "fd/"+fd), &link) }) == nil &&
+		if l.written[target] && spawn.AsOwner(p.Real, p.Group, func() error { return unix.Lstat(proc.DescriptorPath(p.PID, fd), &link) }) == nil &&
 			link.Mode&0o600 == 0o400 {
 			l.join(p)
 			return l.has(p.PID)
@@ -73,10 +76,10 @@ func (l *pipeline) admit(p *proc) bool {
 func (l *pipeline) readOutputs() {
 	for _, p := range l.unread {
 		for _, fd := range []string{"fd/1", "fd/2"} {
-			_ = asOwner(p.real, p.group, func() error { // an output that cannot be seen spares nothing
+			_ = spawn.AsOwner(p.Real, p.Group, func() error { // an output that cannot be seen spares nothing
 				var file unix.Stat_t
-				target, err := os.Readlink(procPath(p.PID, fd))
-				if err == nil && unix.Stat(procPath(p.PID, fd), &file) == nil && file.Mode&unix.S_IFMT == unix.S_IFIFO {
+				target, err := os.Readlink(proc.Path(p.PID, fd))
+				if err == nil && unix.Stat(proc.Path(p.PID, fd), &file) == nil && file.Mode&unix.S_IFMT == unix.S_IFIFO {
 					l.written[target] = true
 				}
 				return err
@@ -86,22 +89,13 @@ func (l *pipeline) readOutputs() {
 	l.unread = nil
 }
 
-// descriptors returns what a process has open, by number, as far as it can be seen.
-func descriptors(p *proc) map[string]string {
-	open := map[string]string{}
-	_ = asOwner(p.real, p.group, func() error {
-		fds, err := names(procPath(p.PID, "fd"))
-		for _, fd := range fds {
-			target, err := os.Readlink(procPath(p.PID, "fd/"+fd))
-			if err == nil {
-				open[fd] = target
-			} else if !vanished(err) {
-				return err
-			}
-		}
+func itoa(id uint32) string { return strconv.FormatUint(uint64(id), 10) }
+
+// descriptors returns those of a process that scrub may read.
+func descriptors(p *process) (open map[int]string) {
+	_ = spawn.AsOwner(p.Real, p.Group, func() (err error) {
+		open, err = proc.Descriptors(p.PID)
 		return err
 	})
 	return open
 }
-
-func itoa(id uint32) string { return strconv.FormatUint(uint64(id), 10) }

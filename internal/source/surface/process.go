@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // processes is the surface of what still runs.
@@ -44,12 +46,12 @@ func (s processes) List(ctx context.Context) (Listing, error) {
 }
 
 func (s processes) Undo(ctx context.Context, change Change) error {
-	var p Process
+	var p proc.Process
 	var recordedBoot string
 	if _, err := fmt.Sscanf(change.Item().ID, "%d %d %s", &p.PID, &p.Start, &recordedBoot); err != nil {
 		return fmt.Errorf("%q names no process: %w", change.Item().ID, err)
 	}
-	if recordedBoot != Boot() {
+	if recordedBoot != proc.Boot() {
 		return nil
 	}
 	c, err := takeCensus(ctx, s.Scope, nil)
@@ -62,17 +64,17 @@ func (s processes) Undo(ctx context.Context, change Change) error {
 		}
 		return nil
 	}
-	if err := p.signal(unix.SIGKILL); err != nil {
+	if err := p.Signal(unix.SIGKILL); err != nil {
 		return unkillable(err)
 	}
-	return p.await(ctx, time.Now().Add(deathTime))
+	return await(ctx, p, time.Now().Add(deathTime))
 }
 
 // processID holds the boot, so that a pid recorded in another spares nothing.
-func processID(p Process) string { return fmt.Sprint(p.PID, " ", p.Start, " ", Boot()) }
+func processID(p proc.Process) string { return fmt.Sprint(p.PID, " ", p.Start, " ", proc.Boot()) }
 
-func (p *proc) label() string { return fmt.Sprintf("%s (pid %d)", p.name, p.PID) }
+func (p *process) label() string { return fmt.Sprintf("%s (pid %d)", p.Name, p.PID) }
 
-func (r resident) item(details map[Process]string) Item {
+func (r resident) item(details map[proc.Process]string) Item {
 	return Item{ID: processID(r.Process), Name: r.label(), Detail: details[r.Process], Spared: r.spared}
 }

@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/box/boxtest"
+	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -104,7 +106,7 @@ func TestWhoseProcessesAreInReach(t *testing.T) {
 	inBox(t, boxtest.Needs{Root: true, Tools: []string{"setpriv"}}, func(r rig) {
 		r.Sh("echo runner:62000:10 > /etc/subuid")
 		r.record()
-		as := func(ids string) Process {
+		as := func(ids string) proc.Process {
 			p := r.identify(r.Sh(daemon("setpriv " + ids + " sleep 300")))
 			r.until(fmt.Sprintf(`[ "$(</proc/%d/comm)" = sleep ]`, p.PID))
 			return p
@@ -192,7 +194,7 @@ func TestSweepInProcess(t *testing.T) {
 		job, left := r.start("sleep 300"), r.start("sleep 300")
 		s.Spare = []int{job.PID}
 
-		stale := Change{Now: &Item{ID: processID(Process{left.PID, left.Start + 1})}}
+		stale := Change{Now: &Item{ID: processID(proc.Process{left.PID, left.Start + 1})}}
 		if err := All(s)[0].Undo(t.Context(), stale); err != nil {
 			t.Fatal(err)
 		}
@@ -205,7 +207,7 @@ func TestSweepInProcess(t *testing.T) {
 		}
 		r.until(fmt.Sprintf("test ! -e /proc/%d/exe", left.PID)) // not left stopped
 		r.expect(true, job, r.identify(fmt.Sprint(helper.Process.Pid)))
-		if line := Ancestors(); len(line) != 1 || line[0].PID != os.Getppid() {
+		if line := proc.Ancestors(); len(line) != 1 || line[0].PID != os.Getppid() {
 			t.Errorf("ancestors: %v", line)
 		}
 	})
@@ -233,7 +235,7 @@ func TestUnitOf(t *testing.T) {
 }
 
 func TestMaskedShowsNoValue(t *testing.T) {
-	got := masked([]string{"-v", "--dry-run", "--key=x", "-pX", "word", "--Tok3n", "-é", ""})
+	got := redact.OptionNames([]string{"-v", "--dry-run", "--key=x", "-pX", "word", "--Tok3n", "-é", ""})
 	if want := []string{"-v", "--dry-run", "--key…", "-p…", "…", "--…", "…", ""}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -274,7 +276,7 @@ func TestARootTaskOnAHostDoesNotReachTheRestOfIt(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		own := cgroup(p.PID)
+		own := proc.Cgroup(p.PID)
 		for group, want := range map[string]bool{own: own != "", own + "/job.service": false, own + "x": false} {
 			if got := (&judge{Scope: s, group: group}).inReach(p); got != want {
 				t.Errorf("from %q, in reach: %t", group, got)
@@ -283,7 +285,7 @@ func TestARootTaskOnAHostDoesNotReachTheRestOfIt(t *testing.T) {
 		if j := (&judge{Scope: s, unbounded: true}); j.inReach(p) || len(j.blindSpots()) != 1 {
 			t.Error("without a control group, another session must be a gap and out of reach")
 		}
-		if p.kernel = true; (&judge{Scope: s, container: true}).inReach(p) {
+		if p.Kernel = true; (&judge{Scope: s, container: true}).inReach(p) {
 			t.Error("a kernel thread is in reach")
 		}
 	})

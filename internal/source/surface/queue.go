@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // queues lists the task's POSIX message queues.
@@ -23,7 +25,7 @@ func (s ipc) removeQueue(id string) error {
 		if item.ID != id {
 			return nil
 		}
-		if err := unix.Unlinkat(dir, name, 0); err != nil && !vanished(err) {
+		if err := unix.Unlinkat(dir, name, 0); err != nil && !proc.Vanished(err) {
 			return fmt.Errorf("remove: %w", err)
 		}
 		return nil
@@ -41,7 +43,7 @@ func (s ipc) eachQueue(visit func(dir int, name string, item Item) error) error 
 		var queue unix.Stat_t
 		if unix.Fstatat(dir, name, &queue, unix.AT_SYMLINK_NOFOLLOW) == nil && s.owns(queue.Uid) {
 			err = errors.Join(err, visit(dir, name, Item{
-				ID:     fmt.Sprint("queue ", strconv.Quote(name), " ", queue.Ino, " ", Boot()),
+				ID:     fmt.Sprint("queue ", strconv.Quote(name), " ", queue.Ino, " ", proc.Boot()),
 				Name:   "POSIX message queue /" + name,
 				Value:  fmt.Sprintf("%d %d %o", queue.Uid, queue.Gid, queue.Mode&0o7777),
 				Detail: fmt.Sprintf("owner %d, mode %03o", queue.Uid, queue.Mode&0o7777),

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -92,7 +93,7 @@ func (s services) listAtJobs(ctx context.Context, listing *Listing) error {
 
 func mayHoldJobs(spool string) bool {
 	files, err := names(spool)
-	return err != nil && !vanished(err) || slices.ContainsFunc(files, func(name string) bool { return name != ".SEQ" && name != "spool" })
+	return err != nil && !proc.Vanished(err) || slices.ContainsFunc(files, func(name string) bool { return name != ".SEQ" && name != "spool" })
 }
 
 func (s services) undoAtJob(ctx context.Context, change Change) error {

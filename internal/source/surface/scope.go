@@ -5,8 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bmatcuk/doublestar/v4"
-
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -20,7 +19,7 @@ func All(s *Scope) []Surface {
 	if s.Policy != nil && s.Policy.Containers.Socket != "" {
 		all = append(all, containers{s})
 	}
-	all = append(all, mounts{s}, services{s, shared}, ipc{s}, keyrings{s}, network{s, shared})
+	all = append(all, mounted{s}, services{s, shared}, ipc{s}, keyrings{s}, network{s, shared})
 	if s.Environ != nil {
 		all = append(all, variables{s})
 	}
@@ -61,24 +60,10 @@ func (s *Scope) kept(matches func(rules.Keep) bool) string {
 	return strings.TrimSuffix("kept by the policy: "+s.Policy.Keep[i].Why, ": ")
 }
 
-// glob matches text that is no path, so a star matches slashes too. The empty
-// pattern, which is a field that was not set, matches nothing.
-func glob(pattern, text string) bool {
-	flat := strings.NewReplacer("/", "\x00")
-	matched, err := doublestar.Match(flat.Replace(pattern), flat.Replace(text))
-	return pattern != "" && err == nil && matched
-}
-
-// under reports whether path is dir or lies below it.
-func under(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
-	return ok && (rest == "" || rest[0] == '/')
-}
-
 // rootOf returns the innermost root that holds the path, or "".
 func (s *Scope) rootOf(path string) (innermost string) {
 	for _, root := range s.Roots {
-		if under(path, root) && len(root) > len(innermost) {
+		if pattern.Within(root, path) && len(root) > len(innermost) {
 			innermost = root
 		}
 	}

@@ -16,7 +16,10 @@ import (
 	"github.com/moby/moby/api/types/volume"
 	"github.com/moby/moby/client"
 
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/mounts"
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -101,7 +104,7 @@ func (a *appraisal) add(item Item, attributable bool, aliases ...string) (stays 
 
 func (a *appraisal) keptAs(names []string) string {
 	return a.kept(func(k rules.Keep) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return glob(k.Container, name) })
+		return slices.ContainsFunc(names, func(name string) bool { return pattern.Text(k.Container, name) })
 	})
 }
 
@@ -155,11 +158,11 @@ func (a *appraisal) attributable(c container.Summary) bool {
 		}
 	}
 	theirs := func(path string) bool {
-		return slices.ContainsFunc(a.Neighbours, func(u *account.User) bool { return u.Home != "/" && under(path, u.Home) })
+		return slices.ContainsFunc(a.Neighbours, func(u *account.User) bool { return u.Home != "/" && pattern.Within(u.Home, path) })
 	}
 	return !slices.ContainsFunc(paths, theirs) && slices.ContainsFunc(paths, func(path string) bool {
 		root := a.rootOf(path)
-		return path != "" && root != "/" && (a.rootAmong(path, a.Policy.Workspaces) || a.rootAmong(path, a.Policy.Restore) && under(root, a.User.Home))
+		return path != "" && root != "/" && (a.rootAmong(path, a.Policy.Workspaces) || a.rootAmong(path, a.Policy.Restore) && pattern.Within(a.User.Home, root))
 	})
 }
 
@@ -217,9 +220,9 @@ func shortID(id string) string {
 // ownContainer returns a test for the id of the container that scrub runs in.
 // No one sign is always there, so any will do.
 func ownContainer() func(id string) bool {
-	signs := cgroup(os.Getpid())
-	podman, _ := readProc("/run/.containerenv")
-	table, _ := Mounts()
+	signs := proc.Cgroup(os.Getpid())
+	podman, _ := proc.ReadFile("/run/.containerenv")
+	table, _ := mounts.All()
 	for _, m := range table {
 		if slices.Contains([]string{"/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/run/.containerenv"}, m.Mountpoint) {
 			signs += " " + m.Root

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // ticketFolders hold the files in which sudo notes who need not give a password again.
@@ -25,8 +27,8 @@ func (s services) listTickets(_ context.Context, listing *Listing) error {
 		return nil
 	}
 	for _, path := range s.ticketFiles() {
-		data, err := readProc(path)
-		if err != nil && !vanished(err) {
+		data, err := proc.ReadFile(path)
+		if err != nil && !proc.Vanished(err) {
 			return err
 		}
 		sessions := ticketSessions(data)
@@ -56,9 +58,9 @@ func ticketSessions(data []byte) (sessions []int) {
 
 // sudoSessions returns the sessions of the sudo processes among scrub's ancestors.
 func sudoSessions() (sessions []int) {
-	for _, ancestor := range Ancestors() {
-		if p, err := inspect(ancestor.PID); err == nil && p.name == "sudo" {
-			sessions = append(sessions, p.session)
+	for _, ancestor := range proc.Ancestors() {
+		if p, err := inspect(ancestor.PID); err == nil && p.Name == "sudo" {
+			sessions = append(sessions, p.Session)
 		}
 	}
 	return sessions
@@ -69,7 +71,7 @@ func (s services) undoTicket(_ context.Context, change Change) error {
 		if change.Item().ID != "sudo "+path {
 			continue
 		}
-		if err := unix.Unlink(path); err != nil && !vanished(err) {
+		if err := unix.Unlink(path); err != nil && !proc.Vanished(err) {
 			return &os.PathError{Op: "remove", Path: path, Err: err}
 		}
 	}

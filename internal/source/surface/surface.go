@@ -27,7 +27,10 @@ type Scope struct {
 	User   *account.User
 	Policy *rules.Policy
 	Roots  []string // absolute, of all three sorts
-	Key    []byte   // keys the hashes of values, so that none can be guessed from the baseline
+	Home   string   // the user's, as a walk meets it
+	// Matches reports whether one of the policy's globs matches a path, under any name.
+	Matches func(glob, path string) bool
+	Key     []byte // keys the hashes of values, so that none can be guessed from the baseline
 
 	// Baseline holds the recorded items by surface name. If the machine has
 	// booted since and this boot is not recorded, SameBoot is false. Nil means

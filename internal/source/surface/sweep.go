@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 const (
@@ -32,7 +33,7 @@ type Swept struct {
 // may be left beyond those returned.
 func Sweep(ctx context.Context, s *Scope) ([]Swept, error) {
 	var swept []Swept
-	handled := map[Process]bool{}
+	handled := map[proc.Process]bool{}
 	deadline := time.Now().Add(sweepTime)
 	for signal := unix.SIGSTOP; ; signal = unix.SIGKILL { // what outran one round is killed at sight
 		caught, err := catch(ctx, s, signal, handled)
@@ -48,12 +49,12 @@ func Sweep(ctx context.Context, s *Scope) ([]Swept, error) {
 }
 
 // catch signals every residue process that is not handled yet, and returns them.
-func catch(ctx context.Context, s *Scope, signal unix.Signal, handled map[Process]bool) (caught []resident, err error) {
+func catch(ctx context.Context, s *Scope, signal unix.Signal, handled map[proc.Process]bool) (caught []resident, err error) {
 	for range stopPasses {
 		before := len(caught)
 		_, err = takeCensus(ctx, s, func(r resident) {
 			if !handled[r.Process] {
-				_ = r.signal(signal) // finish meets the same error, and reports it
+				_ = r.Signal(signal) // finish meets the same error, and reports it
 				handled[r.Process], caught = true, append(caught, r)
 			}
 		})
@@ -72,15 +73,15 @@ func finish(ctx context.Context, caught []resident) []Swept {
 	swept := make([]Swept, len(caught))
 	for i, r := range caught {
 		swept[i].Now = new(r.item(details))
-		if err := r.signal(unix.SIGKILL); err != nil {
-			_ = r.signal(unix.SIGCONT) // in case the stop was allowed
+		if err := r.Signal(unix.SIGKILL); err != nil {
+			_ = r.Signal(unix.SIGCONT) // in case the stop was allowed
 			swept[i].Err = unkillable(err)
 		}
 	}
 	deadline := time.Now().Add(deathTime)
 	for i, r := range caught {
 		if swept[i].Err == nil {
-			swept[i].Err = r.await(ctx, deadline)
+			swept[i].Err = await(ctx, r.Process, deadline)
 		}
 	}
 	slices.Reverse(swept)
@@ -88,7 +89,7 @@ func finish(ctx context.Context, caught []resident) []Swept {
 }
 
 // await waits for a killed process to let go of its files and sockets.
-func (p Process) await(ctx context.Context, deadline time.Time) error {
+func await(ctx context.Context, p proc.Process, deadline time.Time) error {
 	for pause := 100 * time.Microsecond; p.Alive(); pause = min(2*pause, 20*time.Millisecond) {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -99,7 +100,7 @@ func (p Process) await(ctx context.Context, deadline time.Time) error {
 		time.Sleep(pause)
 	}
 	// An orphan that fell to scrub would stay a zombie for as long as scrub runs.
-	if now, err := inspect(p.PID); err == nil && now.Process == p && now.parent == os.Getpid() {
+	if now, err := inspect(p.PID); err == nil && now.Process == p && now.Parent == os.Getpid() {
 		_, _ = unix.Wait4(p.PID, nil, unix.WNOHANG, nil)
 	}
 	return nil

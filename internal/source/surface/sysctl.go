@@ -8,6 +8,9 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // restlessSysctls change by themselves, act when they are read, or come and go with devices.
@@ -31,7 +34,7 @@ func (s network) sysctls(context.Context) (items []Item, err error) {
 		if path == "kernel/hostname" && !s.SameBoot && !s.recording() {
 			continue // each copy of an image has its own
 		}
-		if value, err := readProc("/proc/sys/" + path); err == nil {
+		if value, err := proc.ReadFile("/proc/sys/" + path); err == nil {
 			items = append(items, Item{Name: "sysctl " + path, Value: s.digest(string(value))})
 		}
 	}
@@ -45,8 +48,8 @@ func writableSysctls() (paths []string) {
 	}
 	_ = filepath.WalkDir("/proc/sys", func(full string, entry fs.DirEntry, err error) error { // the callback returns no failure
 		path := strings.TrimPrefix(full, "/proc/sys/")
-		perDevice := glob("net/*/{conf,neigh}/*", path) && !glob("*/{all,default}{,/*}", path)
-		skip := err != nil || perDevice || slices.ContainsFunc(restlessSysctls, func(pattern string) bool { return glob(pattern, path) })
+		perDevice := pattern.Text("net/*/{conf,neigh}/*", path) && !pattern.Text("*/{all,default}{,/*}", path)
+		skip := err != nil || perDevice || slices.ContainsFunc(restlessSysctls, func(glob string) bool { return pattern.Text(glob, path) })
 		if entry == nil || entry.IsDir() {
 			if skip {
 				return fs.SkipDir

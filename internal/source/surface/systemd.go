@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -42,7 +44,7 @@ type unit struct {
 // Any other ends with the task's processes, and takes its state along.
 func (s services) withManager(ctx context.Context, work func(context.Context, manager, []resident) error) (found bool, err error) {
 	staying, err := s.roster.staying(ctx)
-	isManager := func(p resident) bool { return p.name == "systemd" && slices.Contains(arguments(p.PID), "--user") }
+	isManager := func(p resident) bool { return p.Name == "systemd" && slices.Contains(arguments(p.PID), "--user") }
 	if err != nil || !slices.ContainsFunc(staying, isManager) {
 		return false, err
 	}
@@ -136,7 +138,7 @@ func (s services) listUnits(ctx context.Context, m manager, staying []resident, 
 	inhabited := map[string]string{}
 	for _, p := range staying {
 		if !s.recording() {
-			inhabited[unitOf(cgroup(p.PID))] = "holds " + p.label() + ", which is spared"
+			inhabited[unitOf(proc.Cgroup(p.PID))] = "holds " + p.label() + ", which is spared"
 		}
 	}
 	for _, u := range units {
@@ -149,12 +151,12 @@ func (s services) listUnits(ctx context.Context, m manager, staying []resident, 
 		}
 		// A service may end by itself; a trigger stays until it is stopped.
 		item := Item{ID: unitPrefix + u.Name, Name: "user unit " + u.Name, Value: strconv.Quote(file), Detail: u.Active}
-		item.Needed = path.Ext(u.Name) != ".service" && u.Active == "active" && !under(file, "/run")
-		item.Spared = s.kept(func(k rules.Keep) bool { return glob(k.Unit, u.Name) })
+		item.Needed = path.Ext(u.Name) != ".service" && u.Active == "active" && !pattern.Within("/run", file)
+		item.Spared = s.kept(func(k rules.Keep) bool { return pattern.Text(k.Unit, u.Name) })
 		if item.Spared == "" {
 			item.Spared = inhabited[u.Name]
 		}
-		if item.Spared == "" && !recorded && (under(file, "/usr") || under(file, "/lib") || under(file, "/etc")) {
+		if item.Spared == "" && !recorded && (pattern.Within("/usr", file) || pattern.Within("/lib", file) || pattern.Within("/etc", file)) {
 			item.Spared = "the system starts it for every user"
 		}
 		listing.Items = append(listing.Items, item)
@@ -168,7 +170,7 @@ func (s services) listManagerVariables(ctx context.Context, m manager, listing *
 		if name, _, _ := strings.Cut(entry, "="); !rules.Noise(name) {
 			listing.Items = append(listing.Items, Item{
 				ID: envPrefix + name, Name: "user manager variable " + name, Value: s.digest(entry), Saved: s.seal(entry), Needed: true,
-				Spared: s.kept(func(k rules.Keep) bool { return glob(k.Variable, name) }),
+				Spared: s.kept(func(k rules.Keep) bool { return pattern.Text(k.Variable, name) }),
 			})
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/rules"
 )
@@ -43,7 +44,7 @@ func (s variables) item(entry string) (Item, bool) {
 		return Item{}, false
 	}
 	item := Item{ID: variableID(name), Name: name, Value: s.digest(name, value)}
-	item.Spared = s.kept(func(k rules.Keep) bool { return glob(k.Variable, name) })
+	item.Spared = s.kept(func(k rules.Keep) bool { return pattern.Text(k.Variable, name) })
 	if name == "PATH" {
 		var digests []string
 		for _, folder := range folders(value) {

@@ -21,7 +21,7 @@ type User struct {
 	Groups   []uint32 // includes GID
 	Home     string
 	Shell    string
-	subUIDs  [][2]uint64 // first and count, from /etc/subuid
+	SubUIDs  [][2]uint64 // first and count, from /etc/subuid
 }
 
 // Lookup finds an account by name or number. The caller's own number is an
@@ -54,7 +54,7 @@ func Lookup(name string) (*User, error) {
 		first, okFirst := number(row[1])
 		count, okCount := number(row[2])
 		if okFirst && okCount && (row[0] == u.Name || row[0] == entry[2]) {
-			u.subUIDs = append(u.subUIDs, [2]uint64{uint64(first), uint64(count)})
+			u.SubUIDs = append(u.SubUIDs, [2]uint64{uint64(first), uint64(count)})
 		}
 	}
 	return u, nil
@@ -65,7 +65,7 @@ func Current() (*User, error) { return Lookup(strconv.Itoa(os.Geteuid())) }
 
 // Owns reports whether uid is the user's own or one of its subordinate ids.
 func (u *User) Owns(uid uint32) bool {
-	return uid == u.UID || slices.ContainsFunc(u.subUIDs, func(r [2]uint64) bool {
+	return uid == u.UID || slices.ContainsFunc(u.SubUIDs, func(r [2]uint64) bool {
 		return uint64(uid) >= r[0] && uint64(uid) < r[0]+r[1]
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // grace is how long a task that ran out of time has between TERM and KILL.
@@ -26,9 +27,17 @@ type Supervision struct {
 	User        *account.User    // whom the command becomes
 	Timeout     time.Duration    // zero means none
 	Signals     <-chan os.Signal // from CatchSignals; passed on to the task
-	Confinement *Confinement     // if Confine rewrote the command; Supervise finishes it
+	Confinement Confinement      // if one rewrote the command; Supervise finishes it
 	Spare       bool             // leave running what the task leaves behind
 	Output      string           // the folder of the task's results, if any
+}
+
+// Confinement stands between Supervise and the task.
+type Confinement interface {
+	Started(pid int) error
+	Signal(syscall.Signal) error
+	Finish(*os.ProcessState) (ceiling string)
+	KilledBy() syscall.Signal
 }
 
 // Ending says how a task ended.
@@ -100,7 +109,7 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	defer tty.close()
 	streams := []int{0, 1, 2}
 	if confined != nil {
-		streams = streams[:1] // it writes to its warden's pipes
+		streams = streams[:1] // it writes to its supervisor's pipes
 	}
 	defer lendPipes(s.User, streams)()
 	var ending Ending
@@ -110,7 +119,7 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 			err = confined.Started(cmd.Process.Pid)
 		}
 		ending = attend(cmd, s, family, tty)
-		ending.Writing = s.Output != "" && slices.ContainsFunc(family.members(), func(r relative) bool { return writesBelow(r.pid, s.Output) })
+		ending.Writing = s.Output != "" && slices.ContainsFunc(family.members(), func(r proc.Stat) bool { return writesBelow(r.PID, s.Output) })
 		if !s.Spare || ending.TimedOut {
 			ending.Orphans, ending.Unstoppable = family.end()
 		}

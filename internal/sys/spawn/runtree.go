@@ -1,18 +1,17 @@
 package spawn
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 const (
@@ -30,18 +29,11 @@ type family struct {
 	session   int
 }
 
-// relative is what /proc/PID/stat says of a process.
-type relative struct {
-	pid, parent, session int
-	name                 string
-	dead                 bool
-}
-
 func adopt() family {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // without it, the scrub's sweep finds the orphans
 	f := family{earlier: map[int]bool{}}
 	for _, child := range f.children() {
-		f.earlier[child.pid] = true
+		f.earlier[child.PID] = true
 	}
 	return f
 }
@@ -50,13 +42,13 @@ func (family) release() {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0) // fails only if setting it did
 }
 
-func (f family) children() (children []relative) {
+func (f family) children() (children []proc.Stat) {
 	var info unix.Siginfo
 	if errors.Is(unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil), unix.ECHILD) {
 		return nil
 	}
 	for _, child := range byParent()[os.Getpid()] {
-		if !f.earlier[child.pid] && (!f.outsiders || child.session != f.session) {
+		if !f.earlier[child.PID] && (!f.outsiders || child.Session != f.session) {
 			children = append(children, child)
 		}
 	}
@@ -64,15 +56,15 @@ func (f family) children() (children []relative) {
 }
 
 // members returns the whole tree, parents first.
-func (f family) members() []relative {
+func (f family) members() []proc.Stat {
 	all := f.children()
 	if len(all) == 0 {
 		return nil
 	}
 	tree := byParent()
 	for i := 0; i < len(all); i++ {
-		all = append(all, tree[all[i].pid]...)
-		delete(tree, all[i].pid)
+		all = append(all, tree[all[i].PID]...)
+		delete(tree, all[i].PID)
 	}
 	return all
 }
@@ -80,15 +72,8 @@ func (f family) members() []relative {
 // terminate asks the whole tree to stop.
 func (f family) terminate() {
 	for _, member := range f.members() {
-		process, err := os.FindProcess(member.pid) // holds a pidfd, so the check below stays true
-		if err != nil {
-			continue
-		}
-		if now, ok := readRelative(member.pid); ok && (now.parent == member.parent || now.parent == os.Getpid()) {
-			_ = process.Signal(unix.SIGTERM) // KILL follows
-			_ = process.Signal(unix.SIGCONT)
-		}
-		_ = process.Release()
+		_ = member.Signal(unix.SIGTERM) // KILL follows
+		_ = member.Signal(unix.SIGCONT)
 	}
 }
 
@@ -102,15 +87,15 @@ func (f family) end() (orphans []string, unstoppable bool) {
 			return orphans, unstoppable
 		}
 		for _, child := range children {
-			if errors.Is(unix.Kill(child.pid, unix.SIGKILL), unix.EPERM) && !child.dead {
-				f.earlier[child.pid], unstoppable = true, true
+			if errors.Is(unix.Kill(child.PID, unix.SIGKILL), unix.EPERM) && !child.Dead {
+				f.earlier[child.PID], unstoppable = true, true
 				continue
 			}
-			if !child.dead && !named[child.pid] && len(orphans) < maxOrphans {
-				named[child.pid] = true
-				orphans = append(orphans, fmt.Sprintf("%s (pid %d)", child.name, child.pid))
+			if !child.Dead && !named[child.PID] && len(orphans) < maxOrphans {
+				named[child.PID] = true
+				orphans = append(orphans, fmt.Sprintf("%s (pid %d)", child.Name, child.PID))
 			}
-			_, _ = unix.Wait4(child.pid, nil, unix.WNOHANG|unix.WALL, nil) // or in the next round
+			_, _ = unix.Wait4(child.PID, nil, unix.WNOHANG|unix.WALL, nil) // or in the next round
 		}
 	}
 	return orphans, true
@@ -138,31 +123,6 @@ func reapUntil(main int) {
 	}
 }
 
-func byParent() map[int][]relative {
-	tree := map[int][]relative{}
-	entries, _ := os.ReadDir("/proc") // what is missed here, the scrub's sweep reports
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			if r, ok := readRelative(pid); ok {
-				tree[r.parent] = append(tree[r.parent], r)
-			}
-		}
-	}
-	return tree
-}
-
-func readRelative(pid int) (relative, bool) {
-	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	first, last := bytes.IndexByte(stat, '('), bytes.LastIndexByte(stat, ')')
-	if err != nil || first < 0 || last < first {
-		return relative{}, false
-	}
-	r, status, group := relative{pid: pid, name: string(stat[first+1 : last])}, "", 0
-	_, err = fmt.Sscan(string(stat[last+1:]), &status, &r.parent, &group, &r.session)
-	r.dead = status == "Z"
-	return r, err == nil
-}
-
 // Output is cmd.Output for a Command, after which nothing that it started is
 // left, however detached. Meanwhile the caller must start no other child in a
 // session of its own.
@@ -175,13 +135,23 @@ func Output(cmd *exec.Cmd) ([]byte, error) {
 	return cmd.Output()
 }
 
+func byParent() map[int][]proc.Stat {
+	tree := map[int][]proc.Stat{}
+	all, _ := proc.All() // what is missed here, the scrub's sweep reports
+	for _, p := range all {
+		tree[p.Parent] = append(tree[p.Parent], p)
+	}
+	return tree
+}
+
 // writesBelow reports whether a process has a file below a folder open for writing.
 func writesBelow(pid int, folder string) bool {
-	handles := "/proc/" + strconv.Itoa(pid) + "/fd/"
-	entries, _ := os.ReadDir(handles) // it may have ended
-	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
-		path, _ := os.Readlink(handles + entry.Name()) // or have closed the file
-		link, err := os.Lstat(handles + entry.Name())
-		return strings.HasPrefix(path, folder+"/") && err == nil && link.Mode()&0o200 != 0
-	})
+	open, _ := proc.Descriptors(pid) // it may have ended
+	for fd, path := range open {
+		link, err := os.Lstat(proc.DescriptorPath(pid, fd))
+		if strings.HasPrefix(path, folder+"/") && err == nil && link.Mode()&0o200 != 0 {
+			return true
+		}
+	}
+	return false
 }

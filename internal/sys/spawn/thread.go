@@ -3,6 +3,7 @@ package spawn
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 
 	"golang.org/x/sys/unix"
@@ -50,4 +51,15 @@ func setIDs(call uintptr, id uint32) error {
 		return errno
 	}
 	return nil
+}
+
+// AsOwner calls work, and once more under the ids if it was refused: with a
+// container's default capabilities, root has fewer rights over a process or an
+// IPC object than its owner has.
+func AsOwner(uid, gid uint32, work func() error) error {
+	err := work()
+	if !errors.Is(err, os.ErrPermission) || os.Geteuid() != 0 || uid == 0 {
+		return err
+	}
+	return OnThread(&account.User{Name: fmt.Sprint(uid), UID: uid, GID: gid}, work)
 }

@@ -31,7 +31,11 @@ func (c *comparer) added(root *Root, parent *dir, name string, s Stat, at cursor
 		c.found(change)
 		return
 	}
-	carrier := at.special() && shelters(parent, name, at)
+	if c.leaveIfClaimed(change) {
+		c.enterForeign(root, parent, name, s, at, nil)
+		return
+	}
+	carrier := c.shelters(root, parent, name, at)
 	d, err := parent.descend(name)
 	switch {
 	case err != nil && carrier:
@@ -123,12 +127,15 @@ func (sum *Contents) add(path string, s Stat, named bool) {
 	}
 }
 
-// shelters reports whether a folder is pinned, or holds anything that is
-// pinned, kept or a hole. It gives up at a depth that no real pattern needs;
+// shelters reports whether a folder is pinned, or holds anything that is pinned,
+// kept, skipped or claimed. It gives up at a depth that no real pattern needs;
 // removal checks each entry again.
-func shelters(parent *dir, name string, at cursor) bool {
+func (c *comparer) shelters(root *Root, parent *dir, name string, at cursor) bool {
 	if at.pinned() {
 		return true
+	}
+	if !at.mayShelter() && root.Zone != Shared {
+		return false
 	}
 	d, err := parent.openDir(name, unix.O_RDONLY)
 	if err != nil {
@@ -138,6 +145,15 @@ func shelters(parent *dir, name string, at cursor) bool {
 	names, _ := d.names() // an unreadable folder is residue as a whole
 	return slices.ContainsFunc(names, func(name string) bool {
 		next := at.step(name)
-		return next.protected() || next.special() && d.depth < 4*forkDepth && shelters(d, name, next)
+		if next.protected() {
+			return true
+		}
+		if root.Zone == Shared {
+			s, err := d.look(name)
+			if claimed := err == nil && c.claimed(root, s) != ""; claimed || !s.IsDir() {
+				return claimed
+			}
+		}
+		return d.depth < 4*forkDepth && c.shelters(root, d, name, next)
 	})
 }

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/step"
 )
 
 const (
@@ -126,7 +128,7 @@ func setAttributes(fd int, have []Xattr, n *Node) error {
 		}
 	}
 	if !link {
-		if err := unix.Chmod(self, mode); err != nil {
+		if err := step.Do(func() error { return unix.Chmod(self, mode) }); err != nil {
 			return fmt.Errorf("set the mode: %w", err)
 		}
 	}
@@ -173,8 +175,8 @@ func (d *dir) reopened(use func(fd int)) {
 // despiteLocks runs an operation that takes a name away from a file, a second
 // time if chattr's flags forbade it. A file that has another name, perhaps
 // outside the roots, gets its flags back.
-func (d *dir) despiteLocks(name string, unlink func() error) error {
-	refusal := unlink()
+func (d *dir) despiteLocks(name string, operation func() error) error {
+	refusal := operation()
 	if !errors.Is(refusal, unix.EPERM) {
 		return refusal
 	}
@@ -190,7 +192,7 @@ func (d *dir) despiteLocks(name string, unlink func() error) error {
 	if locks == 0 || setFlags(fd, lockFlags, 0) != nil {
 		return refusal
 	}
-	err = unlink()
+	err = operation()
 	if s, statErr := statAt(fd, ""); statErr != nil || s.Links > 0 {
 		err = errors.Join(err, setFlags(fd, lockFlags, locks))
 	}

@@ -34,12 +34,6 @@ type Kept struct {
 	Glob int
 }
 
-// Foreign is another user's entry under a shared root.
-type Foreign struct {
-	Path string
-	Open bool // it is a file with content, and the task may write to it
-}
-
 // Difference is the result of a comparison, with each list in order of path.
 type Difference struct {
 	Changes []Change
@@ -65,11 +59,11 @@ type Comparison struct {
 
 // Compare reads the machine and returns how it differs from the scope's record.
 func Compare(ctx context.Context, scope *Scope, how Comparison) (*Difference, error) {
-	c := &comparer{pool: newPool(ctx), Comparison: how, who: scope.Who, groups: map[uint32][]Change{}}
+	c := &comparer{pool: newPool(ctx), Comparison: how, scope: scope, who: scope.Who, groups: map[uint32][]Change{}}
 	top := scope.top()
 	for i := range scope.Roots {
 		root := &scope.Roots[i]
-		if slices.Contains(scope.Holes, root.Path) {
+		if slices.Contains(scope.Skip, root.Path) {
 			continue
 		}
 		d, name, err := above(root.Path)
@@ -98,6 +92,7 @@ func Compare(ctx context.Context, scope *Scope, how Comparison) (*Difference, er
 type comparer struct {
 	*pool
 	Comparison
+	scope   *Scope
 	who     Access
 	entries atomic.Int64
 	learned atomic.Bool
@@ -114,6 +109,9 @@ func (c *comparer) locked(change func()) {
 }
 
 func (c *comparer) found(change Change) {
+	if c.leaveIfClaimed(change) {
+		return
+	}
 	c.locked(func() {
 		c.out.Changes = append(c.out.Changes, change)
 		if c.Found != nil {
@@ -134,24 +132,24 @@ func (c *comparer) missing(root *Root, path string, want *Node) {
 
 // entry compares one name with its record, which may be nil.
 func (c *comparer) entry(root *Root, d *dir, name string, at cursor, want *Node) {
-	if at.hole() && !d.outside {
+	if at.skipped() && !d.outside {
 		return
 	}
 	s, err := d.look(name)
 	switch {
 	case err != nil && errors.Is(err, unix.ENOENT):
-		if at.kept == 0 && want != nil && (root.Zone != Shared || d.outside || c.who.unlinks(d, want.UID)) {
+		if !at.kept() && want != nil && c.comesBack(root, d, want) {
 			c.missing(root, d.join(name), want)
 		}
-	case at.kept != 0:
-		c.locked(func() { c.out.Kept = append(c.out.Kept, Kept{d.join(name), at.kept - 1}) })
+	case at.kept():
+		c.locked(func() { c.out.Kept = append(c.out.Kept, Kept{d.join(name), at.keep.Glob()}) })
 	case err != nil:
 		c.blind(d.join(name), err)
-	case root.Zone == Shared && c.taken(d, s, want):
+	case root.Zone == Shared && c.takenOver(d, s, want):
 		theirs := *root
 		theirs.Expired = true // nothing is brought back into their folder
 		c.foreign(&theirs, d, name, s, at, want)
-	case root.Zone == Shared && !c.ours(d, name, s, want):
+	case root.Zone == Shared && !c.answersFor(d, name, s, want):
 		c.foreign(root, d, name, s, at, want)
 	case want == nil || want.Foreign:
 		c.added(root, d, name, s, at)
@@ -160,44 +158,6 @@ func (c *comparer) entry(root *Root, d *dir, name string, at cursor, want *Node)
 	default:
 		c.file(root, d, name, s, want)
 	}
-}
-
-// ours reports whether an entry under a shared root is the task's to answer for.
-func (c *comparer) ours(d *dir, name string, s Stat, want *Node) bool {
-	if want == nil || want.Foreign {
-		return c.who.owns(s.UID) && (want != nil || !d.outside) || !d.outside && c.who.owns(d.stat.UID)
-	}
-	return d.outside || c.who.owns(want.UID) || c.who.edits(d, name, s)
-}
-
-// taken reports whether a recorded name under a shared root now holds the entry
-// of a user who is neither its recorded owner nor the task's.
-func (c *comparer) taken(d *dir, s Stat, want *Node) bool {
-	return want != nil && !d.outside && s.UID != want.UID && !c.who.owns(s.UID) && !c.who.owns(d.stat.UID)
-}
-
-// foreign passes over another user's entry, but looks into a folder of theirs
-// that the task could enter.
-func (c *comparer) foreign(root *Root, parent *dir, name string, s Stat, at cursor, want *Node) {
-	if edits := c.who.edits(parent, name, s); !parent.outside && (parent.parent.outside || edits) {
-		c.locked(func() {
-			c.out.Foreign = append(c.out.Foreign, Foreign{parent.join(name), edits && s.IsRegular() && s.Size > 0})
-		})
-	}
-	if !s.IsDir() || !c.who.may(parent, name, s, Search) {
-		return
-	}
-	d, err := parent.descend(name)
-	if err != nil {
-		if !absent(err) { // a task needs no listing to get to a place that it knows
-			c.blind(parent.join(name), err)
-		}
-		return
-	}
-	if want == nil {
-		want = &Node{}
-	}
-	c.within(d, func() { c.listing(root, d, at, want) })
 }
 
 func (c *comparer) folder(root *Root, parent *dir, name string, s Stat, at cursor, want *Node) {

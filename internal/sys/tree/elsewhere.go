@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/bmatcuk/doublestar/v4"
+	"github.com/scrub/scrub/internal/pattern"
 )
 
 // KeptElsewhere finds what the scope keeps outside its roots, where Compare
@@ -14,25 +14,24 @@ import (
 // starts with a wildcard only applies in the roots.
 func KeptElsewhere(ctx context.Context, scope *Scope) (kept []Kept, blind []Failure) {
 	var bases []string
-	for _, pattern := range scope.Keep {
-		for _, plain := range expandBraces(pattern) {
-			base, _ := doublestar.SplitPattern(plain + "/*")
-			if strings.HasPrefix(base, "/") && base != "/" && Innermost(scope.Roots, base) == nil {
+	for _, glob := range scope.Keep {
+		for _, base := range pattern.Bases(glob) {
+			if base != "/" && Innermost(scope.Roots, base) == nil {
 				bases = append(bases, base)
 			}
 		}
 	}
 	var mu sync.Mutex
 	top := scope.top()
-	wanted := func(at cursor) bool { return !at.hole() && (at.kept != 0 || at.globs != nil) }
+	wanted := func(at cursor) bool { return !at.skipped() && (at.kept() || at.keep.Open()) }
 	visit := func(e *Entry) bool {
 		at := top.at(e.Path())
-		if wanted(at) && at.kept != 0 {
+		if wanted(at) && at.kept() {
 			mu.Lock()
 			defer mu.Unlock()
-			kept = append(kept, Kept{e.Path(), at.kept - 1})
+			kept = append(kept, Kept{e.Path(), at.keep.Glob()})
 		}
-		return wanted(at) && at.kept == 0
+		return wanted(at) && !at.kept()
 	}
 	fail := func(abs string, err error) {
 		if err != nil && !absent(err) && wanted(top.at(abs)) {

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/pattern"
 )
 
 // Digest is the SHA-256 of a file's content stream; see writeStream.
@@ -65,6 +67,9 @@ func (n *Node) IsDir() bool { return n.Mode&unix.S_IFMT == unix.S_IFDIR }
 // IsRegular reports whether the node is an ordinary file.
 func (n *Node) IsRegular() bool { return n.Mode&unix.S_IFMT == unix.S_IFREG }
 
+// Target returns where a link leads, and "" for any other node.
+func (n *Node) Target() string { return n.rare().Target }
+
 // mine reports whether this process may set the node's time and attributes.
 func (n *Node) mine() bool { return os.Geteuid() == 0 || int(n.UID) == os.Geteuid() }
 
@@ -118,7 +123,7 @@ type Root struct {
 
 // Find returns the node recorded at an absolute path, or nil.
 func (r *Root) Find(abs string) *Node {
-	if !Contains(r.Path, abs) {
+	if !pattern.Within(r.Path, abs) {
 		return nil
 	}
 	n := r.Node
@@ -137,7 +142,7 @@ func (r *Root) Find(abs string) *Node {
 
 // nearest returns the innermost recorded node at or above abs, or an empty one.
 func (r *Root) nearest(abs string) *Node {
-	for ; Contains(r.Path, abs); abs = path.Dir(abs) {
+	for ; pattern.Within(r.Path, abs); abs = path.Dir(abs) {
 		if n := r.Find(abs); n != nil {
 			return n
 		} else if abs == r.Path {
@@ -216,18 +221,21 @@ func (r *Root) adoptFolder(from *Root, abs string) *Node {
 	return n
 }
 
-// Contains reports whether abs is dir or lies below it.
-func Contains(dir, abs string) bool {
-	rest, ok := strings.CutPrefix(abs, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
-}
-
 // Innermost returns the root that decides abs, or nil.
 func Innermost(roots []Root, abs string) (root *Root) {
 	for i := range roots {
-		if Contains(roots[i].Path, abs) && (root == nil || len(roots[i].Path) > len(root.Path)) {
+		if pattern.Within(roots[i].Path, abs) && (root == nil || len(roots[i].Path) > len(root.Path)) {
 			root = &roots[i]
 		}
 	}
 	return root
+}
+
+// Paths returns the path of each root.
+func Paths(roots []Root) []string {
+	paths := make([]string, len(roots))
+	for i, root := range roots {
+		paths[i] = root.Path
+	}
+	return paths
 }

@@ -78,10 +78,10 @@ func (r *recorder) fail(path string, err error) {
 
 // entry fills n, or leaves its Mode 0 if the entry is not to be recorded.
 func (r *recorder) entry(root *Root, d *dir, name string, c cursor, n *Node) {
-	if c.hole() && !d.outside {
+	if c.skipped() && !d.outside {
 		return
 	}
-	if c.kept != 0 {
+	if c.kept() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.tally.Omitted = append(r.tally.Omitted, d.join(name))

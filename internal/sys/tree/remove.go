@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/step"
 )
 
 // A folder this far below the top of a removal is moved up to the top and dealt
@@ -39,6 +41,14 @@ func RemoveAll(ctx context.Context, abs string) []Failure {
 	return r.failures
 }
 
+// Remove is RemoveAll for a caller that needs only the first failure.
+func Remove(ctx context.Context, abs string) error {
+	if failures := RemoveAll(ctx, abs); len(failures) > 0 {
+		return failures[0]
+	}
+	return nil
+}
+
 type remover struct {
 	*pool
 	guarded *Guarded // what must not be removed
@@ -49,6 +59,7 @@ type remover struct {
 
 // removal is the work on one doomed tree.
 type removal struct {
+	claim   func(Stat) string // under a shared root; see Scope.Claim
 	top     *dir
 	hoisted atomic.Bool
 	failed  atomic.Bool
@@ -74,13 +85,11 @@ func (r *remover) entry(d *dir, name string, at cursor, job *removal) {
 	if at.protected() && !d.outside {
 		return
 	}
-	if r.guarded != nil {
-		if s, err := d.look(name); err == nil && r.guarded.holds(s) {
-			r.left(job, d.join(name), ErrGuarded)
-			return
-		}
+	if err := r.objection(d, name, job); err != nil {
+		r.left(job, d.join(name), err)
+		return
 	}
-	err := d.despiteLocks(name, func() error { return unix.Unlinkat(d.fd, name, 0) })
+	err := d.despiteLocks(name, func() error { return unlink(d, name, 0) })
 	if err == nil {
 		return
 	}
@@ -92,10 +101,27 @@ func (r *remover) entry(d *dir, name string, at cursor, job *removal) {
 	r.left(job, d.join(name), err)
 }
 
+// objection says why an entry that the scope does not protect must stay all the same.
+func (r *remover) objection(d *dir, name string, job *removal) error {
+	if r.guarded == nil && job.claim == nil {
+		return nil
+	}
+	s, err := d.look(name)
+	switch {
+	case err != nil:
+		return nil //nolint:nilerr // the removal meets it too
+	case r.guarded.holds(s):
+		return ErrGuarded
+	case job.claim != nil && job.claim(s) != "":
+		return errors.New(job.claim(s))
+	}
+	return nil
+}
+
 func (r *remover) folder(parent *dir, name string, at cursor, job *removal) error {
 	d, relock, err := parent.force(name)
 	if err != nil {
-		if unix.Unlinkat(parent.fd, name, unix.AT_REMOVEDIR) == nil { // it was empty
+		if unlink(parent, name, unix.AT_REMOVEDIR) == nil { // it was empty
 			return nil
 		}
 		return err
@@ -105,7 +131,7 @@ func (r *remover) folder(parent *dir, name string, at cursor, job *removal) erro
 	} else if d.depth-job.top.depth >= hoistDepth {
 		d.close()
 		job.hoisted.Store(true)
-		return unix.Renameat(parent.fd, name, job.top.fd, tempName())
+		return rename(parent, name, job.top, tempName())
 	}
 	d.after = func() {
 		if d == job.top {
@@ -115,10 +141,10 @@ func (r *remover) folder(parent *dir, name string, at cursor, job *removal) erro
 			relock()
 			return
 		}
-		if err := unix.Unlinkat(parent.fd, name, unix.AT_REMOVEDIR); err != nil {
+		if err := unlink(parent, name, unix.AT_REMOVEDIR); err != nil {
 			relock()
 			// A folder that is left only for what is in it is not worth a line.
-			if !errors.Is(err, unix.ENOTEMPTY) || !job.failed.Load() && !at.special() {
+			if !errors.Is(err, unix.ENOTEMPTY) || !job.failed.Load() && !at.mayShelter() {
 				r.left(job, d.path, err)
 			}
 		}
@@ -144,7 +170,7 @@ func (r *remover) hoistedPasses(job *removal) {
 		again.parent, again.depth = nil, 0
 		names, err := again.names()
 		r.left(job, again.path, err)
-		pass := &removal{top: again}
+		pass := &removal{top: again, claim: job.claim}
 		serial := &remover{pool: &pool{ctx: r.ctx}, guarded: r.guarded}
 		serial.within(again, func() {
 			for _, name := range names {
@@ -180,6 +206,14 @@ func (d *dir) force(name string) (opened *dir, relock func(), err error) {
 	}
 	opened.fd = fd
 	return opened, relock, nil
+}
+
+func unlink(d *dir, name string, flags int) error {
+	return step.Do(func() error { return unix.Unlinkat(d.fd, name, flags) })
+}
+
+func rename(from *dir, old string, to *dir, name string) error {
+	return step.Do(func() error { return unix.Renameat(from.fd, old, to.fd, name) })
 }
 
 const tempPrefix = ".scrub-"

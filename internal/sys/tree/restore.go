@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/step"
 )
 
 var errNoCopy = errors.New("it was unreadable when the baseline was recorded, so there is no copy of it")
@@ -11,18 +13,23 @@ var errNoCopy = errors.New("it was unreadable when the baseline was recorded, so
 // restore puts the recorded entry at a name, in place of whatever is there.
 func (u *undoer) restore(d *dir, root *Root, name string, want *Node) {
 	var err error
+	now, _ := d.look(name) // zero if nothing is there
 	switch {
 	case want.Foreign:
 	case want.Opaque:
 		err = errNoCopy
+	case sameEndpoint(now, want):
+		err = mendEndpoint(d, name, want)
+	case now.Mode != 0 && u.scope.claim(root, now) != "":
+		err = errors.New(u.scope.claim(root, now))
 	case root.InPlace:
 		err = u.rewrite(d, name, want, true)
-	case onlyWritable(d, name, want):
+	case onlyWritable(now, want):
 		err = u.rewrite(d, name, want, false)
 	case want.IsDir():
 		err = u.makeFolder(d, root, name, want)
 	default:
-		err = u.replace(d, name, want)
+		err = u.replace(d, root, name, want)
 		if group := want.rare().Group; err == nil && group != 0 {
 			u.mu.Lock()
 			u.fresh[group] = Change{Root: root, Path: d.join(name)}
@@ -33,14 +40,14 @@ func (u *undoer) restore(d *dir, root *Root, name string, want *Node) {
 }
 
 // clear removes what is at a name, and waits for that.
-func (u *undoer) clear(d *dir, name string) error {
+func (u *undoer) clear(d *dir, root *Root, name string) error {
 	handle, err := d.openDir(".", unix.O_PATH)
 	if err != nil {
 		return err
 	}
 	handle.parent, handle.depth, handle.outside = nil, 0, d.outside
 	serial := &remover{pool: &pool{ctx: u.ctx}, guarded: u.guarded}
-	serial.within(handle, func() { serial.entry(handle, name, u.top.at(d.join(name)), &removal{}) })
+	serial.within(handle, func() { serial.entry(handle, name, u.top.at(d.join(name)), u.removal(root)) })
 	for _, failure := range serial.failures {
 		if failure.Path == d.join(name) {
 			return failure.Err
@@ -51,10 +58,11 @@ func (u *undoer) clear(d *dir, name string) error {
 }
 
 func (u *undoer) makeFolder(parent *dir, root *Root, name string, want *Node) error {
-	err := unix.Mkdirat(parent.fd, name, 0o700)
+	mkdir := func() error { return unix.Mkdirat(parent.fd, name, 0o700) }
+	err := step.Do(mkdir)
 	if errors.Is(err, unix.EEXIST) {
-		if err = u.clear(parent, name); err == nil {
-			err = unix.Mkdirat(parent.fd, name, 0o700)
+		if err = u.clear(parent, root, name); err == nil {
+			err = step.Do(mkdir)
 		}
 	}
 	if err != nil {
@@ -73,11 +81,11 @@ func (u *undoer) makeFolder(parent *dir, root *Root, name string, want *Node) er
 
 // replace builds a new inode and renames it into place, so the old one, which
 // may also be linked outside the roots, is never written.
-func (u *undoer) replace(d *dir, name string, want *Node) error {
+func (u *undoer) replace(d *dir, root *Root, name string, want *Node) error {
 	temp := tempName()
 	fd, err := u.build(d, temp, want)
 	if errors.Is(err, unix.ENOSPC) && u.bloated(d, name, want) {
-		if err = u.clear(d, name); err == nil {
+		if err = u.clear(d, root, name); err == nil {
 			fd, err = u.build(d, temp, want)
 		}
 	}
@@ -85,13 +93,12 @@ func (u *undoer) replace(d *dir, name string, want *Node) error {
 		return err
 	}
 	defer unix.Close(fd)
-	rename := func() error { return unix.Renameat(d.fd, temp, d.fd, name) }
 	var placed error
 	if s, err := d.look(name); err == nil && (s.IsDir() || u.guarded.holds(s)) {
-		placed = u.clear(d, name)
+		placed = u.clear(d, root, name)
 	}
 	if placed == nil {
-		placed = d.despiteLocks(name, rename)
+		placed = d.despiteLocks(name, func() error { return rename(d, temp, d, name) })
 	}
 	if placed != nil {
 		return errors.Join(placed, unix.Unlinkat(d.fd, temp, 0))
@@ -117,7 +124,7 @@ func (u *undoer) build(d *dir, temp string, want *Node) (fd int, err error) {
 	}
 	var inherited []Xattr
 	if want.IsRegular() {
-		if err = fill(fd, u.store, want); err == nil {
+		if err = step.Do(func() error { return fill(fd, u.store, want) }); err == nil {
 			inherited, err = xattrsOf(fd, "")
 		}
 	} else {
@@ -155,16 +162,6 @@ func create(d *dir, name string, want *Node) (fd int, err error) {
 	return fd, err
 }
 
-// onlyWritable reports whether the name still is another user's file, which
-// scrub without root can write to, but could not give back if it replaced it.
-func onlyWritable(d *dir, name string, want *Node) bool {
-	if !want.IsRegular() || want.mine() {
-		return false
-	}
-	s, err := d.look(name)
-	return err == nil && s.Links == 1 && ownership(s, want) == ""
-}
-
 // rewrite restores a file that cannot be replaced: a mount point, whose
 // attributes it restores too, or another user's file.
 func (u *undoer) rewrite(d *dir, name string, want *Node, mounted bool) error {
@@ -179,12 +176,42 @@ func (u *undoer) rewrite(d *dir, name string, want *Node, mounted bool) error {
 	if s.Links > max(1, want.rare().Links) || !mounted && s.Links > 1 {
 		return ErrChanged
 	}
-	if err := unix.Ftruncate(fd, 0); err != nil {
+	if err := step.Do(func() error { return unix.Ftruncate(fd, 0) }); err != nil {
 		return err
 	}
-	if err := fill(fd, u.store, want); err != nil || !mounted {
+	if err := step.Do(func() error { return fill(fd, u.store, want) }); err != nil || !mounted {
 		return err
 	}
 	have, err := xattrsOf(fd, "")
 	return errors.Join(err, setAttributes(fd, have, want), setFlags(fd, userFlags, want.rare().Flags))
+}
+
+// onlyWritable reports whether an entry still is another user's file, which
+// scrub without root can write to, but could not give back if it replaced it.
+func onlyWritable(now Stat, want *Node) bool {
+	return want.IsRegular() && !want.mine() && now.Links == 1 && ownership(now, want) == ""
+}
+
+// sameEndpoint reports whether a pipe or a socket differs in its attributes
+// alone. One with a new name may be another's, linked in from outside the roots.
+func sameEndpoint(now Stat, want *Node) bool {
+	sameType := now.Mode&unix.S_IFMT == want.Mode&unix.S_IFMT
+	return now.isEndpoint() && sameType && now.Links <= max(1, want.rare().Links)
+}
+
+// mendEndpoint keeps the inode, so that the daemon behind it still answers.
+func mendEndpoint(d *dir, name string, want *Node) error {
+	fd, opened, err := d.openEntry(name, unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if !sameEndpoint(opened, want) {
+		return ErrChanged
+	}
+	have, err := xattrsOf(d.fd, name)
+	if err != nil {
+		return err
+	}
+	return setAttributes(fd, have, want)
 }

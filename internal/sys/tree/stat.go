@@ -29,7 +29,9 @@ type Stat struct {
 	Size                  int64
 	Mtime                 Time
 	Ctime                 int64 // in nanoseconds
-	Ino, Mount, Device    uint64
+	Ino, Mount            uint64
+	Disk                  uint64 // the device of its filesystem
+	Device                uint64 // the device that it stands for
 }
 
 // IsDir reports whether the entry is a folder.
@@ -40,6 +42,12 @@ func (s Stat) IsRegular() bool { return s.Mode&unix.S_IFMT == unix.S_IFREG }
 
 // IsLink reports whether the entry is a symbolic link.
 func (s Stat) IsLink() bool { return s.Mode&unix.S_IFMT == unix.S_IFLNK }
+
+// isEndpoint reports whether the entry is a pipe or a socket, which its users
+// know by its inode.
+func (s Stat) isEndpoint() bool {
+	return s.Mode&unix.S_IFMT == unix.S_IFIFO || s.Mode&unix.S_IFMT == unix.S_IFSOCK
+}
 
 // Stamp changes whenever its inode does, on a filesystem that keeps it honestly.
 type Stamp struct {
@@ -75,7 +83,7 @@ func statAt(dir int, name string) (Stat, error) {
 	return Stat{
 		Mode: uint32(x.Mode), UID: x.Uid, GID: x.Gid, Links: x.Nlink, Size: int64(x.Size),
 		Mtime: Time{x.Mtime.Sec, x.Mtime.Nsec}, Ctime: x.Ctime.Sec*1e9 + int64(x.Ctime.Nsec),
-		Ino: x.Ino, Mount: x.Mnt_id, Device: unix.Mkdev(x.Rdev_major, x.Rdev_minor),
+		Ino: x.Ino, Mount: x.Mnt_id, Disk: unix.Mkdev(x.Dev_major, x.Dev_minor), Device: unix.Mkdev(x.Rdev_major, x.Rdev_minor),
 	}, nil
 }
 
@@ -111,7 +119,7 @@ func statTheOldWay(fd int, name string) (s Stat, err error) {
 	s = Stat{
 		Mode: old.Mode, UID: old.Uid, GID: old.Gid, Links: uint32(old.Nlink), Size: old.Size, // Nlink's width varies by platform
 		Mtime: Time{old.Mtim.Sec, uint32(old.Mtim.Nsec)}, Ctime: old.Ctim.Nano(),
-		Ino: old.Ino, Mount: old.Dev, Device: old.Rdev,
+		Ino: old.Ino, Mount: old.Dev, Disk: old.Dev, Device: old.Rdev,
 	}
 	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd))
 	if err != nil {

@@ -18,7 +18,7 @@ var ErrGuard = errors.New("it is under guard, where scrub alters nothing")
 // could not put right. It removes before it restores, so a task that filled the
 // disk cannot stop it. What is guarded is not removed.
 func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guarded *Guarded) ([]Failure, error) {
-	u := &undoer{remover: remover{pool: newRemovalPool(ctx), guarded: guarded}, store: store, top: scope.top(), fresh: map[uint32]Change{}}
+	u := &undoer{remover: remover{pool: newRemovalPool(ctx), guarded: guarded}, store: store, scope: scope, top: scope.top(), fresh: map[uint32]Change{}}
 	var added []Change
 	byRoot := map[string][]Change{}
 	for _, c := range changes {
@@ -37,7 +37,7 @@ func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guar
 	for _, root := range slices.Sorted(maps.Keys(byRoot)) { // an outer root may hold an inner one's parent
 		u.inParents(byRoot[root], func(d *dir, c Change) { u.restore(d, c.Root, path.Base(c.Path), c.Want) })
 	}
-	u.relink(scope)
+	u.relink()
 	slices.SortFunc(u.failures, func(a, b Failure) int { return strings.Compare(a.Path, b.Path) })
 	return u.failures, ctx.Err()
 }
@@ -45,6 +45,7 @@ func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guar
 type undoer struct {
 	remover
 	store Store
+	scope *Scope
 	top   cursor
 	fresh map[uint32]Change // for each group of links, a name that was just restored
 }
@@ -84,7 +85,14 @@ func (u *undoer) remove(d *dir, c Change) {
 			return
 		}
 	}
-	u.entry(d, name, u.top.at(c.Path), &removal{})
+	u.entry(d, name, u.top.at(c.Path), u.removal(c.Root))
+}
+
+func (u *undoer) removal(root *Root) *removal {
+	if root.Zone != Shared {
+		return &removal{}
+	}
+	return &removal{claim: u.scope.Claim}
 }
 
 func mendFolder(c Change) error {
@@ -113,17 +121,17 @@ func finishFolder(d *dir, want *Node) error {
 }
 
 // relink makes the names of each restored file one file again.
-func (u *undoer) relink(scope *Scope) {
+func (u *undoer) relink() {
 	if len(u.fresh) == 0 {
 		return
 	}
-	for i := range scope.Roots {
-		root := &scope.Roots[i]
+	for i := range u.scope.Roots {
+		root := &u.scope.Roots[i]
 		if root.Node == nil || root.Zone == Guard {
 			continue
 		}
 		root.Node.EachPath(root.Path, func(abs string, n *Node) bool {
-			if source, ok := u.fresh[n.rare().Group]; ok && source.Path != abs && u.top.at(abs).kept == 0 {
+			if source, ok := u.fresh[n.rare().Group]; ok && source.Path != abs && !u.top.at(abs).kept() {
 				u.fail(abs, link(source, root, abs))
 			}
 			return true
@@ -148,7 +156,7 @@ func link(source Change, root *Root, abs string) error {
 		return err
 	}
 	err = to.despiteLocks(temp, func() error {
-		return to.despiteLocks(name, func() error { return unix.Renameat(to.fd, temp, to.fd, name) })
+		return to.despiteLocks(name, func() error { return rename(to, temp, to, name) })
 	})
 	_ = unix.Unlinkat(to.fd, temp, 0) // normally gone; a rename onto the same file leaves it
 	return err

@@ -1,0 +1,77 @@
+package audit
+
+import "time"
+
+// Receipt is the record of one run: a task and the scrub after it, or a scrub
+// alone. The findings are stored beside it, unless NamesDropped.
+type Receipt struct {
+	Version int       `json:"version"`
+	Run     string    `json:"run"`
+	Command string    `json:"command"` // run, begin, watch or verify
+	Job     string    `json:"job,omitempty"`
+	Labels  Labels    `json:"labels,omitzero"`
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended,omitzero"` // zero until the scrub after the task
+
+	Baseline string            `json:"baseline_digest"` // as --expect takes it
+	Policy   string            `json:"policy_digest"`
+	Versions map[string]string `json:"versions"`
+
+	Program  string       `json:"program,omitempty"` // without its arguments, which may hold secrets
+	Confined bool         `json:"confined,omitempty"`
+	Inputs   []Input      `json:"inputs,omitempty"`
+	Exit     *int         `json:"exit,omitempty"`
+	CutOff   string       `json:"cut_off,omitempty"` // why the task did not run to its own end
+	Ceiling  string       `json:"ceiling,omitempty"` // the limit that stopped it
+	Orphans  []string     `json:"orphans,omitempty"` // processes that run ended, until they are findings
+	Notes    []string     `json:"notes,omitempty"`   // likewise, until they are warnings
+	Outputs  *Outputs     `json:"outputs,omitempty"`
+	Carried  []Carried    `json:"carried,omitempty"`
+	Secrets  []Revocation `json:"secrets,omitempty"`
+
+	Verdict      string            `json:"verdict,omitempty"`
+	Observe      bool              `json:"observe,omitempty"`
+	Residue      map[string]int    `json:"residue,omitempty"` // findings by kind
+	Checks       map[string]string `json:"checks,omitempty"`  // results by name
+	Transient    int               `json:"came_and_went,omitempty"`
+	NamesDropped bool              `json:"names_dropped,omitempty"` // the next task could have read them
+}
+
+// Input is a folder that a task was given.
+type Input struct {
+	Path   string `json:"path"`
+	Digest string `json:"digest"`
+	Files  int    `json:"files"`
+}
+
+// Outputs describes what a task left in $SCRUB_OUTPUT.
+type Outputs struct {
+	Path       string `json:"path,omitempty"` // empty once they are shipped or dropped
+	Files      int    `json:"files"`
+	Bytes      int64  `json:"bytes"`
+	Incomplete string `json:"incomplete,omitempty"` // why they cannot be taken as whole
+	Scan       string `json:"scan"`                 // the result of the scan for secrets
+	Secrets    int    `json:"secrets,omitempty"`
+}
+
+// Carried says which versions of a bundle a run restored and saved.
+type Carried struct {
+	Name     string `json:"name"`
+	Restored int    `json:"restored,omitempty"`
+	Saved    int    `json:"saved,omitempty"`
+	Digest   string `json:"digest,omitempty"` // of the saved version, or else of the restored one
+}
+
+// Revocation is the fate of one --secret.
+type Revocation struct {
+	Name    string `json:"name"`
+	Revoked bool   `json:"revoked"`
+	Why     string `json:"why,omitempty"`
+}
+
+// Labels say for whom a task runs.
+type Labels struct {
+	Repository string `json:"repository,omitempty"`
+	Team       string `json:"team,omitempty"`
+	Trust      string `json:"trust,omitempty"`
+}

@@ -1,0 +1,107 @@
+package baseline
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"os"
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
+	"github.com/scrub/scrub/rules"
+)
+
+// Accept makes the given findings of an audit part of the baseline, and returns the
+// enrolment with that. If any is no longer what was seen, it accepts none.
+func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Finding) (*enrolment.Enrolment, error) {
+	ledger := lifecycle.Of(e)
+	if err := cmp.Or(ledger.MayAct(), e.CheckReach()); err != nil {
+		return nil, err
+	}
+	// The record is taken first, so the identities vouch for what it holds.
+	fresh := &recording{e.Setup, &state.Manifest{Roots: slices.Clone(e.Baseline.Roots)}, e.Links()}
+	if _, err := fresh.readFiles(ctx, nil); err != nil {
+		return nil, err
+	}
+	viewer, err := ledger.Viewer()
+	if err != nil {
+		return nil, err
+	}
+	view, err := viewer.Look(ctx, source.How{})
+	if err != nil {
+		return nil, err
+	}
+	next, err := e.Store.Load(state.Baseline)
+	if err != nil {
+		return nil, err
+	}
+	into := &source.Amendment{Roots: next.Roots, Recorded: fresh.record.Roots}
+	if err := json.Unmarshal(next.Surfaces, &into.Items); err != nil {
+		return nil, err
+	}
+	at, same := view.Match(findings)
+	for i, f := range findings {
+		if !same[i] {
+			return nil, fault.New("audit again", "%s has changed since it was shown, so nothing was accepted", f.Name)
+		}
+		if err := view.Accept(at[i], into); err != nil {
+			return nil, err
+		}
+	}
+	if next.Surfaces, err = json.Marshal(into.Items); err != nil {
+		return nil, err
+	}
+	return amend(ctx, e, next)
+}
+
+// amend stores a changed baseline to which this boot's record still applies. An
+// error that comes with an enrolment is about that record.
+func amend(ctx context.Context, e *enrolment.Enrolment, next *state.Manifest) (*enrolment.Enrolment, error) {
+	next.Policy = e.Policy.Digest()
+	if err := (&recording{Setup: e.Setup, record: next}).save(ctx, state.Baseline, e.Baseline); err != nil {
+		return nil, err
+	}
+	if e.Boot == nil || e.ThisBoot() != e.Boot {
+		return e.With(next, e.Boot), nil
+	}
+	boot := *e.Boot
+	boot.Base = next.Digest
+	if err := (&recording{Setup: e.Setup, record: &boot}).save(ctx, state.Boot, e.Boot); err != nil {
+		return e.With(next, e.Boot), err
+	}
+	return e.With(next, &boot), nil
+}
+
+// Keep adds an entry to the policy's file, leaving the rest of it as it is, and
+// returns the enrolment with that.
+func Keep(e *enrolment.Enrolment, keep rules.Keep) (*enrolment.Enrolment, error) {
+	if err := e.MayChange(); err != nil {
+		return nil, err
+	}
+	info, err := os.Stat(e.PolicyFile)
+	if err != nil {
+		return nil, err
+	}
+	text, err := enrolment.PolicyText(e.PolicyFile)
+	if err != nil {
+		return nil, err
+	}
+	if text, err = rules.AppendKeep(text, keep); err != nil {
+		return nil, err
+	}
+	if err := atomicfile.Write(e.PolicyFile, info.Mode().Perm(), text); err != nil {
+		return nil, err
+	}
+	setup, err := e.ReadPolicy()
+	if err != nil {
+		return nil, err
+	}
+	setup.FilesOnly = e.FilesOnly
+	return setup.With(e.Baseline, e.Boot), nil
+}

@@ -1,0 +1,161 @@
+package baseline
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/source/cache"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/mounts"
+	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// survey is what a search of the machine beyond a policy's roots found.
+type survey struct{ privileges, uncovered, warnings []string }
+
+// draftPolicy returns a setup whose policy covers every place where the user can write.
+func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolment.Setup, found survey, err error) {
+	s = enrolment.Setup{Site: site, Policy: &rules.Policy{User: site.User.Name, Mode: rules.Enforce, WholeSystem: o.WholeSystem}}
+	s.Policy.Hints.Caches = cache.Propose(s.User)
+	if err := draftNamedRoots(s, o.Workspaces); err != nil {
+		return s, found, err
+	}
+	named, err := policyScope(s)
+	if err != nil {
+		return s, found, err
+	}
+	places, privileges, err := s.Discover(ctx, named)
+	if err != nil {
+		return s, found, err
+	}
+	found.privileges = privileges
+	if err := draftFoundRoots(s, places.Roots); err != nil {
+		return s, found, err
+	}
+	all, err := policyScope(s)
+	if err != nil {
+		return s, found, err
+	}
+	unseen, err := source.RecordItems(ctx, s, &state.Manifest{Roots: all.Walk().Roots, Privileges: privileges}, all)
+	if err != nil {
+		return s, found, err
+	}
+	for _, gap := range slices.Concat(places.Gaps, unseen) {
+		s.Policy.Keep = append(s.Policy.Keep, rules.Keep{Gap: rules.QuoteGlob(gap.Name), Why: gap.Why})
+	}
+	if o.Adjust != nil {
+		if err := o.Adjust(s.Policy); err != nil {
+			return s, found, err
+		}
+	}
+	s, err = asWritten(s)
+	return s, found, err
+}
+
+func policyScope(s enrolment.Setup) (*scope.Scope, error) {
+	roots, err := s.PolicyRoots()
+	if err != nil {
+		return nil, err
+	}
+	return s.ScopeOf(roots, s.LinksNow())
+}
+
+// asWritten returns a setup with the policy that its drafted one's file will hold.
+func asWritten(s enrolment.Setup) (enrolment.Setup, error) {
+	policy, err := rules.Parse(s.PolicyFile, s.Policy.Render())
+	if err == nil {
+		policy.Hints = s.Policy.Hints
+		s.Policy = policy
+	}
+	return s, err
+}
+
+func draftNamedRoots(s enrolment.Setup, workspaces []string) error {
+	visible, err := mounts.Visible()
+	if err != nil {
+		return err
+	}
+	local := func(path string) bool {
+		mount := mounts.Of(visible, path)
+		return mount == nil || mounts.Local(mount) && mounts.Writable(mount)
+	}
+	if home := enrolment.Resolved(s.User.Home); !rules.SystemFolder(home) && s.Access().Writes(home) && local(home) {
+		s.Policy.Restore = []string{s.User.Abbreviate(home)}
+	}
+	for _, given := range workspaces {
+		path := enrolment.Resolved(s.User.Expand(given))
+		if info, err := os.Stat(path); err != nil || !info.IsDir() {
+			return fault.New("create it first, or check the spelling", "the workspace %s is not a folder", path)
+		}
+		if !local(path) {
+			return fault.New("use a workspace on a local, writable disk", "the workspace %s is read-only, or may be another machine's too", path)
+		}
+		name := s.User.Abbreviate(path)
+		s.Policy.Workspaces = append(s.Policy.Workspaces, name)
+		if !slices.Contains(s.Policy.Restore, name) {
+			s.Policy.Restore = append(s.Policy.Restore, name)
+		}
+	}
+	return nil
+}
+
+func draftFoundRoots(s enrolment.Setup, found []tree.Root) error {
+	if s.Policy.WholeSystem {
+		for _, file := range audit.RuntimeFiles() { // roots even if this copy of the machine does not mount them
+			if info, err := os.Lstat(file); err == nil && info.Mode().IsRegular() && !slices.Contains(tree.Paths(found), file) {
+				found = append(found, tree.Root{Path: file, Zone: tree.Restore})
+			}
+		}
+	}
+	facts, err := s.Facts(found, nil)
+	if err != nil {
+		return err
+	}
+	all, others := scope.Build(facts), s.OtherClaims()
+	lists := map[tree.Zone]*[]string{tree.Restore: &s.Policy.Restore, tree.Shared: &s.Policy.Shared, tree.Guard: &s.Policy.Guard}
+	for _, root := range found {
+		if all.Redundant(root) {
+			continue
+		}
+		// A place that two users can write, such as a tool cache, is not one's to reset.
+		theirs := func(c enrolment.Claim) bool { return slices.Contains(tree.Paths(c.Roots), root.Path) }
+		if root.Zone == tree.Restore && slices.ContainsFunc(others, theirs) {
+			root.Zone = tree.Shared
+		}
+		*lists[root.Zone] = append(*lists[root.Zone], s.User.Abbreviate(root.Path))
+	}
+	return nil
+}
+
+// reviewPolicy finds what an existing policy does not cover.
+func reviewPolicy(ctx context.Context, s enrolment.Setup, o Options) (found survey, err error) {
+	now, err := policyScope(s)
+	if err != nil {
+		return found, err
+	}
+	for _, workspace := range o.Workspaces {
+		if !now.Decide(enrolment.Resolved(s.User.Expand(workspace))).Wiped() {
+			found.warnings = append(found.warnings, fmt.Sprintf("%s is used as it is, and does not wipe %s", s.PolicyFile, workspace))
+		}
+	}
+	places, privileges, err := s.Discover(ctx, now)
+	if err != nil {
+		return found, err
+	}
+	found.privileges, found.uncovered = privileges, tree.Paths(places.Roots)
+	for _, path := range found.uncovered {
+		found.warnings = append(found.warnings, fmt.Sprintf("%s can write to %s, which the policy does not cover", s.User.Name, path))
+	}
+	for _, gap := range places.Gaps {
+		found.warnings = append(found.warnings, gap.Name+": "+gap.Why)
+	}
+	return found, nil
+}

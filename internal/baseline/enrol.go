@@ -1,0 +1,153 @@
+package baseline
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// Exclude leaves paths out of the baseline, so that the first scrub removes them.
+func (p *Proposal) Exclude(paths ...string) {
+	for _, path := range paths {
+		p.exclude = append(p.exclude, rules.QuoteGlob(path))
+	}
+	p.record.Secrets = slices.DeleteFunc(p.record.Secrets, func(path string) bool { return slices.Contains(paths, path) })
+}
+
+// Enrol writes the policy and records the baseline. The enrolment is locked.
+func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error) {
+	if err := claimStateDir(p.Site); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			p.Store.Unlock()
+		}
+	}()
+	if p.NewPolicy {
+		if err := os.MkdirAll(filepath.Dir(p.PolicyFile), 0o755); err != nil {
+			return nil, err
+		}
+		if err := atomicfile.Write(p.PolicyFile, state.FileMode, p.Policy.Render()); err != nil {
+			return nil, err
+		}
+	}
+	p.record.Login = loginEnv(ctx, p.User)
+	// Time has passed, and what came meanwhile must not count as residue.
+	for range 3 {
+		if err = p.refresh(ctx); err == nil {
+			err = p.save(ctx, state.Baseline, nil)
+		}
+		if !errors.Is(err, tree.ErrChanged) {
+			break
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	e := p.With(p.record, nil)
+	if err := source.PinLockfiles(e); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// claimStateDir makes the state folder of a new enrolment, and locks it.
+func claimStateDir(site enrolment.Site) error {
+	if site.Options.ReadOnly {
+		return enrolment.ErrReadOnly
+	}
+	err := os.MkdirAll(filepath.Dir(site.StateDir()), 0o755)
+	if err == nil {
+		err = os.Mkdir(site.StateDir(), 0o700)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return fault.New("name a folder that scrub can write with --state", "%w", err)
+	}
+	if err := site.Store.Lock(); err != nil {
+		return err
+	}
+	err = errors.Join(site.CheckCustody(), os.Chmod(site.StateDir(), 0o700))
+	if site.Store.Has(state.Baseline) {
+		err = fault.New("see `scrub baseline show`", "%w: another scrub has just recorded it", ErrEnrolled)
+	}
+	if err != nil {
+		site.Store.Unlock()
+	}
+	return err
+}
+
+// refresh brings the proposed record up to date, reading files again only if
+// something has changed or is newly excluded.
+func (p *Proposal) refresh(ctx context.Context) error {
+	if _, err := p.readItems(ctx); err != nil {
+		return err
+	}
+	diff, err := p.compare(ctx)
+	if err != nil {
+		return err
+	}
+	if len(diff.Changes)+len(p.exclude) > 0 || p.lacksParent(p.StateDir()) || p.lacksParent(p.PolicyFile) {
+		return p.read(ctx)
+	}
+	return nil
+}
+
+// lacksParent reports whether the folder that holds one of scrub's own paths
+// has been made in a root since the record was taken.
+func (p *Proposal) lacksParent(path string) bool {
+	parent := filepath.Dir(path)
+	root := tree.Innermost(p.record.Roots, parent)
+	return root != nil && root.Zone != tree.Shared && parent != p.StateDir() && root.Find(parent) == nil
+}
+
+// Rehearse enrols two folders, as the caller's home and workspace, for a
+// demonstration. The enrolment covers nothing else.
+func Rehearse(ctx context.Context, home, workspace, stateDir string) (*enrolment.Enrolment, error) {
+	user, err := account.Current()
+	if err != nil {
+		return nil, err
+	}
+	user.Home, workspace = enrolment.Resolved(home), enrolment.Resolved(workspace)
+	site := enrolment.Site{User: user, Store: state.At(enrolment.Resolved(stateDir))}
+	site.PolicyFile = site.Store.Path(state.PolicyName)
+	setup, err := asWritten(enrolment.Setup{Site: site, FilesOnly: true, Policy: &rules.Policy{
+		User: user.Name, Mode: rules.Enforce, Workspaces: []string{workspace}, Restore: []string{user.Home, workspace},
+	}})
+	if err != nil {
+		return nil, err
+	}
+	r, err := newBaseline(ctx, setup, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := claimStateDir(site); err != nil {
+		return nil, err
+	}
+	r.record.Login = spawn.BareEnv(user)
+	_, err = r.readFiles(ctx, nil)
+	if err == nil {
+		_, err = r.readItems(ctx)
+	}
+	if err == nil {
+		err = r.save(ctx, state.Baseline, nil)
+	}
+	if err != nil {
+		site.Store.Unlock()
+		return nil, err
+	}
+	return r.With(r.record, nil), nil
+}

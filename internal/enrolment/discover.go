@@ -1,0 +1,65 @@
+package enrolment
+
+import (
+	"context"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/tree"
+)
+
+// Uncovered is what to say of a place that Discover finds.
+const Uncovered = "the task user can write here, and no root covers it; add it to the policy, then run `scrub baseline update`"
+
+// Discover searches for writable places beyond a scope's roots, and for the ways
+// in which the task user can become root.
+func (s Setup) Discover(ctx context.Context, known *scope.Scope) (places *audit.Places, privileges []string, err error) {
+	if places, err = s.Search(ctx, known, func(string) bool { return false }); err != nil {
+		return nil, nil, err
+	}
+	privileges = places.Sockets
+	if s.hasSudo(ctx) {
+		privileges = append(privileges, "sudo")
+		places.Gaps = append(places.Gaps, audit.Gap{Name: "sudo", Why: "the task user has sudo rights, so a task can write anywhere"})
+	}
+	return places, privileges, nil
+}
+
+// Search looks for writable places beyond a scope's roots, wherever skip lets it.
+func (s Setup) Search(ctx context.Context, known *scope.Scope, skip func(path string) bool) (*audit.Places, error) {
+	var seen atomic.Int64
+	defer s.ShowProgress("looking for writable places", &seen, nil)()
+	return audit.Discover(ctx, audit.Discovery{
+		Who: s.Access(), Roots: tree.Paths(known.Walk().Roots), WholeSystem: s.Policy.WholeSystem, Seen: &seen,
+		Ignores: func(path string) bool { return skip(path) || known.Decide(path).Exempt() },
+	})
+}
+
+// hasSudo reports whether the user may run anything but scrub through sudo.
+func (s Site) hasSudo(ctx context.Context) bool {
+	if s.User.UID == 0 {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	args := []string{"-n", "-l"}
+	if os.Geteuid() == 0 {
+		args = append(args, "-U", s.User.Name)
+	}
+	out, _ := spawn.Command(ctx, nil, "sudo", args...).Output() // no sudo, or no rights, prints no rule
+	for line := range strings.Lines(string(out)) {
+		if _, commands, ok := strings.Cut(line, ") "); ok && strings.HasPrefix(strings.TrimSpace(line), "(") {
+			for command := range strings.SplitSeq(commands, ", ") {
+				if !strings.Contains(command, "scrub ") || !strings.Contains(command, " hook ") {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}

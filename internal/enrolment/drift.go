@@ -1,0 +1,290 @@
+package enrolment
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/mounts"
+	"github.com/scrub/scrub/internal/sys/tree"
+)
+
+// NothingDone ends the cause of a refusal.
+const NothingDone = ", so nothing was done"
+
+// Drift is one way in which a scrub would now reach what the baseline never
+// looked at, and take all of it for residue.
+type Drift struct {
+	Cause, Cure string
+	Cases       []string
+}
+
+func (d Drift) String() string {
+	const most = 5
+	cases := d.Cases
+	if len(cases) > most {
+		cases = append(cases[:most:most], fmt.Sprintf("and %d more", len(cases)-most))
+	}
+	return fmt.Sprintf("%s (%s)", d.Cause, strings.Join(cases, "; "))
+}
+
+// Drifts returns each kind that there is.
+func (e *Enrolment) Drifts() ([]Drift, error) {
+	roots, err := e.PolicyRoots()
+	if err != nil {
+		return nil, err
+	}
+	table, err := mounts.All()
+	if err != nil {
+		return nil, err
+	}
+	now, err := e.Scope()
+	if err != nil {
+		return nil, err
+	}
+	drifts := []Drift{
+		{"the task user's ids are not the baseline's", "undo that, or record the change with `scrub baseline update`", e.changedIDs()},
+		{"the policy's roots are not the baseline's", "record the new roots with `scrub baseline update`, or undo the edit", e.changedRoots(roots)},
+		{"a disk of the baseline is missing", "mount it; if it has gone for good, run `scrub baseline update`", e.missingDisks(table)},
+		{"one folder is in two lists of roots", "take one of its names out of the policy, then run `scrub baseline update`", now.Conflicts()},
+		{"the baseline has no copy of what the policy used to keep",
+			"undo the edit, record it with `scrub baseline update`, or name it under exclude to have it removed", e.exposedKeeps(now)},
+		{"the policy reaches further than the baseline looked",
+			"`scrub baseline update` shows what is at risk, and records it; or undo the edit", e.widerReach(now)},
+	}
+	if e.PolicyEdited() { // a policy that is recorded still loads, with a warning
+		for _, slip := range e.Slips(context.Background(), now) {
+			drifts = append(drifts, Drift{"a glob in the policy looks like a slip: " + slip.Cause, slip.Cure, []string{slip.Glob}})
+		}
+	}
+	return slices.DeleteFunc(drifts, func(d Drift) bool { return len(d.Cases) == 0 }), nil
+}
+
+// CheckReach refuses a machine that the baseline does not describe.
+func (e *Enrolment) CheckReach() error {
+	drifts, err := e.Drifts()
+	if err != nil || len(drifts) == 0 {
+		return cmp.Or(err, e.CheckAlone())
+	}
+	return fault.New(drifts[0].Cure, "%s%s", drifts[0], NothingDone)
+}
+
+// Slips returns the policy's, but for those that do match something.
+func (s Setup) Slips(ctx context.Context, now *scope.Scope) []scope.Slip {
+	return slices.DeleteFunc(scope.Slips(s.Policy), func(slip scope.Slip) bool {
+		return len(Matching(ctx, now.Walk().Roots, now.Globs(slip.Glob))) > 0
+	})
+}
+
+// Reach returns what a baseline recorded under this scope must remember.
+func (s Setup) Reach(of *scope.Scope, links map[string]string) *state.Reach {
+	reach := &state.Reach{UID: s.User.UID, SubUIDs: s.User.SubUIDs, Lasting: of.Lasting(), Links: links}
+	if socket := s.Policy.Containers.Socket; socket != "" {
+		reach.Containers = filepath.Clean(s.User.Expand(strings.TrimPrefix(socket, "unix://")))
+	}
+	for _, cache := range s.Policy.Cache {
+		reach.Caches = append(reach.Caches, cache.Kind+" cache "+of.Real(cache.Path))
+	}
+	for _, keep := range s.Policy.Keep {
+		for kind, value := range map[string]string{"process": keep.Process, "unit": keep.Unit, "mount": keep.Mount, "container": keep.Container} {
+			if value != "" {
+				reach.Keeps = append(reach.Keeps, strings.Join(append([]string{kind, value}, keep.Args...), " "))
+			}
+		}
+	}
+	return reach
+}
+
+func (e *Enrolment) changedIDs() (cases []string) {
+	recorded := e.Baseline.Reach
+	if recorded == nil {
+		recorded = &state.Reach{UID: e.likelyUID(), SubUIDs: e.User.SubUIDs}
+	}
+	if recorded.UID != e.User.UID {
+		cases = append(cases, fmt.Sprintf("%s had user id %d, and now has %d", e.User.Name, recorded.UID, e.User.UID))
+	}
+	for _, ids := range e.User.SubUIDs {
+		if !slices.Contains(recorded.SubUIDs, ids) {
+			cases = append(cases, fmt.Sprintf("%s has new subordinate ids, from %d", e.User.Name, ids[0]))
+		}
+	}
+	return cases
+}
+
+// likelyUID is for a baseline of the first release, which does not say: it is the
+// user's present id, unless the home is another's and no root is the user's.
+func (e *Enrolment) likelyUID() uint32 {
+	likely := e.User.UID
+	for _, root := range e.Baseline.Roots {
+		switch {
+		case root.Node == nil || root.Zone != tree.Restore:
+		case root.Node.UID == e.User.UID && e.User.UID != 0:
+			return e.User.UID
+		case root.Node.UID != 0 && root.Path == Resolved(e.Baseline.Home):
+			likely = root.Node.UID
+		}
+	}
+	return likely
+}
+
+func (e *Enrolment) widerReach(now *scope.Scope) (cases []string) {
+	present, recorded := e.Reach(now, nil), e.Baseline.Reach
+	switch {
+	case recorded == nil && e.PolicyEdited(): // nothing says what the edit was
+		recorded = &state.Reach{}
+	case recorded == nil:
+		recorded = present
+	}
+	var surfaces map[string]json.RawMessage
+	_ = json.Unmarshal(e.Baseline.Surfaces, &surfaces) // without them, nothing was listed
+	if _, listed := surfaces[string(audit.Container)]; present.Containers != "" && (!listed || present.Containers != recorded.Containers) {
+		cases = append(cases, "the containers, images and volumes behind "+present.Containers+" are not recorded")
+	}
+	for _, cache := range present.Caches {
+		if !slices.Contains(recorded.Caches, cache) {
+			cases = append(cases, "the "+cache+" is not recorded")
+		}
+	}
+	for _, keep := range recorded.Keeps {
+		if !slices.Contains(present.Keeps, keep) {
+			cases = append(cases, keep+" is no longer kept")
+		}
+	}
+	return cases
+}
+
+func (e *Enrolment) changedRoots(roots []tree.Root) (cases []string) {
+	among := func(all []tree.Root, root tree.Root) bool {
+		return slices.ContainsFunc(all, func(r tree.Root) bool { return r.Path == root.Path && r.Zone == root.Zone })
+	}
+	for _, root := range roots {
+		if !among(e.Baseline.Roots, root) {
+			cases = append(cases, fmt.Sprintf("%s is new under %s", root.Path, root.Zone))
+		}
+	}
+	for _, root := range e.Baseline.Roots {
+		if !among(roots, root) {
+			cases = append(cases, fmt.Sprintf("%s is no longer under %s", root.Path, root.Zone))
+		}
+	}
+	return cases
+}
+
+// missingDisks names the mount points that now show what lay hidden below them.
+// One inside a root may have served only to build an image, so it counts only
+// if it shows something that is older than the baseline.
+func (e *Enrolment) missingDisks(table []*mounts.Mount) (cases []string) {
+	points := slices.Concat(e.Baseline.Disks, e.Baseline.Mounts)
+	slices.Sort(points)
+	for _, point := range slices.Compact(points) {
+		mounted := slices.ContainsFunc(table, func(mount *mounts.Mount) bool { return mount.Mountpoint == point })
+		if !mounted && (slices.Contains(e.Baseline.Disks, point) || e.showsOlder(point, table)) {
+			cases = append(cases, "nothing is mounted at "+point)
+		}
+	}
+	return cases
+}
+
+// showsOlder reports whether a scrub would enter a folder and find something
+// there that is older than the baseline.
+func (e *Enrolment) showsOlder(folder string, table []*mounts.Mount) bool {
+	root := tree.Innermost(e.Baseline.Roots, folder)
+	entered := root != nil && root.Zone != tree.Guard && !slices.ContainsFunc(table, func(mount *mounts.Mount) bool {
+		return pattern.Within(mount.Mountpoint, folder) && !pattern.Within(mount.Mountpoint, root.Path) // as /proc is for /proc/sys
+	})
+	return entered && holds(folder, func(entry *tree.Entry) (found, descend bool) {
+		top := entry.Path() == folder
+		return !top && entry.Ctime < e.Baseline.Recorded.UnixNano(), top
+	})
+}
+
+// exposedKeeps names the files that were left out of the baseline and have lost
+// their protection: to an edit of the policy, a changed link or a missing mount.
+func (e *Enrolment) exposedKeeps(now *scope.Scope) (cases []string) {
+	paths := slices.Clone(e.Baseline.Unrecorded)
+	if recorded := e.Baseline.Reach; recorded != nil {
+		present := now.Lasting()
+		lost := slices.DeleteFunc(slices.Clone(recorded.Lasting), func(glob string) bool { return slices.Contains(present, glob) })
+		paths = append(paths, Matching(context.Background(), e.Baseline.Roots, lost)...)
+	}
+	excluded := now.Matcher(e.Policy.Exclude...)
+	atRisk := func(path string) bool { return now.Decide(path).Wiped() && !excluded(path) }
+	slices.Sort(paths)
+	for _, path := range slices.Compact(paths) {
+		if !atRisk(path) || now.Root(path).Find(path) != nil {
+			continue
+		}
+		if holds(path, func(entry *tree.Entry) (found, descend bool) {
+			open := atRisk(entry.Path())
+			return open && !entry.IsDir(), open
+		}) {
+			cases = append(cases, path+" is no longer kept")
+		}
+	}
+	return cases
+}
+
+// Matching returns the uppermost paths that absolute globs match now, in order. It
+// follows no link, and looks for a glob that starts with a wildcard in the roots.
+func Matching(ctx context.Context, roots []tree.Root, globs []string) (paths []string) {
+	var tops []string
+	for _, glob := range globs {
+		for _, base := range pattern.Bases(glob) {
+			if base != "/" {
+				tops = append(tops, base)
+			}
+			for _, root := range roots { // a walk crosses no mount
+				if pattern.Within(base, root.Path) {
+					tops = append(tops, root.Path)
+				}
+			}
+		}
+	}
+	var mu sync.Mutex
+	matcher := pattern.Compile(globs...)
+	slices.Sort(tops)
+	for _, top := range slices.Compact(tops) {
+		_ = tree.Walk(ctx, top, func(entry *tree.Entry) bool { // a path that leads nowhere matches nothing
+			at := matcher.At(entry.Path())
+			if at.Covered() {
+				mu.Lock()
+				defer mu.Unlock()
+				paths = append(paths, entry.Path())
+			}
+			return at.Open() && !at.Covered()
+		}, func(string, error) {})
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// holds reports whether test finds an entry at or below a path. A folder that
+// cannot be read may hold anything.
+func holds(path string, test func(*tree.Entry) (found, descend bool)) bool {
+	var some atomic.Bool
+	unread := func(_ string, err error) {
+		if !errors.Is(err, tree.ErrMounted) {
+			some.Store(true)
+		}
+	}
+	_ = tree.Walk(context.Background(), path, func(e *tree.Entry) bool {
+		found, descend := test(e)
+		if found {
+			some.Store(true)
+		}
+		return descend && !some.Load()
+	}, unread) // a path that leads nowhere holds nothing
+	return some.Load()
+}

@@ -1,0 +1,173 @@
+package handover
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/rules"
+)
+
+const (
+	shipTime    = 5 * time.Minute
+	shipRetries = 10 // older archives that follow one that got through
+)
+
+// archiveName matches TIME-TITLE-RANDOM-DESTINATION.tar.gz.
+var archiveName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^\d{8}T\d{6}Z-(run\d+-)?(logs|record)-[0-9a-z]{8}-[0-9a-f]{8}\.tar\.gz$`)
+})
+
+// IsArchive reports whether an entry has the name and the type of one of scrub's archives.
+func IsArchive(entry os.DirEntry) bool {
+	return entry.Type().IsRegular() && archiveName().MatchString(entry.Name())
+}
+
+// Shipper sends archives where a policy's [[ship]] entries say.
+type Shipper struct {
+	Store
+	Scope *scope.Scope
+}
+
+// Logs archives the files that each [[ship]] names, unless their stamp is among
+// the shipped. It returns the present stamps.
+func (s Shipper) Logs(ctx context.Context, title string, shipped []string, r *audit.Report) (stamps []string, err error) {
+	for _, rule := range s.Policy.Ship {
+		logs, err := Glob(ctx, s.Scope.RealGlobs(rule.Paths...))
+		if err != nil {
+			return nil, err
+		}
+		stamp := logs.Stamp() + destination(rule)
+		stamps = append(stamps, stamp)
+		if !slices.Contains(shipped, stamp) && !logs.Empty() {
+			if err := s.Ship(ctx, rule, title, logs, r); err != nil {
+				return nil, fault.New("make room in "+s.Dir, "cannot save the logs, so nothing was wiped: %w", err)
+			}
+		}
+		if n := len(logs.Skipped); n > 0 {
+			r.Warn(audit.Operator, fmt.Sprintf("%d of the paths to ship were left out, such as %s", n, logs.Skipped[0]))
+		}
+	}
+	return stamps, nil
+}
+
+// destination is a short name for where a rule sends its archives.
+func destination(rule rules.Ship) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q", rule.To, rule.Command))
+	return fmt.Sprintf("%x", sum[:4])
+}
+
+// Ship makes the archive durable in the state folder, and removes it from
+// there only once it is delivered. So an error means that the files are not
+// saved anywhere, while a failed delivery is a warning.
+func (s Shipper) Ship(ctx context.Context, rule rules.Ship, title string, files *Listing, r *audit.Report) error {
+	suffix := "-" + destination(rule) + ".tar.gz"
+	name := time.Now().UTC().Format("20060102T150405Z-") + title + "-" + strings.ToLower(rand.Text()[:8]) + suffix
+	path := filepath.Join(s.Dir, state.UnshippedFolder, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	halves, _ := filepath.Glob(rules.QuoteGlob(filepath.Dir(path)) + "/*" + atomicfile.Suffix) // the pattern is valid
+	for _, half := range halves {
+		_ = os.Remove(half) // a crash left it, and its files were not wiped
+	}
+	if err := atomicfile.Fill(path, state.FileMode, func(w io.Writer) error { return files.Archive(ctx, w, s.User) }); err != nil {
+		return err
+	}
+	if err := s.deliver(ctx, rule, path); err != nil {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("shipping failed (%v); the archive is kept as %s", err, path))
+		return nil
+	}
+	s.catchUp(ctx, rule, suffix)
+	return nil
+}
+
+// catchUp sends older archives to a destination that has just shown that it works.
+func (s Shipper) catchUp(ctx context.Context, rule rules.Ship, suffix string) {
+	waiting := slices.DeleteFunc(s.Unshipped(), func(path string) bool { return !strings.HasSuffix(path, suffix) })
+	for _, path := range waiting[:min(len(waiting), shipRetries)] {
+		if s.deliver(ctx, rule, path) != nil {
+			break // every report names what is still waiting
+		}
+	}
+}
+
+func (s Shipper) deliver(ctx context.Context, rule rules.Ship, path string) error {
+	archive, err := state.OpenRecord(path, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	if rule.To != "" {
+		err = deposit(archive, s.Scope.Real(rule.To), filepath.Base(path))
+	} else {
+		err = s.Call(ctx, shipTime, rule.Command, []string{"SCRUB_ARCHIVE=" + filepath.Base(path)}, archive)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Remove(path)
+}
+
+// Call runs one of the policy's commands as scrub's own user. What it prints
+// is discarded, since it could hold a secret.
+func (s Store) Call(ctx context.Context, limit time.Duration, command, env []string, stdin io.Reader) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	program, err := s.Program(command[0])
+	if err != nil {
+		return err
+	}
+	cmd := spawn.Command(ctx, nil, program, command[1:]...)
+	cmd.Env, cmd.Stdin = append(append(cmd.Env, env...), "SCRUB_USER="+s.User.Name), stdin
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%s: %w", command[0], errors.Join(err, ctx.Err()))
+	}
+	return nil
+}
+
+// Unshipped lists the archives that wait for delivery, oldest first.
+func (s Store) Unshipped() (paths []string) {
+	folder := filepath.Join(s.Dir, state.UnshippedFolder)
+	entries, _ := os.ReadDir(folder) // made by the first shipment
+	for _, entry := range entries {
+		if IsArchive(entry) {
+			paths = append(paths, filepath.Join(folder, entry.Name()))
+		}
+	}
+	return paths
+}
+
+// deposit copies an archive into a folder, where it appears whole or not at all.
+// It follows no link, which may be a task's.
+func deposit(archive io.Reader, to, name string) error {
+	folder, err := OpenFolder(to, 0o700)
+	if err != nil {
+		return err
+	}
+	f, err := atomicfile.CreateIn(folder, "."+name, state.FileMode)
+	if err != nil {
+		return err
+	}
+	defer f.Discard()
+	if _, err := io.Copy(f, archive); err != nil {
+		return err
+	}
+	return f.Commit(name)
+}

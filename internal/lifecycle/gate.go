@@ -1,0 +1,107 @@
+package lifecycle
+
+import (
+	"context"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/proof"
+	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/sys/proc"
+)
+
+const maxLabel = 1024
+
+// Ticket describes a task that is about to start.
+type Ticket struct {
+	Repository, Team, Trust string
+	Job                     string // the CI runner's name for it, if any
+	Holder                  int    // the task is alive while this process is; 0 for none
+}
+
+// Labels returns the ticket's, fit for a record.
+func (t Ticket) Labels() audit.Labels {
+	return audit.Labels{Repository: redact.Label(t.Repository), Team: redact.Label(t.Team), Trust: redact.Label(t.Trust)}
+}
+
+// Resume answers a gate for the job that is open already, and touches nothing. It
+// returns nil for any other. Some runners start a new shell for each stage, so a
+// holder that has gone is replaced.
+func (l Ledger) Resume(ticket Ticket) (*audit.Report, error) {
+	t, err := l.read()
+	if err != nil || t.Open == nil || t.Retired != nil {
+		return nil, err
+	}
+	sameJob := ticket.Job != "" && t.Open.Job == ticket.Job && t.Open.Boot == proc.Boot() && t.Bound == ticket.Labels()
+	if !sameJob || t.Open.Finishing || t.Open.Ended {
+		return nil, nil
+	}
+	r := l.e.NewReport(audit.BeginCommand)
+	if !r.Observe {
+		r.Checks = []audit.Check{{Name: audit.BaselineCheck, Result: audit.CheckPassed, Detail: "when this job began"}}
+	}
+	if t.Open.held() {
+		return r, nil
+	}
+	return r, l.heldBy(ticket.Holder)
+}
+
+// Gate makes the machine fit for a task, and reports whether it may begin: if the
+// verdict is clean, or in observe mode whatever it is. Every after-job hook can be
+// skipped by a crash, so this is what keeps a task safe. object, if given, hears
+// what an audit finds before anything is wiped. The report may name another team's
+// files, so print it as counts.
+func (l Ledger) Gate(ctx context.Context, ticket Ticket, object func([]audit.Finding) error) (r *audit.Report, passed bool, err error) {
+	if max(len(ticket.Repository), len(ticket.Team), len(ticket.Trust), len(ticket.Job)) > maxLabel {
+		return nil, false, fault.New("use a shorter one", "a label is longer than %d bytes", maxLabel)
+	}
+	if err := l.e.MayChange(); err != nil {
+		return nil, false, err
+	}
+	if r, err = l.scrubIfNeeded(ctx, object); err != nil {
+		return nil, false, err
+	}
+	r.Command = audit.BeginCommand
+	t, err := l.read()
+	if err != nil {
+		return nil, false, err
+	}
+	if err := l.Retire(ctx, breach(l.e.Policy.Reuse, t, ticket.Labels(), l.e.Baseline.Recorded), r); err != nil {
+		return nil, false, err
+	}
+	l.writeMetrics(r)
+	return r, r.Verdict() == audit.Clean || l.e.Observing() && r.Retired == "", nil
+}
+
+// scrubIfNeeded returns an audit if that shows there is nothing to do.
+func (l Ledger) scrubIfNeeded(ctx context.Context, object func([]audit.Finding) error) (*audit.Report, error) {
+	t, err := l.read()
+	if err != nil {
+		return nil, err
+	}
+	// Where nothing is ever removed, a second record of the same residue would only count it twice.
+	owed := t.Open != nil || t.Unclean && !l.e.Observing()
+	if !owed || object != nil {
+		r, err := l.Audit(ctx, proof.AuditOptions{})
+		if err != nil {
+			return nil, err
+		}
+		if object != nil && !l.e.Observing() {
+			if err := object(r.Findings); err != nil {
+				return nil, err
+			}
+		}
+		if !owed && (l.e.Observing() || needsNoScrub(r)) {
+			return r, nil
+		}
+	}
+	r, err := l.Scrub(ctx, ScrubOptions{Occasion: BetweenTasks})
+	if err == nil && t.Open != nil {
+		r.Warn(audit.Anyone, "the last task (run "+t.Open.Run+") had not ended, so it was scrubbed first")
+	}
+	return r, err
+}
+
+func needsNoScrub(r *audit.Report) bool {
+	return r.Verdict() == audit.Clean || r.Verdict() == audit.Retire && len(r.Findings) == 0
+}

@@ -1,0 +1,223 @@
+// Package lifecycle takes a machine from task to task: the gate, the scrub after a
+// task, receipts and retirement. It alone reads and writes the task record.
+//
+//	idle --Open--> open --End-----> finishing --scrubbed--> idle
+//	                 \------------------------scrubbed--> idle
+//	any --Retire--> retired --Reinstate--> idle, and owed a proof
+//
+// Every change to the record is one of the transitions in this file, and each
+// needs the enrolment's lock.
+package lifecycle
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/proc"
+)
+
+// Ledger is the service record of one enrolment.
+type Ledger struct{ e *enrolment.Enrolment }
+
+// Of returns an enrolment's ledger.
+func Of(e *enrolment.Enrolment) Ledger { return Ledger{e} }
+
+func (l Ledger) read() (*record, error) { return readRecord(l.e.StateDir()) }
+
+func (l Ledger) write(t *record) error {
+	if err := l.e.MayChange(); err != nil {
+		return err
+	}
+	t.Version = state.RecordVersion
+	return state.WriteRecord(l.e.Store.Path(recordFile), t)
+}
+
+// change makes a transition durably, and writes nothing if it alters nothing.
+func (l Ledger) change(transition func(*record)) error {
+	t, err := l.read()
+	if err != nil {
+		return err
+	}
+	before, _ := json.Marshal(t) // it has just been decoded
+	transition(t)
+	if after, err := json.Marshal(t); err != nil || bytes.Equal(before, after) {
+		return err
+	}
+	return l.write(t)
+}
+
+// changeOpen is change for the open task, if there is one.
+func (l Ledger) changeOpen(transition func(*openTask)) error {
+	return l.change(func(t *record) {
+		if t.Open != nil {
+			transition(t.Open)
+		}
+	})
+}
+
+// Duties is what the next scrub owes a task if its own run dies.
+type Duties struct {
+	Output  string   // $SCRUB_OUTPUT
+	Watched bool     // the holder keeps the journal
+	Secrets []string // the variables that hold its tokens
+}
+
+// Open numbers a task's receipt, and records the task as open.
+func (l Ledger) Open(ticket Ticket, receipt *audit.Receipt, duties Duties) error {
+	if err := source.PinLockfiles(l.e); err != nil {
+		return err
+	}
+	receipt.Job, receipt.Labels = ticket.Job, ticket.Labels()
+	if err := state.NewRun(l.e.StateDir(), receipt); err != nil {
+		return err
+	}
+	return l.change(func(t *record) {
+		t.Since = inService(t, l.e.Baseline.Recorded).UTC()
+		t.Boot, t.Bound = proc.Boot(), receipt.Labels
+		t.Count++
+		t.Open = &openTask{Run: receipt.Run, Job: ticket.Job, Boot: t.Boot, Holder: identify(ticket.Holder), Output: duties.Output}
+		if duties.Watched {
+			t.Open.Watcher = t.Open.Holder
+		}
+		for _, name := range duties.Secrets {
+			t.Tokens = append(t.Tokens, token{Name: name, Run: receipt.Run})
+		}
+	})
+}
+
+// Enlist makes this process the watcher of the open task. If none is open it opens
+// a run, which is no task, so that the next scrub can explain what it finds.
+func (l Ledger) Enlist() (run string, err error) {
+	if err := l.e.MayChange(); err != nil {
+		return "", err
+	}
+	t, err := l.read()
+	switch {
+	case err != nil:
+		return "", err
+	case t.Open.watched():
+		return "", errors.New("another watcher has just started")
+	case t.Open == nil:
+		receipt := l.NewReceipt(audit.WatchCommand)
+		if err := state.NewRun(l.e.StateDir(), receipt); err != nil {
+			return "", err
+		}
+		t.Open = &openTask{Run: receipt.Run, Boot: proc.Boot(), Ended: true}
+	case t.Open.Boot != proc.Boot():
+		t.Open.Boot, t.Open.Holder = proc.Boot(), proc.Process{}
+	}
+	t.Open.Watcher = identify(os.Getpid())
+	return t.Open.Run, l.write(t)
+}
+
+// WatchedBy records the process that keeps the open task's journal.
+func (l Ledger) WatchedBy(pid int) error {
+	return l.changeOpen(func(open *openTask) { open.Watcher = identify(pid) })
+}
+
+// heldBy replaces the open task's holder.
+func (l Ledger) heldBy(pid int) error {
+	return l.changeOpen(func(open *openTask) { open.Holder = identify(pid) })
+}
+
+// Revoked strikes a run's tokens from the record, but for those that are still
+// live: these it keeps with the reason, by variable.
+func (l Ledger) Revoked(run string, stillLive map[string]string) error {
+	return l.change(func(t *record) {
+		t.Tokens = slices.DeleteFunc(t.Tokens, func(old token) bool { return old.Run == run })
+		for _, name := range slices.Sorted(maps.Keys(stillLive)) {
+			t.Tokens = append(t.Tokens, token{Name: name, Run: run, Why: stillLive[name]})
+		}
+	})
+}
+
+// Collected records that the open task's outputs are saved, and that its own run
+// has stopped watching.
+func (l Ledger) Collected() error {
+	return l.changeOpen(func(open *openTask) { open.Output, open.Watcher = "", proc.Process{} })
+}
+
+// rescued records that a scrub has saved the outputs of a run that died.
+func (l Ledger) rescued() error { return l.changeOpen(func(open *openTask) { open.Output = "" }) }
+
+// ended records that the open task's watcher is stopped, and its on_end has run.
+func (l Ledger) ended() error {
+	return l.changeOpen(func(open *openTask) { open.Watcher, open.Ended = proc.Process{}, true })
+}
+
+// finishing records whether the open task's own run or hook is ending it. The
+// gate does not let such a task's job through again.
+func (l Ledger) finishing(is bool) error {
+	return l.changeOpen(func(open *openTask) { open.Finishing = is })
+}
+
+// shipped records the stamps of the logs that are saved.
+func (l Ledger) shipped(stamps []string) error {
+	return l.change(func(t *record) { t.Shipped = stamps })
+}
+
+// scrubbed closes the open task. The tokens that are still live stay on record
+// only for ownRun: its own report names them, and so must the next.
+func (l Ledger) scrubbed(clean bool, ownRun string, retireFor string) error {
+	return l.change(func(t *record) {
+		t.Open = nil
+		t.Unclean, t.Scrubbed = !clean, proc.Boot()
+		t.Tokens = slices.DeleteFunc(t.Tokens, func(old token) bool { return old.Run != ownRun })
+		t.retire(retireFor)
+	})
+}
+
+// retired takes the machine out of service.
+func (l Ledger) retired(why string) error { return l.change(func(t *record) { t.retire(why) }) }
+
+// retire keeps the first reason. An empty one is none.
+func (t *record) retire(why string) {
+	if why != "" && t.Retired == nil {
+		t.Retired = &retirement{Why: why, At: time.Now().UTC()}
+	}
+}
+
+// notified records whether on_retire has been started.
+func (l Ledger) notified(was bool) error {
+	return l.change(func(t *record) {
+		if t.Retired != nil {
+			t.Retired.Notified = was
+		}
+	})
+}
+
+// Reinstate lifts a retirement, or replaces a damaged task record, and reports
+// whether there was either. Labels, task count and lifetime start afresh, and
+// the next task waits for a whole proof.
+func (l Ledger) Reinstate() (bool, error) {
+	if err := l.e.MayChange(); err != nil {
+		return false, err
+	}
+	t, err := l.read()
+	switch {
+	case errors.Is(err, state.ErrNewerRecord):
+		return false, err
+	case err != nil:
+		t = &record{}
+	case t.Retired == nil:
+		return false, nil
+	}
+	t.Retired, t.Unclean = nil, true
+	t.Count, t.Since = 0, time.Now().UTC()
+	return true, l.write(t)
+}
+
+// identify returns nobody for a process that has gone.
+func identify(pid int) proc.Process {
+	p, _ := proc.Identify(pid)
+	return p
+}

@@ -1,0 +1,67 @@
+package lifecycle
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/rules"
+)
+
+// breach returns why a task with these labels must not begin, or "". The
+// reason may reach another team's log, so it never quotes a label.
+func breach(limits *rules.Reuse, t *record, next audit.Labels, recorded time.Time) string {
+	if limits == nil {
+		return ""
+	}
+	for _, label := range []struct{ key, noun, was, now string }{
+		{"repository", "repository", t.Bound.Repository, next.Repository},
+		{"team", "team", t.Bound.Team, next.Team},
+		{"trust", "trust level", t.Bound.Trust, next.Trust},
+	} {
+		if t.Count > 0 && label.was != label.now && slices.Contains(limits.Same, label.key) {
+			return "a task came for another " + label.noun + " than the one this machine has served"
+		}
+	}
+	if limits.MaxTasks > 0 && t.Count >= limits.MaxTasks {
+		return fmt.Sprintf("it has served as many tasks as max_tasks allows (%d)", limits.MaxTasks)
+	}
+	return expired(limits, t, recorded)
+}
+
+// expired returns why the machine or its baseline is too old, or "".
+func expired(limits *rules.Reuse, t *record, recorded time.Time) string {
+	over := func(limit rules.Duration, since time.Time) bool {
+		return limit > 0 && time.Since(since) > time.Duration(limit)
+	}
+	switch {
+	case limits == nil:
+	case over(limits.MaxBaselineAge, recorded):
+		return fmt.Sprintf("its baseline is older than max_baseline_age (%s); rebuild the image", limits.MaxBaselineAge)
+	case over(limits.MaxLifetime, inService(t, recorded)):
+		return fmt.Sprintf("it has been in service for longer than max_lifetime (%s)", limits.MaxLifetime)
+	}
+	return ""
+}
+
+// inService returns when the machine's lifetime began. Until a task fixes
+// that, it is the enrolment or the boot, whichever came later: a copy of an
+// old image is a new machine.
+func inService(t *record, recorded time.Time) time.Time {
+	if !t.Since.IsZero() {
+		return t.Since
+	}
+	var uptime unix.Timespec
+	first, err := proc.Identify(1)
+	if err != nil || unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
+		return recorded
+	}
+	if boot := time.Now().Add(time.Duration(first.Start)*proc.Tick - time.Duration(uptime.Nano())); boot.After(recorded) {
+		return boot
+	}
+	return recorded
+}

@@ -1,0 +1,182 @@
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/reset"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/rules"
+)
+
+// Task is the open task, as others may know it. The zero value is none.
+type Task struct {
+	Run, Job string
+	Watched  bool // its watcher is alive
+}
+
+// Task returns the open task.
+func (l Ledger) Task() (Task, error) {
+	t, err := l.read()
+	if err != nil || t.Open == nil {
+		return Task{}, err
+	}
+	return Task{t.Open.Run, t.Open.Job, t.Open.watched()}, nil
+}
+
+// BootUse says what has happened in this boot.
+type BootUse struct{ Task, Scrub bool }
+
+// BootUse reports whether a task has begun in this boot, and whether a scrub has run.
+func (l Ledger) BootUse() (BootUse, error) {
+	t, err := l.read()
+	if err != nil {
+		return BootUse{}, err
+	}
+	return BootUse{Task: t.Boot == proc.Boot() && t.Count > 0, Scrub: t.Scrubbed == proc.Boot()}, nil
+}
+
+// MayAct refuses to change a machine that is open read-only, or on which a task is
+// alive, unless its holder is asking.
+func (l Ledger) MayAct() error {
+	if err := l.e.MayChange(); err != nil {
+		return err
+	}
+	t, err := l.read()
+	if err != nil {
+		return err
+	}
+	return t.checkNoOthersTask()
+}
+
+// CheckIdle is MayAct's check for a task, on an enrolment that may be too damaged
+// to open. A damaged task record is no obstacle.
+func CheckIdle(site enrolment.Site) error {
+	if t, err := readRecord(site.StateDir()); err == nil {
+		return t.checkNoOthersTask()
+	}
+	return nil
+}
+
+func (t *record) checkNoOthersTask() error {
+	if !t.Open.held() {
+		return nil
+	}
+	holder := t.Open.Holder
+	if holder.PID == os.Getpid() || slices.Contains(proc.Ancestors(), holder) {
+		return nil
+	}
+	return fault.New(fmt.Sprintf("wait for it, end process %d, or run scrub from that process", holder.PID),
+		"a task is running (run %s, held by process %d), so nothing was touched", t.Open.Run, holder.PID)
+}
+
+// Viewer returns the way to look at the machine, with scrub's own doings for the
+// open task left out.
+func (l Ledger) Viewer() (reset.Viewer, error) {
+	t, unreadable := l.read()
+	if unreadable != nil {
+		t = &record{} // whoever acts on the record reports that
+	}
+	var own scope.Job
+	if t.Open.watched() {
+		own.Processes = []int{t.Open.Watcher.PID}
+	}
+	if l.e.Options.ReadOnly && t.Open.held() && t.Open.Output != "" { // the task's own run removes it
+		own.Live = []rules.Keep{{Path: rules.QuoteGlob(t.Open.Output), Why: "the running task's $SCRUB_OUTPUT"}}
+	}
+	e := l.e.Sparing(own)
+	sources, err := source.All(e, source.Tasks{
+		Busy:    busyNeighbours(e.Site),
+		OwnsRun: func(run string) bool { return unreadable != nil || t.Open != nil && t.Open.Run == run },
+	})
+	return reset.Viewer{Enrolment: e, Sources: sources}, err
+}
+
+// busyNeighbours returns the other enrolled users whose tasks may be alive.
+func busyNeighbours(site enrolment.Site) (users []*account.User) {
+	for _, folder := range site.OtherStateDirs() {
+		if t, err := readRecord(folder); err == nil && t.Open.mayBeAlive() {
+			if user, err := account.Lookup(filepath.Base(folder)); err == nil {
+				users = append(users, user)
+			}
+		}
+	}
+	return users
+}
+
+// Status describes the machine's service, one fact a line: its tasks, its age, and
+// whatever needs attention. The lines are not escaped.
+func (l Ledger) Status() (lines []string) {
+	t, err := l.read()
+	if err != nil {
+		return []string{err.Error() + "; " + fault.Cure(err)}
+	}
+	if t.Retired != nil {
+		lines = append(lines, fmt.Sprintf("retired since %s, because %s; `scrub reinstate` lifts that",
+			t.Retired.At.Local().Format(time.DateTime), t.Retired.Why))
+	}
+	switch {
+	case t.Open.held():
+		lines = append(lines, fmt.Sprintf("a task is running: run %s, held by process %d", t.Open.Run, t.Open.Holder.PID))
+	case t.Open != nil:
+		lines = append(lines, fmt.Sprintf("run %s has not been scrubbed; `scrub --verify` or the next `scrub begin` does that", t.Open.Run))
+	case t.Unclean:
+		lines = append(lines, "the machine has not been proved clean since its last task; `scrub --verify` says more")
+	}
+	switch drifts, err := l.e.Drifts(); {
+	case err != nil:
+		lines = append(lines, "no scrub will run: "+err.Error()+"; "+fault.Cure(err))
+	case len(drifts) > 0:
+		lines = append(lines, "no scrub will run: "+drifts[0].String()+"; "+drifts[0].Cure)
+	case l.e.PolicyEdited():
+		lines = append(lines, "the policy has been edited since the baseline was recorded, and applies as it is now; `scrub baseline update` records the edit")
+	}
+	since := inService(t, l.e.Baseline.Recorded)
+	if t.Count > 0 {
+		lines = append(lines, fmt.Sprintf("tasks since %s: %d", since.Local().Format(time.DateTime), t.Count))
+	}
+	unbounded := l.e.Policy.Reuse == nil || l.e.Policy.Reuse.MaxLifetime == 0
+	if age := time.Since(since); age > 24*time.Hour && unbounded {
+		lines = append(lines, fmt.Sprintf("in service for %.1f days with no max_lifetime; a fresh machine is safer than any scrub", age.Hours()/24))
+	}
+	return append(lines, l.notices(t)...)
+}
+
+// notices returns what earlier tasks have left for the operator to see to. Anyone
+// may read them.
+func (l Ledger) notices(t *record) []string {
+	tokens := t.Tokens
+	if t.Open.held() { // its own are meant to be live
+		tokens = slices.DeleteFunc(slices.Clone(tokens), func(k token) bool { return k.Why == "" })
+	}
+	return append(liveTokens(tokens), l.unshippedNotice()...)
+}
+
+func liveTokens(tokens []token) (warnings []string) {
+	for _, k := range tokens {
+		warnings = append(warnings, fmt.Sprintf("the token in %s (run %s) is still live: %s",
+			k.Name, k.Run, cmp.Or(k.Why, "scrub was stopped before it could revoke it")))
+	}
+	return warnings
+}
+
+func (l Ledger) unshippedNotice() []string {
+	waiting := l.e.Handover().Unshipped()
+	if len(waiting) == 0 {
+		return nil
+	}
+	notice := fmt.Sprintf("archives that could not be shipped: %d, in %s", len(waiting), filepath.Dir(waiting[0]))
+	if !l.e.Trusted() {
+		notice += ", where the next task can read them"
+	}
+	return []string{notice}
+}

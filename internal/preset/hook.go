@@ -1,0 +1,162 @@
+package preset
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/task"
+)
+
+const (
+	// Jenkins gives a step up after five minutes without a heartbeat.
+	defaultHookDeadline = 4 * time.Minute
+	// hookGrace is how long work that has been told to stop may take to.
+	hookGrace = 5 * time.Second
+)
+
+// Hook is one call from a runner.
+type Hook struct {
+	setup  enrolment.Setup
+	system string
+	event  Event
+}
+
+// Outcome is what a hook has to tell its job.
+type Outcome struct {
+	Job    *Job
+	Report *audit.Report // nil if the job is Postponed
+	// CountsOnly says that the report may name another job's files.
+	CountsOnly bool
+	// Failure, if set, fails the job although the machine is clean.
+	Failure error
+}
+
+// NewHook reads no more than it takes to know the mode and the deadline. It
+// believes a policy only if Open would.
+func NewHook(o enrolment.Options, system, event string) (h *Hook, err error) {
+	h = &Hook{system: system}
+	if h.event, err = FindEvent(system, event); err != nil {
+		return nil, err
+	}
+	site, err := enrolment.Locate(o)
+	if err != nil {
+		return nil, err
+	}
+	if h.setup, err = site.ReadPolicy(); errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.New("put it back, or enrol the runner with `scrub init --preset`", "read the policy: %w", err)
+	}
+	if err := cmp.Or(err, site.CheckCustody()); err != nil {
+		return nil, err
+	}
+	if h.Observing() && o.Expect != "" {
+		o.ReadOnly = true
+		if _, err := enrolment.Open(o); err != nil {
+			return nil, err
+		}
+	}
+	return h, nil
+}
+
+// Observing reports whether the hook must not fail its job.
+func (h *Hook) Observing() bool { return h.setup.Observing() }
+
+// Gates reports whether the hook comes before its job.
+func (h *Hook) Gates() bool { return h.event.Start }
+
+// Run returns on time even if the work is stuck in the kernel. Runners give their
+// hooks no time-out, and a scrub that is cut off is safe.
+func (h *Hook) Run(ctx context.Context) (Outcome, error) {
+	limit := cmp.Or(time.Duration(h.setup.Policy.Runner.Deadline), defaultHookDeadline)
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	job, err := h.job()
+	if err != nil || job.Postponed != "" {
+		return Outcome{Job: job}, err
+	}
+	if !h.Observing() {
+		defer job.Steady()()
+	}
+	var outcome Outcome
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		outcome, err = h.act(ctx, job)
+		done <- err
+	}()
+	select {
+	case err = <-done:
+		if err == nil || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return outcome, err
+		}
+	case <-time.After(limit + hookGrace):
+	}
+	return Outcome{}, fault.New("the next job's gate scrubs again; to allow more time, set deadline under [runner] in the policy",
+		"the hook passed its deadline of %s, so nothing is proven", limit)
+}
+
+func (h *Hook) job() (*Job, error) {
+	runner, err := Load(h.setup.StateDir())
+	if err != nil {
+		return nil, err
+	}
+	if runner == nil || runner.System != h.system {
+		return nil, fault.New("run `scrub init --preset "+h.system+" --if-missing`",
+			"no %s runner is enrolled for %s, so nothing was done", h.system, h.setup.User.Name)
+	}
+	// The job's folder is about to be emptied, and may go.
+	if err := os.Chdir("/"); err != nil {
+		return nil, err
+	}
+	return runner.Job(h.setup.Policy, h.event, os.Getenv)
+}
+
+func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
+	e, err := enrolment.Open(h.setup.Options)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer e.Close()
+	e = e.Sparing(job.Job)
+	open, err := lifecycle.Of(e).Task()
+	if err != nil {
+		return Outcome{}, err
+	}
+	admitted, outcome := job.Admitted(open), Outcome{Job: job, CountsOnly: true}
+	if !h.event.Start {
+		// Only a job that began on a clean machine made all that is found.
+		outcome.CountsOnly = !admitted || e.Observing()
+		outcome.Report, err = lifecycle.Of(e).Scrub(ctx, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask})
+		return outcome, err
+	}
+	if !admitted && !e.Observing() {
+		outcome.Failure = job.Late
+	}
+	outcome.Report, err = task.Begin(ctx, e, lifecycle.Ticket{
+		Repository: job.Labels.Repository, Team: job.Labels.Team, Trust: job.Labels.Trust, Job: job.Ticket(), Holder: job.Holder,
+	}, false)
+	return outcome, err
+}
+
+// SparingIdle returns the options with the enrolled runner spared, so that a scrub
+// from outside any job leaves it online. It leaves every fault for Open, or the
+// next hook, to report.
+func SparingIdle(o enrolment.Options) enrolment.Options {
+	site, err := enrolment.Locate(o)
+	if err != nil {
+		return o
+	}
+	if runner, _ := Load(site.StateDir()); runner != nil {
+		if setup, err := site.ReadPolicy(); err == nil {
+			o.Job = o.Job.And(runner.Idle(setup.Policy))
+		}
+	}
+	return o
+}

@@ -1,0 +1,144 @@
+// Package proof turns looks at a machine into verdicts: an audit, the list of
+// survivors, and the three checks that follow a wipe.
+package proof
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/reset"
+	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// AuditOptions adjust an audit; scrub.AuditOptions explains them.
+type AuditOptions struct {
+	Full  bool
+	Found func(audit.Finding)
+}
+
+// Audit fills a report with how the machine differs from its baseline.
+func Audit(ctx context.Context, v reset.Viewer, report *audit.Report, o AuditOptions) error {
+	view, err := v.Look(ctx, source.How{Full: o.Full, Found: o.Found})
+	if err != nil {
+		return err
+	}
+	if o.Full {
+		if err := lookFurther(ctx, v, view); err != nil {
+			return err
+		}
+	}
+	report.Findings = view.Findings
+	report.Findings = append(report.Findings, Exposed(ctx, v.Setup, report, view.Findings)...)
+	conclude(v, report, view)
+	return ctx.Err()
+}
+
+// AuditKnown reports the residue that rules can name on a machine that has no
+// baseline. Its verdict is never clean.
+func AuditKnown(ctx context.Context, s enrolment.Setup, workspaces []string) (*audit.Report, error) {
+	started := time.Now()
+	var folders []string
+	for _, workspace := range slices.Concat(s.Policy.Workspaces, workspaces) {
+		folders = append(folders, enrolment.Resolved(s.User.Expand(workspace)))
+	}
+	user := *s.User
+	user.Home = s.RealHome()
+	report, err := audit.Known(ctx, tree.Access{User: &user}, s.Catalogue(nil), folders, s.Options.Environ)
+	if err != nil {
+		return nil, err
+	}
+	report.Findings = append(report.Findings, Exposed(ctx, s, report, report.Findings)...)
+	report.Command, report.User = audit.AuditCommand, s.User.Name
+	report.Started, report.Seconds = started, time.Since(started).Seconds()
+	return report, nil
+}
+
+// lookFurther adds what only --full takes the time for.
+func lookFurther(ctx context.Context, v reset.Viewer, view *reset.View) error {
+	for _, pack := range v.Copies().Check().Packs {
+		if row := source.DamagedPack(pack); !slices.Contains(view.Rows, row) {
+			view.Rows = append(view.Rows, row)
+		}
+	}
+	return rediscover(ctx, v, view)
+}
+
+// rediscover adds a gap for each place that the task can reach and no root covers.
+func rediscover(ctx context.Context, v reset.Viewer, view *reset.View) error {
+	if v.FilesOnly {
+		return nil
+	}
+	now, err := v.Scope()
+	if err != nil {
+		return err
+	}
+	places, _, err := v.Discover(ctx, now)
+	if err != nil {
+		return err
+	}
+	for _, root := range places.Roots {
+		view.Gaps = append(view.Gaps, v.Sources.Gap(root.Path, enrolment.Uncovered))
+	}
+	for _, gap := range places.Gaps {
+		view.Gaps = append(view.Gaps, v.Sources.Gap(gap.Name, gap.Why))
+	}
+	return nil
+}
+
+// conclude adds the last look at the machine to a report, as the baseline check.
+func conclude(v reset.Viewer, report *audit.Report, view *reset.View) {
+	report.Survivors = append(report.Survivors, view.Survivors...)
+	report.Gaps = append(report.Gaps, view.Gaps...)
+	report.Warn(audit.Operator, view.Warnings...)
+	named := func(name string) bool {
+		return slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool { return g.Name == name || rules.QuoteGlob(g.Name) == name })
+	}
+	for _, keep := range v.Policy.Keep {
+		if keep.Gap != "" && !named(keep.Gap) {
+			report.Gaps = append(report.Gaps, audit.Gap{Name: keep.Gap, Why: keep.Why, Acknowledged: true})
+		}
+	}
+	for _, path := range v.Baseline.Uncovered {
+		switch gap := v.Sources.Gap(path, enrolment.Uncovered); {
+		case gap.Acknowledged || named(path):
+		case v.Policy.WholeSystem || tree.Innermost(v.Baseline.Roots, path) != nil: // the policy does not mean to leave it out
+			report.Gaps = append(report.Gaps, gap)
+		default:
+			report.Warn(audit.Operator, "tasks can write to "+path+", which the policy leaves out, so the verdict says nothing of it")
+		}
+	}
+	report.Warn(audit.Operator, cautions(v.Enrolment)...)
+	report.Checks = slices.Insert(report.Checks, 0, audit.NewCheck(audit.BaselineCheck, view.Rows))
+	report.Seconds = time.Since(report.Started).Seconds()
+}
+
+// cautions says what weakens any verdict on an enrolment.
+func cautions(e *enrolment.Enrolment) (warnings []string) {
+	for _, ship := range e.Policy.Ship {
+		if to := filepath.Clean(e.User.Expand(ship.To)); ship.To != "" && e.Access().Controls(enrolment.Resolved(to)) {
+			warnings = append(warnings, "the next task can get at the archives in "+to+
+				"; ship them to a command, or to a folder that is not the task user's to change")
+		}
+	}
+	now, _ := e.Scope() // the look has just read the mounts
+	for _, slip := range e.Slips(context.Background(), now) {
+		warnings = append(warnings, fmt.Sprintf("%s in the policy may protect nothing, since %s; %s", slip.Glob, slip.Cause, slip.Cure))
+	}
+	if why := e.Distrust(); why != "" && !e.FilesOnly {
+		warnings = append(warnings, why+", so this catches accidents and ordinary poisoning, but a hostile task could edit scrub itself")
+	}
+	if e.ThisBoot() == nil {
+		warnings = append(warnings, "this boot is not recorded, so its services count as residue; run `scrub baseline boot` before each boot's first task")
+	}
+	if e.PolicyEdited() && !e.Trusted() && e.Options.Expect == "" {
+		warnings = append(warnings, filepath.Base(e.PolicyFile)+" has changed since the baseline was recorded; if you changed it, run `scrub baseline update`")
+	}
+	return warnings
+}

@@ -1,0 +1,52 @@
+package proof
+
+import (
+	"context"
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/reset"
+	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/sys/tree"
+)
+
+// Survivors fills a report with everything that outlives a scrub, and every gap.
+// It lists no residue, but its verdict is an audit's.
+func Survivors(ctx context.Context, v reset.Viewer, report *audit.Report) error {
+	view, err := v.Look(ctx, source.How{})
+	if err != nil {
+		return err
+	}
+	if err := rediscover(ctx, v, view); err != nil {
+		return err
+	}
+	now, err := v.Scope()
+	if err != nil {
+		return err
+	}
+	add := func(name, why string) { view.Survivors = append(view.Survivors, audit.Survivor{Name: name, Why: why}) }
+	for _, entry := range now.Entries() {
+		if entry.Glob == entry.Source && !slices.ContainsFunc(view.Kept, now.Matcher(entry.Source)) {
+			add(entry.Source, entry.Why+" (nothing is there now)")
+		}
+	}
+	for _, root := range v.PresentRoots() {
+		if root.Zone == tree.Guard {
+			add(root.Path, "under guard: a change is reported, and never undone")
+		}
+	}
+	for _, f := range slices.DeleteFunc(v.Sensitive(v.Baseline), enrolment.InEveryCheckout) {
+		add(f.Name, "in the baseline, so every task gets it: "+f.Risk)
+	}
+	for _, path := range v.Baseline.Secrets {
+		if root := tree.Innermost(v.Baseline.Roots, path); root != nil && root.Find(path) != nil {
+			add(path, "in the baseline, and held a secret when that was recorded")
+		}
+	}
+	conclude(v, report, view)
+	if len(view.Findings) > 0 {
+		report.Next = "there is residue too, which this list leaves out; `scrub audit` shows it"
+	}
+	return nil
+}

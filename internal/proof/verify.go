@@ -1,0 +1,169 @@
+package proof
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/reset"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/state"
+)
+
+// VerifyOptions adjust a wipe and its proof.
+type VerifyOptions struct {
+	Full bool
+	// Workspace is where the back-to-back test should work, if it can.
+	Workspace string
+	// BeforeWipe saves what has to outlive the wipe. If it fails, no file is touched.
+	BeforeWipe func() error
+}
+
+// verification is one run of WipeAndProve.
+type verification struct {
+	reset.Viewer
+	VerifyOptions
+	engine  *reset.Engine
+	report  *audit.Report
+	learned bool
+}
+
+// WipeAndProve wipes the machine back to its baseline, and fills a report with the
+// proof that it is there: a back-to-back test, a scan of what survives, and a
+// final audit.
+func WipeAndProve(ctx context.Context, engine *reset.Engine, report *audit.Report, o VerifyOptions) error {
+	p := &verification{Viewer: engine.Viewer(), VerifyOptions: o, engine: engine, report: report}
+	// Bad extra rules must show before anything is removed.
+	if p.Policy.Scan.Rules != "" {
+		if _, err := audit.Scan(ctx, audit.ScanOptions{Policy: p.ScanPolicy()}); err != nil {
+			return err
+		}
+	}
+	if err := p.firstWipe(ctx); err != nil {
+		return err
+	}
+	environ, tested := p.backToBack(ctx)
+	view, err := p.finalAudit(ctx, tested)
+	if err != nil {
+		return err
+	}
+	report.Findings = reconcile(report.Findings, view.Findings)
+	if err := p.scanSurvivors(ctx, view.Kept, environ); err != nil {
+		return err
+	}
+	if p.learned || view.Learned {
+		_ = p.Store.SaveStamps(state.Baseline, p.Baseline) // only a saving
+	}
+	conclude(p.Viewer, report, view)
+	return ctx.Err()
+}
+
+func (p *verification) firstWipe(ctx context.Context) error {
+	var secrets []audit.Finding
+	wiped, err := p.engine.Wipe(ctx, reset.WipeOptions{Full: p.Full, BeforeFiles: func(found []audit.Finding) error {
+		secrets = Exposed(ctx, p.Setup, p.report, found)
+		return p.BeforeWipe()
+	}})
+	if err != nil {
+		return err
+	}
+	p.learned = wiped.Learned
+	p.report.Findings = append(wiped.Findings, shareOutcomes(secrets, wiped.Findings)...)
+	p.report.Warn(audit.Operator, p.Sources.Flush(ctx)...)
+	return nil
+}
+
+func (p *verification) wipeAgain(ctx context.Context) ([]audit.Finding, error) {
+	wiped, err := p.engine.Wipe(ctx, reset.WipeOptions{})
+	p.learned = p.learned || wiped.Learned
+	return wiped.Findings, err
+}
+
+func (p *verification) finalAudit(ctx context.Context, tested bool) (*reset.View, error) {
+	view, err := p.Look(ctx, source.How{Quiet: tested})
+	if err != nil {
+		return nil, err
+	}
+	if tested && slices.ContainsFunc(view.Findings, source.Stuck) {
+		// Task B's login files may write or start something each time they run.
+		findings, err := p.wipeAgain(ctx)
+		if err != nil {
+			return nil, err
+		}
+		p.report.Findings = append(p.report.Findings, slices.DeleteFunc(findings, audit.Finding.Remains)...)
+		if view, err = p.Look(ctx, source.How{}); err != nil {
+			return nil, err
+		}
+	}
+	if p.Full {
+		return view, lookFurther(ctx, p.Viewer, view)
+	}
+	return view, nil
+}
+
+// scanSurvivors scans what is neither wiped nor known content: the paths that the
+// policy keeps, but for a runner's own, and the environment in which the next task starts.
+func (p *verification) scanSurvivors(ctx context.Context, kept []string, environ []byte) error {
+	now, err := p.Scope()
+	if err != nil {
+		return err
+	}
+	var globs []string
+	for _, entry := range now.Entries() {
+		if entry.Treatment == scope.Kept {
+			globs = append(globs, entry.Glob)
+		}
+	}
+	byPolicy := now.Matcher(globs...)
+	skipped := now.Walk().Skip
+	memo, _ := p.Store.Read("scan.memo") // without it, everything is read
+	o := audit.ScanOptions{
+		Paths: slices.DeleteFunc(kept, func(path string) bool { return !byPolicy(path) }), Policy: p.ScanPolicy(), Memo: memo, Remember: true,
+		Skip: func(path string) bool { return slices.Contains(skipped, path) },
+	}
+	if environ != nil {
+		o.Texts = map[string][]byte{"the next task's environment": environ}
+	}
+	result, err := audit.Scan(ctx, o)
+	if err != nil {
+		return err
+	}
+	if !slices.Equal(memo, result.Memo) {
+		_ = p.Store.Write("scan.memo", result.Memo) // only a saving
+	}
+	p.report.Findings = append(p.report.Findings, result.Findings...)
+	p.report.Checks = append(p.report.Checks, result.Check)
+	return nil
+}
+
+var errStillThere = errors.New("the final audit found it after the wipe")
+
+// reconcile corrects the wipe's log by the final audit, which alone is believed.
+func reconcile(log, remaining []audit.Finding) []audit.Finding {
+	type key struct {
+		surface audit.Surface
+		name    string
+	}
+	left := make(map[key]int, len(remaining))
+	for i, f := range remaining {
+		left[key{f.Surface, f.Name}] = i
+	}
+	logged := make([]bool, len(remaining))
+	for i, f := range log {
+		j, ok := left[key{f.Surface, f.Name}]
+		if ok && !f.Remains() {
+			log[i] = source.Settle(f, errStillThere)
+		}
+		if ok {
+			logged[j] = true
+		}
+	}
+	for j, f := range remaining {
+		if !logged[j] {
+			log = append(log, source.Settle(f, errStillThere))
+		}
+	}
+	return log
+}

@@ -1,0 +1,112 @@
+// Package redact hides secrets in whatever is shown or stored: names, messages,
+// the content of files and the arguments of commands.
+package redact
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/scrub/scrub/internal/escape"
+	"github.com/scrub/scrub/internal/secrets"
+)
+
+// shortestToken is the least word that is worth a scan. Setting up the rules
+// takes longer than a small audit, and most names have no such word.
+const shortestToken = 16
+
+// ShortestGiven is the least length of a value that counts as a secret only
+// because it was given as one. A shorter one would be met by chance.
+const ShortestGiven = 8
+
+// given belongs to the process, since every output of it must lack these values.
+var given struct {
+	sync.RWMutex
+	values []string
+}
+
+// Conceal has Names hide a value from now on, whatever it looks like.
+func Conceal(value string) {
+	given.Lock()
+	defer given.Unlock()
+	if len(value) >= ShortestGiven {
+		given.values = append(given.values, value)
+	}
+}
+
+// Names masks the tokens, by the built-in rules, in each of the paths or
+// messages in place. Hardly any holds a secret, so they are scanned together.
+func Names(texts ...*string) {
+	given.RLock()
+	values := given.values
+	given.RUnlock()
+	var suspects []*string
+	for _, text := range texts {
+		for _, value := range values {
+			*text = strings.ReplaceAll(*text, value, redacted)
+		}
+		if hasLongWord(*text) {
+			suspects = append(suspects, text)
+		}
+	}
+	s := secrets.Builtin()
+	for batch := range slices.Chunk(suspects, 256) {
+		var all []byte
+		distinct := make(map[string]bool, len(batch))
+		for _, text := range batch {
+			if !distinct[*text] {
+				distinct[*text] = true
+				all = append(all, *text+"\n"+strings.ReplaceAll(*text, "/", "\n")+"\n"...)
+			}
+		}
+		if bytes.Equal(s.Mask(all), all) {
+			continue
+		}
+		for _, text := range batch {
+			*text = s.MaskPath(*text)
+		}
+	}
+}
+
+// Name is Names for one text.
+func Name(text string) string {
+	Names(&text)
+	return text
+}
+
+func hasLongWord(text string) bool {
+	length := 0
+	for i := range len(text) {
+		if length++; text[i] == '/' || text[i] == ' ' {
+			length = 0
+		} else if length == shortestToken {
+			return true
+		}
+	}
+	return false
+}
+
+// Line makes one line fit to print, though it may quote a name that a task chose.
+func Line(text string) string { return escape.Text(Name(text)) }
+
+var urlLogin = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`://[^/\s]*@`) })
+
+// Label makes text fit for a record, which is JSON and holds no secret. A label
+// compares equal after a trip through it, and different labels stay different,
+// except that a URL's login is no part of one.
+func Label(text string) string {
+	if !utf8.ValidString(text) {
+		text = strconv.Quote(text)
+	}
+	text = urlLogin().ReplaceAllString(text, "://")
+	if masked := Name(text); masked != text {
+		return fmt.Sprintf("%s#%.8x", masked, sha256.Sum256([]byte(text)))
+	}
+	return text
+}

@@ -1,0 +1,120 @@
+// Package reset looks at every source, and undoes what it finds. It alone calls a
+// source's Undo, and it knows nothing of tasks.
+//
+// A Viewer can only look. Observe mode and read-only get no further than that,
+// since only Arm makes an Engine.
+package reset
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/source"
+)
+
+// Viewer looks at an enrolment's machine.
+type Viewer struct {
+	*enrolment.Enrolment
+	Sources *source.Set
+}
+
+// View is what one look at the machine found.
+type View struct {
+	Findings []audit.Finding
+	source.Notes
+
+	parts []part // in the order of undoing
+}
+
+// part is one source's share of a View.
+type part struct {
+	residue     source.Residue
+	first, size int // its findings
+	stage       stage
+}
+
+// stage is a source's place in the order of undoing.
+type stage int
+
+const (
+	running stage = iota // first, since shells write their history as they exit
+	stores               // while the checkout's lockfile is still there
+	files
+)
+
+// Look reads every source once.
+func (v Viewer) Look(ctx context.Context, how source.How) (*View, error) {
+	view := &View{}
+	if err := view.add(ctx, how, running, v.Sources.Running...); err != nil {
+		return nil, err
+	}
+	if err := view.add(ctx, how, files, v.Sources.Files); err != nil {
+		return nil, err
+	}
+	if err := view.add(ctx, how, stores, v.Sources.Stores...); err != nil {
+		return nil, err
+	}
+	return view, ctx.Err()
+}
+
+func (view *View) add(ctx context.Context, how source.How, at stage, sources ...source.Source) error {
+	for _, s := range sources {
+		seen, err := s.Look(ctx, how)
+		if err != nil {
+			return err
+		}
+		view.parts = append(view.parts, part{seen.Residue, len(view.Findings), len(seen.Findings), at})
+		view.Findings = append(view.Findings, seen.Findings...)
+		view.Add(seen.Notes)
+	}
+	slices.SortStableFunc(view.parts, func(a, b part) int { return cmp.Compare(a.stage, b.stage) })
+	return nil
+}
+
+// Gone is the index of a finding that a View lacks.
+const Gone = -1
+
+// Match returns, for each finding of an earlier audit, the index of the present
+// one that it stands for, and whether that is still what was shown. A secret
+// stands for the finding that holds it, which must have been shown as well.
+func (view *View) Match(shown []audit.Finding) (at []int, same []bool) {
+	type key struct {
+		surface audit.Surface
+		name    string
+	}
+	present, identities := make(map[key]int, len(view.Findings)), map[key][]string{}
+	for i, f := range view.Findings {
+		present[key{f.Surface, f.Name}] = i
+	}
+	for _, f := range shown {
+		if k := (key{f.Surface, f.Name}); f.Fingerprint == "" {
+			identities[k] = append(identities[k], f.Identity)
+		}
+	}
+	at, same = make([]int, len(shown)), make([]bool, len(shown))
+	for i, f := range shown {
+		k, isSecret := key{f.Surface, f.Name}, f.Fingerprint != ""
+		if _, found := present[k]; isSecret && !found {
+			k.name = f.Within
+		}
+		j, found := present[k]
+		switch {
+		case !found:
+			at[i] = Gone
+		case isSecret:
+			at[i], same[i] = j, slices.Contains(identities[k], view.Findings[j].Identity)
+		default:
+			at[i], same[i] = j, f.Identity == view.Findings[j].Identity
+		}
+	}
+	return at, same
+}
+
+// Accept makes one of the findings part of a baseline.
+func (view *View) Accept(i int, into *source.Amendment) error {
+	p := view.parts[slices.IndexFunc(view.parts, func(p part) bool { return p.first <= i && i < p.first+p.size })]
+	return p.residue.Accept(i-p.first, into)
+}

@@ -1,0 +1,114 @@
+package reset
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/source"
+)
+
+// Undoing one thing can uncover another: a folder that could not be read, or a
+// mount under a mount. This bounds how often.
+const maxRounds = 32
+
+// WipeOptions adjust a wipe.
+type WipeOptions struct {
+	Full bool // believe no stamp and no memo
+	// BeforeFiles runs once nothing else can write to the files, with all that was
+	// found so far. If it fails, no file is touched.
+	BeforeFiles func(found []audit.Finding) error
+}
+
+// Wiped is a wipe's own log. Only a new look shows that the machine is clean.
+type Wiped struct {
+	Findings []audit.Finding
+	Learned  bool // stamps are worth saving
+}
+
+func everything(int) bool { return true }
+
+// Wipe undoes all that differs from the baseline.
+func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
+	stopped, err := e.stopRunning(ctx)
+	if err != nil {
+		return Wiped{}, err
+	}
+	stillRuns := func(f audit.Finding) bool { return f.Surface == audit.Process && f.Remains() }
+	how := source.How{Full: o.Full, Quiet: !slices.ContainsFunc(stopped, stillRuns), Wiping: true}
+	view := &View{}
+	if err := view.add(ctx, how, files, e.viewer.Sources.Files); err != nil {
+		return Wiped{}, err
+	}
+	if o.BeforeFiles != nil {
+		if err := o.BeforeFiles(slices.Concat(stopped, view.Findings)); err != nil {
+			return Wiped{}, err
+		}
+	}
+	// BeforeFiles writes records, so the stores are read only now.
+	inStores := &View{Notes: source.Notes{LostFromGuard: view.LostFromGuard}}
+	if err := inStores.add(ctx, how, stores, e.viewer.Sources.Stores...); err != nil {
+		return Wiped{}, err
+	}
+	if _, err := inStores.undo(ctx, everything, nil); err != nil {
+		return Wiped{}, err
+	}
+	how.Full = false
+	wiped, err := e.wipeFiles(ctx, view, how)
+	wiped.Findings = slices.Concat(stopped, wiped.Findings, inStores.Findings)
+	return wiped, cmp.Or(err, ctx.Err())
+}
+
+// stopRunning undoes every source that can act by itself. Processes go first, and
+// again if a service may have started more.
+func (e *Engine) stopRunning(ctx context.Context) (findings []audit.Finding, err error) {
+	sweep := func() {
+		for _, s := range e.viewer.Sources.Running {
+			if sweeper, ok := s.(source.Sweeper); ok {
+				findings = append(findings, sweeper.Sweep(ctx)...)
+			}
+		}
+	}
+	sweep()
+	swept := len(findings)
+	for _, s := range e.viewer.Sources.Running {
+		if _, ok := s.(source.Sweeper); ok {
+			continue
+		}
+		view := &View{}
+		if err := view.add(ctx, source.How{Wiping: true}, running, s); err != nil {
+			return nil, err
+		}
+		if _, err := view.undo(ctx, everything, nil); err != nil {
+			return nil, err
+		}
+		findings = append(findings, view.Findings...)
+	}
+	if len(findings) > swept {
+		sweep()
+	}
+	return findings, ctx.Err()
+}
+
+// wipeFiles undoes a view of the files, and looks again for as long as that
+// brings more into sight.
+func (e *Engine) wipeFiles(ctx context.Context, view *View, how source.How) (wiped Wiped, err error) {
+	for round := 1; ; round++ {
+		left, err := view.undo(ctx, everything, nil)
+		if err != nil {
+			return wiped, err
+		}
+		wiped.Findings = slices.Concat(wiped.Findings, view.Findings, left)
+		wiped.Learned = wiped.Learned || view.Learned
+		progress := slices.ContainsFunc(view.Findings, func(f audit.Finding) bool { return !f.Remains() })
+		if len(view.Gaps) == 0 || !progress || round == maxRounds {
+			return wiped, nil
+		}
+		wiped.Findings = slices.DeleteFunc(wiped.Findings, audit.Finding.Remains) // the next look finds those again
+		view = &View{}
+		if err := view.add(ctx, how, files, e.viewer.Sources.Files); err != nil {
+			return wiped, err
+		}
+	}
+}

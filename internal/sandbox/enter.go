@@ -1,0 +1,99 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/rules"
+)
+
+// disguise precedes the name of each of the task's variables until it starts.
+const disguise = "TASK_"
+
+// enterBounds gives up everything that the task must not have, and becomes the
+// task. It returns only if it could not.
+func enterBounds(t *confineTerms, dir, path string, args []string) error {
+	runtime.LockOSThread() // most of this binds one thread, and exec ends the others
+	for _, step := range []struct {
+		name string
+		take func() error
+	}{
+		{"close inherited files", func() error { return unix.CloseRange(uint(t.Files), ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC) }},
+		{"give up privilege", func() error { return dropPrivilege(t.Become) }},
+		{"apply Landlock", func() error { return applyLandlock(t) }},
+		{"apply seccomp", func() error { return applySeccomp(t.Limits) }},
+		{"set resource limits", func() error { return setBackstops(t.Limits) }},
+	} {
+		if err := step.take(); err != nil {
+			return fault.New("allow that call in the sandbox that scrub itself runs in"+unconfined, "cannot confine: %s: %w", step.name, err)
+		}
+	}
+	if err := os.Chdir(dir); err != nil {
+		return fault.New("start from a folder that the task user can enter and that is not hidden", "start the confined task: %w", err)
+	}
+	var env []string
+	for _, variable := range os.Environ() {
+		if variable, ok := strings.CutPrefix(variable, disguise); ok {
+			env = append(env, variable)
+		}
+	}
+	err := syscall.Exec(path, args, env)
+	cure := "check that the task user can run it, and that it is not hidden"
+	if len(t.Limits.Programs) > 0 && errors.Is(err, unix.EACCES) {
+		cure = "add it to programs in [confine], and its interpreter too if it is a script"
+	}
+	return fault.New(cure, "%w: %q: %w", ErrNoExec, path, err)
+}
+
+// dropPrivilege leaves no capability and no way to regain one, even for root.
+func dropPrivilege(become *syscall.Credential) error {
+	for capability := uintptr(0); ; capability++ {
+		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
+		if errors.Is(err, unix.EINVAL) && capability > 0 {
+			break // past the last that this kernel knows
+		}
+		if err != nil {
+			return fmt.Errorf("drop capability %d: %w", capability, err)
+		}
+	}
+	if become != nil {
+		groups := make([]int, len(become.Groups))
+		for i, gid := range become.Groups {
+			groups[i] = int(gid)
+		}
+		if err := errors.Join(syscall.Setgroups(groups), syscall.Setgid(int(become.Gid)), syscall.Setuid(int(become.Uid))); err != nil {
+			return err
+		}
+	}
+	var none [2]unix.CapUserData // emptying the permitted set empties the ambient one
+	return errors.Join(
+		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]),
+		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+}
+
+// setBackstops bounds what a task can do between two of the supervisor's samples.
+// They lie above the ceilings, so that the supervisor acts first and can say why.
+func setBackstops(limits rules.Confine) error {
+	for resource, value := range map[int]uint64{
+		unix.RLIMIT_CPU:   uint64(time.Duration(limits.CPU)/time.Second) + 10,
+		unix.RLIMIT_NPROC: 4096 + 8*uint64(min(limits.Processes, 1<<22)), // this counts threads, and the user's other processes
+		unix.RLIMIT_CORE:  1,                                             // unlike 0, this also keeps a dump from a crash collector outside
+	} {
+		var limit unix.Rlimit
+		if err := unix.Getrlimit(resource, &limit); err != nil {
+			return err
+		}
+		if err := unix.Setrlimit(resource, &unix.Rlimit{Cur: min(limit.Cur, value), Max: min(limit.Max, value)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

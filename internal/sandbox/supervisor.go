@@ -1,0 +1,193 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/namespace"
+)
+
+const (
+	exitRefused = 125
+	exitKilled  = 128 + int(syscall.SIGKILL)
+)
+
+// supervisor is PID 1 of a confined task's namespaces. When it ends, for whatever
+// reason, the kernel kills everything else in them.
+type supervisor struct {
+	terms  *confineTerms
+	line   *os.File
+	task   int
+	output *outputMeter
+	halts  chan statusMessage // why the task must end now; the first counts
+}
+
+func keepWatch(t *confineTerms, line *os.File) int {
+	swallowed := make(chan os.Signal, 1)
+	for sig := syscall.Signal(1); sig <= syscall.SIGSYS; sig++ {
+		// What is ignored, as under nohup, stays so for the task. PID 1 is
+		// immune to the signals that stop a process.
+		if !signal.Ignored(sig) && sig != syscall.SIGTTOU && sig != syscall.SIGTTIN && sig != syscall.SIGURG {
+			signal.Notify(swallowed, sig)
+		}
+	}
+	w := &supervisor{terms: t, line: line, halts: make(chan statusMessage, 1)}
+	notes, err := w.prepare()
+	if err == nil {
+		err = w.startTask()
+	}
+	if err != nil {
+		postError(line, err)
+		return exitRefused
+	}
+	post(line, statusMessage{Notes: notes})
+	go w.relaySignals()
+	go w.sample(newProcessMeter(t.Limits).exceeded)
+	go w.sample(w.output.exceeded)
+	time.AfterFunc(time.Duration(t.Limits.Time), func() { w.halt(statusMessage{Ceiling: CeilingTime}) })
+	code, last := w.await()
+	post(line, last)
+	return code
+}
+
+func (w *supervisor) prepare() (notes []string, err error) {
+	if notes, err = buildView(w.terms); err == nil && len(w.terms.Limits.Ports) == 0 {
+		err = namespace.RaiseLoopback()
+	}
+	if err == nil {
+		err = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+	}
+	if err == nil {
+		w.output, err = newOutputMeter(w.terms, func() { w.halt(statusMessage{Ceiling: CeilingOutput}) })
+	}
+	if err != nil {
+		return nil, fault.New(namespaceCure, "cannot confine: %w", err)
+	}
+	return notes, nil
+}
+
+// startTask returns once the task's program has replaced the entering stage.
+func (w *supervisor) startTask() error {
+	complaints, writer, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer complaints.Close()
+	files := []uintptr{0, w.output.streams[0].Fd(), w.output.streams[1].Fd()}
+	for fd := 3; fd < w.terms.Files; fd++ {
+		files = append(files, uintptr(fd))
+	}
+	w.task, err = syscall.ForkExec("/proc/self/exe", append([]string{childName}, os.Args[1:]...),
+		&syscall.ProcAttr{Env: os.Environ(), Files: append(files, writer.Fd())})
+	writer.Close()
+	w.output.handedOver()
+	for _, fd := range files[3:] {
+		unix.Close(int(fd))
+	}
+	if err != nil {
+		return fmt.Errorf("start the confined task: %w", err)
+	}
+	var complaint statusMessage
+	if err := json.NewDecoder(complaints).Decode(&complaint); !errors.Is(err, io.EOF) {
+		return errors.Join(err, complaint.err())
+	}
+	return nil
+}
+
+func (w *supervisor) relaySignals() {
+	for sig := make([]byte, 1); ; {
+		if _, err := w.line.Read(sig); err != nil {
+			w.halt(statusMessage{}) // the caller has died
+			return
+		}
+		_ = syscall.Kill(w.task, syscall.Signal(sig[0])) // it may have just ended
+	}
+}
+
+// sample asks a meter every 20 ms, or less often where that would take over a
+// tenth of a core. A task that cannot be measured does not go on.
+func (w *supervisor) sample(exceeded func() (ceiling string, err error)) {
+	for {
+		began := time.Now()
+		if ceiling, err := exceeded(); w.judge(ceiling, err) {
+			return
+		}
+		time.Sleep(min(max(20*time.Millisecond, 9*time.Since(began)), 500*time.Millisecond))
+	}
+}
+
+func (w *supervisor) judge(ceiling string, err error) (halted bool) {
+	switch {
+	case ceiling != "":
+		w.halt(statusMessage{Ceiling: ceiling})
+	case err != nil:
+		w.halt(statusMessage{Error: "confine: the task was killed because it could not be measured: " + err.Error()})
+	}
+	return ceiling != "" || err != nil
+}
+
+func (w *supervisor) halt(why statusMessage) {
+	why.KilledBy = syscall.SIGKILL
+	select {
+	case w.halts <- why:
+	default:
+	}
+}
+
+// await returns when the task has ended and its output is delivered, or it must end.
+func (w *supervisor) await() (code int, last statusMessage) {
+	ended := make(chan syscall.WaitStatus, 1)
+	go func() {
+		status := w.reap()
+		w.output.copying.Wait()
+		w.judge(w.output.exceeded())
+		ended <- status
+	}()
+	select {
+	case last = <-w.halts:
+		emptyNamespace()
+		select {
+		case <-ended: // its last words are delivered
+		case <-time.After(time.Second):
+		}
+		return exitKilled, last
+	case status := <-ended:
+		switch {
+		case len(w.halts) > 0:
+			return exitKilled, <-w.halts
+		case status.Signaled():
+			return 128 + int(status.Signal()), statusMessage{KilledBy: status.Signal()}
+		}
+		return status.ExitStatus(), statusMessage{}
+	}
+}
+
+// reap waits for the task's first process, then ends and waits for all the rest.
+func (w *supervisor) reap() (task syscall.WaitStatus) {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WALL, nil)
+		switch {
+		case err != nil && !errors.Is(err, syscall.EINTR):
+			return task
+		case pid == w.task:
+			task = status
+			emptyNamespace()
+		}
+	}
+}
+
+// emptyNamespace kills every other process in the supervisor's PID namespace.
+// ConfineMain makes a supervisor only of a namespace's first process.
+func emptyNamespace() {
+	_ = syscall.Kill(-1, syscall.SIGKILL) // fails when there is none
+}

@@ -1,0 +1,99 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/sys/tree"
+)
+
+// fileResidue is what one comparison of the roots found.
+type fileResidue struct {
+	e       *enrolment.Enrolment
+	scope   *scope.Scope
+	subject *audit.Subject
+	found   []audit.Residue
+	guarded *tree.Guarded
+}
+
+var errInside = errors.New("something in it could not be put right")
+
+func (r fileResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
+	owners := make(map[string]int, len(chosen)) // the finding that each changed path belongs to
+	var changes []tree.Change
+	var failures []tree.Failure
+	for _, i := range chosen {
+		_, goesWithAnother := owners[r.found[i].Within]
+		for _, change := range r.found[i].Changes {
+			owners[change.Path] = i
+			if goesWithAnother {
+				continue
+			}
+			// The walk has gone by the same scope. This is the last word before a deletion.
+			if decision := r.scope.Decide(change.Path); decision.Compared() {
+				changes = append(changes, change)
+			} else {
+				failures = append(failures, tree.Failure{Path: change.Path, Err: errors.New("it was left alone: " + decision.Why)})
+			}
+		}
+	}
+	slices.SortFunc(changes, func(a, b tree.Change) int { return strings.Compare(a.Path, b.Path) })
+	left, err := tree.Undo(ctx, r.subject.Files, r.subject.Store, changes, r.guarded)
+	return r.blame(chosen, owners, append(failures, left...)), err
+}
+
+// blame turns the paths that are left into the failures of findings.
+func (r fileResidue) blame(chosen []int, owners map[string]int, failures []tree.Failure) Undone {
+	undone, failedAt := Undone{Failed: map[int]error{}}, map[string]error{}
+	for _, failure := range failures {
+		failedAt[failure.Path] = failure.Err
+		left, isFinding := r.subject.PathFinding(failure.Path), false
+		note := func(i int, cause error) {
+			undone.Failed[i] = cause
+			left.Within, left.Change = r.found[i].Name, r.found[i].Change
+			isFinding = isFinding || r.found[i].Name == failure.Path
+		}
+		if i, ok := owners[failure.Path]; ok {
+			note(i, failure.Err)
+		}
+		for folder := failure.Path; folder != "/"; {
+			folder = filepath.Dir(folder)
+			if i, ok := owners[folder]; ok && includesEntries(r.found[i]) {
+				note(i, errInside)
+			}
+		}
+		if !isFinding {
+			undone.Left = append(undone.Left, Settle(left, failure.Err))
+		}
+	}
+	for _, i := range chosen {
+		if cause := failedAt[r.found[i].Within]; cause != nil {
+			undone.Failed[i] = cause
+		}
+	}
+	return undone
+}
+
+// includesEntries is false of a finding about a folder's own attributes.
+func includesEntries(r audit.Residue) bool {
+	change := r.Changes[0]
+	return change.Tree != nil || !change.Seen.IsDir() || r.Within != ""
+}
+
+func (r fileResidue) Accept(i int, into *Amendment) error {
+	root := r.found[i].Changes[0].Root
+	ofThisBoot := audit.Volatile(*root) || !slices.Contains(r.e.Roots(), root.Path)
+	if ofThisBoot && r.e.ThisBoot() != r.e.Baseline {
+		return errOtherBoot
+	}
+	for _, change := range r.found[i].Changes {
+		tree.Innermost(into.Roots, change.Path).Adopt(tree.Innermost(into.Recorded, change.Path), &change)
+	}
+	return nil
+}

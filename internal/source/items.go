@@ -1,0 +1,134 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/step"
+	"github.com/scrub/scrub/internal/sys/tree"
+)
+
+// items is the source for one surface other than files.
+type items struct {
+	*Set
+	on surface.Surface
+}
+
+func (s items) Look(ctx context.Context, how How) (*Observation, error) {
+	seen := &audit.Observation{}
+	s.subject.CompareSurface(ctx, seen, s.on)
+	for i := 0; how.Found != nil && i < len(seen.Residue); i++ {
+		how.Found(seen.Residue[i].Finding)
+	}
+	return observed(seen, itemResidue{s, seen.Residue}), ctx.Err()
+}
+
+type itemResidue struct {
+	items
+	found []audit.Residue
+}
+
+func (r itemResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
+	failed := map[int]error{}
+	for _, i := range chosen {
+		failed[i] = step.Do(func() error { return r.on.Undo(ctx, r.found[i].Item) })
+	}
+	return Undone{Failed: failed}, nil
+}
+
+func (r itemResidue) Accept(i int, into *Amendment) error {
+	if traits := TraitsOf(r.found[i].Surface); traits.PerBoot && !traits.CallersOwn && r.e.ThisBoot() != r.e.Baseline {
+		return errOtherBoot
+	}
+	change, name := r.found[i].Item, r.on.Name()
+	into.Items[name] = slices.DeleteFunc(into.Items[name], func(item surface.Item) bool { return item.ID == change.Item().ID })
+	if change.Now != nil {
+		into.Items[name] = append(into.Items[name], *change.Now)
+	}
+	return nil
+}
+
+// processes is the source for what still runs.
+type processes struct{ items }
+
+func (s processes) Sweep(ctx context.Context) (findings []audit.Finding) {
+	var swept []surface.Swept
+	err := step.Do(func() (err error) {
+		swept, err = surface.Sweep(ctx, s.subject.Others)
+		return err
+	})
+	if err != nil && ctx.Err() == nil {
+		rest := surface.Change{Now: &surface.Item{Name: "further processes of " + s.e.User.Name}}
+		swept = append(swept, surface.Swept{Change: rest, Err: err})
+	}
+	for _, process := range swept {
+		findings = append(findings, Settle(s.subject.ItemFinding(s.on.Name(), process.Change), process.Err))
+	}
+	return findings
+}
+
+func surfaceScope(s enrolment.Setup, record *state.Manifest, now *scope.Scope) *surface.Scope {
+	return &surface.Scope{
+		User: s.User, Home: s.RealHome(), Policy: s.Policy, Roots: tree.Paths(record.Roots), Matches: now.Matches,
+		Key: record.Key, Login: record.Login, Environ: s.Options.Environ, SameBoot: true, Privileged: len(record.Privileges) > 0,
+	}
+}
+
+func surfacesOf(s enrolment.Setup, of *surface.Scope) []surface.Surface {
+	if s.FilesOnly {
+		return nil
+	}
+	return surface.All(of)
+}
+
+// RecordItems lists the state other than files into a record, and returns what
+// it could not see.
+func RecordItems(ctx context.Context, s enrolment.Setup, record *state.Manifest, now *scope.Scope) (gaps []audit.Gap, err error) {
+	all := map[string][]surface.Item{}
+	for _, on := range surfacesOf(s, surfaceScope(s, record, now)) {
+		listing, err := on.List(ctx)
+		if err != nil {
+			// An empty record would make all that is there residue later.
+			return nil, fault.New("mend that, or take it out of the policy", "cannot record the %s surface: %w", on.Name(), err)
+		}
+		all[on.Name()] = slices.DeleteFunc(listing.Items, func(item surface.Item) bool { return item.Spared != "" })
+		for _, note := range listing.Gaps {
+			gaps = append(gaps, audit.Gap{Name: note.Name, Why: note.Why})
+		}
+	}
+	record.Surfaces, err = json.Marshal(all)
+	return gaps, err
+}
+
+// recordedItems returns the baseline's state other than files, with what belongs
+// to a boot taken from this boot's record.
+func recordedItems(e *enrolment.Enrolment) (map[string][]surface.Item, error) {
+	malformed := fault.New("rebuild the machine and enrol it again", "the baseline in %s is malformed", e.StateDir())
+	var all, booted map[string][]surface.Item
+	if json.Unmarshal(e.Baseline.Surfaces, &all) != nil || all == nil {
+		return nil, malformed
+	}
+	now := e.ThisBoot()
+	if now == nil || now == e.Baseline {
+		return all, nil
+	}
+	if json.Unmarshal(now.Surfaces, &booted) != nil {
+		return nil, malformed
+	}
+	for on, traits := range traits {
+		switch name := string(on); {
+		case traits.CallersOwn: // either caller may call again
+			all[name] = append(booted[name], all[name]...)
+		case traits.PerBoot:
+			all[name] = booted[name]
+		}
+	}
+	return all, nil
+}

@@ -1,0 +1,75 @@
+package source
+
+import (
+	"context"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/sys/account"
+)
+
+// Set is the sources of one enrolment, for the length of one command.
+type Set struct {
+	// Running are those that can write files, or act, by themselves, in the order
+	// in which to undo them.
+	Running []Source
+	Files   Source
+	// Stores are folders that no baseline covers, each with a check of its own.
+	Stores []Source
+
+	e       *enrolment.Enrolment
+	subject audit.Subject // without Files, which each look works out anew
+}
+
+// Tasks is what the sources need to know of open tasks.
+type Tasks struct {
+	// OwnsRun reports whether a run's folder may still hold all of its files.
+	OwnsRun func(run string) bool
+	// Busy are the other enrolled users whose tasks may be alive.
+	Busy []*account.User
+}
+
+// All returns an enrolment's sources.
+func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
+	now, err := e.Scope()
+	if err != nil {
+		return nil, err
+	}
+	others := surfaceScope(e.Setup, e.Baseline, now)
+	others.SameBoot, others.Neighbours, others.Spare = e.ThisBoot() != nil, tasks.Busy, e.Options.Job.Processes
+	if others.Baseline, err = recordedItems(e); err != nil {
+		return nil, err
+	}
+	s := &Set{e: e, subject: audit.Subject{Store: e.Copies(), Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
+	for _, workspace := range e.Policy.Workspaces {
+		s.subject.Workspaces = append(s.subject.Workspaces, now.Real(workspace))
+	}
+	for _, on := range surfacesOf(e.Setup, others) {
+		if source := (items{s, on}); on.Name() == string(audit.Process) {
+			s.Running = append(s.Running, processes{source})
+		} else {
+			s.Running = append(s.Running, source)
+		}
+	}
+	s.Files = files{s}
+	s.Stores = []Source{caches{Set: s}, stateFolder{s, tasks}}
+	return s, nil
+}
+
+// Gap returns a gap, acknowledged if the policy names it.
+func (s *Set) Gap(name, why string) audit.Gap { return s.subject.Gap(name, why) }
+
+// Workspaces returns the policy's, by their real names.
+func (s *Set) Workspaces() []string { return s.subject.Workspaces }
+
+// Flush empties the caches of daemons that stay, and returns what it could not.
+func (s *Set) Flush(ctx context.Context) (warnings []string) {
+	if len(s.Running) == 0 {
+		return nil
+	}
+	return surface.Flush(ctx, s.subject.Others)
+}
+
+// EnvScript returns shell lines that drop the caller's leaked variables.
+func (s *Set) EnvScript() (string, error) { return surface.EnvScript(s.subject.Others) }

@@ -1,0 +1,118 @@
+package scrub
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/sandbox"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/task"
+)
+
+// Task says for whom a task runs. The reuse policy goes by these labels.
+type Task struct {
+	Repository, Team, Trust string
+	Job                     string // a CI runner's name for it, if any
+}
+
+func (t Task) ticket(holder int) lifecycle.Ticket {
+	return lifecycle.Ticket{Repository: t.Repository, Team: t.Team, Trust: t.Trust, Job: t.Job, Holder: holder}
+}
+
+// BeginOptions describe a task that the caller is about to start.
+type BeginOptions struct {
+	Task
+	// Holder is a process that lives as long as the task does, or 0 for none. Until
+	// it ends, only it and its descendants may scrub.
+	Holder int
+	Watch  bool // journal the task in the background, which needs Stage
+}
+
+// Begin is the gate. It scrubs if the last task never ended or the machine is not
+// clean, applies the reuse policy, and opens a task if the verdict is then clean; in
+// observe mode, whatever the verdict. The report may name another team's files, so
+// show it with CountsOnly.
+func (m *Machine) Begin(ctx context.Context, o BeginOptions) (*audit.Report, error) {
+	if _, err := proc.Identify(o.Holder); o.Holder != 0 && err != nil {
+		return nil, fault.New("give --holder a running process, or 0", "there is no process %d", o.Holder)
+	}
+	return task.Begin(ctx, m.e, o.ticket(o.Holder), o.Watch)
+}
+
+// End scrubs after a task that Begin opened, as Verify does, but leaves the limits
+// on age to the next gate. It can be called again.
+func (m *Machine) End(ctx context.Context) (*audit.Report, error) {
+	return m.ledger().Scrub(ctx, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask})
+}
+
+// RunOptions describe a task for scrub to run. It gets this process's standard streams.
+type RunOptions struct {
+	Task
+	Command []string
+	Dir     string   // where it starts; by default here, if the task user may be
+	Inputs  []string // folders to hash into the receipt
+	Env     []string // NAME to pass on this process's value, or NAME=VALUE
+	Secrets []string // names of variables to pass on, and to revoke afterwards
+	Carry   []string // NAME=PATH or NAME@VERSION=PATH
+	Timeout time.Duration
+	Confine bool // needs Stage
+	NoWatch bool
+	// Admitted, if set, hears of a gate that opened, before the task starts.
+	Admitted func(gate *audit.Report)
+}
+
+// The codes of a RunResult that are not the task's own. They are those of timeout(1).
+const (
+	ExitTimeout  = task.ExitTimeout
+	ExitNotClean = task.ExitNotClean
+)
+
+// RunResult is how a run ended.
+type RunResult struct {
+	Code        int            // to exit with; valid even with an error
+	Interrupted bool           // Ctrl-C, or the like, killed the task
+	Gate        *audit.Report  // may name another team's files
+	Report      *audit.Report  // of the scrub after the task; nil if the gate stayed shut
+	Receipt     *audit.Receipt // nil likewise
+}
+
+// Run gates, runs a command as the task user, ends all that it started, revokes its
+// tokens, collects what it hands on, scrubs and proves. Meanwhile it passes signals
+// on to the task, and the caller must start no other process.
+func (m *Machine) Run(ctx context.Context, o RunOptions) (RunResult, error) {
+	result, err := task.Run(ctx, m.e, task.RunOptions{
+		Ticket: o.ticket(os.Getpid()), Command: o.Command, Dir: o.Dir, Inputs: o.Inputs, Env: o.Env, Secrets: o.Secrets,
+		Carry: o.Carry, Timeout: o.Timeout, Confine: o.Confine, NoWatch: o.NoWatch, Admitted: o.Admitted,
+	})
+	return RunResult(result), err
+}
+
+// Stage does the work of one of scrub's helpers, if scrub has started this program
+// again as one. It then returns true, and the caller must exit with the code. A
+// program that confines tasks, or has them watched in the background, must call it
+// first of all.
+func Stage() (code int, handled bool) {
+	if code, handled := sandbox.ConfineMain(); handled {
+		return code, true
+	}
+	return task.WatcherMain(func(user, policy, state string) (*enrolment.Enrolment, error) {
+		return enrolment.Open(enrolment.Options{User: user, Policy: policy, State: state, ReadOnly: true})
+	})
+}
+
+// Retire takes the machine out of service until Reinstate, says so in the
+// report, and runs the policy's on_retire if that has not been done. In observe
+// mode it only warns. A machine that is retired already keeps its first reason.
+func (m *Machine) Retire(ctx context.Context, why string, r *audit.Report) error {
+	return m.ledger().Retire(ctx, why, r)
+}
+
+// Reinstate lifts a retirement, or replaces a damaged task record, and reports
+// whether there was either. Labels, task count and lifetime start afresh, and
+// the next task waits for a whole proof.
+func (m *Machine) Reinstate() (bool, error) { return m.ledger().Reinstate() }
