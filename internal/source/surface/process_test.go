@@ -194,7 +194,7 @@ func TestSweepInProcess(t *testing.T) {
 		job, left := r.start("sleep 300"), r.start("sleep 300")
 		s.Spare = []int{job.PID}
 
-		stale := Change{Now: &Item{ID: processID(proc.Process{left.PID, left.Start + 1})}}
+		stale := Change{Now: &Item{ID: processID(proc.Process{PID: left.PID, Start: left.Start + 1})}}
 		if err := All(s)[0].Undo(t.Context(), stale); err != nil {
 			t.Fatal(err)
 		}
