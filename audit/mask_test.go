@@ -3,6 +3,7 @@ package audit
 import (
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -16,16 +17,16 @@ func TestMaskedHidesATokenWhereverANameIsQuoted(t *testing.T) {
 		Survivors: []Survivor{{name, quoted}}, Gaps: []Gap{{Name: name, Why: quoted}},
 		Checks:   []Check{{Detail: quoted, Rows: []Row{{Name: name, Detail: quoted}}}},
 		Warnings: []string{quoted}, Retired: quoted, Next: quoted,
+		AtRisk: []Finding{{Name: name}}, Keeps: []Match{{Paths: []string{name}}}, ForAnyone: []string{quoted},
 	}
-	masked, errMasked := json.Marshal(r.Masked())
-	plain, errPlain := json.Marshal(r)
-	if errMasked != nil || errPlain != nil {
-		t.Fatal(errMasked, errPlain)
+	masked, plain := fmt.Sprint(r.Masked()), fmt.Sprint(r)
+	if marshalled, err := json.Marshal(r); err != nil || strings.Contains(string(marshalled), token) {
+		t.Errorf("it was marshalled as %s, %v", marshalled, err)
 	}
-	if want := strings.ReplaceAll(string(plain), token, "[redacted]"); string(masked) != want {
+	if want := strings.ReplaceAll(plain, token, "[redacted]"); masked != want {
 		t.Errorf("got\n%s\nwant\n%s", masked, want)
 	}
-	if got := strings.Count(string(plain), token); got != 16 {
+	if got := strings.Count(fmt.Sprint(r), token); got != 19 {
 		t.Errorf("the report itself has the token %d times, so it was altered", got)
 	}
 }

@@ -34,7 +34,8 @@ func cacheServe(dir string) (url string, stop func()) {
 func cacheTell(m *boxtest.Machine, s cacheStory, stopRegistry func()) {
 	m.T.Helper()
 	m.Sh(`mkdir -p /srv/trusted; scrub init --user runner --workspace /workspace --yes
-		printf '[[cache]]\nkind = "` + s.kind + `"\npath = "` + s.path + `"\nlockfile = "/srv/trusted/` + s.lockfile + `"\n' >> /etc/scrub/runner.toml`)
+		printf '[[cache]]\nkind = "` + s.kind + `"\npath = "` + s.path + `"\nlockfile = "/srv/trusted/` + s.lockfile + `"\n' >> /etc/scrub/runner.toml
+		scrub baseline update --yes`)
 	m.Task(s.online)
 	m.Sh("cp -r /workspace/. /srv/trusted")
 	m.Task(s.addEvil + "\n" + s.evil)

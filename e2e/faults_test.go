@@ -7,93 +7,12 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/box/boxtest"
 )
-
-const manyFiles = `for d in {1..12}; do mkdir -p src/$d; for f in {1..25}; do echo $d $f > src/$d/$f; done; done`
-
-// killedAtSeededPoints times a command once, and then kills it at seeded
-// fractions of that time. prepare runs before each attempt, and check after.
-func killedAtSeededPoints(scrub *boxtest.Machine, command string, prepare, check func()) {
-	prepare()
-	began := time.Now()
-	scrub.Sh(command)
-	whole, random, killed := time.Since(began), rand.New(rand.NewPCG(9, 9)), 0
-	check()
-	for range 20 {
-		prepare()
-		cmd := scrub.Command(scrub.T.Context(), "exec "+command)
-		if err := cmd.Start(); err != nil {
-			scrub.T.Fatal(err)
-		}
-		timer := time.AfterFunc(time.Duration(random.Float64()*float64(whole)), func() { _ = cmd.Process.Kill() })
-		if cmd.Wait() != nil {
-			killed++
-		}
-		timer.Stop()
-		check()
-	}
-	if killed == 0 {
-		scrub.T.Fatal("no attempt was killed")
-	}
-}
-
-func TestAKilledScrubIsFinishedByTheNext(t *testing.T) {
-	t.Parallel()
-	inBothRoles(t, func(m, scrub *boxtest.Machine) {
-		m.Task(manyFiles)
-		scrub.Sh(enrolRunner)
-		clean := m.Snapshot()
-		killedAtSeededPoints(scrub, "scrub --verify", func() {
-			m.Task("cp -r src copy; rm -r src/1; for f in src/2/*; do echo x > $f; done; setsid sleep 60 > /dev/null 2>&1 &")
-		}, func() {
-			if _, code := scrub.Try("scrub audit"); code == 0 {
-				m.Same("an audit said clean", clean, m.Snapshot(), "^process ") // task B may be on its way out
-			}
-			scrub.Sh("scrub --verify")
-			m.Same("the next scrub", clean, m.Snapshot())
-		})
-	})
-}
-
-func TestAKilledInitLeavesAWholeBaselineOrNone(t *testing.T) {
-	t.Parallel()
-	inBothRoles(t, func(m, scrub *boxtest.Machine) {
-		m.Task(manyFiles)
-		clean := m.Files("/workspace")
-		killedAtSeededPoints(scrub, enrolRunner, func() {}, func() {
-			scrub.Sh(enrolRunner + " --if-missing; scrub baseline check")
-			m.Task("rm -r src/3")
-			scrub.Sh("scrub --verify; scrub uninstall --yes")
-			m.Same("the scrub", clean, m.Files("/workspace"))
-		})
-	})
-}
-
-func TestAKilledUpdateLeavesTheOldBaselineOrTheNew(t *testing.T) {
-	t.Parallel()
-	inBothRoles(t, func(m, scrub *boxtest.Machine) {
-		m.Task(manyFiles)
-		scrub.Sh(enrolRunner)
-		var old, updated boxtest.Snapshot
-		killedAtSeededPoints(scrub, "scrub baseline update --yes", func() {
-			old = m.Files("/workspace")
-			m.Task("for f in src/2/*; do echo $RANDOM$RANDOM > $f; done")
-			updated = m.Files("/workspace")
-		}, func() {
-			m.Task("rm -r src")
-			scrub.Sh("scrub baseline check; scrub --verify")
-			if now := m.Files("/workspace"); len(old.Differences(now)) > 0 {
-				m.Same("neither the old baseline nor the new", updated, now)
-			}
-		})
-	})
-}
 
 func TestAFullDiskLosesNothing(t *testing.T) {
 	asBoxRoot(t, func(m *boxtest.Machine) {

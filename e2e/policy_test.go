@@ -45,6 +45,7 @@ func TestGuardedDataThatWasMovedIntoACacheIsNotRemoved(t *testing.T) {
 		m.Task("echo thesis > /opt/data/f; mkdir -p ~/go/pkg/mod")
 		m.Sh(enrolRunner)
 		addToPolicy(m, "[[cache]]\nkind = \"go\"\npath = \"~/go/pkg/mod\"\nlockfile = \"/opt/go.sum\"")
+		m.Sh("scrub baseline update --yes")
 		m.Task("mv /opt/data/f ~/go/pkg/mod")
 		m.Exit(1, "scrub --verify", "/opt/data/f")
 		m.Task("mv ~/go/pkg/mod/f /opt/data; touch ~/go/pkg/mod/smuggled")
@@ -59,7 +60,7 @@ func TestAPolicyOfOnesOwnCoversOnlyWhatItNames(t *testing.T) {
 		m.Exit(0, "scrub --verify", "tasks can write to /tmp, which the policy leaves out")
 		m.Exit(2, "scrub --verify --full", "/tmp")
 		addToPolicy(m, "[[cache]]\nkind = \"npm\"\npath = \"/opt/data\"\nlockfile = \"/opt/go.sum\"")
-		m.Exit(2, "scrub --verify", "under no restore root")
+		m.Exit(2, "scrub --verify", "the npm cache /opt/data is not recorded")
 		m.Sh("test -e /opt/data/thesis")
 	})
 }
@@ -153,7 +154,8 @@ func TestEnrollingADirtyMachineShowsWhatItWouldPreserve(t *testing.T) {
 		m.Task("echo ls > ~/.bash_history; mkdir ~/.aws; echo x > ~/.aws/credentials; echo " + token + " > notes.txt; touch fine")
 		scrub.Exit(1, "scrub audit --user runner", ".bash_history", "there is no baseline")
 		out := scrub.Exit(0, enrolRunner+" --exclude '~/.bash_history'", "/.aws", "notes.txt")
-		if strings.Contains(out, token) || strings.Contains(out, "history  ") {
+		removed, preserved, _ := strings.Cut(out, "The baseline would give")
+		if strings.Contains(out, token) || strings.Contains(preserved, "history  ") || !strings.Contains(removed, "REMOVE these:\n  history") {
 			m.T.Errorf("init showed\n%s", out)
 		}
 		scrub.Exit(1, "scrub survivors", "residue too", ".aws: in the baseline", "notes.txt: in the baseline")

@@ -72,7 +72,7 @@ func TestLeakcheckAcceptsARestoredRootAsItsWorkspace(t *testing.T) {
 		scrub.Sh(enrolRunner)
 		scrub.Exit(0, "scrub leakcheck --workspace /workspace", "passed (/workspace/scrub-marker-")
 		scrub.Sh(stateOf + `sed -i 's|^workspaces.*|workspaces = ["~"]|' "$policy"`)
-		scrub.Exit(0, "scrub leakcheck --workspace /workspace", "no marker was planted in /workspace")
+		scrub.Exit(0, "scrub leakcheck --workspace /workspace", "passed (/workspace/scrub-marker-")
 		refused(m, scrub, "scrub leakcheck --workspace /opt", "/opt is neither")
 	})
 }

@@ -96,13 +96,18 @@ func (n names) real(path string) string {
 	return path
 }
 
+
 // throughLinks returns a glob, and what it comes to through the links.
 func (n names) throughLinks(glob string) []string {
 	globs := []string{glob}
-	for i := 0; i < min(len(globs), pattern.MostAlternatives); i++ {
-		for _, plain := range anchored(globs[i]) {
-			for _, link := range n.links {
-				globs = appendNew(globs, link.applyToGlob(plain)...)
+	for hops, done := 0, 0; hops < MostLinks && done < min(len(globs), pattern.MostAlternatives); hops++ {
+		newest := globs[done:]
+		done = len(globs)
+		for _, glob := range newest {
+			for _, plain := range anchored(glob) {
+				for _, link := range n.links {
+					globs = appendNew(globs, link.applyToGlob(plain)...)
+				}
 			}
 		}
 	}

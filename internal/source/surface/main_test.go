@@ -170,7 +170,9 @@ func scopeInBox() (*Scope, error) {
 	if s.User == "" {
 		s.User = box.User
 	}
-	scope := &Scope{Policy: &s.Policy, Key: []byte("key"), SameBoot: !s.NewBoot, Matches: pattern.Path}
+	scope := &Scope{Policy: &s.Policy, Key: []byte("key"), SameBoot: !s.NewBoot, Matches: func(glob, path string) bool {
+		return pattern.Path(strings.Replace(glob, "~", box.Home, 1), path)
+	}}
 	s.Policy.Restore, s.Policy.Shared = append(s.Policy.Restore, box.Home, box.Workspace), []string{"/tmp"}
 	s.Policy.Workspaces = []string{box.Workspace}
 	scope.Roots = slices.Concat(s.Policy.Restore, s.Policy.Shared, s.Policy.Guard)

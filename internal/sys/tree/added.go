@@ -42,6 +42,11 @@ func (c *comparer) added(root *Root, parent *dir, name string, s Stat, at cursor
 		c.blind(change.Path, err)
 	case err != nil:
 		c.found(change)
+	case carrier && root.Zone == Shared && !c.who.Owns(s.UID) && !at.mayShelter():
+		c.locked(func() {
+			c.out.Foreign = append(c.out.Foreign, Foreign{Path: change.Path, Claim: "it holds what another user needs"})
+		})
+		c.within(d, func() { c.listing(root, d, at, &Node{}) })
 	case carrier:
 		c.carrier(change, d)
 		c.within(d, func() { c.listing(root, d, at, &Node{}) })
