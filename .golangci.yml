@@ -21,72 +21,209 @@ linters:
         - pattern: ^(fmt\.Print.*|os\.Exit|log\.(Fatal|Print).*)$
           msg: libraries return errors; only cmd prints and exits
     depguard:
-      # Imports run down this list: no package imports one above it.
+      # Each package may import only those of the project that it lists, and they come before it here.
       rules:
-        report:
-          files: ["${base-path}/internal/report/**", "!$test"]
+        escape:
+          files: ["${base-path}/internal/escape/*.go", "!$test"]
           list-mode: lax
-          deny: [&tui {pkg: github.com/scrub/scrub/tui}]
-        preset:
-          files: ["${base-path}/internal/preset/**", "!$test"]
+          deny: &project [{pkg: github.com/scrub/scrub, desc: "imports run down the table in ARCHITECTURE.md"}]
+        fault:
+          files: ["${base-path}/internal/fault/*.go", "!$test"]
           list-mode: lax
-          deny: [*tui, &report {pkg: github.com/scrub/scrub/internal/report}]
+          deny: *project
+        pattern:
+          files: ["${base-path}/internal/pattern/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+        sys:
+          files: ["${base-path}/internal/sys/**", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [&fault github.com/scrub/scrub/internal/fault$,
+            &pattern github.com/scrub/scrub/internal/pattern$, &sys github.com/scrub/scrub/internal/sys]
+        tui-hush:
+          files: ["${base-path}/tui/internal/hush/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+        box:
+          files: ["${base-path}/internal/box/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*sys]
+        secrets:
+          files: ["${base-path}/internal/secrets/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*fault]
+        rules:
+          files: ["${base-path}/rules/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [&escape github.com/scrub/scrub/internal/escape$, *fault, *pattern]
+        box-boxtest:
+          files: ["${base-path}/internal/box/boxtest/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [&box github.com/scrub/scrub/internal/box$]
+        redact:
+          files: ["${base-path}/internal/redact/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*escape, &secrets github.com/scrub/scrub/internal/secrets$,
+            &rules github.com/scrub/scrub/rules$]
+        handover-revoke:
+          files: ["${base-path}/internal/handover/revoke/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*sys, *rules]
+        sandbox:
+          files: ["${base-path}/internal/sandbox/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*fault, *sys, *rules]
+        scope:
+          files: ["${base-path}/internal/scope/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*pattern, *sys, *rules]
+        source-cache:
+          files: ["${base-path}/internal/source/cache/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*pattern, *sys]
+        source-surface:
+          files: ["${base-path}/internal/source/surface/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*fault, *pattern, &redact github.com/scrub/scrub/internal/redact$, *sys, *rules]
+        audit:
+          files: ["${base-path}/audit/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*pattern, *redact, *secrets, &source-surface github.com/scrub/scrub/internal/source/surface$, *sys,
+            *rules]
+        inspect:
+          files: ["${base-path}/internal/inspect/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [&audit github.com/scrub/scrub/audit$, *fault, *redact, *source-surface, *sys, *rules]
         probe:
-          files: ["${base-path}/internal/probe/**", "!$test"]
+          files: ["${base-path}/internal/probe/*.go", "!$test"]
           list-mode: lax
-          deny: [*tui, *report, &preset {pkg: github.com/scrub/scrub/internal/preset}]
+          deny: *project
+          allow: [*audit, *fault, &sandbox github.com/scrub/scrub/internal/sandbox$, *secrets, *sys, *rules]
+        report:
+          files: ["${base-path}/internal/report/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *escape, *fault, *sys, *rules]
+        state:
+          files: ["${base-path}/internal/state/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *fault, *sys]
+        leakcheck:
+          files: ["${base-path}/leakcheck/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *fault, *sys]
+        watch:
+          files: ["${base-path}/watch/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *escape, *fault, *pattern, *redact, *sys]
+        handover:
+          files: ["${base-path}/internal/handover/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *fault, *pattern, *redact, &scope github.com/scrub/scrub/internal/scope$,
+            &state github.com/scrub/scrub/internal/state$, *sys, *rules]
+        enrolment:
+          files: ["${base-path}/internal/enrolment/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *fault, &handover github.com/scrub/scrub/internal/handover$, *pattern, *scope, *state, *sys,
+            *rules]
+        source:
+          files: ["${base-path}/internal/source/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, &enrolment github.com/scrub/scrub/internal/enrolment$, *fault, *handover, *pattern, *scope,
+            &source-cache github.com/scrub/scrub/internal/source/cache$, *source-surface, *state, *sys, *rules]
+        reset:
+          files: ["${base-path}/internal/reset/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *enrolment, *fault, *pattern, &source github.com/scrub/scrub/internal/source$, *sys, *rules]
+        proof:
+          files: ["${base-path}/internal/proof/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *enrolment, *pattern, *redact, &reset github.com/scrub/scrub/internal/reset$, *scope, *source,
+            *state, *sys, &leakcheck github.com/scrub/scrub/leakcheck$, *rules]
+        lifecycle:
+          files: ["${base-path}/internal/lifecycle/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *enrolment, *fault, *handover, &proof github.com/scrub/scrub/internal/proof$, *redact,
+            &report github.com/scrub/scrub/internal/report$, *reset, *scope, *source, *state, *sys, *rules,
+            &watch github.com/scrub/scrub/watch$]
+        baseline:
+          files: ["${base-path}/internal/baseline/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *enrolment, *fault, &lifecycle github.com/scrub/scrub/internal/lifecycle$, *pattern, *proof,
+            *scope, *source, *source-cache, *source-surface, *state, *sys, *rules]
         task:
-          files: ["${base-path}/internal/task/**", "!$test"]
+          files: ["${base-path}/internal/task/*.go", "!$test"]
           list-mode: lax
-          deny: [*tui, *report, *preset, &probe {pkg: github.com/scrub/scrub/internal/probe}]
+          deny: *project
+          allow: [*audit, *enrolment, *fault, *handover,
+            &handover-revoke github.com/scrub/scrub/internal/handover/revoke$, *lifecycle, *pattern, *redact, *sandbox,
+            *scope, *state, *sys, *rules, *watch]
+        preset:
+          files: ["${base-path}/internal/preset/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, &baseline github.com/scrub/scrub/internal/baseline$, *enrolment, *fault, *lifecycle, *pattern,
+            *proof, *scope, *state, *sys, &task github.com/scrub/scrub/internal/task$, *rules]
         scrub:
+          files: ["${base-path}/scrub/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *baseline, *enrolment, *fault, &inspect github.com/scrub/scrub/internal/inspect$, *lifecycle,
+            &preset github.com/scrub/scrub/internal/preset$, *proof, *report, *reset, *sandbox, *scope, *source, *state,
+            *sys, *task, *rules]
+        compat:
           files: ["${base-path}/*.go", "!$test"]
           list-mode: lax
-          deny: [*tui, *report, *preset, *probe, &task {pkg: github.com/scrub/scrub/internal/task}]
-        leakcheck:
-          files: ["${base-path}/leakcheck/**", "!$test"]
+          deny: *project
+          allow: [*audit, &scrub github.com/scrub/scrub/scrub$]
+        demo:
+          files: ["${base-path}/internal/demo/*.go", "!$test"]
           list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, &scrub {pkg: github.com/scrub/scrub$}]
-        watch:
-          files: ["${base-path}/watch/**", "!$test"]
+          deny: *project
+          allow: [*audit, *box, *escape, *fault, *report, *sys, *scrub]
+        triage:
+          files: ["${base-path}/internal/triage/*.go", "!$test"]
           list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, *scrub, &leakcheck {pkg: github.com/scrub/scrub/leakcheck}]
-        audit:
-          files: ["${base-path}/audit/**", "!$test"]
+          deny: *project
+          allow: [*audit, *rules, *scrub, *watch]
+        tui:
+          files: ["${base-path}/tui/*.go", "!$test"]
           list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, *scrub, *leakcheck, &watch {pkg: github.com/scrub/scrub/watch}]
-        surface:
-          files: ["${base-path}/internal/surface/**", "!$test"]
+          deny: *project
+          allow: [*audit, *escape, *fault, *redact, *report, &sys-tree github.com/scrub/scrub/internal/sys/tree$,
+            &triage github.com/scrub/scrub/internal/triage$, *rules, *scrub,
+            &tui-hush github.com/scrub/scrub/tui/internal/hush$, *watch]
+        cmd-scrub:
+          files: ["${base-path}/cmd/scrub/*.go", "!$test"]
           list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, *scrub, *leakcheck, *watch, &audit {pkg: github.com/scrub/scrub/audit}]
-        secrets:
-          files: ["${base-path}/internal/secrets/**", "!$test"]
-          list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, *scrub, *leakcheck, *watch, *audit, &surface {pkg: github.com/scrub/scrub/internal/surface}]
-        cache:
-          files: ["${base-path}/internal/cache/**", "!$test"]
-          list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, *scrub, *leakcheck, *watch, *audit, *surface, &secrets {pkg: github.com/scrub/scrub/internal/secrets}]
-        state:
-          files: ["${base-path}/internal/state/**", "!$test"]
-          list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, *scrub, *leakcheck, *watch, *audit, *surface, *secrets, &cache {pkg: github.com/scrub/scrub/internal/cache}]
-        spawn:
-          files: ["${base-path}/internal/spawn/**", "!$test"]
-          list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, *scrub, *leakcheck, *watch, *audit, *surface, *secrets, *cache, &state {pkg: github.com/scrub/scrub/internal/state}]
-        tree:
-          files: ["${base-path}/internal/tree/**", "!$test"]
-          list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, *scrub, *leakcheck, *watch, *audit, *surface, *secrets, *cache, *state, &spawn {pkg: github.com/scrub/scrub/internal/spawn}]
-        box:
-          files: ["${base-path}/internal/box/**", "!$test"]
-          list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, *scrub, *leakcheck, *watch, *audit, *surface, *secrets, *cache, *state, *spawn, &tree {pkg: github.com/scrub/scrub/internal/tree}]
-        rules:
-          files: ["${base-path}/rules/**", "!$test"]
-          list-mode: lax
-          deny: [*tui, *report, *preset, *probe, *task, *scrub, *leakcheck, *watch, *audit, *surface, *secrets, *cache, *state, *spawn, *tree, &box {pkg: github.com/scrub/scrub/internal/box}]
+          deny: *project
+          allow: [*audit, *box, &demo github.com/scrub/scrub/internal/demo$, *enrolment, *escape, *fault, *lifecycle,
+            *preset, &probe github.com/scrub/scrub/internal/probe$, *redact, *report, *state,
+            &sys-account github.com/scrub/scrub/internal/sys/account$, *task, *leakcheck, *rules, *scrub,
+            &tui github.com/scrub/scrub/tui$, *watch]
   exclusions:
     rules:
       - path: ^(cmd/|tools/|internal/box/boxtest/)|_test\.go$

@@ -15,18 +15,32 @@ var (
 	ErrNoBaseline = scrub.ErrNoBaseline
 )
 
-// The types of package scrub/scrub.
-type (
-	AuditOptions  = scrub.AuditOptions
-	EnrolOptions  = scrub.EnrolOptions
-	Inspection    = scrub.Inspection
-	Machine       = scrub.Machine
-	Options       = scrub.Options
-	Progress      = scrub.Progress
-	Proposal      = scrub.Proposal
-	Summary       = scrub.Summary
-	VerifyOptions = scrub.VerifyOptions
-)
+// AuditOptions is [scrub.AuditOptions].
+type AuditOptions = scrub.AuditOptions
+
+// EnrolOptions is [scrub.EnrolOptions].
+type EnrolOptions = scrub.EnrolOptions
+
+// Inspection is [scrub.Inspection].
+type Inspection = scrub.Inspection
+
+// Machine is [scrub.Machine].
+type Machine = scrub.Machine
+
+// Options is [scrub.Options].
+type Options = scrub.Options
+
+// Progress is [scrub.Progress].
+type Progress = scrub.Progress
+
+// Proposal is [scrub.Proposal].
+type Proposal = scrub.Proposal
+
+// Summary is [scrub.Summary].
+type Summary = scrub.Summary
+
+// VerifyOptions is [scrub.VerifyOptions].
+type VerifyOptions = scrub.VerifyOptions
 
 // AuditKnown calls [scrub.AuditKnown].
 func AuditKnown(ctx context.Context, o Options, workspaces []string) (*audit.Report, error) {

@@ -74,7 +74,7 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if err := p.acknowledgeUnreadable(ctx); err != nil {
 		return nil, err
 	}
-	p.Warnings = append(found.warnings, p.cautions()...)
+	p.Warnings = slices.Concat(found.warnings, p.cautions())
 	return p, p.preview(ctx)
 }
 

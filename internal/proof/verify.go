@@ -70,7 +70,7 @@ func (p *verification) firstWipe(ctx context.Context) error {
 		return err
 	}
 	p.learned = wiped.Learned
-	p.report.Findings = append(wiped.Findings, shareOutcomes(secrets, wiped.Findings)...)
+	p.report.Findings = slices.Concat(wiped.Findings, shareOutcomes(secrets, wiped.Findings))
 	p.report.Warn(audit.Operator, p.Sources.Flush(ctx)...)
 	return nil
 }

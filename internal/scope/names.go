@@ -96,7 +96,6 @@ func (n names) real(path string) string {
 	return path
 }
 
-
 // throughLinks returns a glob, and what it comes to through the links.
 func (n names) throughLinks(glob string) []string {
 	globs := []string{glob}
