@@ -97,16 +97,20 @@ func arguments(pid int) []string {
 
 // sockets returns the internet addresses that p listens on and is connected to.
 func (p *process) sockets() (listeners, peers []string) {
-	// The kernel's socket tables are slow to read, and most processes need none.
-	if !slices.ContainsFunc(slices.Collect(maps.Values(descriptors(p))), func(target string) bool { return strings.HasPrefix(target, "socket:") }) {
-		return nil, nil
-	}
+	open := descriptors(p)
 	var connections []psnet.ConnectionStat
-	_ = spawn.AsOwner(p.Real, p.Group, func() (err error) { // a process that has just ended has none
-		if _, err = os.Readlink(proc.Path(p.PID, "exe")); err == nil { // gopsutil would hide a refusal
-			connections, err = psnet.ConnectionsPidWithoutUidsWithContext(realProc(), "inet", int32(p.PID))
+	_ = spawn.AsOwner(p.Real, p.Group, func() error { // a process that has just ended has none
+		if _, err := os.Readlink(proc.Path(p.PID, "exe")); err != nil { // gopsutil would hide a refusal
+			return err
 		}
-		return err
+		for _, table := range socketTables(p.PID, open) {
+			found, err := psnet.ConnectionsPidWithoutUidsWithContext(realProc(), table, int32(p.PID))
+			if err != nil {
+				return err
+			}
+			connections = append(connections, found...)
+		}
+		return nil
 	})
 	for _, c := range connections {
 		protocol := "tcp "
@@ -122,6 +126,27 @@ func (p *process) sockets() (listeners, peers []string) {
 	slices.Sort(listeners)
 	slices.Sort(peers)
 	return slices.Compact(listeners), slices.Compact(peers)
+}
+
+// socketTables names the kernel's tables that hold a process's internet sockets.
+// Reading one for TCP walks every bucket on the machine, and most processes need none.
+func socketTables(pid int, open map[int]string) []string {
+	tableOf := map[string]string{"TCP": "tcp4", "TCPv6": "tcp6", "MPTCP": "tcp4", "MPTCPv6": "tcp6", "UDP": "udp4", "UDPv6": "udp6"}
+	needed := map[string]bool{}
+	for fd, target := range open {
+		if !strings.HasPrefix(target, "socket:") {
+			continue
+		}
+		protocol := make([]byte, 32)
+		size, err := unix.Getxattr(proc.Path(pid, fmt.Sprint("fd/", fd)), "system.sockprotoname", protocol)
+		if err != nil {
+			return []string{"inet"} // all of them
+		}
+		if table, ok := tableOf[unix.ByteSliceToString(protocol[:size])]; ok {
+			needed[table] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(needed))
 }
 
 // interactive reports whether p is a shell that reads commands from a terminal.
