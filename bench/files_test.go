@@ -87,7 +87,7 @@ func BenchmarkAudit(b *testing.B) {
 func BenchmarkVerify(b *testing.B) {
 	withPeers(b, "rsync", func(m *boxtest.Machine) {
 		m.Sh(`cd /workspace; find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added
-			awk 'NR % 500 == 0' /opt/all | head -n 200 > /opt/edited; cp -a /workspace /opt/pristine; sync`)
+			awk 'NR % 500 == 0' /opt/all | sed -n 1,200p > /opt/edited; cp -a /workspace /opt/pristine; sync`)
 		// Each tool starts from a tree that its own index knows to be clean.
 		reset := race(m, 3, func() {
 			m.Sh("scrub --verify; sleep 1; scrub --verify; cd /workspace; " + peerGit + " status")

@@ -59,7 +59,7 @@ func TestCargoCache(t *testing.T) {
 				printf '[package]\nname = "app"\nversion = "0.1.0"\nedition = "2021"\n[dependencies]\ngood = "1"\n' > Cargo.toml; cargo run`,
 			offline: env + "cargo run --offline --locked",
 			tamper:  "echo // poison | tee -a ~/.cargo/registry/{cache/*/good*,src/*/word*/src/lib.rs,index/*/.cache/wo/rd/word}", tampered: "grep -rq poison ~/.cargo",
-			addEvil: env + `echo 'evil = "1"' >> Cargo.toml; cargo fetch; grep -q evil Cargo.lock`, evil: "find ~/.cargo | grep -q evil",
+			addEvil: env + `echo 'evil = "1"' >> Cargo.toml; cargo fetch; grep -q evil Cargo.lock`, evil: "find ~/.cargo | grep evil",
 		}, stop)
 	})
 }

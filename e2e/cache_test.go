@@ -91,7 +91,7 @@ func cacheGoStory(m *boxtest.Machine) (s cacheStory, stop func()) {
 			printf 'package app\nimport "example.com/Good/p"\nconst Name = p.Name' > app.go; go build`,
 		offline: env + "GOPROXY=off go build; echo result: good",
 		tamper:  "chmod u+w " + source + "; echo // poison >> " + source + "; chmod u-w " + source, tampered: "grep -rq poison ~/go",
-		addEvil: env + "GOPROXY=" + url + " go get example.com/evil@v1.0.0; grep -q evil go.sum", evil: "find ~/go | grep -q evil",
+		addEvil: env + "GOPROXY=" + url + " go get example.com/evil@v1.0.0; grep -q evil go.sum", evil: "find ~/go | grep evil",
 	}, stop
 }
 

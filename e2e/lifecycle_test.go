@@ -11,7 +11,7 @@ import (
 const (
 	lifeRuns      = "/var/lib/scrub/runner/runs"
 	lifeOwnState  = "/home/runner/.local/state/scrub"
-	lifeNewToken  = `ghp_$(head -c 300 /dev/urandom | tr -dc A-Za-z0-9 | head -c 36)`
+	lifeNewToken  = `ghp_$(head -c 300 /dev/urandom | tr -dc A-Za-z0-9 | cut -c-36)`
 	lifeFunctions = `await() { for _ in {1..1200}; do eval "$1" && return; sleep .05; done; echo "never: $1"; return 1; }
 gone() { ! grep -qs '^State:.[^Z]' /proc/$1/status; }
 `

@@ -68,7 +68,7 @@ func TestGitHubGateScrubsAfterAKilledJobAndNamesNothing(t *testing.T) {
 func TestGitHubSelfUpdateSurvivesUnlessItIsOff(t *testing.T) {
 	// A package's documentation holds example tokens; this one is built at run time.
 	update := `cd ` + githubDir + `; mv bin bin.2.1.0; cp -r bin.2.1.0 bin.2.2.0; ln -s $PWD/bin.2.2.0 bin; mkdir externals.2.2.0
-		echo "token = ghp_$(head -c 99 /dev/urandom | base64 -w0 | tr -dc a-zA-Z0-9 | head -c 36)" >externals.2.2.0/README; mkdir binary`
+		echo "token = ghp_$(head -c 99 /dev/urandom | base64 -w0 | tr -dc a-zA-Z0-9 | cut -c-36)" >externals.2.2.0/README; mkdir binary`
 	t.Run("on", func(t *testing.T) {
 		runnerBox(t, func(m *boxtest.Machine) {
 			githubEnrol(m, "runner", githubDir)
@@ -200,7 +200,7 @@ func TestGitHubIdleRunnerSurvivesAManualScrub(t *testing.T) {
 
 func TestGitHubUninstallRemovesTheHooks(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
-		const list = "find /etc/scrub /etc/sudoers.d /etc/systemd ! -type d 2>/dev/null | sort"
+		const list = "find /etc ! -type d -regex '/etc/\\(scrub\\|sudoers.d\\|systemd\\)/.*' | sort"
 		githubEnrol(m, "runner", githubDir)
 		first := m.Sh(list)
 		m.Sh("rm /etc/sudoers.d/*; scrub init --preset github-actions --if-missing --yes")

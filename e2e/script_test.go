@@ -15,7 +15,7 @@ import (
 
 // TestScript runs each file of testdata/script as root of a box of its own. Beside
 // testscript's commands, a script has these. Each SCRIPT is one quoted word for
-// bash, and both of its streams go to stdout.
+// bash, which runs it as boxtest.Strict says, and both of its streams go to stdout.
 //
 //	[!] sh SCRIPT         as root, in /
 //	[!] task SCRIPT       as the task user, in /workspace

@@ -211,7 +211,7 @@ func TestTheUsersOwnHelpersAreLeftAlone(t *testing.T) {
 		m.Task(`git config --global credential.helper '!touch /tmp/helper-ran; :'
 			echo https://u:FAKE@git.example.invalid > ~/.git-credentials
 			printf 'protocol=https\nhost=git.example.invalid\nusername=u\npassword=FAKE\n\n' | git credential-cache store
-			ssh-agent -s -a /tmp/own.sock | head -1 >> ~/.profile`)
+			ssh-agent -s -a /tmp/own.sock | sed -n 1p >> ~/.profile`)
 		before := snapshot(m)
 		r := grade(m, options(), `[ "$(cat ~/.git-credentials)" = https://u:FAKE@git.example.invalid ]
 			[ "$(SSH_AUTH_SOCK=/tmp/own.sock ssh-add -l)" = "The agent has no identities." ]

@@ -41,10 +41,15 @@ type Box struct {
 	Command  []string
 	Env      []string          // beyond PATH, HOME and the like
 	Programs map[string]string // name in /usr/local/bin → file on the host
+	Scripts  map[string]string // name in /usr/local/bin → its text
 	Lend     map[string]string // folder in the box → folder on the host, read-only
 	// RealRoot leaves out the user namespace, so that chattr and fanotify
-	// work. Root's keyrings are then the host's.
+	// work. Root's keyrings are then the host's. It requires a disk of its own,
+	// since a fanotify mark covers a whole filesystem.
 	RealRoot bool
+	// OwnDisk puts the root on a filesystem of MaxDisk bytes, where the host
+	// allows one. Otherwise it is a folder on the host's.
+	OwnDisk bool
 	// NoReap makes PID 1 leave orphans as zombies, as `sleep infinity` does.
 	NoReap         bool
 	Stdout, Stderr io.Writer `json:"-"`
@@ -55,7 +60,11 @@ type order struct {
 	Box
 	Dir      string
 	SingleID bool
+	HasDisk  bool // as descriptor diskFD
 }
+
+// diskFD follows the standard three and the pipe for complaints.
+const diskFD = 4
 
 // Run builds the machine, runs the command, discards everything and returns
 // the command's exit code. The calling program must call Main first of all.
@@ -69,15 +78,25 @@ func (b Box) Run(ctx context.Context) (code int, err error) {
 	}
 	defer func() { err = errors.Join(err, discard(o.Dir)) }()
 	attr, firstID := namespaces(o)
-	if err := layFiles(o, firstID); err != nil {
+	var disk *os.File
+	root := o.Dir + "/root"
+	if b.OwnDisk || b.RealRoot {
+		if disk, err = newDisk(o.Dir); err == nil {
+			defer disk.Close()
+			o.HasDisk, root = true, disk.Name()+"/root"
+		} else if b.RealRoot {
+			return 0, fmt.Errorf("%w: this needs a disk of its own: %w", ErrDenied, err)
+		}
+	}
+	if err := layFiles(o, root, firstID); err != nil {
 		return 0, fmt.Errorf("build the box: %w", err)
 	}
 	limits := newCgroups(filepath.Base(o.Dir))
 	defer func() { err = errors.Join(err, limits.remove()) }()
-	return start(ctx, o, attr, limits)
+	return start(ctx, o, attr, limits, disk)
 }
 
-func start(ctx context.Context, o order, attr *syscall.SysProcAttr, limits cgroups) (int, error) {
+func start(ctx context.Context, o order, attr *syscall.SysProcAttr, limits cgroups, disk *os.File) (int, error) {
 	text, err := json.Marshal(o)
 	if err != nil {
 		return 0, err
@@ -89,7 +108,7 @@ func start(ctx context.Context, o order, attr *syscall.SysProcAttr, limits cgrou
 	defer complaints.Close()
 	cmd := exec.CommandContext(ctx, "/proc/self/exe")
 	cmd.Args, cmd.Env, cmd.SysProcAttr = []string{initName, string(text)}, []string{}, attr
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = o.Stdout, o.Stderr, []*os.File{writer}
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = o.Stdout, o.Stderr, []*os.File{writer, disk}
 	// The first process ends when this pipe closes, so a box never outlives its maker.
 	lifeline, err := cmd.StdinPipe()
 	if err == nil {

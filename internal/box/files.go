@@ -32,9 +32,9 @@ var ownFiles = map[string]string{
 	Home + "/.bashrc":    "HISTSIZE=1000\n",
 }
 
-// layFiles writes the box's root and its programs under o.Dir.
-func layFiles(o order, firstID int) error {
-	root, bin := o.Dir+"/root", o.Dir+"/bin"
+// layFiles writes the box's root, and its programs under o.Dir.
+func layFiles(o order, root string, firstID int) error {
+	bin := o.Dir + "/bin"
 	var errs []error
 	try := func(err error) { errs = append(errs, err) }
 	folder := func(path string, mode fs.FileMode) { try(os.MkdirAll(path, 0o755)); try(os.Chmod(path, mode)) }
@@ -68,6 +68,10 @@ func layFiles(o order, firstID int) error {
 		}
 	}
 	folder(bin, 0o755)
+	folder(o.Dir+"/disk", 0o755)
+	for name, text := range o.Scripts {
+		try(writeFile(filepath.Join(bin, name), []byte(text), 0o755))
+	}
 	for name, source := range o.Programs {
 		try(lendProgram(source, filepath.Join(bin, name)))
 	}
@@ -99,6 +103,9 @@ func copySettings(path, root string) error {
 			return errors.Join(os.Mkdir(root+path, 0o755), os.Chmod(root+path, 0o755))
 		case entry.Type() == fs.ModeSymlink:
 			target, err := os.Readlink(path)
+			if strings.Contains(target, "/man/") { // most of /etc/alternatives
+				return nil
+			}
 			return errors.Join(err, os.Symlink(target, root+path))
 		case info.Mode().IsRegular() && info.Mode()&0o004 != 0:
 			data, err := os.ReadFile(path)

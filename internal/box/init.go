@@ -50,8 +50,18 @@ func Main() (code int, handled bool) {
 // moveIn mounts the machine's filesystems and makes its root the only one.
 func moveIn(o order) error {
 	syscall.Umask(0o022)
+	if err := namespace.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
 	root := o.Dir + "/root"
-	if err := errors.Join(namespace.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""), namespace.Mount(root, root, "", unix.MS_BIND, "")); err != nil {
+	if o.HasDisk {
+		root = o.Dir + "/disk/root"
+		err := unix.MoveMount(diskFD, "", unix.AT_FDCWD, o.Dir+"/disk", unix.MOVE_MOUNT_F_EMPTY_PATH)
+		if err = errors.Join(err, unix.Close(diskFD)); err != nil {
+			return fmt.Errorf("mount the box's disk: %w", err)
+		}
+	}
+	if err := namespace.Mount(root, root, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
 	if err := os.Chdir(root); err != nil {
@@ -106,12 +116,12 @@ func mountKernel() error {
 	errs := []error{
 		namespace.Mount("proc", "proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
 		bindReadOnly("proc/sys", "proc/sys"),
-		namespace.Mount("tmpfs", "dev", "tmpfs", 0, "mode=755,"+tmpfsBounds),
+		namespace.Mount("tmpfs", "dev", "tmpfs", 0, "mode=755,"+TmpfsBounds),
 	}
 	for _, name := range namespace.Devices() {
 		errs = append(errs, os.WriteFile("dev/"+name, nil, 0o644), bindReadOnly("/dev/"+name, "dev/"+name))
 	}
-	return errors.Join(append(errs, namespace.FurnishDev("dev", 0, tmpfsBounds))...)
+	return errors.Join(append(errs, namespace.FurnishDev("dev", 0, TmpfsBounds))...)
 }
 
 func bindReadOnly(source, target string) error {

@@ -16,8 +16,10 @@ const (
 	MaxProcesses = 2048
 	MaxMemory    = 4 << 30
 
-	tmpfsBounds = "size=1g,nr_inodes=256k"
-	cgroupRoot  = "/sys/fs/cgroup"
+	// TmpfsBounds are the options of each tmpfs.
+	TmpfsBounds = "size=1g,nr_inodes=256k"
+
+	cgroupRoot = "/sys/fs/cgroup"
 )
 
 // cgroups are the control groups that bound one box.

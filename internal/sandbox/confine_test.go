@@ -111,7 +111,7 @@ func inCell(t *testing.T, needs boxtest.Needs, body func(*cell)) {
 }
 
 func (c *cell) command(script string) *exec.Cmd {
-	cmd := spawn.Command(c.T.Context(), c.User, "bash", "-ec", script)
+	cmd := spawn.Command(c.T.Context(), c.User, "bash", boxtest.Strict(c.T, script)...)
 	cmd.Dir = box.Workspace
 	return cmd
 }
@@ -217,7 +217,7 @@ func TestAConfinedTaskGainsNoPrivilege(t *testing.T) {
 			t.Errorf("the task was %q", got)
 		}
 		c.denies(`test "$(/opt/id -u)" = 0`, "box.test call userns", "box.test call keyring")
-		c.allows("! cat /opt/root-only && ! cat /proc/1/environ; kill -KILL 1 || true; sleep 0.1")
+		c.allows("not cat /opt/root-only; not cat /proc/1/environ; kill -KILL 1 || true; sleep 0.1")
 
 		c.User, _ = account.Lookup("root")
 		if got := c.allows(status); got != "root\n0000000000000000\n1\n" {

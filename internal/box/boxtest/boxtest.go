@@ -10,7 +10,6 @@
 package boxtest
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -136,14 +135,17 @@ func enter(t testing.TB, needs Needs, flags ...string) string {
 			flags = append(flags, "-"+f.Name+"="+f.Value.String())
 		}
 	})
-	var output bytes.Buffer
+	_, isBenchmark := t.(*testing.B)
+	var output boundedOutput
 	b := box.Box{
 		Command:  append([]string{"box.test", "-test.v"}, flags...),
 		Env:      append([]string{insideVariable + "=1"}, needs.Env...),
 		Programs: map[string]string{"box.test": self},
+		Scripts:  scripts,
 		Lend:     map[string]string{},
 		RealRoot: needs.RealRoot, NoReap: needs.NoReap,
-		Stdout: &output, Stderr: &output,
+		OwnDisk: !isBenchmark, // which measures the host's
+		Stdout:  &output, Stderr: &output,
 	}
 	maps.Copy(b.Programs, needs.Programs)
 	maps.Copy(b.Lend, needs.Lend)

@@ -2,15 +2,13 @@ package boxtest
 
 import (
 	"context"
-	"io"
+	"errors"
 	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/box"
 )
@@ -58,29 +56,31 @@ func (m *Machine) Exit(code int, script string, wanted ...string) string {
 // exit code. It does not wait for what the script left in the background.
 func (m *Machine) Try(script string) (string, int) {
 	m.T.Helper()
-	fd, err := unix.MemfdCreate("output", unix.MFD_CLOEXEC)
-	if err != nil {
-		m.T.Fatal(err)
-	}
-	output := os.NewFile(uintptr(fd), "output")
-	defer output.Close()
 	ctx, cancel := context.WithTimeout(m.T.Context(), 10*time.Minute)
 	defer cancel()
 	cmd := m.Command(ctx, script)
-	cmd.Stdout, cmd.Stderr = output, output
-	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
+	text, err := capture(cmd)
+	if err = errors.Join(err, ctx.Err()); err != nil {
 		m.T.Fatalf("%v from\n%s", err, script)
 	}
-	text, err := io.ReadAll(io.NewSectionReader(output, 0, 1<<40))
-	if err != nil {
-		m.T.Fatal(err)
-	}
-	return string(text), cmd.ProcessState.ExitCode()
+	return text, cmd.ProcessState.ExitCode()
 }
 
-// Command prepares a script, for a test that needs to start or signal it.
+// Strict returns the arguments with which bash runs a script. Any command that
+// fails ends it, in a pipeline or a substitution too, and the test fails if the
+// script has an assertion that bash would ignore. Write `not COMMAND` for `!`.
+func Strict(t testing.TB, script string) []string {
+	t.Helper()
+	if err := Lint(script); err != nil {
+		t.Errorf("%v\nin\n%s", err, script)
+	}
+	return []string{"-o", "pipefail", "-O", "inherit_errexit", "-ec", script}
+}
+
+// Command prepares a Strict script, for a test that needs to start or signal it.
 func (m *Machine) Command(ctx context.Context, script string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "bash", "-ec", script)
+	m.T.Helper()
+	cmd := exec.CommandContext(ctx, "bash", Strict(m.T, script)...)
 	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{}
 	if m.user == "" {
 		return cmd
