@@ -11,6 +11,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/scrub/scrub/internal/bounded"
+
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/scrub/scrub/internal/escape"
@@ -51,6 +53,9 @@ func Parse(name string, text []byte) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	if excess, ok := errors.AsType[bounded.Excess](bounded.CheckTOML(text)); ok {
+		return nil, policyError(name, excess.Line, excess.Error(), "check that this is the policy file")
+	}
 	var table map[string]any
 	if err := toml.Unmarshal(text, &table); err != nil {
 		return nil, syntaxError(name, text, err)
@@ -61,6 +66,9 @@ func Parse(name string, text []byte) (*Policy, error) {
 	}
 	if bad := checkTable("", table, reflect.TypeFor[Policy]()); bad != nil {
 		return nil, bad.in(name, text)
+	}
+	if budget := mostExpansion; !expandsWithin(table, &budget) {
+		return nil, policyError(name, 0, "the braces in its globs stand for too many alternatives", "use * in place of long lists in braces")
 	}
 	p := &Policy{Version: formatVersion, Mode: Enforce}
 	if err := toml.Unmarshal(text, p); err != nil {

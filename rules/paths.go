@@ -76,6 +76,8 @@ func checkGlob(at, glob string) *problem {
 		return problemf(at, "fill it in or remove it", "%s has an empty glob", shown(at))
 	case len(glob) > longestGlob:
 		return problemf(at, "split it into several", "%s has a glob of more than %d bytes", shown(at), longestGlob)
+	case strings.Count(glob, "{") > mostBraces:
+		return problemf(at, "split it into several", "%s: %.200q has more than %d pairs of braces", shown(at), glob, mostBraces)
 	case !pattern.Valid(glob):
 		return problemf(at, `close each [ and {, or put \\ before it`, "%s: %.200q is not a valid glob", shown(at), glob)
 	case len(pattern.Alternatives(glob)) > pattern.MostAlternatives:

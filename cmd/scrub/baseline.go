@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
 	"os/exec"
@@ -10,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/scrub"
@@ -33,7 +33,7 @@ func baselineShow(g *globals) *cobra.Command {
 		return withMachine(g.caller(true), func(m *scrub.Machine) error {
 			switch format {
 			case "json":
-				return json.NewEncoder(os.Stdout).Encode(m.Summary())
+				return escape.JSON(os.Stdout, m.Summary(), "")
 			case "text":
 				showSummary(m.Summary())
 				return nil

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -195,8 +194,4 @@ func pairText[V int | string](pairs map[string]V) string {
 	return strings.Join(parts, ", ")
 }
 
-func writeIndented[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
-}
+func writeIndented[T any](w io.Writer, value T) error { return escape.JSON(w, value, "  ") }

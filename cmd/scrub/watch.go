@@ -1,9 +1,10 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
+
+	"github.com/scrub/scrub/internal/escape"
 
 	"github.com/spf13/cobra"
 
@@ -33,8 +34,8 @@ made. If the open task has a watcher already, this follows its journal.`,
 			}
 			o.Started = func(run, how string) { fmt.Fprintf(cmd.ErrOrStderr(), "scrub: watching run %s, %s\n", run, how) }
 			o.Live = func(e watch.Event) { fmt.Fprintln(cmd.OutOrStdout(), e) }
-			if encoder := json.NewEncoder(cmd.OutOrStdout()); format == "json" {
-				o.Live = func(e watch.Event) { _ = encoder.Encode(e) } // the journal matters more than its echo
+			if format == "json" {
+				o.Live = func(e watch.Event) { _ = escape.JSON(cmd.OutOrStdout(), e, "") } // the journal matters more than its echo
 			}
 			options := preset.SparingIdle(g.internal())
 			options.ReadOnly = true

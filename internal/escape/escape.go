@@ -44,7 +44,7 @@ func replacement(s string, i int, r rune, size int) string {
 		return `\t`
 	case size == 1 && (r < ' ' || r > '~' || startsCommand(s, i)):
 		return fmt.Sprintf(`\x%02x`, s[i])
-	case size == 1, unicode.IsPrint(r) && !unicode.Is(unicode.Other_Default_Ignorable_Code_Point, r):
+	case size == 1, visible(r):
 		return ""
 	case r > 0xffff:
 		return fmt.Sprintf(`\U%08x`, r)

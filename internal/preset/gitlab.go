@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/scrub/scrub/internal/bounded"
+
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/scrub/scrub/internal/fault"
@@ -53,6 +55,9 @@ func readGitLab(dir string) (*Runner, error) {
 	var config struct {
 		Concurrent int
 		Runners    []gitlabEntry
+	}
+	if err := bounded.CheckTOML(text); err != nil {
+		return nil, damaged(path, err)
 	}
 	if err := toml.Unmarshal(text, &config); err != nil {
 		return nil, damaged(path, err)

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/scrub/scrub/internal/bounded"
+
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/scrub/scrub/internal/fault"
@@ -75,6 +77,9 @@ func ReadMatrix(path string) (Matrix, error) {
 }
 
 func parseMatrix(name string, text []byte) (Matrix, error) {
+	if err := bounded.CheckTOML(text); err != nil {
+		return Matrix{}, fault.New(matrixCure, "%s: %w", name, err)
+	}
 	// The version comes first: a newer file may have keys that are unknown here.
 	head := struct {
 		Version int `toml:"version"`

@@ -5,38 +5,25 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
+
+	"github.com/scrub/scrub/internal/bounded"
+	"github.com/scrub/scrub/internal/escape"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 )
 
-// writeJSON writes a document that is also safe to print. JSON allows raw
-// characters that a terminal or a CI runner acts on, such as U+202E and the "##"
-// of a workflow command. They occur only in strings, so they can become \u
-// escapes without a change to any value.
 func writeJSON[T *audit.Report | *sarifLog](out *bytes.Buffer, document T) error {
-	text, err := json.MarshalIndent(document, "", "  ")
-	if err != nil {
-		return err
-	}
-	for len(text) > 0 {
-		r, size := utf8.DecodeRune(text)
-		if r > '~' && !unicode.IsPrint(r) || bytes.HasPrefix(text, []byte("##")) {
-			for _, unit := range utf16.AppendRune(nil, r) {
-				fmt.Fprintf(out, `\u%04x`, unit)
-			}
-		} else {
-			out.Write(text[:size])
-		}
-		text = text[size:]
-	}
-	return out.WriteByte('\n')
+	return escape.JSON(out, document, "  ")
 }
 
-const largestReport = 256 << 20
+const (
+	largestReport = 256 << 20
+	// No finding, row, survivor or gap that scrub writes is shorter than this.
+	shortestItem = 16
+	mostItems    = 1 << 20
+	mostMembers  = 16 * mostItems
+)
 
 // Read reads a report in the JSON format. It refuses a newer schema, and a
 // report whose verdict does not follow from its content.
@@ -50,6 +37,9 @@ func Read(r io.Reader) (*audit.Report, error) {
 		return nil, fault.New(cure, "a report may be at most %s", Size(largestReport))
 	}
 	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	if err := bounded.CheckJSON(text, bounded.JSONLimits{Items: min(mostItems, 1000+len(text)/shortestItem), Members: mostMembers}); err != nil {
+		return nil, fault.New(cure, "cannot read the report: %w", err)
+	}
 	var head struct {
 		Schema  int           `json:"schema"`
 		Verdict audit.Verdict `json:"verdict"`

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/scrub/scrub/internal/bounded"
+
 	"github.com/pelletier/go-toml/v2"
 	"github.com/zricethezav/gitleaks/v8/config"
 
@@ -64,6 +66,9 @@ func (a allowSpec) needsAll() bool {
 
 // parseRules returns a file's rules, each with every allowlist that applies to it.
 func parseRules(text []byte) (*ruleFile, error) {
+	if err := bounded.CheckTOML(text); err != nil {
+		return nil, err
+	}
 	var file ruleFile
 	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&file); err != nil {
 		return nil, err

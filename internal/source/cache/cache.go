@@ -23,8 +23,11 @@ type Cache struct {
 // Sums holds, for each package that lockfiles name, the digests that they allow.
 type Sums map[string][]string
 
+// maxDigests bounds the search in add. Honest lockfiles agree on one for each package.
+const maxDigests = 16
+
 func (s Sums) add(name, digest string) {
-	if !slices.Contains(s[name], digest) {
+	if len(s[name]) < maxDigests && !slices.Contains(s[name], digest) {
 		s[name] = append(s[name], digest)
 	}
 }
@@ -35,6 +38,28 @@ func (s Sums) addAll(more Sums) {
 			s.add(name, digest)
 		}
 	}
+}
+
+// lacking returns the packages of which more has a digest that s has not.
+func (s Sums) lacking(more Sums) Sums {
+	lacked := Sums{}
+	for name, digests := range more {
+		if slices.ContainsFunc(digests, func(digest string) bool { return !slices.Contains(s[name], digest) }) {
+			lacked[name] = digests
+		}
+	}
+	return lacked
+}
+
+// weight is about the bytes that the sums take in a pin.
+func (s Sums) weight() (bytes int) {
+	for name, digests := range s {
+		bytes += len(name)
+		for _, digest := range digests {
+			bytes += len(digest)
+		}
+	}
+	return bytes
 }
 
 // item is something that a lockfile lets stay.

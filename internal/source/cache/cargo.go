@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/scrub/scrub/internal/bounded"
+
 	"github.com/pelletier/go-toml/v2"
 )
 
@@ -28,12 +30,15 @@ func parseCargoLock(text []byte) (Sums, error) {
 		Package  []struct{ Name, Version, Source, Checksum string }
 		Metadata map[string]string // where the first format kept its checksums
 	}
+	if err := bounded.CheckTOML(text); err != nil {
+		return nil, err
+	}
 	if err := toml.Unmarshal(text, &lock); err != nil || len(lock.Package) == 0 || !bytes.Contains(text, []byte("[[package]]")) {
 		return nil, errors.New("it is not a Cargo.lock")
 	}
 	sums := Sums{}
 	for i, p := range lock.Package {
-		if p.Checksum == "" {
+		if p.Checksum == "" && len(lock.Metadata) > 0 {
 			p.Checksum = lock.Metadata[fmt.Sprintf("checksum %s %s (%s)", p.Name, p.Version, p.Source)]
 		}
 		if p.Checksum == "" || p.Checksum == "<none>" {

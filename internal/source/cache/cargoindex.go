@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/scrub/scrub/internal/bounded"
+
 	"github.com/pelletier/go-toml/v2"
 )
 
@@ -105,7 +107,7 @@ func fromManifest(text []byte, source string) string {
 		Features map[string][]string
 		Target   map[string]dependencyTables
 	}
-	if toml.Unmarshal(text, &manifest) != nil || manifest.Package.Name == "" {
+	if bounded.CheckTOML(text) != nil || toml.Unmarshal(text, &manifest) != nil || manifest.Package.Name == "" {
 		return ""
 	}
 	p := manifest.Package

@@ -17,11 +17,20 @@ import (
 	"golang.org/x/mod/sumdb/dirhash"
 )
 
+// Each slash in a module's path is a folder to keep track of. A hash may have some too.
+const (
+	longestGoSumLine = 1024
+	mostGoSumSlashes = 32
+)
+
 // parseGoSum names a module "path version", and its go.mod "path version/go.mod".
 func parseGoSum(text []byte) (Sums, error) {
 	sums, number := Sums{}, 0
 	for line := range strings.Lines(string(text)) {
 		number++
+		if len(line) > longestGoSumLine || strings.Count(line, "/") > mostGoSumSlashes {
+			return nil, fmt.Errorf("line %d is too long to name a module", number)
+		}
 		fields := strings.Fields(line)
 		if len(fields) == 0 {
 			continue

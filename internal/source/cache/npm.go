@@ -13,6 +13,8 @@ import (
 	"os"
 	"path"
 	"strings"
+
+	"github.com/scrub/scrub/internal/bounded"
 )
 
 type npmPackage struct {
@@ -25,9 +27,10 @@ type npmDependency struct {
 	Dependencies map[string]npmDependency `json:"dependencies"`
 }
 
-func npmHash(algorithm string) crypto.Hash {
-	return map[string]crypto.Hash{"sha1": crypto.SHA1, "sha256": crypto.SHA256, "sha384": crypto.SHA384, "sha512": crypto.SHA512}[algorithm]
-}
+// maxLockValues is enough for some 80,000 packages.
+const maxLockValues = 2 << 20
+
+var npmHashes = map[string]crypto.Hash{"sha1": crypto.SHA1, "sha256": crypto.SHA256, "sha384": crypto.SHA384, "sha512": crypto.SHA512}
 
 // parsePackageLock names a tarball "algorithm digest", as npm's cache does.
 func parsePackageLock(text []byte) (Sums, error) {
@@ -36,23 +39,26 @@ func parsePackageLock(text []byte) (Sums, error) {
 		Packages     map[string]npmPackage    `json:"packages"`
 		Dependencies map[string]npmDependency `json:"dependencies"`
 	}
+	if err := bounded.CheckJSON(text, bounded.JSONLimits{Items: maxLockValues, Members: maxLockValues}); err != nil {
+		return nil, err
+	}
 	if err := json.Unmarshal(text, &lock); err != nil || lock.Version < 1 {
 		return nil, errors.New("it is not a package-lock.json or an npm-shrinkwrap.json")
 	}
 	var integrities []string
 	for _, p := range lock.Packages {
-		integrities = append(integrities, strings.Fields(p.Integrity)...)
+		integrities = append(integrities, p.Integrity)
 	}
 	for queue := []map[string]npmDependency{lock.Dependencies}; len(queue) > 0; queue = queue[1:] {
 		for _, d := range queue[0] {
-			integrities, queue = append(integrities, strings.Fields(d.Integrity)...), append(queue, d.Dependencies)
+			integrities, queue = append(integrities, d.Integrity), append(queue, d.Dependencies)
 		}
 	}
 	sums := Sums{}
-	for _, integrity := range integrities {
+	for integrity := range strings.FieldsSeq(strings.Join(integrities, " ")) {
 		algorithm, encoded, _ := strings.Cut(integrity, "-")
 		encoded, _, _ = strings.Cut(encoded, "?")
-		if hash := npmHash(algorithm); hash != 0 {
+		if hash := npmHashes[algorithm]; hash != 0 {
 			sum, err := base64.StdEncoding.DecodeString(encoded)
 			if err != nil || len(sum) != hash.Size() {
 				return nil, errors.New("an integrity in it is damaged")
@@ -72,8 +78,8 @@ func npmLayout(root string, sums Sums) layout {
 	}
 	items := map[string]item{}
 	for name := range sums {
-		if algorithm, sum, _ := strings.Cut(name, " "); npmHash(algorithm) != 0 && len(sum) > 4 {
-			items[strings.Join([]string{content, algorithm, sum[:2], sum[2:4], sum[4:]}, "/")] = item{name: name, digest: hexDigest(npmHash(algorithm))}
+		if algorithm, sum, _ := strings.Cut(name, " "); npmHashes[algorithm] != 0 && len(sum) > 4 {
+			items[strings.Join([]string{content, algorithm, sum[:2], sum[2:4], sum[4:]}, "/")] = item{name: name, digest: hexDigest(npmHashes[algorithm])}
 		}
 	}
 	return layout{items: items}

@@ -22,6 +22,9 @@ const (
 	// keptCheckouts is how many different checkouts' lockfiles count under
 	// trust_checkout. The wipe takes each away, and jobs alternate between branches.
 	keptCheckouts = 8
+	// maxPinned bounds what tasks can make every later scrub store and read: some
+	// 100,000 packages.
+	maxPinned = 16 << 20
 )
 
 // Trust is what a cache is checked against.
@@ -52,7 +55,17 @@ func (c Cache) Pin(ctx context.Context, old []byte) ([]byte, error) {
 		pins = nil
 	}
 	pins = withNewest(files.reachable, pins)
-	return seal(pins[:min(len(pins), keptCheckouts)]), nil
+	return seal(newestThatFit(pins)), nil
+}
+
+func newestThatFit(pins []Sums) []Sums {
+	room := maxPinned
+	for i, sums := range pins {
+		if room -= sums.weight(); room < 0 || i == keptCheckouts {
+			return pins[:i]
+		}
+	}
+	return pins
 }
 
 func withNewest(newest Sums, pins []Sums) []Sums {
@@ -106,17 +119,24 @@ func (c Cache) lockfiles(ctx context.Context) (lockfiles, error) {
 		return lockfiles{}, err
 	}
 	files, budget := lockfiles{Sums{}, Sums{}}, int64(maxLockfileBytes)
+	room := maxPinned
 	names := glob(ctx, c.Lockfile)
 	safe := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return c.withinReach(ctx, name) })
 	// The safe ones go first, so that a task cannot use up their share of the limits.
 	for i, name := range append(safe, slices.DeleteFunc(names, func(name string) bool { return slices.Contains(safe, name) })...) {
+		if ctx.Err() != nil {
+			break
+		}
 		sums, err := Sums(nil), fmt.Errorf("more than %d lockfiles match", maxLockfiles)
 		if i < maxLockfiles {
 			sums, err = readLockfile(name, k, &budget)
 		}
 		switch {
 		case i >= len(safe): // one that a task has spoilt vouches for nothing
-			files.reachable.addAll(sums)
+			if added := files.reachable.lacking(sums).weight(); added <= room {
+				room -= added
+				files.reachable.addAll(sums)
+			}
 		case err != nil:
 			return files, fmt.Errorf("%s: %w", name, err)
 		default:
