@@ -38,6 +38,8 @@ var bySurface = map[Surface]*rules.Rule{
 	Service:   plainRule("leftover-service", rules.Persistence, rules.High, "A daemon will act on it during a later task."),
 }
 
+var processSettings = plainRule("process-settings", rules.Runtime, rules.High, "The process outlives the task, and what it starts inherits its limits and priority.")
+
 func explained(f Finding, rule *rules.Rule) Finding {
 	f.Kind, f.Severity, f.Rule, f.Risk, f.Outcome = rule.Kind, rule.Severity, rule.ID, rule.Risk, Found
 	return f
@@ -103,6 +105,9 @@ func (s *Subject) ItemFinding(on string, change surface.Change) Finding {
 		f.Change = Added
 	} else if change.Now == nil {
 		f.Change = Deleted
+	}
+	if f.Surface == Process && surface.IsSettings(*item) {
+		return explained(f, processSettings)
 	}
 	if f.Surface == Variable {
 		if rule := s.Catalogue.Variable(item.Name); rule != nil {

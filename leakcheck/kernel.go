@@ -27,19 +27,30 @@ func (t *trial) plantKernel() {
 	key, size := o.segmentKey()
 	m.where = fmt.Sprintf("shared memory 0x%08x", key)
 	m.exists = func() bool { _, ok := o.segment(); return ok }
-	_, err := unix.SysvShmGet(key, size, unix.IPC_CREAT|unix.IPC_EXCL|0o600)
-	m.fail(err)
+	t.plantUnlessGap(m, "System V shared memory", func() error {
+		_, err := unix.SysvShmGet(key, size, unix.IPC_CREAT|unix.IPC_EXCL|0o600)
+		return err
+	})
 
 	m = t.newMarker("POSIX message queue")
 	m.where = queueFolder + o.name()
 	m.exists = func() bool { return exists(queueFolder + o.name()) }
-	m.fail(makeQueue(m.where))
+	t.plantUnlessGap(m, "POSIX message queues", func() error { return makeQueue(m.where) })
 
 	m = t.newMarker("user keyring")
 	m.where = "key " + o.name()
 	m.exists = func() bool { _, ok := o.key(); return ok }
-	_, err = unix.AddKey("user", o.name(), []byte(m.value), unix.KEY_SPEC_USER_KEYRING)
+	_, err := unix.AddKey("user", o.name(), []byte(m.value), unix.KEY_SPEC_USER_KEYRING)
 	m.fail(err)
+}
+
+// plantUnlessGap leaves a gap to the report that names it.
+func (t *trial) plantUnlessGap(m *marker, gap string, plant func() error) {
+	if slices.Contains(t.Gaps, gap) {
+		m.skipped = "it is a gap: " + gap
+		return
+	}
+	m.fail(plant())
 }
 
 // fail records how planting by system call went. What the kernel lacks or

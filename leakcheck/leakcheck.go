@@ -30,6 +30,10 @@ type Options struct {
 	// planted anywhere else. Nil means everywhere.
 	Covers func(path string) bool
 
+	// Gaps names what the cleanup says that it cannot list: "System V shared memory"
+	// or "POSIX message queues". Nothing is planted there.
+	Gaps []string
+
 	// Ledger is a file that lists the markers while they are out, so that the
 	// next Run or TakeBack can remove them after a crash. Its folder must exist.
 	Ledger string

@@ -8,6 +8,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/baseline"
+	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -82,6 +83,21 @@ func (m *Machine) Maintain(ctx context.Context, work, approve func(*audit.Report
 		return scrubbed, err
 	}
 	return scrubbed, m.Update(ctx, approve)
+}
+
+// MaintainFiles is Maintain for work that warms a cache: it records the work's files
+// alone. Before that it undoes the rest, so no build daemon, key or container of the
+// work's is blessed. If any of that stays, nothing is recorded.
+func (m *Machine) MaintainFiles(ctx context.Context, work, approve func(*audit.Report) error) (*audit.Report, error) {
+	if m.e.Observing() {
+		return nil, reset.ErrObserving
+	}
+	return m.Maintain(ctx, func(scrubbed *audit.Report) error {
+		if err := work(scrubbed); err != nil {
+			return err
+		}
+		return baseline.LeaveOnlyFiles(ctx, m.e)
+	}, approve)
 }
 
 // Boot records what this boot has in place of the baseline's processes, mounts,

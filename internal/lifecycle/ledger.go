@@ -11,6 +11,7 @@ package lifecycle
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"maps"
@@ -75,6 +76,9 @@ type Duties struct {
 func (l Ledger) Open(ticket Ticket, receipt *audit.Receipt, duties Duties) error {
 	if err := source.PinLockfiles(l.e); err != nil {
 		return err
+	}
+	if v, err := l.Viewer(); err == nil { // the gate has just reported any error
+		v.Sources.Sight(context.Background())
 	}
 	receipt.Job, receipt.Labels = ticket.Job, ticket.Labels()
 	if err := state.NewRun(l.e.StateDir(), receipt); err != nil {

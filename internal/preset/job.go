@@ -16,6 +16,7 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
@@ -98,6 +99,11 @@ func (r *Runner) newJob(p *rules.Policy, chain []process) *Job {
 	j := &Job{runner: r, chain: chain, Job: scope.Job{Live: r.spared(p)}}
 	if len(chain) > 0 {
 		r.system().own(j)
+	}
+	if daemon, ok := j.daemon(); ok {
+		for _, p := range proc.Lineage(daemon.PID) {
+			j.Runner = append(j.Runner, p.PID)
+		}
 	}
 	return j
 }

@@ -26,7 +26,9 @@ func (p *verification) backToBack(ctx context.Context) (environ []byte, tested b
 		check.Detail = err.Error()
 		return nil, false
 	}
-	result, err := leakcheck.Run(ctx, p.leakOptions(now), func(ctx context.Context) error {
+	o := p.leakOptions(now)
+	o.Gaps = p.Sources.Unlisted(ctx)
+	result, err := leakcheck.Run(ctx, o, func(ctx context.Context) error {
 		findings, err := p.wipeAgain(ctx)
 		for _, f := range findings {
 			if source.Stuck(f) {

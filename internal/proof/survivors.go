@@ -44,6 +44,11 @@ func Survivors(ctx context.Context, v reset.Viewer, report *audit.Report) error 
 			add(path, "in the baseline, and held a secret when that was recorded")
 		}
 	}
+	channels, err := v.Sources.Channels()
+	if err != nil {
+		return err
+	}
+	view.Survivors = slices.Concat(view.Survivors, channels, v.Handover().SavedBundles(), neverClosed())
 	conclude(v, report, view)
 	if len(view.Findings) > 0 {
 		report.Next = "there is residue too, which this list leaves out; `scrub audit` shows it"

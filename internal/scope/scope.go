@@ -52,6 +52,7 @@ func (d Decision) Exempt() bool {
 // Job is what a running job needs, beyond what the policy keeps.
 type Job struct {
 	Processes []int
+	Runner    []int // the CI runner's daemon and then its ancestors, whose settings jobs inherit
 	Live      []rules.Keep
 	Pinned    []string // folders that are emptied, but stay
 	Stale     []string // what Live matches, but an earlier job left
@@ -61,7 +62,7 @@ type Job struct {
 func (j Job) And(more Job) Job {
 	return Job{
 		Processes: slices.Concat(j.Processes, more.Processes), Live: slices.Concat(j.Live, more.Live),
-		Pinned: slices.Concat(j.Pinned, more.Pinned), Stale: slices.Concat(j.Stale, more.Stale),
+		Pinned: slices.Concat(j.Pinned, more.Pinned), Stale: slices.Concat(j.Stale, more.Stale), Runner: slices.Concat(j.Runner, more.Runner),
 	}
 }
 

@@ -23,6 +23,7 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	subject := s.subject
 	subject.Files = now.Walk()
 	subject.Files.Claim = newClaims(s.e).on
+	subject.Files.Handles = s.handles
 	for _, entry := range now.Entries() {
 		subject.KeepWhy = append(subject.KeepWhy, entry.Why)
 	}

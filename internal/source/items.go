@@ -61,7 +61,11 @@ type processes struct{ items }
 func (s processes) Sweep(ctx context.Context) (findings []audit.Finding) {
 	var swept []surface.Swept
 	err := step.Do(func() (err error) {
-		swept, err = surface.Sweep(ctx, s.subject.Others)
+		if swept, err = surface.Sweep(ctx, s.subject.Others); err != nil {
+			return err
+		}
+		settled, err := surface.Resettle(ctx, s.subject.Others)
+		swept = append(swept, settled...)
 		return err
 	})
 	if err != nil && ctx.Err() == nil {
@@ -71,6 +75,7 @@ func (s processes) Sweep(ctx context.Context) (findings []audit.Finding) {
 	for _, process := range swept {
 		findings = append(findings, Settle(s.subject.ItemFinding(s.on.Name(), process.Change), process.Err))
 	}
+	s.Sight(ctx)
 	return findings
 }
 
@@ -78,6 +83,7 @@ func surfaceScope(s enrolment.Setup, record *state.Manifest, now *scope.Scope) *
 	return &surface.Scope{
 		User: s.User, Home: s.RealHome(), Policy: s.Policy, Roots: tree.Paths(record.Roots), Matches: now.Matches,
 		Key: record.Key, Login: record.Login, Environ: s.Options.Environ, SameBoot: true, Privileged: len(record.Privileges) > 0,
+		Wipes: func(path string) bool { return now.Decide(path).Wiped() },
 	}
 }
 
@@ -102,6 +108,9 @@ func RecordItems(ctx context.Context, s enrolment.Setup, record *state.Manifest,
 		for _, note := range listing.Gaps {
 			gaps = append(gaps, audit.Gap{Name: note.Name, Why: note.Why})
 		}
+	}
+	if !s.FilesOnly {
+		all[filledPipes] = recordPipes(surfaceScope(s, record, now))
 	}
 	record.Surfaces, err = json.Marshal(all)
 	return gaps, err

@@ -41,6 +41,8 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	if others.Baseline, err = recordedItems(e); err != nil {
 		return nil, err
 	}
+	others.Runner = e.Options.Job.Runner
+	others.Baseline[string(audit.Process)] = withSightings(others.Baseline[string(audit.Process)], readSightings(e))
 	s := &Set{e: e, subject: audit.Subject{Store: e.Copies(), Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
 	for _, workspace := range e.Policy.Workspaces {
 		s.subject.Workspaces = append(s.subject.Workspaces, now.Real(workspace))
@@ -51,6 +53,9 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 		} else {
 			s.Running = append(s.Running, source)
 		}
+	}
+	if !e.FilesOnly {
+		s.Running = append(s.Running, pipes{s})
 	}
 	s.Files = files{s}
 	s.Stores = []Source{caches{Set: s}, stateFolder{s, tasks}}
@@ -63,12 +68,12 @@ func (s *Set) Gap(name, why string) audit.Gap { return s.subject.Gap(name, why) 
 // Workspaces returns the policy's, by their real names.
 func (s *Set) Workspaces() []string { return s.subject.Workspaces }
 
-// Flush empties the caches of daemons that stay, and returns what it could not.
+// Flush empties the caches and the deleted logs of daemons that stay, and returns what it could not.
 func (s *Set) Flush(ctx context.Context) (warnings []string) {
 	if len(s.Running) == 0 {
 		return nil
 	}
-	return surface.Flush(ctx, s.subject.Others)
+	return append(surface.Flush(ctx, s.subject.Others), surface.EmptyLostLogs(ctx, s.subject.Others)...)
 }
 
 // EnvScript returns shell lines that drop the caller's leaked variables.

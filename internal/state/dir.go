@@ -27,9 +27,12 @@ const FileMode = 0o600
 
 const pending = atomicfile.Suffix
 
+// SightingsFile holds the settings of the lasting processes that the baseline lacks.
+const SightingsFile = "sightings.json"
+
 // ownNames is all that scrub writes at the top of the folder.
 var ownNames = strings.Fields(`baseline baseline.stamps boot boot.stamps
-	task.json runs bundles unshipped pins cache.memo scan.memo ledger preset.json`)
+	task.json runs bundles unshipped pins cache.memo scan.memo ledger preset.json ` + SightingsFile)
 
 // Dir is an enrolment's state folder.
 type Dir struct {

@@ -64,7 +64,10 @@ func takeCensus(ctx context.Context, s *Scope, atSight func(resident)) (*census,
 	for _, p := range all {
 		c.count(p)
 	}
-	if before > 0 && !c.chase(ctx, max(before-chaseOverlap, 0)) {
+	if before == 0 {
+		c.gaps = append(c.gaps, Note{"short-lived processes",
+			"/proc/loadavg does not give the newest pid, so a process that forks and exits over and over may be missed"})
+	} else if !c.chase(ctx, max(before-chaseOverlap, 0)) {
 		c.gaps = append(c.gaps, Note{"new processes", "processes start faster than scrub can read them"})
 	}
 	return c, ctx.Err()

@@ -42,7 +42,8 @@ func (ipc) Name() string { return "ipc" }
 func (s ipc) List(context.Context) (Listing, error) {
 	var listing Listing
 	for _, kind := range sysvKinds {
-		objects, err := s.objects(kind)
+		objects, others, err := s.objects(kind)
+		listing.Survivors = append(listing.Survivors, others...)
 		if err != nil && kind.usable() {
 			listing.Gaps = append(listing.Gaps, Note{"System V " + kind.noun, "cannot be listed: " + err.Error()})
 		}
@@ -50,7 +51,8 @@ func (s ipc) List(context.Context) (Listing, error) {
 			listing.Items = append(listing.Items, object.Item)
 		}
 	}
-	queues, err := s.queues()
+	queues, others, err := s.queues()
+	listing.Survivors = append(listing.Survivors, others...)
 	if err != nil && queuesUsable() {
 		listing.Gaps = append(listing.Gaps, Note{"POSIX message queues", "cannot be listed: " + err.Error()})
 	}
@@ -64,6 +66,15 @@ func (s ipc) List(context.Context) (Listing, error) {
 	return listing, nil
 }
 
+// UnlistedIPC returns the names of the gaps among the kinds of IPC object.
+func UnlistedIPC(ctx context.Context, s *Scope) (names []string) {
+	listing, _ := ipc{s}.List(ctx) // what it cannot read is a gap
+	for _, gap := range listing.Gaps {
+		names = append(names, gap.Name)
+	}
+	return names
+}
+
 func (s ipc) Undo(_ context.Context, change Change) error {
 	if change.Was != nil {
 		return fault.New("restart the service that owns it, then run `scrub baseline update`", "its owner or mode has changed; it is in the baseline, so it was not removed")
@@ -73,7 +84,7 @@ func (s ipc) Undo(_ context.Context, change Change) error {
 	if i < 0 {
 		return s.removeQueue(change.Now.ID)
 	}
-	objects, err := s.objects(sysvKinds[i])
+	objects, _, err := s.objects(sysvKinds[i])
 	for _, object := range objects {
 		if object.ID == change.Now.ID {
 			err = spawn.AsOwner(object.creator, s.User.GID, func() error { return sysvKinds[i].remove(object.id) })
@@ -88,10 +99,11 @@ func (s ipc) Undo(_ context.Context, change Change) error {
 // owns reports whether the task could have made an object under this user id.
 func (s ipc) owns(uid uint32) bool { return s.User.Owns(uid) || s.User.UID == 0 && proc.InContainer() }
 
-func (s ipc) objects(kind sysvKind) (objects []sysvObject, err error) {
+// objects returns the task's, and a note for each of another user's that it can write to.
+func (s ipc) objects(kind sysvKind) (objects []sysvObject, others []Note, err error) {
 	data, err := proc.ReadFile("/proc/sysvipc/" + kind.file)
 	if err != nil {
-		return nil, fmt.Errorf("/proc/sysvipc/%s: %w", kind.file, err)
+		return nil, nil, fmt.Errorf("/proc/sysvipc/%s: %w", kind.file, err)
 	}
 	header, rows, _ := strings.Cut(string(data), "\n")
 	columns := strings.Fields(header)
@@ -106,12 +118,16 @@ func (s ipc) objects(kind sysvKind) (objects []sysvObject, err error) {
 		// An owner can give an object away, but stays its creator and keeps its rights.
 		owner, creator, id := uint32(number(column("uid"))), uint32(number(column("cuid"))), column(kind.idColumn)
 		if id == "" {
-			return nil, fmt.Errorf("/proc/sysvipc/%s has an unknown layout", kind.file)
-		}
-		if !s.owns(owner) && !s.owns(creator) {
-			continue
+			return nil, nil, fmt.Errorf("/proc/sysvipc/%s has an unknown layout", kind.file)
 		}
 		mode, _ := strconv.ParseUint(column("perms"), 8, 32) // the kernel's own text
+		if !s.owns(owner) && !s.owns(creator) {
+			writableIn := func(group string) bool { return s.mayWrite(owner, uint32(number(column(group))), uint32(mode)) }
+			if writableIn("gid") || writableIn("cgid") {
+				others = append(others, Note{"System V " + kind.noun + " " + id, othersChannel(owner)})
+			}
+			continue
+		}
 		object := sysvObject{id: number(id), creator: creator, Item: Item{
 			ID:     strings.Join([]string{kind.file, id, column("key"), itoa(creator), proc.Boot()}, " "),
 			Name:   "System V " + kind.noun + " " + id,
@@ -124,7 +140,7 @@ func (s ipc) objects(kind sysvKind) (objects []sysvObject, err error) {
 		}
 		objects = append(objects, object)
 	}
-	return objects, nil
+	return objects, others, nil
 }
 
 // usable reports whether the kernel answers calls of this kind. Without

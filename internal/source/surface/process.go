@@ -37,7 +37,11 @@ func (s processes) List(ctx context.Context) (Listing, error) {
 			listing.Warnings = append(listing.Warnings,
 				item.Name+" is an interactive shell that was spared; it holds its history and may write it on exit")
 		}
+		if c.lasts(r) {
+			c.listChannels(r.process, &listing)
+		}
 	}
+	c.listSettings(&listing)
 	if s.User.UID == 0 && !c.container && !c.unbounded {
 		listing.Survivors = append(listing.Survivors, Note{"processes outside " + c.group,
 			"tasks run as root on a host; only scrub's own control group is theirs"})
@@ -45,7 +49,24 @@ func (s processes) List(ctx context.Context) (Listing, error) {
 	return listing, nil
 }
 
+// listChannels names what a lasting process carries from task to task.
+func (c *census) listChannels(p *process, listing *Listing) {
+	if warning := p.stateful(); warning != "" {
+		listing.Warnings = append(listing.Warnings, warning)
+	}
+	if !c.operatorsOwn(p) {
+		c.listNameless(p, listing)
+	}
+}
+
 func (s processes) Undo(ctx context.Context, change Change) error {
+	if IsSettings(*change.Item()) {
+		c, err := takeCensus(ctx, s.Scope, nil)
+		if err != nil {
+			return err
+		}
+		return c.putBack(change)
+	}
 	var p proc.Process
 	var recordedBoot string
 	if _, err := fmt.Sscanf(change.Item().ID, "%d %d %s", &p.PID, &p.Start, &recordedBoot); err != nil {

@@ -11,18 +11,22 @@ import (
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
-// queues lists the task's POSIX message queues.
-func (s ipc) queues() (items []Item, err error) {
-	err = s.eachQueue(func(_ int, _ string, item Item) error {
-		items = append(items, item)
+// queues lists the task's POSIX message queues, and the others that it can write to.
+func (s ipc) queues() (items []Item, others []Note, err error) {
+	err = s.eachQueue(func(_ int, _ string, queue *unix.Stat_t, item Item) error {
+		if s.owns(queue.Uid) {
+			items = append(items, item)
+		} else if s.mayWrite(queue.Uid, queue.Gid, queue.Mode) {
+			others = append(others, Note{item.Name, othersChannel(queue.Uid)})
+		}
 		return nil
 	})
-	return items, err
+	return items, others, err
 }
 
 func (s ipc) removeQueue(id string) error {
-	return s.eachQueue(func(dir int, name string, item Item) error {
-		if item.ID != id {
+	return s.eachQueue(func(dir int, name string, queue *unix.Stat_t, item Item) error {
+		if item.ID != id || !s.owns(queue.Uid) {
 			return nil
 		}
 		if err := unix.Unlinkat(dir, name, 0); err != nil && !proc.Vanished(err) {
@@ -32,7 +36,7 @@ func (s ipc) removeQueue(id string) error {
 	})
 }
 
-func (s ipc) eachQueue(visit func(dir int, name string, item Item) error) error {
+func (s ipc) eachQueue(visit func(dir int, name string, queue *unix.Stat_t, item Item) error) error {
 	dir, err := openQueues()
 	if err != nil {
 		return err
@@ -41,8 +45,8 @@ func (s ipc) eachQueue(visit func(dir int, name string, item Item) error) error 
 	all, err := names(fdPath(dir))
 	for _, name := range all {
 		var queue unix.Stat_t
-		if unix.Fstatat(dir, name, &queue, unix.AT_SYMLINK_NOFOLLOW) == nil && s.owns(queue.Uid) {
-			err = errors.Join(err, visit(dir, name, Item{
+		if unix.Fstatat(dir, name, &queue, unix.AT_SYMLINK_NOFOLLOW) == nil {
+			err = errors.Join(err, visit(dir, name, &queue, Item{
 				ID:     fmt.Sprint("queue ", strconv.Quote(name), " ", queue.Ino, " ", proc.Boot()),
 				Name:   "POSIX message queue /" + name,
 				Value:  fmt.Sprintf("%d %d %o", queue.Uid, queue.Gid, queue.Mode&0o7777),

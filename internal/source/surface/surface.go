@@ -30,7 +30,9 @@ type Scope struct {
 	Home   string   // the user's, as a walk meets it
 	// Matches reports whether one of the policy's globs matches a path, under any name.
 	Matches func(glob, path string) bool
-	Key     []byte // keys the hashes of values, so that none can be guessed from the baseline
+	// Wipes reports whether a scrub may remove or replace what is at a path.
+	Wipes func(path string) bool
+	Key   []byte // keys the hashes of values, so that none can be guessed from the baseline
 
 	// Baseline holds the recorded items by surface name. If the machine has
 	// booted since and this boot is not recorded, SameBoot is false. Nil means
@@ -41,6 +43,7 @@ type Scope struct {
 	Environ []string // the caller's variables; nil leaves that surface out
 	Login   []string // the task user's recorded login environment
 	Spare   []int    // processes of the live job, beyond scrub's ancestors
+	Runner  []int    // a CI runner's daemon and then its ancestors
 
 	// Privileged says that the task can become root, although User is not root.
 	Privileged bool

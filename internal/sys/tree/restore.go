@@ -28,6 +28,7 @@ func (u *undoer) restore(d *dir, root *Root, name string, want *Node) {
 		err = u.rewrite(d, name, want, false)
 	case want.IsDir():
 		err = u.makeFolder(d, root, name, want)
+	case u.restoreHeld(d, name, now, want):
 	default:
 		err = u.replace(d, root, name, want)
 		if group := want.rare().Group; err == nil && group != 0 {

@@ -1,6 +1,9 @@
 package tree
 
-import "github.com/scrub/scrub/internal/pattern"
+import (
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/proc"
+)
 
 // Scope is the part of a machine that is recorded, compared and restored, in the
 // form that a walk can carry down. Package scope decides what goes into it.
@@ -14,6 +17,9 @@ type Scope struct {
 	// Claim, if set, says why another user needs an entry under a shared root, or
 	// returns "". It is asked only about entries that differ from their record.
 	Claim func(Stat) string
+	// Handles, if set, lists the files that processes have open. It is asked only
+	// when a file is to be restored.
+	Handles func() []proc.Handle
 }
 
 // place is a node in the tree of the scope's literal paths.

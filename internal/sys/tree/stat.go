@@ -57,8 +57,8 @@ type Stamp struct {
 
 func (s Stat) stamp() Stamp { return Stamp{s.Ino, s.Ctime} }
 
-// withoutStatx is set once the kernel proves too old for statx's mount id, or
-// a seccomp filter denies the call.
+// withoutStatx is set once the kernel proves too old for statx's mount id or
+// flags, as gVisor was until 2023, or a seccomp filter denies the call.
 var withoutStatx atomic.Bool
 
 // statAt describes name in dir, or dir itself if name is empty.
@@ -74,7 +74,7 @@ func statAt(dir int, name string) (Stat, error) {
 	case err == nil && x.Mask&unix.STATX_MNT_ID != 0:
 	case errors.Is(err, unix.EINTR):
 		return statAt(dir, name)
-	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM), err == nil:
+	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM), errors.Is(err, unix.EINVAL), err == nil:
 		withoutStatx.Store(true)
 		return statTheOldWay(dir, name)
 	default:

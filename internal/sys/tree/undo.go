@@ -33,7 +33,7 @@ func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guar
 			byRoot[c.Root.Path] = append(byRoot[c.Root.Path], c)
 		}
 	}
-	u.inParents(added, u.remove)
+	u.inParents(u.recoverHeld(changes, added), u.remove)
 	for _, root := range slices.Sorted(maps.Keys(byRoot)) { // an outer root may hold an inner one's parent
 		u.inParents(byRoot[root], func(d *dir, c Change) { u.restore(d, c.Root, path.Base(c.Path), c.Want) })
 	}
@@ -44,10 +44,11 @@ func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guar
 
 type undoer struct {
 	remover
-	store Store
-	scope *Scope
-	top   cursor
-	fresh map[uint32]Change // for each group of links, a name that was just restored
+	store   Store
+	scope   *Scope
+	top     cursor
+	holders holders
+	fresh   map[uint32]Change // for each group of links, a name that was just restored
 }
 
 // inParents opens each folder that holds changes once, and waits for the work.

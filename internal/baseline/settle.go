@@ -1,0 +1,31 @@
+package baseline
+
+import (
+	"context"
+	"slices"
+
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/reset"
+	"github.com/scrub/scrub/internal/source"
+)
+
+// LeaveOnlyFiles undoes all that differs from the baseline but files, so that an
+// Update blesses no daemon, key or container. It fails if any of that stays.
+func LeaveOnlyFiles(ctx context.Context, e *enrolment.Enrolment) error {
+	viewer, err := lifecycle.Of(e).Viewer()
+	if err != nil {
+		return err
+	}
+	engine, err := reset.Arm(viewer)
+	if err != nil {
+		return err
+	}
+	left, err := engine.StopRunning(ctx)
+	if i := slices.IndexFunc(left, source.Stuck); err == nil && i >= 0 {
+		return fault.New("undo it by hand, or record it too; `scrub --verify` removes the files",
+			"%s is no file and could not be undone, so nothing was recorded", left[i].Name)
+	}
+	return err
+}
