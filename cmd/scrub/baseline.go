@@ -60,35 +60,43 @@ fails if the policy has changed since the baseline was recorded.`,
 }
 
 func baselineUpdate(g *globals) *cobra.Command {
-	var yes bool
+	var yes, filesOnly bool
 	cmd := &cobra.Command{
-		Use:   "update [--yes] [-- COMMAND...]",
+		Use:   "update [--yes] [[--files-only] -- COMMAND...]",
 		Short: "Record the machine as it is now",
 		Long: `Record the machine as it is now as the baseline. That would bless a task's
 residue too, so it shows what differs and asks first.
 
 With a command, it WIPES the machine as --verify does, runs the command as the
 caller, and records the result without asking: nothing but the command's own
-work can be blessed. If the scrub or the command fails, nothing is recorded.`,
-		Example: "  sudo scrub baseline update -- runuser -l runner -c 'rustup toolchain install stable'",
+work can be blessed. If the scrub or the command fails, nothing is recorded.
+
+With --files-only, it ends what the command left running, and undoes all else that
+is no file, before it records. Use that to warm a cache without blessing its daemon.`,
+		Example: `  sudo scrub baseline update -- runuser -l runner -c 'rustup toolchain install stable'
+  sudo scrub baseline update --files-only -- runuser -l runner -c 'cd /srv/trusted/app && gradle build'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
 				return fault.New("put -- before the command", "unexpected argument %q", args[0])
 			}
-			return withMachine(g.caller(false), func(m *scrub.Machine) error { return updateBaseline(cmd, m, args, yes) })
+			if filesOnly && len(args) == 0 {
+				return fault.New("name one after --", "--files-only needs a command")
+			}
+			return withMachine(g.caller(false), func(m *scrub.Machine) error { return updateBaseline(cmd, m, args, yes, filesOnly) })
 		},
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&filesOnly, "files-only", false, "record the command's files, and undo the rest of its work")
 	return cmd
 }
 
-func updateBaseline(cmd *cobra.Command, m *scrub.Machine, command []string, yes bool) (err error) {
+func updateBaseline(cmd *cobra.Command, m *scrub.Machine, command []string, yes, filesOnly bool) (err error) {
 	approve := func(r *audit.Report) error {
 		showBlessing(r)
 		return confirm(cmd, yes || len(command) > 0, "Make this the baseline for every later task?")
 	}
 	if len(command) > 0 {
-		err = maintain(cmd.Context(), m, command, approve)
+		err = maintain(cmd.Context(), m, command, filesOnly, approve)
 	} else {
 		err = m.Update(cmd.Context(), approve)
 	}
@@ -98,13 +106,17 @@ func updateBaseline(cmd *cobra.Command, m *scrub.Machine, command []string, yes 
 	return err
 }
 
-func maintain(ctx context.Context, m *scrub.Machine, command []string, approve func(*audit.Report) error) error {
+func maintain(ctx context.Context, m *scrub.Machine, command []string, filesOnly bool, approve func(*audit.Report) error) error {
 	work := exec.CommandContext(ctx, command[0], command[1:]...)
 	work.Stdin, work.Stdout, work.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if _, err := exec.LookPath(command[0]); err != nil {
 		return fault.New("check its name, or give its full path", "%w, so nothing was done", err)
 	}
-	scrubbed, err := m.Maintain(ctx, func(scrubbed *audit.Report) error {
+	around := m.Maintain
+	if filesOnly {
+		around = m.MaintainFiles
+	}
+	scrubbed, err := around(ctx, func(scrubbed *audit.Report) error {
 		if len(scrubbed.Findings) > 0 {
 			say("The scrub before the command undid %d findings; `scrub log` has its record.", len(scrubbed.Findings))
 		}

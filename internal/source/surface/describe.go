@@ -151,7 +151,7 @@ func socketTables(pid int, open map[int]string) []string {
 
 // interactive reports whether p is a shell that reads commands from a terminal.
 func (p *process) interactive() bool {
-	if !p.Terminal || p.Dead || !slices.Contains([]string{"bash", "zsh", "fish", "sh", "dash", "ash", "ksh", "mksh", "tcsh", "csh"}, p.Name) {
+	if !p.Terminal || p.Dead || !p.isShell() {
 		return false
 	}
 	args := arguments(p.PID)

@@ -84,6 +84,9 @@ func (s keyrings) walk() (*keyWalk, error) {
 	if denied(errs[0]) {
 		return w, errs[0]
 	}
+	if errors.Is(errs[0], unix.EACCES) && keysRefused() {
+		return w, unix.ENOSYS
+	}
 	serials[1], errs[1] = unix.KeyctlGetKeyringID(unix.KEY_SPEC_USER_SESSION_KEYRING, false)
 	serials[2], errs[2] = unix.KeyctlInt(unix.KEYCTL_GET_PERSISTENT, -1, unix.KEY_SPEC_THREAD_KEYRING, 0, 0)
 	serials[3], errs[3] = unix.KeyctlGetKeyringID(unix.KEY_SPEC_SESSION_KEYRING, false)
@@ -163,6 +166,13 @@ func (s keyrings) unreachable() []Note {
 		}
 	}
 	return nil
+}
+
+// keysRefused reports whether no key can be made even in this thread's own ring, which
+// no task can bring about. That is how gVisor says that it has none.
+func keysRefused() bool {
+	_, err := unix.AddKey("keyring", "scrub", nil, unix.KEY_SPEC_THREAD_KEYRING)
+	return errors.Is(err, unix.EACCES)
 }
 
 func readKey(key int) ([]byte, error) {

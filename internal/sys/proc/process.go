@@ -72,10 +72,22 @@ func Boot() string { return boot() }
 var boot = sync.OnceValue(func() string {
 	// A part that cannot be read is the same each time, and the others still differ.
 	id, _ := ReadFile("/proc/sys/kernel/random/boot_id")
-	namespace, _ := os.Readlink("/proc/self/ns/pid")
 	first, _ := Identify(1)
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(bytes.TrimSpace(id), namespace, " ", first.Start)))[:16]
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(bytes.TrimSpace(id), pidNamespace(), " ", first.Start)))[:16]
 })
+
+// pidNamespace names this process's. Older gVisor makes up a new name for each link
+// to it, and has no boot id either, so there the sandbox's start stands for both.
+func pidNamespace() string {
+	name, _ := os.Readlink("/proc/self/ns/pid")
+	if again, err := os.Readlink(fmt.Sprintf("/proc/self/task/%d/ns/pid", os.Getpid())); err != nil || again == name {
+		return name
+	}
+	counters, _ := ReadFile("/proc/stat")
+	_, rest, _ := bytes.Cut(counters, []byte("\nbtime "))
+	started, _, _ := bytes.Cut(rest, []byte("\n"))
+	return "started " + string(started)
+}
 
 // InContainer reports whether this process runs outside the host's PID namespace.
 func InContainer() bool {

@@ -15,6 +15,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/mounts"
 )
 
 // Time is a file's timestamp. A task can set one that int64 nanoseconds cannot hold.
@@ -104,7 +106,7 @@ func statx(dir int, name string, flags uintptr, x *unix.Statx_t) error {
 const statxFields = unix.STATX_BASIC_STATS | unix.STATX_MNT_ID
 
 // statTheOldWay takes the mount id from /proc, since st_dev is the same on both
-// sides of a bind mount. Only a kernel that shows it nowhere leaves st_dev.
+// sides of a bind mount. On an overlay it even differs between a file and its folder.
 func statTheOldWay(fd int, name string) (s Stat, err error) {
 	if name != "" {
 		if fd, err = openAt(fd, name, unix.O_PATH); err != nil {
@@ -127,8 +129,24 @@ func statTheOldWay(fd int, name string) (s Stat, err error) {
 	}
 	if _, rest, ok := bytes.Cut(info, []byte("mnt_id:")); ok {
 		_, err = fmt.Sscan(string(rest), &s.Mount)
+	} else if s.Mount, err = mountByPath(fd); err != nil {
+		return s, fmt.Errorf("cannot tell mounts apart: %s", err.Error()) // likewise
 	}
 	return s, err
+}
+
+// mountByPath is for gVisor, which gives a mount's id only in the table. It reads that
+// each time, since a mount that it missed could be entered.
+func mountByPath(fd int) (uint64, error) {
+	abs, err := os.Readlink(procPath(fd, ""))
+	if err != nil {
+		return 0, err
+	}
+	visible, err := mounts.Visible()
+	if mount := mounts.Of(visible, abs); mount != nil {
+		return uint64(mount.ID), err
+	}
+	return 0, err // the root of a chroot is in no table
 }
 
 func openAt(dir int, name string, flags int) (int, error) {
