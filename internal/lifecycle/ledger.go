@@ -89,6 +89,9 @@ func (l Ledger) Open(ticket Ticket, receipt *audit.Receipt, duties Duties) error
 		t.Boot, t.Bound = proc.Boot(), receipt.Labels
 		t.Count++
 		t.Open = &openTask{Run: receipt.Run, Job: ticket.Job, Boot: t.Boot, Holder: identify(ticket.Holder), Output: duties.Output}
+		if !l.e.Observing() { // there the gate vouches for nothing
+			t.Open.Began = proc.Now()
+		}
 		if duties.Watched {
 			t.Open.Watcher = t.Open.Holder
 		}
@@ -117,7 +120,7 @@ func (l Ledger) Enlist() (run string, err error) {
 		}
 		t.Open = &openTask{Run: receipt.Run, Boot: proc.Boot(), Ended: true}
 	case t.Open.Boot != proc.Boot():
-		t.Open.Boot, t.Open.Holder = proc.Boot(), proc.Process{}
+		t.Open.Boot, t.Open.Holder, t.Open.Began = proc.Boot(), proc.Process{}, 0
 	}
 	t.Open.Watcher = identify(os.Getpid())
 	return t.Open.Run, l.write(t)

@@ -39,6 +39,7 @@ type openTask struct {
 	Boot    string       `json:"boot"`          // Holder and Watcher mean nothing in another
 	Holder  proc.Process `json:"holder,omitzero"`
 	Watcher proc.Process `json:"watcher,omitzero"`
+	Began   uint64       `json:"began,omitempty"`  // when it passed the gate, in ticks of Boot
 	Output  string       `json:"output,omitempty"` // $SCRUB_OUTPUT, until it is collected
 	Ended   bool         `json:"ended,omitempty"`  // on_end has run, or is not owed
 	// Finishing is set when the task's own run or hook is ending it.
@@ -78,6 +79,14 @@ func readRecord(dir string) (*record, error) {
 
 // held reports whether the task's holder is alive.
 func (open *openTask) held() bool { return open != nil && open.alive(open.Holder) }
+
+// began returns when the task passed the gate, or 0 if that was not in this boot.
+func (open *openTask) began() uint64 {
+	if open == nil || open.Boot != proc.Boot() {
+		return 0
+	}
+	return open.Began
+}
 
 // watched reports whether the task's watcher is alive.
 func (open *openTask) watched() bool { return open != nil && open.alive(open.Watcher) }

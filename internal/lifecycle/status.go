@@ -96,6 +96,7 @@ func (l Ledger) Viewer() (reset.Viewer, error) {
 	e := l.e.Sparing(own)
 	sources, err := source.All(e, source.Tasks{
 		Busy:    busyNeighbours(e.Site),
+		Began:   t.Open.began(),
 		OwnsRun: func(run string) bool { return unreadable != nil || t.Open != nil && t.Open.Run == run },
 	})
 	return reset.Viewer{Enrolment: e, Sources: sources}, err

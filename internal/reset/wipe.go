@@ -57,6 +57,9 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 	how.Full = false
 	wiped, err := e.wipeFiles(ctx, view, how)
 	wiped.Findings = slices.Concat(stopped, wiped.Findings, inStores.Findings)
+	if err == nil && !slices.ContainsFunc(wiped.Findings, source.Stuck) {
+		wiped.Findings = append(wiped.Findings, e.viewer.Sources.Revive(ctx)...)
+	}
 	return wiped, cmp.Or(err, ctx.Err())
 }
 
@@ -83,7 +86,7 @@ func (e *Engine) stopRunning(ctx context.Context) (findings []audit.Finding, err
 		if _, err := view.undo(ctx, everything, nil); err != nil {
 			return nil, err
 		}
-		findings = append(findings, view.Findings...)
+		findings = append(findings, source.LeaveToRevive(view.Findings)...)
 	}
 	if len(findings) > swept {
 		sweep()

@@ -64,6 +64,7 @@ func (s files) scope(seen *audit.Observation) (*scope.Scope, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.allowForLogins(&facts)
 	facts.Hidden = map[string]string{}
 	for _, root := range facts.Roots {
 		if why := s.hidden(root, foreign); why != "" {

@@ -28,6 +28,8 @@ type Tasks struct {
 	OwnsRun func(run string) bool
 	// Busy are the other enrolled users whose tasks may be alive.
 	Busy []*account.User
+	// Began is when the open task passed the gate, in ticks of this boot, or 0.
+	Began uint64
 }
 
 // All returns an enrolment's sources.
@@ -38,6 +40,7 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	}
 	others := surfaceScope(e.Setup, e.Baseline, now)
 	others.SameBoot, others.Neighbours, others.Spare = e.ThisBoot() != nil, tasks.Busy, e.Options.Job.Processes
+	others.TaskBegan, others.Revived = tasks.Began, readRevival(e)
 	if others.Baseline, err = recordedItems(e); err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ type judge struct {
 	ancestors []proc.Process
 	baseline  map[string]bool
 	pipeline  *pipeline
+	elevation *elevation
 
 	container bool
 	group     string // scrub's control group
@@ -34,6 +35,7 @@ func newJudge(s *Scope) *judge {
 	if s.SameBoot {
 		j.baseline = s.recorded("process")
 	}
+	j.elevation = newElevation(j)
 	return j
 }
 
@@ -48,11 +50,13 @@ func (j *judge) blindSpots() (gaps []Note) {
 	return gaps
 }
 
-// mayOwn judges by user id. The effective id does not count, since root's
-// daemons borrow a user's for a moment.
+// mayOwn needs to know only a process's pid and owner.
 func (j *judge) mayOwn(p *process) bool {
-	return j.User.UID == 0 || j.User.Owns(p.Real) || j.User.Owns(p.Saved)
+	return j.User.UID == 0 || j.ownedByUser(p) || j.elevation.covers(p.PID)
 }
+
+// ownedByUser leaves out the effective id, since root's daemons borrow a user's for a moment.
+func (j *judge) ownedByUser(p *process) bool { return j.User.Owns(p.Real) || j.User.Owns(p.Saved) }
 
 // inReach reports whether the task could have started the process.
 func (j *judge) inReach(p *process) bool {
@@ -99,6 +103,10 @@ func (j *judge) assess(p *process) resident {
 		r.spared, r.passing = "part of the running job", true
 	case j.baseline[processID(p.Process)]:
 		r.spared = inBaseline
+	case slices.Contains(j.Revived.Processes, processID(p.Process)):
+		r.spared, r.passing = "started by scrub, in place of one that the baseline ran", true
+	case j.isManager(p) && j.hasLiveLogin():
+		r.spared, r.passing = servesLogin, true
 	default:
 		r.spared = j.kept(func(k rules.Keep) bool { return j.runs(p, k) || j.inUnit(p, k.Unit) })
 	}

@@ -49,12 +49,19 @@ func (s network) List(ctx context.Context) (Listing, error) {
 	return listing, nil
 }
 
-func (s network) Undo(context.Context, Change) error {
-	cure := "change it back or replace the machine; if it is meant, run `scrub baseline update`"
+func (s network) Undo(_ context.Context, change Change) error {
+	isSysctl := strings.HasPrefix(change.Item().ID, sysctlPrefix)
+	if isSysctl && s.putsBack(change.Was) {
+		return s.restoreSysctl(change.Was)
+	}
+	cure := "change it back or replace the machine; if it is meant, " + s.acceptance()
 	if !s.SameBoot {
 		cure = "if this boot set it, run `scrub baseline boot` before the boot's first task"
 	}
-	return fault.New(cure, "network and kernel settings are reported, not repaired")
+	if isSysctl {
+		return fault.New(cure, "it is reported, not repaired")
+	}
+	return fault.New(cure, "network settings are reported, not repaired")
 }
 
 func (s network) listSettings(ctx context.Context, listing *Listing) {
@@ -66,7 +73,7 @@ func (s network) listSettings(ctx context.Context, listing *Listing) {
 		{"netns ", "named network namespaces", s.namespaces},
 		{"nft ", "nftables rules", s.nftables},
 		{"iptables ", "legacy iptables rules", s.iptables},
-		{"sysctl ", "sysctls", s.sysctls},
+		{sysctlPrefix, "sysctls", s.sysctls},
 	} {
 		items, err := part.list(ctx)
 		if err != nil {

@@ -58,3 +58,20 @@ func TestSealedTextNeedsItsKey(t *testing.T) {
 		t.Error("nothing opened")
 	}
 }
+
+// The names are systemd's; testdata/machine has the daemons themselves.
+func TestLingeringAndDumpsGoOnlyIfTheBaselineLooked(t *testing.T) {
+	inBox(t, boxtest.Needs{Root: true}, func(r rig) {
+		const dump = `dump() { touch /var/lib/systemd/coredump/core.a\\x2eout.$(id -u $1).0123.$2.456.zst; }; `
+		const leave = dump + "dump runner 2; dump other 3; touch /var/lib/systemd/linger/runner"
+		r.Sh(dump + "mkdir -p /var/lib/systemd/{coredump,linger}; dump runner 1")
+		r.record()
+		r.Sh(leave)
+		r.undo("service lingering of runner", "service core dump")
+		r.Sh("cd /var/lib/systemd; test ! -e linger/runner; [[ $(ls coredump | cut -d. -f5 | sort | xargs) = '1 3' ]]")
+
+		r.Sh("sed -i s/" + thoroughID + "/other/ /var/tmp/baseline; " + leave)
+		r.undo("survivor lingering of runner", "survivor core dump")
+		r.Sh("cd /var/lib/systemd; test -e linger/runner; [[ $(ls coredump | wc -l) = 3 ]]")
+	})
+}

@@ -47,6 +47,10 @@ type Scope struct {
 
 	// Privileged says that the task can become root, although User is not root.
 	Privileged bool
+	// TaskBegan is when the open task passed the gate, in ticks of this boot, or 0.
+	TaskBegan uint64
+	Revived   Revival
+	drift     driftMemo
 
 	// Neighbours are the other enrolled users whose tasks are alive.
 	Neighbours []*account.User

@@ -37,7 +37,16 @@ func Sweep(ctx context.Context, s *Scope) ([]Swept, error) {
 	deadline := time.Now().Add(sweepTime)
 	for signal := unix.SIGSTOP; ; signal = unix.SIGKILL { // what outran one round is killed at sight
 		caught, err := catch(ctx, s, signal, handled)
-		swept = append(swept, finish(ctx, caught)...)
+		var manager, others []resident
+		for _, r := range caught {
+			if s.isManager(r.process) {
+				manager = append(manager, r)
+			} else {
+				others = append(others, r)
+			}
+		}
+		swept = append(swept, finish(ctx, others)...)
+		swept = append(swept, s.dismissManager(ctx, manager)...)
 		if err != nil || len(caught) == 0 {
 			return swept, err
 		}
@@ -54,7 +63,11 @@ func catch(ctx context.Context, s *Scope, signal unix.Signal, handled map[proc.P
 		before := len(caught)
 		_, err = takeCensus(ctx, s, func(r resident) {
 			if !handled[r.Process] {
-				_ = r.Signal(signal) // finish meets the same error, and reports it
+				if s.isManager(r.process) {
+					_ = r.Signal(unix.SIGSTOP) // it is dismissed, not killed
+				} else {
+					_ = r.Signal(signal) // finish meets the same error, and reports it
+				}
 				handled[r.Process], caught = true, append(caught, r)
 			}
 		})

@@ -2,9 +2,13 @@ package surface
 
 import (
 	"context"
+	"errors"
 	"io/fs"
+	"maps"
+	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -12,6 +16,13 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
+
+const sysctlPrefix = "sysctl "
+
+// sysctlTwins are settings of which writing one zeroes the other, and that refuse or misread a zero.
+var sysctlTwins = [][2]string{
+	{"vm/dirty_bytes", "vm/dirty_ratio"}, {"vm/dirty_background_bytes", "vm/dirty_background_ratio"}, {"vm/overcommit_kbytes", "vm/overcommit_ratio"},
+}
 
 // restlessSysctls change by themselves, act when they are read, or come and go with devices.
 var restlessSysctls = []string{
@@ -27,18 +38,96 @@ func (s network) sysctls(context.Context) (items []Item, err error) {
 	if s.recording() {
 		paths = writableSysctls()
 	}
-	for _, was := range s.recordedAs("network", "sysctl ") {
-		paths = append(paths, strings.TrimPrefix(was.Name, "sysctl "))
-	}
+	recorded := s.recordedSysctls()
+	paths = append(paths, slices.Sorted(maps.Keys(recorded))...)
 	for _, path := range paths {
 		if path == "kernel/hostname" && !s.SameBoot && !s.recording() {
 			continue // each copy of an image has its own
 		}
-		if value, err := proc.ReadFile("/proc/sys/" + path); err == nil {
-			items = append(items, Item{Name: "sysctl " + path, Value: s.digest(string(value))})
+		value, err := proc.ReadFile("/proc/sys/" + path)
+		if err != nil {
+			continue
 		}
+		item := Item{Name: sysctlPrefix + path, Value: s.digest(string(value))}
+		if was := recorded[path]; was == nil || was.Value != item.Value {
+			item.Saved, item.Detail = s.seal(string(value)), s.describeSysctl(path, was, string(value))
+		}
+		items = append(items, item)
 	}
 	return items, nil
+}
+
+func (s network) recordedSysctls() map[string]*Item {
+	recorded := map[string]*Item{}
+	for _, was := range s.recordedAs("network", sysctlPrefix) {
+		recorded[strings.TrimPrefix(was.Name, sysctlPrefix)] = &was
+	}
+	return recorded
+}
+
+// putsBack reports whether a change to a sysctl is the task's. The gate found
+// each as recorded, so one that differs while a task is open has changed since.
+func (s network) putsBack(was *Item) bool {
+	return s.TaskBegan != 0 && s.SameBoot && was != nil && was.Saved != nil
+}
+
+// describeSysctl gives the old and the new value, unless only root may read them.
+func (s network) describeSysctl(path string, was *Item, now string) string {
+	if was == nil {
+		return ""
+	}
+	shown := func(value string) string { return strconv.Quote(strings.Join(strings.Fields(value), " ")) }
+	text := "is " + shown(now) + ", and the baseline is too old to hold its value"
+	if old, err := s.unseal(was); err == nil {
+		text = "was " + shown(old) + ", is " + shown(now)
+	}
+	if info, err := os.Stat("/proc/sys/" + path); err != nil || info.Mode()&0o004 == 0 {
+		text = "only root may read its value"
+	}
+	switch {
+	case s.putsBack(was):
+		return text
+	case !s.SameBoot:
+		return text + "; if this boot set it, run `scrub baseline boot --user " + s.User.Name + "`"
+	case s.TaskBegan == 0:
+		text += "; no task is open"
+	}
+	return text + "; to accept it, " + s.acceptance()
+}
+
+// restoreSysctl writes one back, and then any that this has upset: ip_forward,
+// for one, resets others.
+func (s network) restoreSysctl(was *Item) error {
+	recorded, path := s.recordedSysctls(), strings.TrimPrefix(was.Name, sysctlPrefix)
+	differs := func(path string) bool {
+		value, err := proc.ReadFile("/proc/sys/" + path)
+		return err == nil && s.digest(string(value)) != recorded[path].Value
+	}
+	if !differs(path) {
+		return nil
+	}
+	right := slices.DeleteFunc(slices.Sorted(maps.Keys(recorded)), differs)
+	err := s.writeSysctl(recorded, path)
+	for _, other := range right {
+		if differs(other) {
+			err = errors.Join(err, s.writeSysctl(recorded, other))
+		}
+	}
+	return err
+}
+
+func (s network) writeSysctl(recorded map[string]*Item, path string) error {
+	for _, twins := range sysctlTwins {
+		if i := slices.Index(twins[:], path); i >= 0 && recorded[path].Value == s.digest("0\n") && recorded[twins[1-i]] != nil {
+			path = twins[1-i]
+			break
+		}
+	}
+	value, err := s.unseal(recorded[path])
+	if err != nil {
+		return err
+	}
+	return os.WriteFile("/proc/sys/"+path, []byte(value), 0)
 }
 
 func writableSysctls() (paths []string) {

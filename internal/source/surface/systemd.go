@@ -3,6 +3,7 @@ package surface
 import (
 	"context"
 	"errors"
+	"net"
 	"path"
 	"slices"
 	"strconv"
@@ -27,8 +28,8 @@ const (
 	systemdName = "org.freedesktop.systemd1"
 )
 
-// manager is a connection to the user's systemd, on its private socket. That
-// one is there with or without a session bus.
+// manager is a connection to a systemd. The user's is reached on its private
+// socket, which is there with or without a session bus.
 type manager struct{ conn *dbus.Conn }
 
 // unit is a row of ListUnits.
@@ -43,14 +44,18 @@ type unit struct {
 // withManager calls work if the user has a manager that a scrub leaves running.
 // Any other ends with the task's processes, and takes its state along.
 func (s services) withManager(ctx context.Context, work func(context.Context, manager, []resident) error) (found bool, err error) {
+	return s.withManagerFor(ctx, callTime, work)
+}
+
+func (s services) withManagerFor(ctx context.Context, limit time.Duration, work func(context.Context, manager, []resident) error) (found bool, err error) {
 	staying, err := s.roster.staying(ctx)
 	isManager := func(p resident) bool { return p.Name == "systemd" && slices.Contains(arguments(p.PID), "--user") }
 	if err != nil || !slices.ContainsFunc(staying, isManager) {
 		return false, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTime)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	socket, peer, err := converse(ctx, s.User, "/run/user/"+itoa(s.User.UID)+"/systemd/private")
+	socket, peer, err := converse(ctx, s.User, runtimeFolder(s.User)+"/systemd/private")
 	if err != nil {
 		return true, err
 	}
@@ -58,17 +63,26 @@ func (s services) withManager(ctx context.Context, work func(context.Context, ma
 	if !slices.ContainsFunc(staying, func(p resident) bool { return p.PID == int(peer.Pid) }) {
 		return true, errors.New("another process listens on its socket")
 	}
-	conn, err := dbus.NewConn(socket, dbus.WithContext(ctx))
+	m, err := newManager(ctx, socket, s.User.UID)
 	if err == nil {
-		err = conn.Auth([]dbus.Auth{dbus.AuthExternal(itoa(s.User.UID))})
+		err = socket.SetDeadline(time.Now().Add(limit))
 	}
 	if err == nil {
-		err = manager{conn}.greet(ctx)
+		err = m.greet(ctx)
 	}
 	if err == nil {
-		err = work(ctx, manager{conn}, staying)
+		err = work(ctx, m, staying)
 	}
 	return true, err
+}
+
+// newManager says who has connected. The connection ends with ctx.
+func newManager(ctx context.Context, socket net.Conn, uid uint32) (manager, error) {
+	conn, err := dbus.NewConn(socket, dbus.WithContext(ctx))
+	if err == nil {
+		err = conn.Auth([]dbus.Auth{dbus.AuthExternal(itoa(uid))})
+	}
+	return manager{conn}, err
 }
 
 // greet pings until it has an answer. systemd overlooks a message that arrives
@@ -115,17 +129,24 @@ func (s services) listManager(ctx context.Context, listing *Listing) error {
 		if s.recording() {
 			listing.Items = append(listing.Items, Item{ID: managerID, Name: "systemd user manager"})
 		}
+		if s.recording() && s.stands(staying) || s.recorded("service")[standingID] {
+			listing.Items = append(listing.Items, Item{ID: standingID, Name: s.managerUnit(), Needed: true})
+		}
 		if err := s.listUnits(ctx, m, staying, recorded, listing); err != nil {
 			return err
 		}
-		if !recorded {
-			listing.Gaps = append(listing.Gaps, Note{"systemd user manager's environment", "the manager was not running at the baseline; run `scrub baseline update`"})
-			return nil
+		if recorded {
+			return s.listManagerVariables(ctx, m, func(string) bool { return false }, listing)
 		}
-		return s.listManagerVariables(ctx, m, listing)
+		if i := slices.IndexFunc(staying, func(p resident) bool { return p.spared == servesLogin && p.Name == "systemd" }); i >= 0 {
+			return s.listManagerVariables(ctx, m, s.startingEnvironment(ctx, staying[i]), listing)
+		}
+		listing.Gaps = append(listing.Gaps, Note{"systemd user manager's environment", "the manager was not running at the baseline; run `scrub baseline update`"})
+		return nil
 	})
-	if !found {
-		listing.Items = append(listing.Items, s.recordedAs("service", "systemd ")...)
+	if !found { // its state has gone with it, and only a standing one is missed
+		missed := func(item Item) bool { return item.ID == standingID && s.Revives() }
+		listing.Items = append(listing.Items, slices.DeleteFunc(s.recordedAs("service", "systemd "), missed)...)
 	}
 	return err
 }
@@ -141,22 +162,30 @@ func (s services) listUnits(ctx context.Context, m manager, staying []resident, 
 			inhabited[unitOf(proc.Cgroup(p.PID))] = "holds " + p.label() + ", which is spared"
 		}
 	}
+	standing, down := s.recording() && s.stands(staying), s.servicesDown(staying)
 	for _, u := range units {
-		if u.Active == "inactive" && u.Job == 0 {
+		if u.Active == "inactive" && u.Job == 0 || slices.Contains(down, u.Name) {
 			continue
 		}
 		file, err := property[string](ctx, m, u.Path, "Unit", "FragmentPath")
 		if err != nil {
 			return err
 		}
-		// A service may end by itself; a trigger stays until it is stopped.
+		// A service may end by itself, unless it is enabled and running; a trigger stays until it is stopped.
 		item := Item{ID: unitPrefix + u.Name, Name: "user unit " + u.Name, Value: strconv.Quote(file), Detail: u.Active}
 		item.Needed = path.Ext(u.Name) != ".service" && u.Active == "active" && !pattern.Within("/run", file)
+		if standing && path.Ext(u.Name) == ".service" && u.Sub == "running" {
+			state, err := property[string](ctx, m, u.Path, "Unit", "UnitFileState")
+			if err != nil {
+				return err
+			}
+			item.Needed = state == "enabled"
+		}
 		item.Spared = s.kept(func(k rules.Keep) bool { return pattern.Text(k.Unit, u.Name) })
 		if item.Spared == "" {
 			item.Spared = inhabited[u.Name]
 		}
-		if item.Spared == "" && !recorded && (pattern.Within("/usr", file) || pattern.Within("/lib", file) || pattern.Within("/etc", file)) {
+		if item.Spared == "" && !recorded && u.Active != "failed" && (pattern.Within("/usr", file) || pattern.Within("/lib", file) || pattern.Within("/etc", file)) {
 			item.Spared = "the system starts it for every user"
 		}
 		listing.Items = append(listing.Items, item)
@@ -164,10 +193,10 @@ func (s services) listUnits(ctx context.Context, m manager, staying []resident, 
 	return nil
 }
 
-func (s services) listManagerVariables(ctx context.Context, m manager, listing *Listing) error {
+func (s services) listManagerVariables(ctx context.Context, m manager, expected func(entry string) bool, listing *Listing) error {
 	environment, err := property[[]string](ctx, m, "/org/freedesktop/systemd1", "Manager", "Environment")
 	for _, entry := range environment {
-		if name, _, _ := strings.Cut(entry, "="); !rules.Noise(name) {
+		if name, _, _ := strings.Cut(entry, "="); !rules.Noise(name) && !expected(entry) {
 			listing.Items = append(listing.Items, Item{
 				ID: envPrefix + name, Name: "user manager variable " + name, Value: s.digest(entry), Saved: s.seal(entry), Needed: true,
 				Spared: s.kept(func(k rules.Keep) bool { return pattern.Text(k.Variable, name) }),
@@ -178,6 +207,9 @@ func (s services) listManagerVariables(ctx context.Context, m manager, listing *
 }
 
 func (s services) undoManager(ctx context.Context, change Change) error {
+	if id := change.Item().ID; change.Now == nil && (id == standingID || strings.HasPrefix(id, unitPrefix) && path.Ext(id) == ".service") {
+		return ErrAfterFiles
+	}
 	_, err := s.withManager(ctx, func(ctx context.Context, m manager, _ []resident) error {
 		name, isUnit := strings.CutPrefix(change.Item().ID, unitPrefix)
 		switch {

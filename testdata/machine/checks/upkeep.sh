@@ -4,6 +4,9 @@ first_boot() {
 	enrol_runner
 	exits 0 job 'echo built >out; echo built >/tmp/upkeep-out'
 	refute test -e /tmp/upkeep-out
+	# What the runner writes after a job's last hook is residue.
+	systemctl stop "actions.runner.$user.service"
+	verify
 }
 
 second_boot() {

@@ -1,0 +1,96 @@
+package surface
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/spawn"
+)
+
+// Awaited returns the places that system daemons make for a user on demand. Each
+// belongs among the roots even while it is absent.
+func Awaited(u *account.User) (paths []string) {
+	if u.UID == 0 {
+		return nil // what is made for root is the operator's
+	}
+	if exists("/run/systemd/seats") || exists("/usr/lib/systemd/systemd-logind") && exists("/run/systemd/system") {
+		paths = append(paths, runtimeFolder(u))
+	}
+	if _, err := spawn.Find("sendmail"); err == nil {
+		if spool, err := filepath.EvalSymlinks("/var/mail"); err == nil {
+			paths = append(paths, spool+"/"+u.Name)
+		}
+	}
+	return paths
+}
+
+func runtimeFolder(u *account.User) string { return "/run/user/" + itoa(u.UID) }
+
+// RuntimeFolder is /run/user/UID where systemd makes it for a login and removes it afterwards.
+type RuntimeFolder struct {
+	Path string
+	// Renewed says that the manager that it was recorded under has gone, and its files with it.
+	Renewed bool
+	// InUse are the files, and Pinned the folders, of a manager that stays.
+	InUse, Pinned []string
+}
+
+// Runtime describes the user's runtime folder against a record of the given time.
+// It returns nil unless that is a root, and systemd's.
+func Runtime(s *Scope, recorded time.Time) *RuntimeFolder {
+	folder := &RuntimeFolder{Path: runtimeFolder(s.User)}
+	if !slices.Contains(s.Roots, folder.Path) || !underSystemd() {
+		return nil
+	}
+	started, err := os.Lstat("/run/systemd/units/invocation:" + s.managerUnit())
+	if folder.Renewed = err != nil || started.ModTime().After(recorded); err != nil {
+		return folder
+	}
+	staying, _ := (&roster{Scope: s}).staying(context.Background()) // the process surface reports a failure
+	staying = slices.DeleteFunc(staying, func(p resident) bool { return !s.underManager(p.PID) })
+	if len(staying) == 0 {
+		return folder
+	}
+	folder.InUse = slices.Concat(folder.sockets(staying), folder.bookkeeping())
+	if slices.ContainsFunc(staying, func(p resident) bool { return slices.Contains(s.Revived.Processes, processID(p.Process)) }) {
+		folder.InUse = append(folder.InUse, s.Revived.Files...)
+	}
+	folder.Pinned = expand(folder.Path+"/systemd/{units,transient,propagate,ask-password,generator*,inaccessible/dir}", folder.Path+"/dbus-1/services")
+	return folder
+}
+
+// sockets returns those in the folder that the processes are bound to.
+func (f *RuntimeFolder) sockets(of []resident) (paths []string) {
+	bound := proc.BoundSockets()
+	for _, p := range of {
+		for _, target := range descriptors(p.process) {
+			if path := filepath.Clean(bound[target]); pattern.Within(f.Path, path) {
+				if info, err := os.Lstat(path); err == nil && info.Mode().Type() == os.ModeSocket {
+					paths = append(paths, path)
+				}
+			}
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// bookkeeping returns the manager's other files, as long as they hold no more than it put there.
+func (f *RuntimeFolder) bookkeeping() []string {
+	const invocationLength = 32
+	blanks := slices.DeleteFunc(expand(f.Path+"/systemd/inaccessible/{reg,fifo,sock,chr,blk}"), func(path string) bool {
+		info, err := os.Lstat(path)
+		return err != nil || info.IsDir() || info.Size() > 0
+	})
+	invocations := slices.DeleteFunc(expand(f.Path+"/systemd/units/invocation:*"), func(path string) bool {
+		target, err := os.Readlink(path)
+		return err != nil || len(target) != invocationLength
+	})
+	return append(blanks, invocations...)
+}

@@ -1,0 +1,33 @@
+# The user manager and runtime folder of a login, on a machine that had neither at its baseline.
+
+first_boot() {
+	local uid && uid=$(id -u "$user")
+	enrol
+	echo "$user ALL=(root) NOPASSWD: /usr/bin/scrub" >"/etc/sudoers.d/$user"
+	printf '[[keep]]\ngap = "sudo"\nwhy = "to call scrub"\n' >>"/etc/scrub/$user.toml"
+	exits 0 scrub baseline update --yes --user "$user"
+
+	# The login that calls scrub keeps its manager, and loses what a job gave that.
+	exits 0 login "
+		manager=\$(systemctl show -P MainPID user@$uid)
+		sudo scrub audit --all --user $user
+		echo $(marker file) >/run/user/$uid/auth.json
+		systemctl --user set-environment LEFT=$(marker variable)
+		systemd-run --user --unit left sleep 1000
+		sudo scrub --verify --all --user $user
+		test \$manager = \$(systemctl show -P MainPID user@$uid)
+		systemd-run --user --wait true
+		echo STATE; systemctl --user show-environment; systemctl --user list-units; ls /run/user/$uid"
+	output=${output##*STATE}
+	lacks LEFT left.service auth.json
+
+	# From outside it is all residue, and systemd is left with no failure.
+	login "loginctl enable-linger; echo $(marker file) >/run/user/$uid/auth.json"
+	verify
+	says "lingering of $user"
+	refute test -e "/var/lib/systemd/linger/$user"
+	refute test -e "/run/user/$uid"
+	[[ $(systemctl is-active "user@$uid") == inactive ]] || fail "$(systemctl status "user@$uid")"
+	refute grep 'Failed with result' <(journalctl -q -u "user@$uid")
+	rm "/etc/sudoers.d/$user"
+}
