@@ -104,9 +104,9 @@ func (j *judge) assess(p *process) resident {
 	case j.baseline[processID(p.Process)]:
 		r.spared = inBaseline
 	case slices.Contains(j.Revived.Processes, processID(p.Process)):
-		r.spared, r.passing = "started by scrub, in place of one that the baseline ran", true
+		r.spared = "started by scrub, in place of one that the baseline ran"
 	case j.isManager(p) && j.hasLiveLogin():
-		r.spared, r.passing = servesLogin, true
+		r.spared, r.passing = servesLogin, j.recording() // so that it is recorded
 	default:
 		r.spared = j.kept(func(k rules.Keep) bool { return j.runs(p, k) || j.inUnit(p, k.Unit) })
 	}

@@ -79,11 +79,15 @@ func (s processes) Undo(ctx context.Context, change Change) error {
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(c.residents, func(r resident) bool { return r.Process == p && r.residue() }) {
+	i := slices.IndexFunc(c.residents, func(r resident) bool { return r.Process == p && r.residue() })
+	if i < 0 {
 		if p.Alive() {
 			return fmt.Errorf("process %d is not the task's to end", p.PID)
 		}
 		return nil
+	}
+	if s.isManager(c.residents[i].process) {
+		return s.dismissManager(ctx, c.residents[i:i+1])[0].Err
 	}
 	if err := p.Signal(unix.SIGKILL); err != nil {
 		return unkillable(err)
