@@ -17,7 +17,6 @@ import (
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
-	"github.com/therootcompany/xz"
 )
 
 // headSize is enough of a stream to tell its format.
@@ -56,8 +55,8 @@ func sniff(head []byte) *format {
 		return &format{name: "zip", unpack: unzip}
 	case starts("BZh") && at(4, "1AY&SY"):
 		return compressor("bzip2", func(r io.Reader) (io.Reader, error) { return bzip2.NewReader(r), nil })
-	case starts("\xfd7zXZ\x00"):
-		return compressor("xz", func(r io.Reader) (io.Reader, error) { return xz.NewReader(r, maxWindow) })
+	case starts(xzMagic):
+		return &format{name: "xz", unpack: unxz}
 	case starts("\x04\x22\x4d\x18"):
 		return compressor("lz4", func(r io.Reader) (io.Reader, error) { return lz4.NewReader(r), nil })
 	case starts("\x28\xb5\x2f\xfd"), at(1, "\x2a\x4d\x18") && head[0]>>4 == 5:
