@@ -2,6 +2,7 @@ VERSION  ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' -
 PREFIX   ?= /usr/local
 GO       ?= go
 FUZZTIME ?= 30s
+PACKAGES ?= ./...
 # The latest release, which programs and stored records may have been written for.
 RELEASE  ?= bdea3d2
 
@@ -12,11 +13,15 @@ APIDIFF       ?= bin/tools/apidiff-v0.0.0-20261121134650-e1094eeca1b5
 BUILDKITE     ?= bin/tools/buildkite-agent-v3.138.3
 
 BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
-# The race detector needs cgo. The binary under test is the static one either way.
-TEST  = SCRUB_TEST_BINARY='$(CURDIR)/bin/scrub' $(if $(RACE),CGO_ENABLED=1,CGO_ENABLED=0) \
-	$(GO) test -count=1 -timeout 45m $(if $(RACE),-race)
+# Many tests spend their time waiting, so more of them run at once than there are cores.
+TESTFLAGS = -count=1 -timeout 45m -parallel $(shell expr 3 \* $$(nproc))
+TEST      = SCRUB_TEST_BINARY='$(CURDIR)/bin/scrub' CGO_ENABLED=0 $(GO) test $(TESTFLAGS)
+# $(call each,COMMAND,FLAGS) runs the tests that COMMAND names, as lines of FILE:TEST, a package at a time.
+each = set -e; found=$$($(1)); for dir in $$(echo "$$found" | xargs dirname | sort -u); do \
+	$(TEST) $(2) -run "^($$(echo "$$found" | sed -n "s|^$$dir/[^/]*:||p" | paste -sd'|'))\$$" $$dir; done
 
-.PHONY: build demo test test-extra test-buildkite test-dist test-api fuzz bench lint manuals dist install clean
+.PHONY: build demo test test-race test-stress test-extra test-upgrade test-machine test-buildkite test-dist test-api
+.PHONY: fuzz bench lint manuals dist install clean
 
 build:
 	$(BUILD) -o bin/scrub ./cmd/scrub
@@ -25,14 +30,34 @@ demo: build
 	bin/scrub demo
 
 test: build
-	$(TEST) -short ./...
+	$(TEST) -short $(PACKAGES)
 
-# Runs only the tests that the tag adds, since `make test` runs the others.
+# The same tests, with the race detector in them and in scrub, and scrub's coverage. It needs root and a C compiler.
+test-race:
+	CGO_ENABLED=1 $(GO) build -race -cover -tags boxcoverage,osusergo,netgo -o bin/race/scrub ./cmd/scrub
+	rm -rf bin/coverage && mkdir -p bin/coverage && mkdir -m 777 bin/coverage/counters
+	SCRUB_TEST_BINARY='$(CURDIR)/bin/race/scrub' SCRUB_TEST_COVERAGE='$(CURDIR)/bin/coverage' \
+		GORACE='halt_on_error=1 atexit_sleep_ms=0' CGO_ENABLED=1 $(GO) test $(TESTFLAGS) -race -short $(PACKAGES)
+	$(GO) tool covdata textfmt -i bin/coverage/counters -o bin/coverage/profile
+	$(GO) tool cover -func bin/coverage/profile -o bin/coverage/functions
+	@awk 'END { print "scrub, run as root, covered", $$NF, "of its statements" }' bin/coverage/functions
+
+# The tests that look at -short, at their full size, and one at a time.
+stress = find . -name '*_test.go' -exec awk -F'[ (]' \
+	'/^func Test/ { name = $$2 } /testing\.Short\(\)/ { print FILENAME ":" name }' {} +
+test-stress: build
+	@$(call each,$(stress),-parallel 1)
+
+# Only the tests that the tag adds, since `make test` runs the others.
+extra = grep -rl --include='*_test.go' '^//go:build.*\bextra\b' . | xargs awk -F'[ (]' '/^func Test/ { print FILENAME ":" $$2 }'
 test-extra: build
-	@set -e; for dir in $$(grep -rl --include='*_test.go' '^//go:build.*\bextra\b' . | xargs -r -n1 dirname | sort -u); do \
-		tests=$$(grep -l '^//go:build.*\bextra\b' $$dir/*_test.go | xargs sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' | paste -sd'|'); \
-		$(TEST) -tags extra -run "^($$tests)\$$" $$dir; \
-	done
+	@$(call each,$(extra),-tags extra)
+
+test-upgrade: build bin/release-$(RELEASE)/scrub
+	SCRUB_TEST_RELEASE='$(CURDIR)/bin/release-$(RELEASE)/scrub' $(TEST) -tags upgrade -run '^TestUpgrade' ./e2e
+
+test-machine: dist
+	testdata/machine/run
 
 test-buildkite: build $(BUILDKITE)
 	SCRUB_TEST_BUILDKITE='$(abspath $(BUILDKITE))' $(TEST) -tags buildkite -run '^TestRealBuildkite' ./e2e
@@ -70,6 +95,11 @@ install: build manuals
 
 clean:
 	rm -rf bin dist
+
+# It needs the git history.
+bin/release-%/scrub:
+	set -e; source=$$(mktemp -d); trap 'rm -rf "$$source"' EXIT; git archive -o "$$source/tar" $*; cd "$$source"; tar -xf tar; \
+		CGO_ENABLED=0 $(GO) build -trimpath -o '$(CURDIR)/$@' ./cmd/scrub
 
 # $(call tool,PACKAGE@VERSION,PROGRAM) builds a program outside this module.
 tool = CGO_ENABLED=0 GOBIN='$(CURDIR)/bin/tools' $(GO) install $(1) && mv bin/tools/$(2) $@

@@ -70,12 +70,12 @@ func TestAFlippedByteInAnyStoredFileIsHarmlessOrNamed(t *testing.T) {
 
 func TestMonstrousTreesGoWithFewDescriptors(t *testing.T) {
 	t.Parallel()
-	names := 1_000_000
+	names, levels := 1_000_000, 100_000
 	if testing.Short() {
-		names = 20_000
+		names, levels = 20_000, 5_000
 	}
 	asBoxRoot(t, func(m *boxtest.Machine) {
-		m.Sh("mount -t tmpfs -o nr_inodes=0,uid=61000,mode=755 none /workspace")
+		m.Sh("mount -t tmpfs -o size=64m,nr_inodes=1200k,uid=61000,mode=755 none /workspace")
 		m.Task(`mkdir -p "$(printf 'r/%.0s' {1..600})"`)
 		m.Sh("ulimit -n 256; " + enrolRunner)
 		clean := m.Files("/workspace")
@@ -87,7 +87,7 @@ func TestMonstrousTreesGoWithFewDescriptors(t *testing.T) {
 			return fd
 		}
 		fd := must(unix.Open("/workspace/deep", unix.O_DIRECTORY, 0))
-		for range 100_000 {
+		for range levels {
 			must(0, unix.Mkdirat(fd, "d", 0o755))
 			below := must(unix.Openat(fd, "d", unix.O_DIRECTORY, 0))
 			unix.Close(fd)

@@ -17,16 +17,22 @@ import (
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
+// Each round starts from the tree that the last one left, so one seed decides them all.
 func TestAnyTreeComesBackFromAnyChanges(t *testing.T) {
 	t.Parallel()
+	rounds := 200
+	if testing.Short() {
+		rounds = 15
+	}
 	inBothRoles(t, func(m, scrub *boxtest.Machine) {
 		runner, err := account.Lookup("runner")
 		if err != nil {
 			m.T.Fatal(err)
 		}
 		scrub.Sh(enrolRunner)
-		for seed := range uint64(25) {
-			v := &vandal{Rand: rand.New(rand.NewPCG(seed, 0))}
+		seed := m.Seed()
+		for round := range rounds {
+			v := &vandal{Rand: rand.New(rand.NewPCG(seed, uint64(round)))}
 			strike := func(times int) {
 				if err := spawn.OnThread(runner, func() error { v.strike(times); return nil }); err != nil {
 					m.T.Fatal(err)
@@ -40,7 +46,7 @@ func TestAnyTreeComesBackFromAnyChanges(t *testing.T) {
 			strike(1 + v.IntN(50))
 			out, code := scrub.Try("scrub --verify")
 			if differences := before.Differences(m.Files("/workspace")); code != 0 || len(differences) > 0 {
-				m.T.Fatalf("seed %d: exit %d\n%s\n%s\n%s", seed, code, strings.Join(differences, "\n"), out, strings.Join(v.log, "\n"))
+				m.T.Fatalf("round %d: exit %d\n%s\n%s\n%s", round, code, strings.Join(differences, "\n"), out, strings.Join(v.log, "\n"))
 			}
 		}
 	})

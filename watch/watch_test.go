@@ -16,7 +16,6 @@ import (
 	"github.com/scrub/scrub/watch"
 )
 
-// root lies on the box's own tmpfs, so that fanotify marks no filesystem of the host.
 const root = "/dev/shm/w"
 
 func underEither(t *testing.T, body func(m *boxtest.Machine, o watch.Options)) {
@@ -183,6 +182,21 @@ func TestAnOverflowIsAGapAndTheFilesAreListed(t *testing.T) {
 		if !slices.Contains(all, "create d/last") || !strings.Contains(strings.Join(all, "\n"), "gap the kernel's queue overflowed") {
 			t.Errorf("got %q", all)
 		}
+	})
+}
+
+func TestAnOverflowOfFanotifysQueueIsAGap(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{RealRoot: true}, func(m *boxtest.Machine) {
+		var queue int
+		if _, err := fmt.Sscan(m.Sh("mkdir "+root+"; cat /proc/sys/fs/fanotify/max_queued_events"), &queue); err != nil {
+			t.Fatal(err)
+		}
+		if queue > 200_000 {
+			t.Skip("this machine's queue holds more events than the box has inodes")
+		}
+		flood := fmt.Sprintf("for ((i = 0; i <= %d; i++)); do : > f$i; done", queue)
+		journal := held(m, watch.Options{Roots: []string{root}, Backend: watch.Fanotify}, flood)
+		requireActions(m, journal, "create f0", "gap the kernel's queue overflowed, and actions are missing", fmt.Sprint("no create f", queue))
 	})
 }
 

@@ -44,15 +44,18 @@ type Box struct {
 	Scripts  map[string]string // name in /usr/local/bin → its text
 	Lend     map[string]string // folder in the box → folder on the host, read-only
 	// RealRoot leaves out the user namespace, so that chattr and fanotify
-	// work. Root's keyrings are then the host's. It requires a disk of its own,
-	// since a fanotify mark covers a whole filesystem.
+	// work. Root's keyrings are then the host's. A fanotify mark covers a
+	// whole filesystem, so such a box has its own disk, and may mark none of the host's.
 	RealRoot bool
 	// OwnDisk puts the root on a filesystem of MaxDisk bytes, where the host
 	// allows one. Otherwise it is a folder on the host's.
 	OwnDisk bool
+	Limits  Limits
 	// NoReap makes PID 1 leave orphans as zombies, as `sleep infinity` does.
 	NoReap         bool
 	Stdout, Stderr io.Writer `json:"-"`
+	// Held stays open in PID 1, where the box's root finds it as /proc/1/fd/5.
+	Held *os.File `json:"-"`
 }
 
 // order is what Run tells the box's first process.
@@ -63,8 +66,8 @@ type order struct {
 	HasDisk  bool // as descriptor diskFD
 }
 
-// diskFD follows the standard three and the pipe for complaints.
-const diskFD = 4
+// These follow the standard three and the pipe for complaints.
+const diskFD, heldFD = 4, 5
 
 // Run builds the machine, runs the command, discards everything and returns
 // the command's exit code. The calling program must call Main first of all.
@@ -91,8 +94,12 @@ func (b Box) Run(ctx context.Context) (code int, err error) {
 	if err := layFiles(o, root, firstID); err != nil {
 		return 0, fmt.Errorf("build the box: %w", err)
 	}
-	limits := newCgroups(filepath.Base(o.Dir))
+	limits, hold := newCgroups(filepath.Base(o.Dir), b.Limits)
 	defer func() { err = errors.Join(err, limits.remove()) }()
+	// The real root user ignores limitSelf.
+	if !hold && (b.RealRoot || b.Limits != Limits{}) {
+		return 0, fmt.Errorf("%w: this needs cgroups of its own", ErrDenied)
+	}
 	return start(ctx, o, attr, limits, disk)
 }
 
@@ -108,7 +115,7 @@ func start(ctx context.Context, o order, attr *syscall.SysProcAttr, limits cgrou
 	defer complaints.Close()
 	cmd := exec.CommandContext(ctx, "/proc/self/exe")
 	cmd.Args, cmd.Env, cmd.SysProcAttr = []string{initName, string(text)}, []string{}, attr
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = o.Stdout, o.Stderr, []*os.File{writer, disk}
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = o.Stdout, o.Stderr, []*os.File{writer, disk, o.Held}
 	// The first process ends when this pipe closes, so a box never outlives its maker.
 	lifeline, err := cmd.StdinPipe()
 	if err == nil {

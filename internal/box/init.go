@@ -25,13 +25,17 @@ func Main() (code int, handled bool) {
 	runtime.LockOSThread() // keyrings and ambient capabilities belong to a thread
 	complaints := os.NewFile(3, "complaints")
 	syscall.CloseOnExec(3)
+	syscall.CloseOnExec(heldFD)
 	var o order
 	pid, err := 0, json.Unmarshal([]byte(os.Args[1]), &o)
 	if err == nil {
 		_, err = io.ReadFull(os.Stdin, []byte{goAhead})
 	}
 	if err == nil {
-		err = errors.Join(limitSelf(), moveIn(o))
+		err = errors.Join(limitSelf(o.Limits), moveIn(o))
+	}
+	if err == nil && o.RealRoot {
+		err = guardMarks()
 	}
 	if err == nil {
 		pid, err = startCommand(o)

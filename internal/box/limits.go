@@ -1,6 +1,7 @@
 package box
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -22,37 +23,50 @@ const (
 	cgroupRoot = "/sys/fs/cgroup"
 )
 
+// Limits are tighter bounds for one box. Zero means the most that a box may have.
+type Limits struct{ Processes, Memory int }
+
+func (l Limits) processes() int { return cmp.Or(l.Processes, MaxProcesses) }
+func (l Limits) memory() int    { return cmp.Or(l.Memory, MaxMemory) }
+
 // cgroups are the control groups that bound one box.
 type cgroups []string
 
-// newCgroups makes the groups under a name. Only root can, and only where the
-// host lets it: elsewhere there are none, and limitSelf is all that holds.
-func newCgroups(name string) (made cgroups) {
-	add := func(parent string, limits map[string]int) {
+// newCgroups makes the groups under a name, and reports whether both bounds hold.
+// Only root can, and only where the host lets it: elsewhere limitSelf is all there is.
+func newCgroups(name string, l Limits) (made cgroups, hold bool) {
+	set := func(parent, file string, limit int) bool {
 		folder := filepath.Join(parent, name)
-		if os.Mkdir(folder, 0o755) != nil {
-			return
+		if os.Mkdir(folder, 0o755) == nil {
+			made = append(made, folder)
 		}
-		made = append(made, folder)
-		for file, limit := range limits {
-			_ = os.WriteFile(filepath.Join(folder, file), []byte(strconv.Itoa(limit)), 0) // a kernel may lack the controller
+		control, err := os.OpenFile(filepath.Join(folder, file), os.O_WRONLY, 0)
+		if err != nil {
+			return false
 		}
+		defer control.Close()
+		_, err = control.WriteString(strconv.Itoa(limit))
+		return err == nil
 	}
+	var processes, memory bool
 	if _, err := os.Stat(cgroupRoot + "/cgroup.controllers"); err == nil {
 		// In version 2 a group that has processes cannot have limited children.
-		add(cgroupRoot, map[string]int{"pids.max": MaxProcesses, "memory.max": MaxMemory})
-		return made
+		processes = set(cgroupRoot, "pids.max", l.processes())
+		memory = set(cgroupRoot, "memory.max", l.memory())
+		set(cgroupRoot, "memory.swap.max", 0) // a kernel may lack swap
+		return made, processes && memory
 	}
 	own, _ := os.ReadFile("/proc/self/cgroup") // absent without cgroups
 	for line := range strings.Lines(string(own)) {
 		if _, path, ok := strings.Cut(strings.TrimSpace(line), ":pids:"); ok {
-			add(cgroupRoot+"/pids"+path, map[string]int{"pids.max": MaxProcesses})
+			processes = set(cgroupRoot+"/pids"+path, "pids.max", l.processes())
 		}
 		if _, path, ok := strings.Cut(strings.TrimSpace(line), ":memory:"); ok {
-			add(cgroupRoot+"/memory"+path, map[string]int{"memory.limit_in_bytes": MaxMemory})
+			memory = set(cgroupRoot+"/memory"+path, "memory.limit_in_bytes", l.memory())
+			set(cgroupRoot+"/memory"+path, "memory.swappiness", 0)
 		}
 	}
-	return made
+	return made, processes && memory
 }
 
 func (c cgroups) admit(pid int) error {
@@ -72,11 +86,11 @@ func (c cgroups) remove() (err error) {
 }
 
 // limitSelf bounds the processes of each user of the box, cgroups or not.
-func limitSelf() error {
+func limitSelf(l Limits) error {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NPROC, &limit); err != nil {
 		return err
 	}
-	most := min(limit.Cur, MaxProcesses)
+	most := min(limit.Cur, uint64(l.processes()))
 	return unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: most, Max: most})
 }

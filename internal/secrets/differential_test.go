@@ -115,6 +115,10 @@ func noise(random *rand.Rand) string {
 }
 
 func TestNoFindingOfPlainGitleaksIsLost(t *testing.T) {
+	tries, findings := 25, 5
+	if testing.Short() {
+		tries, findings = 5, 2
+	}
 	names := map[string]string{"freemius-secret-key": "a.php", "hashicorp-tf-password": "a.tf", "kubernetes-secret-yaml": "a.yaml", "nuget-config-password": "nuget.config"}
 	for i, id := range plainDetector().Config.OrderedRules {
 		r := plainDetector().Config.Rules[id]
@@ -126,7 +130,7 @@ func TestNoFindingOfPlainGitleaksIsLost(t *testing.T) {
 			t.Fatal(err)
 		}
 		random, found := rand.New(rand.NewPCG(1, uint64(i))), 0
-		for try := 0; try < 25 || found < 5; try++ {
+		for try := 0; try < tries || found < findings; try++ {
 			if try == 3000 {
 				t.Fatalf("%s: only %d examples were findings", id, found)
 			}

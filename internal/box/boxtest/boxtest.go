@@ -19,6 +19,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -38,10 +39,11 @@ func init() {
 
 // Needs says what a test's machine must have.
 type Needs struct {
-	Scrub    bool              // the real binary, on PATH
-	Root     bool              // the test runs as the box's root, with "runner" and "other" to act as
-	RealRoot bool              // implies Root; see box.Box
-	NoReap   bool              // see box.Box
+	Scrub    bool // the real binary, on PATH
+	Root     bool // the test runs as the box's root, with "runner" and "other" to act as
+	RealRoot bool // implies Root; see box.Box
+	NoReap   bool // see box.Box
+	Limits   box.Limits
 	Tools    []string          // programs that must be on the box's PATH
 	Programs map[string]string // see box.Box
 	Lend     map[string]string // see box.Box; the project's testdata is always at /testdata
@@ -131,7 +133,7 @@ func enter(t testing.TB, needs Needs, flags ...string) string {
 		t.Fatal(err)
 	}
 	flag.Visit(func(f *flag.Flag) {
-		if f.Name == "test.short" || strings.HasPrefix(f.Name, "rapid.") {
+		if f.Name == "test.short" || f.Name == "seed" || strings.HasPrefix(f.Name, "rapid.") {
 			flags = append(flags, "-"+f.Name+"="+f.Value.String())
 		}
 	})
@@ -139,11 +141,11 @@ func enter(t testing.TB, needs Needs, flags ...string) string {
 	var output boundedOutput
 	b := box.Box{
 		Command:  append([]string{"box.test", "-test.v"}, flags...),
-		Env:      append([]string{insideVariable + "=1"}, needs.Env...),
+		Env:      slices.Concat([]string{insideVariable + "=1"}, raceOptions(), needs.Env),
 		Programs: map[string]string{"box.test": self},
 		Scripts:  scripts,
 		Lend:     map[string]string{},
-		RealRoot: needs.RealRoot, NoReap: needs.NoReap,
+		RealRoot: needs.RealRoot, NoReap: needs.NoReap, Limits: needs.Limits,
 		OwnDisk: !isBenchmark, // which measures the host's
 		Stdout:  &output, Stderr: &output,
 	}
@@ -153,7 +155,7 @@ func enter(t testing.TB, needs Needs, flags ...string) string {
 		b.Lend["/testdata"] = filepath.Join(root, "testdata")
 	}
 	if needs.Scrub {
-		b.Programs["scrub"] = Binary(t)
+		b.Programs["scrub"], b.Held = Binary(t), coverageFolder(t)
 	}
 	if needs.RealRoot {
 		defer takeTurn(t)()

@@ -1,8 +1,11 @@
 package boxtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"flag"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"strings"
@@ -23,6 +26,15 @@ type Machine struct {
 // As returns the same machine with Sh, Exit, Try and Command acting as
 // "runner" or "other", from a fresh login environment.
 func (m *Machine) As(user string) *Machine { return &Machine{T: m.T, user: user} }
+
+var seedFlag = flag.Uint64("seed", 0, "repeat a test that explores, with the seed that it printed")
+
+// Seed returns a fresh seed, or that of -seed. A test that fails prints it.
+func (m *Machine) Seed() uint64 {
+	seed := cmp.Or(*seedFlag, rand.Uint64())
+	m.T.Logf("to repeat this run, add -seed=%d", seed)
+	return seed
+}
 
 // Sh runs a bash script that must succeed, and returns its output.
 func (m *Machine) Sh(script string) string {
@@ -90,6 +102,7 @@ func (m *Machine) Command(ctx context.Context, script string) *exec.Cmd {
 		id, home = id+1, "/nonexistent"
 	}
 	cmd.Env = []string{"HOME=" + home, "USER=" + m.user, "LOGNAME=" + m.user, "SHELL=/bin/bash", "PATH=" + box.Path}
+	cmd.Env = append(cmd.Env, raceOptions()...)
 	if int(id) != os.Geteuid() {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: id, Gid: id, Groups: []uint32{id}}
 	}

@@ -284,13 +284,14 @@ func deny(args []string) error {
 // Each life adds a byte to its standard output.
 func hop(args []string) error {
 	tick := []byte{'.'}
-	hopRaw(number(args[0]), &tick[0])
+	life := unix.NsecToTimespec(1000 * int64(number(args[1])))
+	hopRaw(number(args[0]), &life, &tick[0])
 	return nil
 }
 
 //go:nosplit
 //go:norace
-func hopRaw(lives int, tick *byte) {
+func hopRaw(lives int, life *unix.Timespec, tick *byte) {
 	all := ^uint64(0)
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&all)), 0, 8, 0, 0)
 	for range lives {
@@ -298,6 +299,9 @@ func hopRaw(lives int, tick *byte) {
 			break
 		}
 		_, _, _ = unix.RawSyscall(unix.SYS_WRITE, 1, uintptr(unsafe.Pointer(tick)), 1)
+		if life.Nsec > 0 {
+			_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(life)), 0, 0)
+		}
 	}
 	_, _, _ = unix.RawSyscall(unix.SYS_EXIT_GROUP, 0, 0, 0)
 }

@@ -140,10 +140,13 @@ func TestZombiesAreListedAndHeadlessProcessesKilled(t *testing.T) {
 }
 
 func TestFastForkersAreCaught(t *testing.T) {
+	lives, microseconds := 100_000, 0
+	if testing.Short() {
+		lives, microseconds = 10_000, 2000
+	}
 	bothWays(t, boxtest.Needs{}, func(r rig) {
-		const lives = 100_000
 		r.record()
-		r.Task(fmt.Sprintf("hop %d >ticks", lives))
+		r.Task(fmt.Sprintf("hop %d %d >ticks", lives, microseconds))
 		r.until("test -s /workspace/ticks")
 		r.dirty("process hop")
 		r.Task(`(for i in {1..400}; do sleep 300 & done) >/dev/null 2>&1 &`)
