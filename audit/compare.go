@@ -39,6 +39,7 @@ type Observation struct {
 	Warnings  []string
 	Rows      []Row    // for the baseline check, one a surface
 	Kept      []string // the kept paths that exist
+	Retimed   []string // see tree.Difference
 	Learned   bool     // stamps are worth saving
 }
 
@@ -69,6 +70,11 @@ func (s *Subject) CompareFiles(ctx context.Context, o *Observation, how tree.Com
 	for _, kept := range diff.Kept {
 		o.Kept = append(o.Kept, kept.Path)
 		o.Survivors = append(o.Survivors, Survivor{kept.Path, s.KeepWhy[kept.Glob]})
+	}
+	o.Retimed = append(o.Retimed, diff.Retimed...)
+	slices.Sort(diff.Carriers)
+	for _, path := range diff.Carriers {
+		o.Survivors = append(o.Survivors, Survivor{path, "a new folder around something that stays; it keeps its name, owner and time, and whether others may enter it"})
 	}
 	for _, entry := range diff.Foreign {
 		o.Survivors = append(o.Survivors, Survivor{entry.Path, cmp.Or(entry.Claim, "another user's, in a shared folder")})

@@ -2,8 +2,10 @@ package source
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -77,7 +79,10 @@ func (s caches) Look(ctx context.Context, how How) (*Observation, error) {
 		for _, doomed := range plan.Doomed {
 			seen.Findings = append(seen.Findings, cacheFinding(doomed, trust))
 		}
-		why := fmt.Sprintf("a verified %s cache: %d entries match %s", c.Kind, plan.Matched, trust.Why)
+		if len(plan.Odd) > 0 {
+			seen.Findings = append(seen.Findings, oddModes(c, plan))
+		}
+		why := fmt.Sprintf("a verified %s cache, whose entries keep their times: %d entries match %s", c.Kind, plan.Matched, trust.Why)
 		if len(trust.Sums) == 0 {
 			why = fmt.Sprintf("a %s cache in which nothing can stay: %s", c.Kind, trust.Why)
 		}
@@ -154,6 +159,11 @@ func (r *cacheResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 			failed[p.first+j] = err
 			allGone = allGone && err == nil
 		}
+		if i := p.first + len(p.plan.Doomed); len(p.plan.Odd) > 0 && slices.Contains(chosen, i) {
+			for path, permissions := range p.plan.Odd {
+				failed[i] = cmp.Or(failed[i], tree.MakePlain(path, permissions))
+			}
+		}
 		if allGone {
 			_ = p.cache.Rebuild(p.plan) // what is missing is fetched, and what is half written is residue
 		}
@@ -178,4 +188,13 @@ func cacheFinding(d cache.Doomed, trust cache.Trust) audit.Finding {
 		f.Detail = trust.Why
 	}
 	return f
+}
+
+// oddModes is the one finding for all of a plan's Odd. It follows those of its Doomed.
+func oddModes(c cache.Cache, plan *cache.Plan) audit.Finding {
+	return audit.Finding{
+		Surface: audit.File, Name: c.Path, Change: audit.Modified, Kind: rules.Package, Outcome: audit.Found,
+		Severity: rules.Low, Rule: "cache-modes", Risk: "A mode or an ACL can carry a message, or let another user alter a verified package.",
+		Detail: fmt.Sprintf("unusual modes or ACLs: %d, as on %s", len(plan.Odd), slices.Min(slices.Collect(maps.Keys(plan.Odd)))),
+	}
 }

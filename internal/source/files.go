@@ -36,8 +36,9 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	}
 	if !how.Wiping {
 		s.addKeptElsewhere(ctx, now, seen)
+		seen.Survivors = append(seen.Survivors, untimed(subject.Files.Roots)...)
 	}
-	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: seen.Residue}
+	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: seen.Residue, retimed: seen.Retimed}
 	var guardChanges []tree.Change
 	for _, r := range seen.Residue {
 		if r.Changes[0].Root.Zone == tree.Guard {
@@ -125,4 +126,14 @@ func (s files) addKeptElsewhere(ctx context.Context, now *scope.Scope, seen *aud
 	for _, place := range blind {
 		seen.Gaps = append(seen.Gaps, s.Gap(place.Path, "it could not be searched for kept paths: "+place.Err.Error()))
 	}
+}
+
+// untimed names what a baseline of version 1 cannot put back.
+func untimed(roots []tree.Root) []audit.Survivor {
+	if slices.ContainsFunc(roots, func(root tree.Root) bool {
+		return root.Zone == tree.Restore && root.Node != nil && root.Node.IsDir() && !root.Node.Timed
+	}) {
+		return []audit.Survivor{{Name: "the times of folders", Why: "the baseline is too old to have them; `scrub baseline update` records them"}}
+	}
+	return nil
 }

@@ -19,6 +19,7 @@ type fileResidue struct {
 	scope   *scope.Scope
 	subject *audit.Subject
 	found   []audit.Residue
+	retimed []string
 	guarded *tree.Guarded
 }
 
@@ -45,6 +46,9 @@ func (r fileResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 	}
 	slices.SortFunc(changes, func(a, b tree.Change) int { return strings.Compare(a.Path, b.Path) })
 	left, err := tree.Undo(ctx, r.subject.Files, r.subject.Store, changes, r.guarded)
+	if len(chosen) == len(r.found) && err == nil { // times belong to no one finding
+		left = append(left, tree.RestoreTimes(r.subject.Files.Roots, r.retimed, changes)...)
+	}
 	return r.blame(chosen, owners, append(failures, left...)), err
 }
 

@@ -15,13 +15,14 @@ import (
 
 // A root is the count of its nodes, 0 or 1, and that node. A node is its name,
 // its traits, mode, owner and group; unless it is a folder, its time and size;
-// a digest if it is a regular file; its rare attributes if it has any; and if
+// if it is a folder and timed, which none is in version 1, its time; a digest if it is a regular file; its rare attributes if it has any; and if
 // it is a folder, the count of its entries and those nodes. Numbers are
 // varints, and a text is its length and its bytes.
 const (
 	traitForeign = 1 << iota
 	traitOpaque
 	traitRare
+	traitTimed
 
 	maxNesting   = 1100
 	smallestNode = 6
@@ -61,10 +62,12 @@ func bit(set bool, value uint64) uint64 {
 
 func (e *encoder) node(n *tree.Node) {
 	e.text(n.Name)
-	traits := bit(n.Foreign, traitForeign) | bit(n.Opaque, traitOpaque) | bit(n.Rare != nil, traitRare)
+	traits := bit(n.Foreign, traitForeign) | bit(n.Opaque, traitOpaque) | bit(n.Rare != nil, traitRare) | bit(n.Timed, traitTimed)
 	e.numbers(traits, uint64(n.Mode), uint64(n.UID), uint64(n.GID))
 	if !n.IsDir() {
 		e.numbers(uint64(n.MtimeSec), uint64(n.MtimeNsec), uint64(n.Size))
+	} else if n.Timed {
+		e.numbers(uint64(n.MtimeSec), uint64(n.MtimeNsec))
 	}
 	if n.IsRegular() {
 		_, _ = e.Write(n.Digest[:])
@@ -176,6 +179,9 @@ func (d *decoder) node(n *tree.Node, depth int) {
 	if !n.IsDir() {
 		rest := d.numbers(3)
 		n.MtimeSec, n.MtimeNsec, n.Size = int64(rest[0]), uint32(rest[1]), int64(rest[2])
+	} else if traits&traitTimed != 0 {
+		rest := d.numbers(2)
+		n.MtimeSec, n.MtimeNsec, n.Timed = int64(rest[0]), uint32(rest[1]), true
 	}
 	if n.IsRegular() {
 		if _, err := io.ReadFull(d.Reader, n.Digest[:]); err != nil {

@@ -27,7 +27,7 @@ const (
 const (
 	manifestName    = "manifest"
 	manifestMagic   = "scrub manifest "
-	manifestVersion = 1
+	manifestVersion = 2
 	maxHeader       = 64 << 20
 )
 

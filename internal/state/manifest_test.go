@@ -56,6 +56,28 @@ func TestVersion1OpensWhole(t *testing.T) {
 	}
 }
 
+func TestVersion2HasTheTimesOfFoldersAndItsReach(t *testing.T) {
+	dir := At("../../testdata/formats/baseline-v2")
+	m, err := dir.Load(Baseline)
+	if err != nil {
+		t.Fatal(err)
+	}
+	folder := m.Roots[0].Find("/workspace/d")
+	if !folder.Timed || folder.MtimeSec != 1e9 || folder.MtimeNsec != 5e8 {
+		t.Errorf("the folder is %+v", folder)
+	}
+	if content, err := m.Roots[0].Find("/workspace/d/f").Content(dir.Store(m, nil), 99); string(content) != "one\n" {
+		t.Errorf("the file holds %q: %v", content, err)
+	}
+	want := &Reach{
+		UID: 61000, Caches: []string{"go cache /workspace/mod"}, Keeps: []string{"unit a.service"},
+		Lasting: []string{"/workspace/link/out", "/workspace/d/out"}, Links: map[string]string{"/workspace/link": "/workspace/d"},
+	}
+	if diff := cmp.Diff(want, m.Reach); diff != "" {
+		t.Error(diff)
+	}
+}
+
 // The stored baseline leaves most of the header's optional keys out.
 func TestEveryKeyOfAVersion1HeaderIsRead(t *testing.T) {
 	stored, err := os.ReadFile("../../testdata/formats/header-v1.json")
@@ -87,7 +109,7 @@ func TestAManifestWithARightChecksumMayStillBeRefused(t *testing.T) {
 		old, edited string
 		want        error
 	}{
-		{"scrub manifest 1", "scrub manifest 2", errNewer},
+		{"scrub manifest 1", "scrub manifest 3", errNewer},
 		{"\x04twin", "\x04../x", errMalformed},
 		{"\x04link", "\x04aaaa", errMalformed},
 		{`"/workspace"`, `"/a/../work"`, errMalformed},

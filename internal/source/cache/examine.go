@@ -24,8 +24,10 @@ import (
 type Plan struct {
 	Doomed  []Doomed          // in order, so a folder comes before what is in it
 	Rebuild map[string][]byte // files to write afterwards, by absolute path
-	Matched int               // files and trees that stay
-	Hashed  int               // of those, how many the memo did not know
+	// Odd gives the usual permissions of each entry that stays and has others, or an ACL.
+	Odd     map[string]uint32
+	Matched int // files and trees that stay
+	Hashed  int // of those, how many the memo did not know
 }
 
 // Doomed is a file or a tree that must go.
@@ -51,6 +53,7 @@ type examination struct {
 
 	mu      sync.Mutex
 	doomed  map[string]Doomed // like all below, by relative path
+	odd     map[string]uint32
 	entered []string
 	found   []string
 	present map[string][]byte // derived files
@@ -66,7 +69,7 @@ func (c Cache) Examine(ctx context.Context, sums Sums, memo *Memo) (*Plan, error
 	}
 	x := &examination{
 		Cache: c, layout: k.layout(c.Path, sums), ctx: ctx, sums: sums, memo: memo,
-		folders: map[string]bool{".": true}, doomed: map[string]Doomed{}, present: map[string][]byte{},
+		folders: map[string]bool{".": true}, doomed: map[string]Doomed{}, odd: map[string]uint32{}, present: map[string][]byte{},
 	}
 	if x.general == nil {
 		x.general = func(rel string) string { return rel }
@@ -118,7 +121,7 @@ func (x *examination) visit(e *tree.Entry) (descend bool) {
 	var content []byte
 	switch {
 	case listed && it.derived():
-		if err = x.ordinary(e); err == nil {
+		if _, err = x.check(e, false); err == nil {
 			content, err = readSmall(e)
 		}
 	case listed:
@@ -127,7 +130,7 @@ func (x *examination) visit(e *tree.Entry) (descend bool) {
 	case e.Mode&0o200 == 0:
 		err = errors.New("its mode would stop the next download")
 	default:
-		err = x.ordinary(e)
+		_, err = x.check(e, false)
 	}
 	if err != nil {
 		x.doom(rel, err.Error(), false)
@@ -156,7 +159,7 @@ func readSmall(e *tree.Entry) ([]byte, error) {
 }
 
 func (x *examination) plan() *Plan {
-	p := &Plan{Rebuild: map[string][]byte{}, Matched: len(x.matched), Hashed: x.hashed}
+	p := &Plan{Rebuild: map[string][]byte{}, Odd: map[string]uint32{}, Matched: len(x.matched), Hashed: x.hashed}
 	slices.SortFunc(x.matched, func(a, b match) int { return cmp.Compare(a.rel, b.rel) })
 	needed := map[string]bool{".": true}
 	for _, m := range x.matched {
@@ -190,7 +193,21 @@ func (x *examination) plan() *Plan {
 			p.Doomed = append(p.Doomed, measure(x.ctx, d))
 		}
 	}
+	for rel, permissions := range x.odd {
+		if !x.goes(rel) {
+			p.Odd[path.Join(x.Path, rel)] = permissions
+		}
+	}
 	return p
+}
+
+// goes reports whether an entry is doomed, or lies in a folder that is.
+func (x *examination) goes(rel string) bool {
+	for ; ; rel = path.Dir(rel) {
+		if _, doomed := x.doomed[rel]; doomed || rel == "." {
+			return doomed
+		}
+	}
 }
 
 // measure counts what can be seen of a doomed tree.

@@ -119,9 +119,11 @@ func TestUnchangedEntriesAreNotRehashed(t *testing.T) {
 			stored = memo.Bytes()
 		}
 		step(":", 4, 4)
+		step(":", 4, 1) // the tree is not read-only, as go leaves it
+		step("chmod -R a-w .", 4, 1)
 		step(":", 4, 0)
 		step("touch m.go", 4, 1)
-		step("cp -p m.go /tmp/old; echo 'package x' > m.go; touch -r /tmp/old m.go", 3, 0)
+		step("cp -p m.go /tmp/old; chmod u+w m.go; echo 'package x' > m.go; chmod u-w m.go; touch -r /tmp/old m.go", 3, 0)
 		sums["example.com/m v1.0.0/go.mod"] = []string{moduleHash}
 		step(":", 2, 0)
 	})

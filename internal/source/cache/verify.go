@@ -52,7 +52,11 @@ func (x *examination) read(rel string, it item) (v verified, state string, stamp
 	var unstamped atomic.Bool
 	files := map[string][]byte{}
 	state, err = x.each(rel, it, func(e *tree.Entry, name string) error {
-		if err := x.ordinary(e); err != nil || e.IsDir() {
+		plain, err := x.check(e, it.tree != "")
+		if !plain { // the memo would hide that
+			unstamped.Store(true)
+		}
+		if err != nil || e.IsDir() {
 			return err
 		}
 		f, err := e.Open()
@@ -121,8 +125,32 @@ func (x *examination) each(rel string, it item, visit func(e *tree.Entry, name s
 		fail("", errors.New("an empty folder was added to it"))
 	}
 	slices.Sort(lines)
-	sum := sha256.Sum256([]byte(it.name + "\n" + top + "\n" + strings.Join(lines, "")))
+	sum := sha256.Sum256([]byte("plain\n" + it.name + "\n" + top + "\n" + strings.Join(lines, "")))
 	return fmt.Sprintf("%x", sum[:16]), first
+}
+
+// check refuses an entry that is not ordinary, and notes one that is not plain. An
+// extracted tree is read-only. The cache's own folder says who may read it all.
+func (x *examination) check(e *tree.Entry, extracted bool) (plain bool, err error) {
+	if err := x.ordinary(e); err != nil || x.User.UID != 0 && !x.User.Owns(e.UID) {
+		return true, err
+	}
+	usual := uint32(0o644)
+	switch {
+	case e.Path() == x.Path:
+		usual = tree.PlainFolderMode(e.Mode)
+	case e.IsDir():
+		usual = 0o755
+	}
+	if extracted {
+		usual &^= 0o200
+	}
+	if plain, err = e.IsPlain(usual); !plain {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.odd[x.relative(e.Path())] = usual
+	}
+	return plain, err
 }
 
 // ordinary returns an error for whatever a hash of content would miss, and a

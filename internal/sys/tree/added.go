@@ -60,36 +60,31 @@ func (c *comparer) added(root *Root, parent *dir, name string, s Stat, at cursor
 	}
 }
 
-// carrier reports what a task has attached to a new folder that must stay. No
-// record says what its mode and owner should be, so those stand, as long as the
-// owner can get in.
+// carrier reports how a new folder that must stay differs from a plain one. Under a
+// shared root it keeps its mode, on which other users may depend.
 func (c *comparer) carrier(change Change, d *dir) {
-	var now Node
+	now := &Node{Mode: d.stat.Mode, UID: d.stat.UID, GID: d.stat.GID}
 	if err := now.readOpen(d.fd); err != nil {
 		c.blind(d.path, err)
 		return
 	}
-	inherited := change.Root.nearest(d.path).rare().Xattrs
-	bare := Rare{Flags: now.rare().Flags &^ lockFlags}
-	for _, x := range now.rare().Xattrs {
-		if label(x.Name) || passesOn(inherited, x.Name) {
-			bare.Xattrs = append(bare.Xattrs, x)
-		}
+	c.locked(func() { c.out.Carriers = append(c.out.Carriers, d.path) })
+	want := plainFolder(now, change.Root.nearest(d.path))
+	if change.Root.Zone == Shared {
+		want.Mode = now.Mode | 0o500
 	}
-	if len(bare.Xattrs) != len(now.rare().Xattrs) || bare.Flags != now.rare().Flags || d.stat.Mode&0o500 != 0o500 {
-		change.Want, change.Why = &Node{Mode: d.stat.Mode | 0o500, UID: d.stat.UID, GID: d.stat.GID, Rare: &bare}, "attributes"
-		c.found(change)
+	switch {
+	case !c.who.owns(now.UID): // then no task has set any of it
+		return
+	case !sameXattrs(now.rare().Xattrs, want.Rare.Xattrs) || now.rare().Flags != want.Rare.Flags:
+		change.Why = "attributes"
+	case now.Mode != want.Mode:
+		change.Why = "mode"
+	default:
+		return
 	}
-}
-
-// passesOn reports whether the kernel gives an attribute to new folders below
-// one that has these.
-func passesOn(above []Xattr, name string) bool {
-	if name == accessACL {
-		name = defaultACL
-	}
-	return !strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "trusted.") &&
-		slices.ContainsFunc(above, func(x Xattr) bool { return x.Name == name })
+	change.Want = want
+	c.found(change)
 }
 
 func (c *comparer) rule(abs string) string {

@@ -40,8 +40,11 @@ type Difference struct {
 	Kept    []Kept
 	Foreign []Foreign
 	Blind   []Failure // places that the task could use, and that could not be read
-	Entries int64     // how many recorded entries were compared
-	Learned bool      // a stamp in the record is new
+	Retimed []string  // entries whose time is to be put back, though that is no change; in no order
+	// Carriers are the new folders that stay for what is in them, in no order.
+	Carriers []string
+	Entries  int64 // how many recorded entries were compared
+	Learned  bool  // a stamp in the record is new
 }
 
 // Comparison says how to compare.
@@ -154,8 +157,10 @@ func (c *comparer) entry(root *Root, d *dir, name string, at cursor, want *Node)
 	case want == nil || want.Foreign:
 		c.added(root, d, name, s, at)
 	case s.IsDir() && want.IsDir():
+		c.noteTime(root, d, name, s, want)
 		c.folder(root, d, name, s, at, want)
 	default:
+		c.noteTime(root, d, name, s, want)
 		c.file(root, d, name, s, want)
 	}
 }

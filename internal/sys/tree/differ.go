@@ -86,9 +86,7 @@ func visibly(s Stat, want *Node) string {
 	if s.Links > max(1, want.rare().Links) {
 		return "links"
 	}
-	// Image formats keep whole seconds, so a copy may have lost the rest.
-	copied := s.Mtime.Nsec == 0 && (s.Ino != want.Stamp.Ino || s.Ctime == want.Stamp.Ctime)
-	if s.IsRegular() && (s.Mtime.Sec != want.MtimeSec || s.Mtime.Nsec != want.MtimeNsec && !copied) && want.mine() {
+	if s.IsRegular() && want.mine() && !sameTime(s, want) {
 		return "time"
 	}
 	return ""

@@ -32,6 +32,8 @@ type Node struct {
 	Stamp   Stamp
 	Trusted bool
 
+	// Timed marks a folder whose time is known. Any other entry's always is.
+	Timed bool
 	// Foreign marks another user's folder under a shared root. It only leads to
 	// recorded entries, and is neither compared nor restored.
 	Foreign bool

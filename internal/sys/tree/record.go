@@ -121,9 +121,7 @@ func (r *recorder) entry(root *Root, d *dir, name string, c cursor, n *Node) {
 
 func (n *Node) describe(s Stat) {
 	n.Mode, n.UID, n.GID, n.Stamp = s.Mode, s.UID, s.GID, s.stamp()
-	if !s.IsDir() {
-		n.MtimeSec, n.MtimeNsec = s.Mtime.Sec, s.Mtime.Nsec
-	}
+	n.MtimeSec, n.MtimeNsec, n.Timed = s.Mtime.Sec, s.Mtime.Nsec, s.IsDir()
 	if s.IsRegular() {
 		n.Size = s.Size
 	}
