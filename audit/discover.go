@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -25,7 +26,8 @@ type Discovery struct {
 	Roots       []string              // places that are dealt with already
 	Ignores     func(abs string) bool // paths that are kept, or scrub's own
 	WholeSystem bool
-	Seen        *atomic.Int64 // counts entries, for progress
+	Seen        *atomic.Int64  // counts entries, for progress
+	Listings    *tree.Listings // shortcuts, if any
 }
 
 // Places is what a discovery found, each list in order.
@@ -57,7 +59,7 @@ func Discover(ctx context.Context, d Discovery) (*Places, error) {
 	}
 	for _, m := range visible {
 		switch point := m.Mountpoint; {
-		case d.Ignores(point) || !d.Who.Enters(point):
+		case d.Ignores(point) || !d.Who.Enters(point) || closedTo(d.Who, m):
 		case mounts.Remote(m) && mounts.Writable(m):
 			s.gap(point, "a "+m.FSType+" mount: its files may be another machine's too, so scrub does not enter it")
 		case !mounts.Local(m) || pattern.Within("/proc", point) || pattern.Within("/sys", point):
@@ -106,7 +108,7 @@ func (s *search) walk(top string) {
 			s.gap(abs, "it could not be searched for writable places: "+err.Error())
 		}
 	}
-	if err := tree.Walk(s.ctx, top, s.visit, blind); err != nil && !errors.Is(err, unix.ENOTDIR) && s.ctx.Err() == nil {
+	if err := s.Listings.Walk(s.ctx, top, s.visit, s.writable, blind); err != nil && !errors.Is(err, unix.ENOTDIR) && s.ctx.Err() == nil {
 		blind(top, err)
 	}
 }
@@ -116,16 +118,11 @@ func (s *search) visit(e *tree.Entry) (descend bool) {
 	if e.IsDir() && slices.Contains(s.Roots, e.Path()) {
 		return false
 	}
-	rights := uint32(tree.Write)
-	if e.IsDir() {
-		rights |= tree.Search
-	}
-	socket := e.Mode&unix.S_IFMT == unix.S_IFSOCK && slices.Contains(rootSockets, e.Name)
-	if !e.IsDir() && !e.IsRegular() && !socket || !e.Allows(s.Who, rights) {
+	if !s.writable(e) {
 		return e.IsDir() && e.Allows(s.Who, tree.Search)
 	}
 	switch abs := e.Path(); {
-	case socket:
+	case !e.IsDir() && !e.IsRegular():
 		s.gap(abs, "a container daemon's socket: through it a task can become root and write anywhere")
 		s.mu.Lock()
 		s.out.Sockets = append(s.out.Sockets, abs)
@@ -139,6 +136,26 @@ func (s *search) visit(e *tree.Entry) (descend bool) {
 		s.mu.Unlock()
 	}
 	return false
+}
+
+// writable reports whether an entry is a folder, a file or a container daemon's
+// socket that the task can write.
+func (s *search) writable(e *tree.Entry) bool {
+	if e.IsDir() {
+		return e.Allows(s.Who, tree.Write|tree.Search)
+	}
+	socket := e.Mode&unix.S_IFMT == unix.S_IFSOCK && slices.Contains(rootSockets, e.Name)
+	return (e.IsRegular() || socket) && e.Allows(s.Who, tree.Write)
+}
+
+// closedTo reports whether a mount is another user's FUSE mount, which the kernel
+// lets nobody else enter.
+func closedTo(who tree.Access, m *mounts.Mount) bool {
+	options := strings.Split(m.VFSOptions, ",")
+	others := slices.ContainsFunc(options, func(option string) bool {
+		return strings.HasPrefix(option, "user_id=") && option != fmt.Sprint("user_id=", who.UID)
+	})
+	return strings.HasPrefix(m.FSType, "fuse") && others && !slices.Contains(options, "allow_other")
 }
 
 // wholeMount makes a filesystem a root. A folder bound in from elsewhere may be

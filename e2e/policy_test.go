@@ -57,7 +57,7 @@ func TestAPolicyOfOnesOwnCoversOnlyWhatItNames(t *testing.T) {
 	asBoxRoot(t, func(m *boxtest.Machine) {
 		m.Sh(`mkdir /etc/scrub /opt/data; touch /opt/data/thesis /opt/go.sum; printf 'user = "runner"\nrestore = ["~", "/workspace"]\n' > /etc/scrub/runner.toml`)
 		m.Sh("scrub init --user runner --yes")
-		m.Exit(0, "scrub --verify", "tasks can write to /tmp, which the policy leaves out")
+		m.Exit(2, "scrub --verify", `add "/tmp" to shared = [...] in /etc/scrub/runner.toml`)
 		m.Exit(2, "scrub --verify --full", "/tmp")
 		addToPolicy(m, "[[cache]]\nkind = \"npm\"\npath = \"/opt/data\"\nlockfile = \"/opt/go.sum\"")
 		m.Exit(2, "scrub --verify", "the npm cache /opt/data is not recorded")

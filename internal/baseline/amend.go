@@ -25,7 +25,7 @@ func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Findin
 		return nil, err
 	}
 	// The record is taken first, so the identities vouch for what it holds.
-	fresh := &recording{e.Setup, &state.Manifest{Roots: slices.Clone(e.Baseline.Roots)}, e.Links()}
+	fresh := &recording{Setup: e.Setup, record: &state.Manifest{Roots: slices.Clone(e.Baseline.Roots)}, links: e.Links()}
 	if _, err := fresh.readFiles(ctx, nil); err != nil {
 		return nil, err
 	}

@@ -57,6 +57,7 @@ func Boot(ctx context.Context, e *enrolment.Enrolment) (booted *enrolment.Enrolm
 	if err != nil {
 		return nil, nil, err
 	}
+	_, _ = booted.Rediscover(ctx, true) // only so that the first gate need not
 	return booted, warnings, nil
 }
 

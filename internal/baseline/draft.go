@@ -19,7 +19,10 @@ import (
 )
 
 // survey is what a search of the machine beyond a policy's roots found.
-type survey struct{ privileges, uncovered, warnings []string }
+type survey struct {
+	uncovered            []tree.Root
+	privileges, warnings []string
+}
 
 // draftPolicy returns a setup whose policy covers every place where the user can write.
 func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolment.Setup, found survey, err error) {
@@ -150,10 +153,7 @@ func reviewPolicy(ctx context.Context, s enrolment.Setup, o Options) (found surv
 	if err != nil {
 		return found, err
 	}
-	found.privileges, found.uncovered = privileges, tree.Paths(places.Roots)
-	for _, path := range found.uncovered {
-		found.warnings = append(found.warnings, fmt.Sprintf("%s can write to %s, which the policy does not cover", s.User.Name, path))
-	}
+	found.privileges, found.uncovered = privileges, places.Roots
 	for _, gap := range places.Gaps {
 		found.warnings = append(found.warnings, gap.Name+": "+gap.Why)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 const mostMatchesShown = 5
@@ -54,4 +55,22 @@ func (r *recording) atRisk(ctx context.Context, exclude []string) ([]audit.Findi
 		findings = append(findings, slices.DeleteFunc(seen.Findings, func(f audit.Finding) bool { return f.Within != "" })...)
 	}
 	return findings, nil
+}
+
+// rootWarnings says which roots do not exist, and which places they leave out.
+func (r *recording) rootWarnings() (warnings []string) {
+	for _, root := range r.record.Roots {
+		if root.Node == nil && root.Zone == tree.Restore {
+			warnings = append(warnings, root.Path+" does not exist, so whatever appears there will be removed whole")
+		} else if root.Node == nil {
+			warnings = append(warnings, root.Path+" does not exist; is it spelt right?")
+		}
+	}
+	waived := r.With(r.record, nil).WaivedMounts()
+	for _, place := range r.uncovered {
+		if !waived(place.Path) {
+			warnings = append(warnings, "no scrub can end clean, because of "+place.Path+": "+r.Uncovered(place))
+		}
+	}
+	return warnings
 }

@@ -67,14 +67,15 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if p.recording, err = newBaseline(ctx, setup, setup.LinksNow()); err != nil {
 		return nil, err
 	}
-	p.record.Privileges, p.record.Uncovered = found.privileges, found.uncovered
+	p.record.Privileges, p.record.Uncovered = found.privileges, tree.Paths(found.uncovered)
+	p.uncovered = found.uncovered
 	if err := p.read(ctx); err != nil {
 		return nil, err
 	}
 	if err := p.acknowledgeUnreadable(ctx); err != nil {
 		return nil, err
 	}
-	p.Warnings = slices.Concat(found.warnings, p.cautions())
+	p.Warnings = slices.Concat(found.warnings, p.rootWarnings(), p.cautions())
 	return p, p.preview(ctx)
 }
 
@@ -111,9 +112,6 @@ func mayEnrol(site enrolment.Site, o Options) error {
 func (p *Proposal) cautions() (warnings []string) {
 	others := p.OtherClaims()
 	for _, root := range p.record.Roots {
-		if root.Node == nil && root.Zone == tree.Restore {
-			warnings = append(warnings, root.Path+" does not exist, so whatever appears there will be removed whole")
-		}
 		for _, other := range others {
 			if root.Zone == tree.Shared && other.Wipes(root.Path) {
 				warnings = append(warnings, fmt.Sprintf("each scrub for %s removes what %s's tasks have put in %s, even while they run", other.User, p.User.Name, root.Path))

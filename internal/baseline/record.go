@@ -31,6 +31,8 @@ type recording struct {
 	enrolment.Setup
 	record *state.Manifest
 	links  map[string]string // those to follow on the way to what the policy names
+
+	uncovered []tree.Root // the writable places that the policy leaves out
 }
 
 // newRecording starts a manifest of the policy's roots, with nothing in it yet.
@@ -60,10 +62,10 @@ func newRecording(s enrolment.Setup, links map[string]string) (*recording, error
 			return nil, fault.New("choose another --state folder", "the root %s lies in scrub's own folder", root.Path)
 		}
 	}
-	return &recording{s, &state.Manifest{
+	return &recording{Setup: s, links: links, record: &state.Manifest{
 		Recorded: time.Now().UTC(), User: s.User.Name, Home: s.User.Home, Boot: proc.Boot(), Machine: enrolment.MachineName(),
 		Policy: s.Policy.Digest(), Key: []byte(rand.Text()), Roots: roots, Disks: disksOf(roots, visible), Mounts: now.MountPoints(),
-	}, links}, nil
+	}}, nil
 }
 
 // newBaseline is newRecording for a baseline, which vouches for the policy too.

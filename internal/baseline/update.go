@@ -91,6 +91,7 @@ func (r *recording) readAgain(ctx context.Context, old *state.Manifest) error {
 		return err
 	}
 	r.record.Privileges, r.record.Uncovered = privileges, tree.Paths(places.Roots)
+	r.uncovered = places.Roots
 	tally, err := r.readFiles(ctx, nil)
 	if err != nil {
 		return err
@@ -117,11 +118,7 @@ func (r *recording) explain(ctx context.Context, old *enrolment.Enrolment, repor
 	report.Findings = slices.DeleteFunc(report.Findings, func(f audit.Finding) bool { // these join no baseline
 		return f.Surface == audit.File && filepath.IsAbs(f.Name) && (excluded(f.Name) || now.Decide(f.Name).Treatment == scope.Cache)
 	})
-	for _, path := range r.record.Uncovered {
-		if !slices.Contains(old.Baseline.Uncovered, path) {
-			report.Warn(audit.Operator, path+": "+enrolment.Uncovered)
-		}
-	}
+	report.Warn(audit.Operator, r.rootWarnings()...)
 	if open, _ := lifecycle.Of(old).Task(); open.Run != "" && len(report.Findings) > 0 { // MayAct has read the record
 		report.Warn(audit.Operator, "run "+open.Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")
 	}

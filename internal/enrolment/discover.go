@@ -2,6 +2,7 @@ package enrolment
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -11,32 +12,48 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/rules"
 )
 
-// Uncovered is what to say of a place that Discover finds.
-const Uncovered = "the task user can write here, and no root covers it; add it to the policy, then run `scrub baseline update`"
+// Uncovered says what to do about a place that Discover has found.
+func (s Site) Uncovered(place tree.Root) string {
+	name := s.User.Abbreviate(place.Path)
+	return fmt.Sprintf("tasks can write here, and no root covers it; add %q to %s = [...] in %s and run `scrub baseline update`, "+
+		"or let it go unchecked with [[keep]] gap = %q", name, place.Zone, s.PolicyFile, rules.QuoteGlob(name))
+}
 
 // Discover searches for writable places beyond a scope's roots, and for the ways
 // in which the task user can become root.
 func (s Setup) Discover(ctx context.Context, known *scope.Scope) (places *audit.Places, privileges []string, err error) {
-	if places, err = s.Search(ctx, known, func(string) bool { return false }); err != nil {
+	if places, err = s.search(ctx, known, nil, nil); err != nil {
 		return nil, nil, err
 	}
 	privileges = places.Sockets
-	if s.hasSudo(ctx) {
+	sudo := s.hasSudo(ctx)
+	if sudo {
 		privileges = append(privileges, "sudo")
+	}
+	return withSudo(places, sudo), privileges, nil
+}
+
+func withSudo(places *audit.Places, has bool) *audit.Places {
+	if has {
 		places.Gaps = append(places.Gaps, audit.Gap{Name: "sudo", Why: "the task user has sudo rights, so a task can write anywhere"})
 	}
-	return places, privileges, nil
+	return places
 }
 
 // Search looks for writable places beyond a scope's roots, wherever skip lets it.
 func (s Setup) Search(ctx context.Context, known *scope.Scope, skip func(path string) bool) (*audit.Places, error) {
+	return s.search(ctx, known, nil, skip)
+}
+
+func (s Setup) search(ctx context.Context, known *scope.Scope, listings *tree.Listings, skip func(path string) bool) (*audit.Places, error) {
 	var seen atomic.Int64
 	defer s.ShowProgress("looking for writable places", &seen, nil)()
 	return audit.Discover(ctx, audit.Discovery{
-		Who: s.Access(), Roots: tree.Paths(known.Walk().Roots), WholeSystem: s.Policy.WholeSystem, Seen: &seen,
-		Ignores: func(path string) bool { return skip(path) || known.Decide(path).Exempt() },
+		Who: s.Access(), Roots: tree.Paths(known.Walk().Roots), WholeSystem: s.Policy.WholeSystem, Seen: &seen, Listings: listings,
+		Ignores: func(path string) bool { return skip != nil && skip(path) || known.Decide(path).Exempt() },
 	})
 }
 

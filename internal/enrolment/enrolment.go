@@ -19,6 +19,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/rules"
 )
 
 // Enrolment is a setup with its baseline.
@@ -182,9 +183,18 @@ func (e *Enrolment) PresentRoots() []tree.Root {
 // WaivedMounts returns a function that reports whether the policy keeps the mount
 // that holds a path, or acknowledges it as a gap.
 func (e *Enrolment) WaivedMounts() func(path string) bool {
+	return e.keepMatcher(func(keep rules.Keep) string { return cmp.Or(keep.Mount, keep.Gap) })
+}
+
+// KeptMounts is WaivedMounts without the gaps.
+func (e *Enrolment) KeptMounts() func(path string) bool {
+	return e.keepMatcher(func(keep rules.Keep) string { return keep.Mount })
+}
+
+func (e *Enrolment) keepMatcher(globOf func(rules.Keep) string) func(path string) bool {
 	var globs []string
 	for _, keep := range e.Policy.Keep {
-		if glob := cmp.Or(keep.Mount, keep.Gap); filepath.IsAbs(e.User.Expand(glob)) {
+		if glob := globOf(keep); filepath.IsAbs(e.User.Expand(glob)) {
 			globs = append(globs, glob)
 		}
 	}

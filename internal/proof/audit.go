@@ -29,10 +29,8 @@ func Audit(ctx context.Context, v reset.Viewer, report *audit.Report, o AuditOpt
 	if err != nil {
 		return err
 	}
-	if o.Full {
-		if err := lookFurther(ctx, v, view); err != nil {
-			return err
-		}
+	if err := lookFurther(ctx, v, view, o.Full); err != nil {
+		return err
 	}
 	report.Findings = view.Findings
 	report.Findings = append(report.Findings, Exposed(ctx, v.Setup, report, view.Findings)...)
@@ -60,36 +58,17 @@ func AuditKnown(ctx context.Context, s enrolment.Setup, workspaces []string) (*a
 	return report, nil
 }
 
-// lookFurther adds what only --full takes the time for.
-func lookFurther(ctx context.Context, v reset.Viewer, view *reset.View) error {
-	for _, pack := range v.Copies().Check().Packs {
-		if row := source.DamagedPack(pack); !slices.Contains(view.Rows, row) {
-			view.Rows = append(view.Rows, row)
+// lookFurther adds what a verdict rests on beside the sources: the places beyond the
+// roots, and with full the stored copies.
+func lookFurther(ctx context.Context, v reset.Viewer, view *reset.View, full bool) error {
+	if full {
+		for _, pack := range v.Copies().Check().Packs {
+			if row := source.DamagedPack(pack); !slices.Contains(view.Rows, row) {
+				view.Rows = append(view.Rows, row)
+			}
 		}
 	}
-	return rediscover(ctx, v, view)
-}
-
-// rediscover adds a gap for each place that the task can reach and no root covers.
-func rediscover(ctx context.Context, v reset.Viewer, view *reset.View) error {
-	if v.FilesOnly {
-		return nil
-	}
-	now, err := v.Scope()
-	if err != nil {
-		return err
-	}
-	places, _, err := v.Discover(ctx, now)
-	if err != nil {
-		return err
-	}
-	for _, root := range places.Roots {
-		view.Gaps = append(view.Gaps, v.Sources.Gap(root.Path, enrolment.Uncovered))
-	}
-	for _, gap := range places.Gaps {
-		view.Gaps = append(view.Gaps, v.Sources.Gap(gap.Name, gap.Why))
-	}
-	return nil
+	return lookBeyond(ctx, v, view, full)
 }
 
 // conclude adds the last look at the machine to a report, as the baseline check.
@@ -98,20 +77,13 @@ func conclude(v reset.Viewer, report *audit.Report, view *reset.View) {
 	report.Gaps = append(report.Gaps, view.Gaps...)
 	report.Warn(audit.Operator, view.Warnings...)
 	named := func(name string) bool {
-		return slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool { return g.Name == name || rules.QuoteGlob(g.Name) == name })
+		return slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool {
+			return g.Name == name || rules.QuoteGlob(v.User.Abbreviate(g.Name)) == name || rules.QuoteGlob(g.Name) == name
+		})
 	}
 	for _, keep := range v.Policy.Keep {
 		if keep.Gap != "" && !named(keep.Gap) {
 			report.Gaps = append(report.Gaps, audit.Gap{Name: keep.Gap, Why: keep.Why, Acknowledged: true})
-		}
-	}
-	for _, path := range v.Baseline.Uncovered {
-		switch gap := v.Sources.Gap(path, enrolment.Uncovered); {
-		case gap.Acknowledged || named(path):
-		case v.Policy.WholeSystem || tree.Innermost(v.Baseline.Roots, path) != nil: // the policy does not mean to leave it out
-			report.Gaps = append(report.Gaps, gap)
-		default:
-			report.Warn(audit.Operator, "tasks can write to "+path+", which the policy leaves out, so the verdict says nothing of it")
 		}
 	}
 	report.Warn(audit.Operator, cautions(v.Enrolment)...)

@@ -18,7 +18,7 @@ func Survivors(ctx context.Context, v reset.Viewer, report *audit.Report) error 
 	if err != nil {
 		return err
 	}
-	if err := rediscover(ctx, v, view); err != nil {
+	if err := lookFurther(ctx, v, view, false); err != nil {
 		return err
 	}
 	now, err := v.Scope()

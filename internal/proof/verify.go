@@ -97,10 +97,7 @@ func (p *verification) finalAudit(ctx context.Context, tested bool) (*reset.View
 			return nil, err
 		}
 	}
-	if p.Full {
-		return view, lookFurther(ctx, p.Viewer, view)
-	}
-	return view, nil
+	return view, lookFurther(ctx, p.Viewer, view, p.Full)
 }
 
 // scanSurvivors scans what is neither wiped nor known content: the paths that the

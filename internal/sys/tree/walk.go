@@ -55,6 +55,10 @@ func (e *Entry) Allows(who Access, rights uint32) bool { return who.may(e.dir, e
 // point goes to fail, with ErrMounted; an entry that vanishes is passed over.
 // The error is for the path itself, or ctx's.
 func Walk(ctx context.Context, abs string, visit func(*Entry) (descend bool), fail func(path string, err error)) error {
+	return walk{visit: visit, fail: fail}.from(ctx, abs)
+}
+
+func (w walk) from(ctx context.Context, abs string) error {
 	d, name, err := above(path.Clean("/" + abs))
 	if err != nil {
 		return &os.PathError{Op: "open", Path: abs, Err: err}
@@ -64,7 +68,7 @@ func Walk(ctx context.Context, abs string, visit func(*Entry) (descend bool), fa
 		d.close()
 		return &os.PathError{Op: "open", Path: abs, Err: err}
 	}
-	w := walk{newPool(ctx), visit, fail}
+	w.pool = newPool(ctx)
 	w.within(d, func() { w.entry(d, name, s) })
 	return w.wait()
 }
@@ -73,10 +77,17 @@ type walk struct {
 	*pool
 	visit func(*Entry) bool
 	fail  func(string, error)
+
+	listings *Listings // nil to list every folder
+	notable  func(*Entry) bool
 }
 
 func (w walk) entry(parent *dir, name string, s Stat) {
 	if !w.visit(&Entry{s, name, parent, w.began}) || !s.IsDir() {
+		return
+	}
+	names, known := w.listings.known(parent.join(name), s)
+	if known && len(names) == 0 {
 		return
 	}
 	d, err := parent.descend(name)
@@ -85,16 +96,32 @@ func (w walk) entry(parent *dir, name string, s Stat) {
 		return
 	}
 	w.within(d, func() {
-		names, err := d.names()
-		w.report(d.path, err)
-		w.each(d, len(names), func(i int) {
-			if s, err := d.look(names[i]); err != nil {
-				w.report(d.join(names[i]), err)
-			} else {
-				w.entry(d, names[i], s)
-			}
-		})
+		if !known || d.stat.stamp() != s.stamp() {
+			names = w.list(d)
+		}
+		w.each(d, len(names), func(i int) { w.name(d, names[i]) })
 	})
+}
+
+func (w walk) list(d *dir) []string {
+	names, err := d.names()
+	w.report(d.path, err)
+	if w.listings.learning() {
+		w.listings.learnFolder(d, len(names), err == nil && settled(d.stat, w.began) && honest(d.fd, d.stat))
+	}
+	return names
+}
+
+func (w walk) name(d *dir, name string) {
+	s, err := d.look(name)
+	if w.listings.learning() && (err != nil || s.IsDir() || w.notable(&Entry{s, name, d, w.began})) {
+		w.listings.learnName(d, name)
+	}
+	if err != nil {
+		w.report(d.join(name), err)
+	} else {
+		w.entry(d, name, s)
+	}
 }
 
 func (w walk) report(path string, err error) {
