@@ -56,7 +56,10 @@ func (t *trial) plantUnlessGap(m *marker, gap string, plant func() error) {
 // fail records how planting by system call went. What the kernel lacks or
 // denies, the task cannot use either.
 func (m *marker) fail(err error) {
-	unusable := []error{unix.ENOSYS, unix.EPERM, unix.EACCES, unix.EROFS, unix.ENOENT, unix.EOPNOTSUPP, unix.EAFNOSUPPORT, unix.EADDRNOTAVAIL}
+	unusable := []error{
+		unix.ENOSYS, unix.EPERM, unix.EACCES, unix.EROFS, unix.ENOENT, unix.EOPNOTSUPP, unix.EAFNOSUPPORT, unix.EADDRNOTAVAIL,
+		unix.ENOKEY, unix.EKEYEXPIRED, unix.EKEYREVOKED,
+	}
 	switch {
 	case err == nil:
 		m.planted = true

@@ -18,7 +18,7 @@ import (
 // user's rings, so all of it runs on a thread that has the user's ids.
 type keyrings struct{ *Scope }
 
-// keyLink is a key's place in a ring.
+// keyLink is a key's place in a ring, or with no key, damage to the ring itself.
 type keyLink struct {
 	Item
 	ring, key int
@@ -29,6 +29,7 @@ type keyWalk struct {
 	*Scope
 	links   []keyLink
 	gaps    []Note
+	sealed  error // why the user's rings cannot be opened
 	tops    map[int]bool
 	entered map[int]bool
 }
@@ -44,6 +45,9 @@ func (s keyrings) List(context.Context) (Listing, error) {
 			return nil
 		}
 		listing.Gaps = w.gaps
+		if w.sealed != nil {
+			w.noteSealed(&listing)
+		}
 		recorded := s.recorded("keyring")
 		for _, link := range w.links {
 			listing.Items = append(listing.Items, link.Item)
@@ -67,6 +71,9 @@ func (s keyrings) Undo(_ context.Context, change Change) error {
 		for _, link := range w.links {
 			if link.ID != change.Now.ID {
 				continue
+			}
+			if link.key == 0 {
+				return w.mendRing(link.ring)
 			}
 			if _, err := unix.KeyctlInt(unix.KEYCTL_UNLINK, link.key, link.ring, 0, 0); err != nil && !keyGone(err) {
 				return fault.New("give the ring its write permission back with `keyctl setperm`, or reboot", "unlink: %w", err)
@@ -99,13 +106,28 @@ func (s keyrings) walk() (*keyWalk, error) {
 		w.tops[serial] = true
 	}
 	for i, label := range labels {
-		if errs[i] == nil {
+		usersOwn := label == "@u" || label == "@us"
+		switch {
+		case errs[i] == nil:
+			if usersOwn {
+				w.inspect(serials[i], label)
+			}
 			w.enter(serials[i], label, label == "@s")
-		} else if !denied(errs[i]) && !keyGone(errs[i]) {
+		case usersOwn && sealed(errs[i]):
+			w.sealed = errs[i]
+		case !denied(errs[i]) && !keyGone(errs[i]):
 			w.gaps = append(w.gaps, Note{"keyring " + label, "cannot be opened: " + errs[i].Error()})
 		}
 	}
 	return w, nil
+}
+
+// inspect lists the damage to one of the user's rings. It comes before the ring's
+// keys, which it may keep from being unlinked.
+func (w *keyWalk) inspect(ring int, label string) {
+	if damage := ringDamage(ring); damage != "" {
+		w.links = append(w.links, keyLink{ring: ring, Item: Item{ID: fmt.Sprint("damage ", ring, " ", proc.Boot()), Name: label + " (settings)", Detail: damage}})
+	}
 }
 
 // enter lists a ring. In a shared one, other users' keys are left out.
@@ -159,9 +181,8 @@ func (w *keyWalk) add(ring, key int, path string, shared bool) {
 // unreachable returns a gap if the user has keys although scrub may not call
 // keyctl: then the task is not under the same filter.
 func (s keyrings) unreachable() []Note {
-	data, _ := proc.ReadFile("/proc/keys") // absent without keyrings, and masked in most containers
-	for line := range strings.Lines(string(data)) {
-		if row := strings.Fields(line); len(row) > 8 && row[7] != "keyring" && row[8] != "invocation_id:" && s.User.Owns(uint32(number(row[5]))) {
+	for _, key := range visibleKeys() {
+		if key.kind != "keyring" && key.name != "invocation_id" && s.User.Owns(key.uid) {
 			return []Note{{"keyrings", "the user has keys, but scrub is denied keyctl"}}
 		}
 	}

@@ -19,7 +19,7 @@ var ErrGuard = errors.New("it is under guard, where scrub alters nothing")
 // disk cannot stop it. What is guarded is not removed.
 func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guarded *Guarded) ([]Failure, error) {
 	u := &undoer{remover: remover{pool: newRemovalPool(ctx), guarded: guarded}, store: store, scope: scope, top: scope.top(), fresh: map[uint32]Change{}}
-	var added []Change
+	var added, overlong []Change
 	byRoot := map[string][]Change{}
 	for _, c := range changes {
 		switch {
@@ -28,7 +28,11 @@ func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guar
 		case c.Added():
 			added = append(added, c)
 		case c.Want.IsDir() && c.Seen.IsDir():
-			u.fail(c.Path, mendFolder(c)) // first, since its mode may bar the way to the rest
+			if err := mendFolder(c); errors.Is(err, errOverlong) { // first, since its mode may bar the way to the rest
+				overlong = append(overlong, c)
+			} else {
+				u.fail(c.Path, err)
+			}
 		default:
 			byRoot[c.Root.Path] = append(byRoot[c.Root.Path], c)
 		}
@@ -36,6 +40,9 @@ func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guar
 	u.inParents(u.recoverHeld(changes, added), u.remove)
 	for _, root := range slices.Sorted(maps.Keys(byRoot)) { // an outer root may hold an inner one's parent
 		u.inParents(byRoot[root], func(d *dir, c Change) { u.restore(d, c.Root, path.Base(c.Path), c.Want) })
+	}
+	for _, c := range slices.Backward(overlong) {
+		u.fail(c.Path, u.renew(c))
 	}
 	u.relink()
 	slices.SortFunc(u.failures, func(a, b Failure) int { return strings.Compare(a.Path, b.Path) })
@@ -112,7 +119,9 @@ func mendFolder(c Change) error {
 
 func finishFolder(d *dir, want *Node) error {
 	have, err := xattrsOf(d.fd, "")
-	if err != nil {
+	if errors.Is(err, unix.E2BIG) {
+		return errors.Join(errOverlong, setAttributes(d.fd, nil, want))
+	} else if err != nil {
 		return err
 	}
 	if want.Opaque { // its attributes are unknown, so it keeps those that it has

@@ -1,0 +1,61 @@
+package tree
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// errOverlong marks a folder whose attributes have over 64 KiB of names. Linux
+// lets a task set that many, but lists none of them, so they go only with the inode.
+var errOverlong = errors.New("it has more extended attributes than Linux can list")
+
+// renew replaces such a folder with its record, if that loses nothing.
+func (u *undoer) renew(c Change) error {
+	parent, name, err := reach(c.Root.Path, c.Path)
+	if err != nil {
+		return err
+	}
+	parent.after = parent.unlock()
+	u.within(parent, func() {
+		if obstacle := u.bindsFolder(parent, name, c); obstacle != "" {
+			err = fmt.Errorf("%w, and %s; put a new folder in its place by hand", errOverlong, obstacle)
+		} else {
+			err = u.makeFolder(parent, c.Root, name, c.Want)
+		}
+	})
+	u.busy.Wait()
+	return err
+}
+
+// bindsFolder says why a folder cannot be removed and made again, or returns "".
+func (u *undoer) bindsFolder(parent *dir, name string, c Change) string {
+	switch {
+	case c.Seen.Mount != parent.stat.Mount:
+		return "it is a mount point"
+	case c.Root.Zone != Restore:
+		return "other users share it"
+	case (&comparer{scope: u.scope}).shelters(c.Root, parent, name, u.top.at(c.Path)):
+		return "it holds what has to stay"
+	}
+	whole := true
+	c.Want.EachPath(c.Path, func(_ string, n *Node) bool {
+		whole = whole && u.canRemake(n)
+		return whole
+	})
+	if !whole {
+		return "the baseline has no copy of something in it"
+	}
+	return ""
+}
+
+func (u *undoer) canRemake(n *Node) bool {
+	switch {
+	case n.Opaque, n.Foreign, !n.mine():
+		return false
+	case n.IsRegular():
+		return Unpack(u.store, n, discard) == nil
+	}
+	return n.IsDir() || n.Mode&unix.S_IFMT == unix.S_IFLNK
+}
