@@ -135,7 +135,7 @@ command = ["sh", "-c", "cat > /var/log/piped/$SCRUB_ARCHIVE"]`)
 test $(ls /var/log/piped | wc -l) = 2; test $(ls /var/log/shipped | wc -l) = 1; rmdir /var/lib/scrub/runner/unshipped`)
 		// With nowhere to keep them, the logs stay where they are.
 		m.Task("echo four > d.log")
-		m.Exit(2, "touch /var/lib/scrub/runner/unshipped; scrub --verify", "nothing was wiped")
+		m.Exit(2, "touch /var/lib/scrub/runner/unshipped; scrub --verify", "they were not wiped")
 		m.Sh("test -e /workspace/d.log")
 	})
 }

@@ -110,6 +110,8 @@ type Task struct {
 	Watch       bool     `toml:"watch"`        // begin and hooks start the watcher
 	JournalSize Size     `toml:"journal_size"` // cap on one run's journal
 	KeepRuns    int      `toml:"keep_runs"`    // how many runs' records are retained
+	KeepSize    Size     `toml:"keep_size"`    // cap on all of them together; zero means none
+	KeepAge     Duration `toml:"keep_age"`     // how long after its end a run is retained; zero means no limit
 }
 
 // Ship saves logs before the wipe, to a folder or through a command.

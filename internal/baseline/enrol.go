@@ -59,6 +59,7 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 		return nil, err
 	}
 	e := p.With(p.record, nil)
+	e.Store.HoldReserve()
 	if err := source.PinLockfiles(e); err != nil {
 		return nil, err
 	}

@@ -47,6 +47,7 @@ func Update(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 		return nil, err
 	}
 	e = next.With(next.record, nil)
+	e.Store.HoldReserve()
 	return e, errors.Join(source.PinLockfiles(e), tree.Remove(ctx, e.Store.Path("boot")), tree.Remove(ctx, e.Store.Path("boot.stamps")))
 }
 

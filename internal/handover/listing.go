@@ -36,6 +36,7 @@ var ErrTooLarge = errors.New("over the limit on size or on the number of files")
 type item struct {
 	path, link string
 	stat       tree.Stat
+	tail       int64 // if set, only so many of its last bytes are packed
 }
 
 func (i item) is(format uint32) bool { return i.stat.Mode&unix.S_IFMT == format }

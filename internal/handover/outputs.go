@@ -26,6 +26,9 @@ type Store struct {
 	Tokens map[string]string // that the task was given, by variable; secrets whatever they look like
 	// StillWriting says that a process had an output open when it was killed.
 	StillWriting bool
+	// Room, if set, is all that there will be: what does not fit is left out, and
+	// named. Without it, a full disk is the error NoRoom.
+	Room *state.Room
 }
 
 // Collect copies a task's output folder into its run's folder and scans the
@@ -49,9 +52,15 @@ func (s Store) Collect(ctx context.Context, from string, r *audit.Receipt) (warn
 	}
 	limit := cmp.Or(int64(s.Policy.Confine.Output), MaxBytes)
 	l.trim(limit)
-	if err := l.copy(ctx, partial, private(from, s.User, limit)); ctx.Err() != nil {
+	if s.Room != nil {
+		l.fit(*s.Room)
+	}
+	switch err := l.copy(ctx, partial, private(from, s.User, limit)); {
+	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	} else if err != nil {
+	case state.IsFull(err) && s.Room == nil:
+		return nil, errors.Join(&NoRoom{l.room(), err}, Discard(ctx, partial))
+	case err != nil:
 		l.skip(from, err)
 	}
 	_ = os.Mkdir(partial, 0o700) // needed only if nothing at all could be copied

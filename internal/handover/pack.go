@@ -68,7 +68,7 @@ func (l *Listing) pack(ctx context.Context, w io.Writer, p packing) error {
 			header.Typeflag, header.Name = tar.TypeDir, header.Name+"/"
 			err = archive.WriteHeader(header)
 		case i.is(unix.S_IFREG):
-			err = l.packFile(ctx, archive, header, i.path, p)
+			err = l.packFile(ctx, archive, header, i, p)
 		case staysInside(1+strings.Count(header.Name, "/"), i.link):
 			header.Typeflag, header.Linkname = tar.TypeSymlink, i.link
 			err = archive.WriteHeader(header)
@@ -82,7 +82,8 @@ func (l *Listing) pack(ctx context.Context, w io.Writer, p packing) error {
 	return archive.Close()
 }
 
-func (l *Listing) packFile(ctx context.Context, archive *tar.Writer, header *tar.Header, path string, p packing) error {
+func (l *Listing) packFile(ctx context.Context, archive *tar.Writer, header *tar.Header, i item, p packing) error {
+	path := i.path
 	f, err := tree.OpenFile(path)
 	if err != nil {
 		l.skip(path, err)
@@ -101,11 +102,15 @@ func (l *Listing) packFile(ctx context.Context, archive *tar.Writer, header *tar
 		return nil
 	}
 	header.Typeflag, header.Size, header.ModTime = tar.TypeReg, info.Size(), info.ModTime().Truncate(time.Second)
+	if i.tail > 0 {
+		header.Size = min(header.Size, i.tail)
+	}
 	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}
+	content := io.NewSectionReader(f, info.Size()-header.Size, header.Size)
 	// A log that a spared process rotates meanwhile is padded to the size promised.
-	_, err = io.CopyN(archive, interruptible{ctx, io.MultiReader(f, zeros{})}, header.Size)
+	_, err = io.CopyN(archive, interruptible{ctx, io.MultiReader(content, zeros{})}, header.Size)
 	return err
 }
 

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/scope"
@@ -46,7 +48,7 @@ type Shipper struct {
 }
 
 // Logs archives the files that each [[ship]] names, unless their stamp is among
-// the shipped. It returns the present stamps.
+// the shipped. It returns the present stamps: after an error, of those that are saved.
 func (s Shipper) Logs(ctx context.Context, title string, shipped []string, r *audit.Report) (stamps []string, err error) {
 	for _, rule := range s.Policy.Ship {
 		logs, err := Glob(ctx, s.Scope.RealGlobs(rule.Paths...))
@@ -54,12 +56,12 @@ func (s Shipper) Logs(ctx context.Context, title string, shipped []string, r *au
 			return nil, err
 		}
 		stamp := logs.Stamp() + destination(rule)
-		stamps = append(stamps, stamp)
 		if !slices.Contains(shipped, stamp) && !logs.Empty() {
 			if err := s.Ship(ctx, rule, title, logs, r); err != nil {
-				return nil, fault.New("make room in "+s.Dir, "cannot save the logs, so nothing was wiped: %w", err)
+				return stamps, fault.New("make room in "+s.Dir, "cannot save the logs, so they were not wiped: %w", err)
 			}
 		}
+		stamps = append(stamps, stamp)
 		if n := len(logs.Skipped); n > 0 {
 			r.Warn(audit.Operator, fmt.Sprintf("%d of the paths to ship were left out, such as %s", n, logs.Skipped[0]))
 		}
@@ -74,12 +76,54 @@ func destination(rule rules.Ship) string {
 }
 
 // Ship makes the archive durable in the state folder, and removes it from
-// there only once it is delivered. So an error means that the files are not
-// saved anywhere, while a failed delivery is a warning.
+// there only once it is delivered. If the folder has no room, the archive goes
+// straight to its destination. So an error means that the files are not saved
+// anywhere, while a failed delivery is a warning.
 func (s Shipper) Ship(ctx context.Context, rule rules.Ship, title string, files *Listing, r *audit.Report) error {
+	if s.Room == nil {
+		return s.ship(ctx, rule, title, files, r)
+	}
+	tails, cut := files.tails(s.Room.Bytes / 2) // the destination may be on the same disk
+	if tails.Empty() && !files.Empty() {
+		return &NoRoom{files.room(), unix.ENOSPC}
+	}
+	if err := s.ship(ctx, rule, title, tails, r); err != nil {
+		return err
+	}
+	files.Skipped = append(files.Skipped, tails.Skipped...)
+	if len(cut) > 0 {
+		r.Warn(audit.Anyone, fmt.Sprintf("the disk is full, so %d of the files to ship were cut to their ends, or left out", len(cut)))
+		r.Warn(audit.Operator, few("not shipped in full: ", cut)...)
+	}
+	return nil
+}
+
+func (s Shipper) ship(ctx context.Context, rule rules.Ship, title string, files *Listing, r *audit.Report) error {
 	suffix := "-" + destination(rule) + ".tar.gz"
 	name := time.Now().UTC().Format("20060102T150405Z-") + title + "-" + strings.ToLower(rand.Text()[:8]) + suffix
-	path := filepath.Join(s.Dir, state.UnshippedFolder, name)
+	path, unlisted := filepath.Join(s.Dir, state.UnshippedFolder, name), len(files.Skipped)
+	archive := func(w io.Writer) error {
+		files.Skipped = files.Skipped[:unlisted] // each attempt adds its own
+		return files.Archive(ctx, w, s.User)
+	}
+	switch err := stage(path, archive); {
+	case state.IsFull(err):
+		if failure := s.stream(ctx, rule, name, archive); failure != nil {
+			return &NoRoom{state.FileRoom(files.room().Bytes), fmt.Errorf("%w, and shipping failed: %w", err, failure)}
+		}
+	case err != nil:
+		return err
+	default:
+		if err := s.deliver(ctx, rule, path); err != nil {
+			r.Warnings = append(r.Warnings, fmt.Sprintf("shipping failed (%v); the archive is kept as %s", err, path))
+			return nil
+		}
+	}
+	s.catchUp(ctx, rule, suffix)
+	return nil
+}
+
+func stage(path string, archive func(io.Writer) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
@@ -87,15 +131,28 @@ func (s Shipper) Ship(ctx context.Context, rule rules.Ship, title string, files 
 	for _, half := range halves {
 		_ = os.Remove(half) // a crash left it, and its files were not wiped
 	}
-	if err := atomicfile.Fill(path, state.FileMode, func(w io.Writer) error { return files.Archive(ctx, w, s.User) }); err != nil {
-		return err
+	return atomicfile.Fill(path, state.FileMode, archive)
+}
+
+// stream sends an archive as it is made.
+func (s Shipper) stream(ctx context.Context, rule rules.Ship, name string, archive func(io.Writer) error) error {
+	r, w := io.Pipe()
+	packed := make(chan struct{})
+	go func() {
+		defer close(packed)
+		w.CloseWithError(archive(w))
+	}()
+	err := s.send(ctx, rule, name, r)
+	_ = r.Close() // never fails
+	<-packed
+	return err
+}
+
+func (s Shipper) send(ctx context.Context, rule rules.Ship, name string, archive io.Reader) error {
+	if rule.To != "" {
+		return deposit(archive, s.Scope.Real(rule.To), name)
 	}
-	if err := s.deliver(ctx, rule, path); err != nil {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("shipping failed (%v); the archive is kept as %s", err, path))
-		return nil
-	}
-	s.catchUp(ctx, rule, suffix)
-	return nil
+	return s.Call(ctx, shipTime, rule.Command, []string{"SCRUB_ARCHIVE=" + name}, archive)
 }
 
 // catchUp sends older archives to a destination that has just shown that it works.
@@ -114,12 +171,7 @@ func (s Shipper) deliver(ctx context.Context, rule rules.Ship, path string) erro
 		return err
 	}
 	defer archive.Close()
-	if rule.To != "" {
-		err = deposit(archive, s.Scope.Real(rule.To), filepath.Base(path))
-	} else {
-		err = s.Call(ctx, shipTime, rule.Command, []string{"SCRUB_ARCHIVE=" + filepath.Base(path)}, archive)
-	}
-	if err != nil {
+	if err := s.send(ctx, rule, filepath.Base(path), archive); err != nil {
 		return err
 	}
 	return os.Remove(path)

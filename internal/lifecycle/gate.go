@@ -62,6 +62,7 @@ func (l Ledger) Gate(ctx context.Context, ticket Ticket, object func([]audit.Fin
 		return nil, false, err
 	}
 	r.Command = audit.BeginCommand
+	l.evict(ctx, l.e.Store.Reserve(), r)
 	t, err := l.read()
 	if err != nil {
 		return nil, false, err

@@ -19,6 +19,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/scrub/scrub/internal/handover"
+
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/source"
@@ -27,42 +29,83 @@ import (
 )
 
 // Ledger is the service record of one enrolment.
-type Ledger struct{ e *enrolment.Enrolment }
+type Ledger struct {
+	e       *enrolment.Enrolment
+	unsaved *backlog
+}
+
+// backlog is what a full disk has had no room for. The ledger goes by it, so that
+// the wipe can go on, and stores it afterwards. A crash loses it, and the next scrub
+// repeats those steps.
+type backlog struct {
+	record  []byte
+	receipt *audit.Receipt  // of the open task
+	outputs *handover.Store // how its run would have collected them
+}
 
 // Of returns an enrolment's ledger.
-func Of(e *enrolment.Enrolment) Ledger { return Ledger{e} }
+func Of(e *enrolment.Enrolment) Ledger { return Ledger{e, &backlog{}} }
 
-func (l Ledger) read() (*record, error) { return readRecord(l.e.StateDir()) }
+func (l Ledger) read() (*record, error) {
+	if l.unsaved.record == nil {
+		return readRecord(l.e.StateDir())
+	}
+	t := &record{}
+	return t, json.Unmarshal(l.unsaved.record, t)
+}
 
 func (l Ledger) write(t *record) error {
+	return l.withReserve(func() error { return l.tryWrite(t) })
+}
+
+func (l Ledger) tryWrite(t *record) error {
 	if err := l.e.MayChange(); err != nil {
 		return err
 	}
 	t.Version = state.RecordVersion
-	return state.WriteRecord(l.e.Store.Path(recordFile), t)
+	if err := state.WriteRecord(l.e.Store.Path(recordFile), t); err != nil {
+		return err
+	}
+	l.unsaved.record = nil
+	return nil
+}
+
+func (l Ledger) writeOrRemember(t *record) error {
+	err := l.tryWrite(t)
+	if state.IsFull(err) {
+		l.unsaved.record, err = json.Marshal(t)
+	}
+	return err
 }
 
 // change makes a transition durably, and writes nothing if it alters nothing.
-func (l Ledger) change(transition func(*record)) error {
+func (l Ledger) change(transition func(*record)) error { return l.apply(transition, l.write) }
+
+// changeSoon is change for a step on the way to the wipe, which a full disk must not stop.
+func (l Ledger) changeSoon(transition func(*record)) error {
+	return l.apply(transition, l.writeOrRemember)
+}
+
+func (l Ledger) apply(transition func(*record), write func(*record) error) error {
 	t, err := l.read()
 	if err != nil {
 		return err
 	}
 	before, _ := json.Marshal(t) // it has just been decoded
 	transition(t)
-	if after, err := json.Marshal(t); err != nil || bytes.Equal(before, after) {
+	if after, err := json.Marshal(t); err != nil || bytes.Equal(before, after) && l.unsaved.record == nil {
 		return err
 	}
-	return l.write(t)
+	return write(t)
 }
 
-// changeOpen is change for the open task, if there is one.
-func (l Ledger) changeOpen(transition func(*openTask)) error {
-	return l.change(func(t *record) {
+// ofOpen makes a transition of the open task, if there is one.
+func ofOpen(transition func(*openTask)) func(*record) {
+	return func(t *record) {
 		if t.Open != nil {
 			transition(t.Open)
 		}
-	})
+	}
 }
 
 // Duties is what the next scrub owes a task if its own run dies.
@@ -74,14 +117,15 @@ type Duties struct {
 
 // Open numbers a task's receipt, and records the task as open.
 func (l Ledger) Open(ticket Ticket, receipt *audit.Receipt, duties Duties) error {
-	if err := source.PinLockfiles(l.e); err != nil {
+	defer l.e.Store.HoldReserve()
+	if err := l.withReserve(func() error { return source.PinLockfiles(l.e) }); err != nil {
 		return err
 	}
 	if v, err := l.Viewer(); err == nil { // the gate has just reported any error
 		v.Sources.Sight(context.Background())
 	}
 	receipt.Job, receipt.Labels = ticket.Job, ticket.Labels()
-	if err := state.NewRun(l.e.StateDir(), receipt); err != nil {
+	if err := l.newRun(receipt); err != nil {
 		return err
 	}
 	return l.change(func(t *record) {
@@ -115,7 +159,7 @@ func (l Ledger) Enlist() (run string, err error) {
 		return "", errors.New("another watcher has just started")
 	case t.Open == nil:
 		receipt := l.NewReceipt(audit.WatchCommand)
-		if err := state.NewRun(l.e.StateDir(), receipt); err != nil {
+		if err := l.newRun(receipt); err != nil {
 			return "", err
 		}
 		t.Open = &openTask{Run: receipt.Run, Boot: proc.Boot(), Ended: true}
@@ -128,18 +172,18 @@ func (l Ledger) Enlist() (run string, err error) {
 
 // WatchedBy records the process that keeps the open task's journal.
 func (l Ledger) WatchedBy(pid int) error {
-	return l.changeOpen(func(open *openTask) { open.Watcher = identify(pid) })
+	return l.change(ofOpen(func(open *openTask) { open.Watcher = identify(pid) }))
 }
 
 // heldBy replaces the open task's holder.
 func (l Ledger) heldBy(pid int) error {
-	return l.changeOpen(func(open *openTask) { open.Holder = identify(pid) })
+	return l.change(ofOpen(func(open *openTask) { open.Holder = identify(pid) }))
 }
 
 // Revoked strikes a run's tokens from the record, but for those that are still
 // live: these it keeps with the reason, by variable.
 func (l Ledger) Revoked(run string, stillLive map[string]string) error {
-	return l.change(func(t *record) {
+	return l.changeSoon(func(t *record) {
 		t.Tokens = slices.DeleteFunc(t.Tokens, func(old token) bool { return old.Run == run })
 		for _, name := range slices.Sorted(maps.Keys(stillLive)) {
 			t.Tokens = append(t.Tokens, token{Name: name, Run: run, Why: stillLive[name]})
@@ -150,26 +194,35 @@ func (l Ledger) Revoked(run string, stillLive map[string]string) error {
 // Collected records that the open task's outputs are saved, and that its own run
 // has stopped watching.
 func (l Ledger) Collected() error {
-	return l.changeOpen(func(open *openTask) { open.Output, open.Watcher = "", proc.Process{} })
+	return l.changeSoon(ofOpen(func(open *openTask) { open.Output, open.Watcher = "", proc.Process{} }))
+}
+
+// LeaveOutputs has the scrub collect the open task's outputs, as store would, once
+// it has made room. The task's own run has stopped watching.
+func (l Ledger) LeaveOutputs(store handover.Store) error {
+	l.unsaved.outputs = &store
+	return l.changeSoon(ofOpen(func(open *openTask) { open.Watcher = proc.Process{} }))
 }
 
 // rescued records that a scrub has saved the outputs of a run that died.
-func (l Ledger) rescued() error { return l.changeOpen(func(open *openTask) { open.Output = "" }) }
+func (l Ledger) rescued() error {
+	return l.changeSoon(ofOpen(func(open *openTask) { open.Output = "" }))
+}
 
 // ended records that the open task's watcher is stopped, and its on_end has run.
 func (l Ledger) ended() error {
-	return l.changeOpen(func(open *openTask) { open.Watcher, open.Ended = proc.Process{}, true })
+	return l.changeSoon(ofOpen(func(open *openTask) { open.Watcher, open.Ended = proc.Process{}, true }))
 }
 
 // finishing records whether the open task's own run or hook is ending it. The
 // gate does not let such a task's job through again.
 func (l Ledger) finishing(is bool) error {
-	return l.changeOpen(func(open *openTask) { open.Finishing = is })
+	return l.changeSoon(ofOpen(func(open *openTask) { open.Finishing = is }))
 }
 
 // shipped records the stamps of the logs that are saved.
 func (l Ledger) shipped(stamps []string) error {
-	return l.change(func(t *record) { t.Shipped = stamps })
+	return l.changeSoon(func(t *record) { t.Shipped = stamps })
 }
 
 // scrubbed closes the open task. The tokens that are still live stay on record

@@ -21,19 +21,36 @@ import (
 	"github.com/scrub/scrub/watch"
 )
 
-const (
-	defaultKeepRuns = 100
-	maxStoredNames  = 10_000 // findings in one stored report; the receipt counts them all
-)
+const maxStoredNames = 10_000 // findings in one stored report; the receipt counts them all
 
 // NewReceipt starts the receipt of a command.
 func (l Ledger) NewReceipt(command string) *audit.Receipt {
 	return state.NewReceipt(command, l.e.Digest(), l.e.Policy.Digest())
 }
 
+func (l Ledger) newRun(receipt *audit.Receipt) error {
+	return l.withReserve(func() error { return state.NewRun(l.e.StateDir(), receipt) })
+}
+
+func (l Ledger) writeReceipt(receipt *audit.Receipt) error {
+	return l.withReserve(func() error { return state.WriteReceipt(l.e.StateDir(), receipt) })
+}
+
+// Note stores the open task's receipt: now, or on a full disk after the wipe.
+func (l Ledger) Note(receipt *audit.Receipt) error {
+	err := state.WriteReceipt(l.e.StateDir(), receipt)
+	if l.unsaved.receipt = nil; state.IsFull(err) {
+		l.unsaved.receipt, err = receipt, nil
+	}
+	return err
+}
+
 // openReceipt returns an open task's receipt, or starts it again if it is
 // lost: no record may stand in the way of a scrub.
 func (l Ledger) openReceipt(open *openTask) *audit.Receipt {
+	if unsaved := l.unsaved.receipt; unsaved != nil && unsaved.Run == open.Run {
+		return unsaved
+	}
 	receipt, err := state.ReadReceipt(l.e.StateDir(), open.Run)
 	if err != nil {
 		receipt = l.NewReceipt(audit.BeginCommand)
@@ -59,7 +76,7 @@ func (l Ledger) idleReceipt(r *audit.Report) (*audit.Receipt, error) {
 			return receipt, nil
 		}
 	}
-	return receipt, state.NewRun(l.e.StateDir(), receipt)
+	return receipt, l.newRun(receipt)
 }
 
 // fileReceipt completes the report with what the run knows, stores both, and
@@ -73,18 +90,20 @@ func (l Ledger) fileReceipt(ctx context.Context, open *openTask, r *audit.Report
 		return err
 	}
 	tally(receipt, r)
-	if err := state.WriteReceipt(l.e.StateDir(), receipt); err != nil {
+	if err := l.writeReceipt(receipt); err != nil {
 		return err
 	}
 	exposed := l.e.RecordsLeak()
 	worthShipping := len(l.e.Policy.Ship) > 0 && (open != nil || len(r.Findings) > 0)
 	if !exposed || worthShipping {
-		if err := storeReport(state.RunPath(l.e.StateDir(), receipt.Run, state.ReportFile), *r); err != nil {
+		if err := storeReport(state.RunPath(l.e.StateDir(), receipt.Run, state.ReportFile), *r); state.IsFull(err) {
+			r.Warn(audit.Anyone, "the disk is full, so this report was not retained; its receipt has the counts")
+		} else if err != nil {
 			return err
 		}
 	}
 	if exposed {
-		if err := l.dropNames(ctx, receipt, r); err != nil {
+		if err := l.dropNames(ctx, receipt, r, worthShipping); err != nil {
 			return err
 		}
 	}
@@ -154,10 +173,10 @@ func storeReport(path string, r audit.Report) error {
 
 // dropNames ships a run's journal, outputs and report if the policy says where,
 // and leaves only the counts.
-func (l Ledger) dropNames(ctx context.Context, receipt *audit.Receipt, r *audit.Report) error {
+func (l Ledger) dropNames(ctx context.Context, receipt *audit.Receipt, r *audit.Report, ship bool) error {
 	folder := enrolment.Resolved(state.RunPath(l.e.StateDir(), receipt.Run, ""))
-	if _, err := os.Lstat(filepath.Join(folder, state.ReportFile)); err == nil && len(l.e.Policy.Ship) > 0 {
-		if err := l.shipRecord(ctx, folder, receipt.Run, r); err != nil {
+	if ship {
+		if err := l.saveWhatFits(ctx, r, func(room *state.Room) error { return l.shipRecord(ctx, folder, receipt.Run, r, room) }); err != nil {
 			return err
 		}
 	} else if receipt.Outputs != nil {
@@ -176,11 +195,11 @@ func (l Ledger) dropNames(ctx context.Context, receipt *audit.Receipt, r *audit.
 	for i := range receipt.Inputs {
 		receipt.Inputs[i].Path = ""
 	}
-	return errors.Join(err, state.WriteReceipt(l.e.StateDir(), receipt))
+	return errors.Join(err, l.writeReceipt(receipt))
 }
 
-func (l Ledger) shipRecord(ctx context.Context, folder, run string, r *audit.Report) error {
-	shipper, err := l.shipper()
+func (l Ledger) shipRecord(ctx context.Context, folder, run string, r *audit.Report, room *state.Room) error {
+	shipper, err := l.shipper(room)
 	if err != nil {
 		return err
 	}
@@ -189,12 +208,4 @@ func (l Ledger) shipRecord(ctx context.Context, folder, run string, r *audit.Rep
 		return err
 	}
 	return shipper.Ship(ctx, l.e.Policy.Ship[0], "run"+run+"-record", files, r)
-}
-
-func (l Ledger) pruneRuns(ctx context.Context) error {
-	runs, err := state.Runs(l.e.StateDir())
-	for _, run := range runs[:max(0, len(runs)-cmp.Or(l.e.Policy.Task.KeepRuns, defaultKeepRuns))] {
-		err = errors.Join(err, handover.Discard(ctx, state.RunPath(l.e.StateDir(), run, "")))
-	}
-	return err
 }

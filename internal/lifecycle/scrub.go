@@ -86,6 +86,7 @@ func (l Ledger) Scrub(ctx context.Context, o ScrubOptions) (*audit.Report, error
 	if err := l.MayAct(); err != nil {
 		return nil, err
 	}
+	defer l.e.Store.HoldReserve()
 	if o.Occasion == EndOfTask {
 		if err := l.finishing(true); err != nil {
 			return nil, err
@@ -114,11 +115,8 @@ func (l Ledger) wipeOrObserve(ctx context.Context, o ScrubOptions) (*audit.Repor
 	if err != nil {
 		return nil, err
 	}
-	err = proof.WipeAndProve(ctx, engine, r, proof.VerifyOptions{Full: o.Full, Workspace: o.Workspace, BeforeWipe: func() error {
-		if err := l.windUp(ctx, r); err != nil {
-			return err
-		}
-		return l.shipLogs(ctx, r)
+	err = proof.WipeAndProve(ctx, engine, r, proof.VerifyOptions{Full: o.Full, Workspace: o.Workspace, BeforeWipe: func() ([]audit.Finding, error) {
+		return l.beforeWipe(ctx, r)
 	}})
 	if err != nil {
 		return nil, err
@@ -143,15 +141,15 @@ func (l Ledger) Apply(ctx context.Context, findings []audit.Finding) (*audit.Rep
 	}
 	r := l.e.NewReport(audit.ApplyCommand)
 	r.Findings, err = engine.Apply(ctx, findings, func() error {
-		if err := l.rescueOutputs(ctx); err != nil {
+		if err := l.rescueOutputs(ctx, nil); err != nil {
 			return err
 		}
-		return l.shipLogs(ctx, r)
+		return l.shipLogs(ctx, r, nil)
 	})
 	if err != nil {
 		return nil, err
 	}
-	if err := l.fileReceipt(ctx, nil, r); err != nil {
+	if err := cmp.Or(l.fileReceipt(ctx, nil, r), l.change(func(*record) {})); err != nil {
 		r.Warn(audit.Operator, "the receipt was not written: "+err.Error())
 	}
 	return r, nil
@@ -161,7 +159,7 @@ func (l Ledger) Apply(ctx context.Context, findings []audit.Finding) (*audit.Rep
 // The task record is written last: until then the task is open, and the next gate
 // repeats the scrub.
 func (l Ledger) conclude(ctx context.Context, r *audit.Report, occasion Occasion) error {
-	if err := l.windUp(ctx, r); err != nil { // in observe mode there was no wipe to come before
+	if err := l.windUp(ctx, r); err != nil {
 		return err
 	}
 	t, err := l.read()
@@ -181,6 +179,7 @@ func (l Ledger) conclude(ctx context.Context, r *audit.Report, occasion Occasion
 		why = expired(l.e.Policy.Reuse, t, l.e.Baseline.Recorded)
 	}
 	why = l.weighRetirement(t, why, r)
+	l.evict(ctx, l.e.Store.Reserve().Plus(l.unrestored(r)), r)
 	if err := l.fileReceipt(ctx, t.Open, r); err != nil {
 		return fault.New("make room in "+l.e.StateDir(), "cannot write the receipt: %w", err)
 	}

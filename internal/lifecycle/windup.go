@@ -2,9 +2,12 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
+
+	"github.com/scrub/scrub/internal/redact"
 
 	"golang.org/x/sys/unix"
 
@@ -19,27 +22,39 @@ const (
 	watcherTime = 30 * time.Second
 )
 
-// windUp does what the open task is owed before its files go. It can be called twice.
+// windUp does what the open task is still owed after a scrub: in observe mode there
+// was no wipe to come before.
 func (l Ledger) windUp(ctx context.Context, r *audit.Report) error {
-	if err := l.rescueOutputs(ctx); err != nil {
+	if err := l.saveWhatFits(ctx, r, func(room *state.Room) error { return l.rescueOutputs(ctx, room) }); err != nil {
 		return err
 	}
 	return l.endTask(ctx, r)
 }
 
-// rescueOutputs collects the outputs of a run that was killed before it could.
-func (l Ledger) rescueOutputs(ctx context.Context) error {
+// rescueOutputs collects the outputs of a run that was killed before it could, or
+// that had no room.
+func (l Ledger) rescueOutputs(ctx context.Context, room *state.Room) error {
 	t, err := l.read()
 	if err != nil || t.Open == nil || t.Open.Output == "" {
 		return err
 	}
 	receipt := l.openReceipt(t.Open)
-	warnings, err := l.e.Handover().Collect(ctx, t.Open.Output, receipt)
-	if err != nil {
-		return fault.New("make room in "+l.e.StateDir(), "cannot save the last task's outputs, so nothing was wiped: %w", err)
+	if err := l.Note(receipt); err != nil { // a task of scrub's own user may have removed the run's folder
+		return err
 	}
-	receipt.Notes = append(receipt.Notes, warnings...)
-	if err := state.WriteReceipt(l.e.StateDir(), receipt); err != nil {
+	store := l.e.Handover()
+	if l.unsaved.outputs != nil {
+		store = *l.unsaved.outputs
+	}
+	store.Room = room
+	warnings, err := store.Collect(ctx, t.Open.Output, receipt)
+	if err != nil {
+		return fault.New("make room in "+l.e.StateDir(), "cannot save the last task's outputs, so they were not wiped: %w", err)
+	}
+	for _, warning := range warnings {
+		receipt.Notes = append(receipt.Notes, redact.Name(warning))
+	}
+	if err := l.Note(receipt); err != nil {
 		return err
 	}
 	return l.rescued()
@@ -85,18 +100,20 @@ func stopWatcher(ctx context.Context, open *openTask) bool {
 	return true
 }
 
-func (l Ledger) shipper() (handover.Shipper, error) {
+func (l Ledger) shipper(room *state.Room) (handover.Shipper, error) {
 	now, err := l.e.Scope()
-	return handover.Shipper{Store: l.e.Handover(), Scope: now}, err
+	shipper := handover.Shipper{Store: l.e.Handover(), Scope: now}
+	shipper.Room = room
+	return shipper, err
 }
 
 // shipLogs saves the logs that have changed since they were last saved.
-func (l Ledger) shipLogs(ctx context.Context, r *audit.Report) error {
+func (l Ledger) shipLogs(ctx context.Context, r *audit.Report, room *state.Room) error {
 	t, err := l.read()
 	if err != nil || len(l.e.Policy.Ship)+len(t.Shipped) == 0 {
 		return err
 	}
-	shipper, err := l.shipper()
+	shipper, err := l.shipper(room)
 	if err != nil {
 		return err
 	}
@@ -105,8 +122,8 @@ func (l Ledger) shipLogs(ctx context.Context, r *audit.Report) error {
 		title = "run" + t.Open.Run + "-logs"
 	}
 	stamps, err := shipper.Logs(ctx, title, t.Shipped, r)
-	if err != nil {
-		return err
+	if err != nil { // the later entries are as they were
+		stamps = append(stamps, t.Shipped[min(len(stamps), len(t.Shipped)):]...)
 	}
-	return l.shipped(stamps)
+	return errors.Join(err, l.shipped(stamps))
 }

@@ -17,8 +17,8 @@ type VerifyOptions struct {
 	Full bool
 	// Workspace is where the back-to-back test should work, if it can.
 	Workspace string
-	// BeforeWipe saves what has to outlive the wipe. If it fails, no file is touched.
-	BeforeWipe func() error
+	// BeforeWipe saves what has to outlive the wipe. See reset.WipeOptions.BeforeFiles.
+	BeforeWipe func() (undone []audit.Finding, err error)
 }
 
 // verification is one run of WipeAndProve.
@@ -62,7 +62,7 @@ func WipeAndProve(ctx context.Context, engine *reset.Engine, report *audit.Repor
 
 func (p *verification) firstWipe(ctx context.Context) error {
 	var secrets []audit.Finding
-	wiped, err := p.engine.Wipe(ctx, reset.WipeOptions{Full: p.Full, BeforeFiles: func(found []audit.Finding) error {
+	wiped, err := p.engine.Wipe(ctx, reset.WipeOptions{Full: p.Full, BeforeFiles: func(found []audit.Finding) ([]audit.Finding, error) {
 		secrets = Exposed(ctx, p.Setup, p.report, found)
 		return p.BeforeWipe()
 	}})

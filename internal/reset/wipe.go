@@ -17,8 +17,12 @@ const maxRounds = 32
 type WipeOptions struct {
 	Full bool // believe no stamp and no memo
 	// BeforeFiles runs once nothing else can write to the files, with all that was
-	// found so far. If it fails, no file is touched.
-	BeforeFiles func(found []audit.Finding) error
+	// found so far. If it fails, the wipe ends there. It returns whatever it has
+	// itself undone, to make room.
+	BeforeFiles func(found []audit.Finding) (undone []audit.Finding, err error)
+	// SpareInStores, if set, names what stays in the caches and the state folder,
+	// where the policy's keeps do not count.
+	SpareInStores func(path string) bool
 }
 
 // Wiped is a wipe's own log. Only a new look shows that the machine is clean.
@@ -41,8 +45,15 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 	if err := view.add(ctx, how, files, e.viewer.Sources.Files); err != nil {
 		return Wiped{}, err
 	}
+	var early []audit.Finding
 	if o.BeforeFiles != nil {
-		if err := o.BeforeFiles(slices.Concat(stopped, view.Findings)); err != nil {
+		if early, err = o.BeforeFiles(slices.Concat(stopped, view.Findings)); err != nil {
+			return Wiped{}, err
+		}
+	}
+	if len(early) > 0 {
+		view = &View{}
+		if err := view.add(ctx, how, files, e.viewer.Sources.Files); err != nil {
 			return Wiped{}, err
 		}
 	}
@@ -51,16 +62,29 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 	if err := inStores.add(ctx, how, stores, e.viewer.Sources.Stores...); err != nil {
 		return Wiped{}, err
 	}
-	if _, err := inStores.undo(ctx, everything, nil); err != nil {
+	unspared := func(i int) bool { return o.SpareInStores == nil || !o.SpareInStores(inStores.Findings[i].Name) }
+	if _, err := inStores.undo(ctx, unspared, nil); err != nil {
 		return Wiped{}, err
 	}
 	how.Full = false
 	wiped, err := e.wipeFiles(ctx, view, how)
-	wiped.Findings = slices.Concat(stopped, wiped.Findings, inStores.Findings)
+	wiped.Findings = slices.Concat(stopped, notAmong(early, wiped.Findings), wiped.Findings, inStores.Findings)
 	if err == nil && !slices.ContainsFunc(wiped.Findings, source.Stuck) {
 		wiped.Findings = append(wiped.Findings, e.viewer.Sources.Revive(ctx)...)
 	}
 	return wiped, cmp.Or(err, ctx.Err())
+}
+
+// notAmong returns the early findings that were not found again.
+func notAmong(early, later []audit.Finding) []audit.Finding {
+	if len(early) == 0 {
+		return nil
+	}
+	again := map[string]bool{}
+	for _, f := range later {
+		again[f.Name] = true
+	}
+	return slices.DeleteFunc(early, func(f audit.Finding) bool { return again[f.Name] })
 }
 
 // stopRunning undoes every source that can act by itself. Processes go first, and

@@ -58,8 +58,8 @@ func DamagedPack(path string) audit.Row {
 	return audit.Row{Name: path, Result: audit.CheckUnproven, Detail: "these stored copies are damaged; see `scrub baseline check`"}
 }
 
-// strays returns the paths among the runs, bundles, pins and unshipped archives
-// that scrub did not write, or that it should have dropped.
+// strays returns the paths among the runs, bundles, pins, reserve and unshipped
+// archives that scrub did not write, or that it should have dropped.
 func (s stateFolder) strays() (paths []string) {
 	// check adds a folder's entries that are not known, or the folder if it is none.
 	check := func(folder string, known func(os.DirEntry) bool) (isFolder bool) {
@@ -91,6 +91,7 @@ func (s stateFolder) strays() (paths []string) {
 		paths = append(paths, s.e.Handover().StrayBundles()...)
 	}
 	check(store.Path(state.UnshippedFolder), handover.IsArchive)
+	check(store.Path(state.ReserveFolder), store.IsReserve)
 	now, _ := s.e.Scope() // a pin's name does not depend on the mounts
 	check(store.Path(pinsFolder), func(e os.DirEntry) bool {
 		return e.Type().IsRegular() && slices.ContainsFunc(cachesOf(s.e, now), func(c cache.Cache) bool { return c.PinName() == e.Name() })

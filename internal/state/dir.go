@@ -32,7 +32,7 @@ const SightingsFile = "sightings.json"
 
 // ownNames is all that scrub writes at the top of the folder.
 var ownNames = strings.Fields(`baseline baseline.stamps boot boot.stamps
-	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger preset.json revived ` + SightingsFile)
+	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger reserve preset.json revived ` + SightingsFile)
 
 // Dir is an enrolment's state folder.
 type Dir struct {

@@ -101,7 +101,10 @@ func NewRun(dir string, r *audit.Receipt) error {
 	for ; ; next++ { // past anything that a task has put in the way
 		r.Run = runName(next)
 		if _, err := os.Lstat(RunPath(dir, r.Run, "")); err != nil {
-			return WriteReceipt(dir, r)
+			if err = WriteReceipt(dir, r); err != nil {
+				_ = os.Remove(RunPath(dir, r.Run, "")) // an empty folder would pass for a run
+			}
+			return err
 		}
 	}
 }

@@ -127,14 +127,16 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 // handOver does what is owed between a task and the scrub. Tokens come first,
 // and each step is recorded as it ends.
 func (r *run) handOver(ctx context.Context, code int) error {
-	dir := r.e.StateDir()
 	r.receipt.Exit = &code
-	failure := errors.Join(r.revoke(ctx), state.WriteReceipt(dir, r.receipt))
+	failure := errors.Join(r.revoke(ctx), r.ledger.Note(r.receipt))
 	r.saveBundles(ctx)
 	warnings, err := r.store.Collect(ctx, r.output, r.receipt)
 	r.note(warnings...)
-	if err := errors.Join(err, state.WriteReceipt(dir, r.receipt)); err != nil {
-		return errors.Join(failure, err) // the scrub tries again, and wipes nothing until it works
+	if state.IsFull(err) {
+		return errors.Join(failure, r.ledger.Note(r.receipt), r.ledger.LeaveOutputs(r.store))
+	}
+	if err := errors.Join(err, r.ledger.Note(r.receipt)); err != nil {
+		return errors.Join(failure, err) // the scrub tries again, and leaves them until it works
 	}
 	if err := r.ledger.Collected(); err != nil {
 		return errors.Join(failure, err)

@@ -1,0 +1,100 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/state"
+)
+
+const defaultKeepRuns = 100
+
+// pruneRuns removes the oldest runs until the rest are within the policy's bounds.
+// The newest always stays: the next is numbered by it.
+func (l Ledger) pruneRuns(ctx context.Context) error {
+	runs, err := state.Runs(l.e.StateDir())
+	for _, run := range runs[:l.surplus(runs)] {
+		err = errors.Join(err, handover.Discard(ctx, state.RunPath(l.e.StateDir(), run, "")))
+	}
+	return err
+}
+
+// surplus counts the oldest runs that are beyond the policy's bounds.
+func (l Ledger) surplus(runs []string) int {
+	bounds, bytes := l.e.Policy.Task, int64(0)
+	for i, run := range slices.Backward(runs) {
+		if bounds.KeepSize > 0 {
+			bytes += state.Used(state.RunPath(l.e.StateDir(), run, "")).Bytes
+		}
+		count := len(runs) - i
+		tooMany := count > cmp.Or(bounds.KeepRuns, defaultKeepRuns)
+		tooOld := bounds.KeepAge > 0 && l.age(run) > time.Duration(bounds.KeepAge)
+		if count > 1 && (tooMany || tooOld || bytes > int64(bounds.KeepSize)) {
+			return i + 1
+		}
+	}
+	return 0
+}
+
+// age is the time since a run ended, or 0 if its receipt does not say.
+func (l Ledger) age(run string) time.Duration {
+	receipt, err := state.ReadReceipt(l.e.StateDir(), run)
+	if err != nil || receipt.Ended.IsZero() {
+		return 0
+	}
+	return time.Since(receipt.Ended)
+}
+
+// evict removes the oldest runs until the disk has this much free, and reports
+// whether it removed any. It removes none if all of them would not be enough, since
+// then they are not what fills the disk. The open run stays, and so does the newest receipt.
+func (l Ledger) evict(ctx context.Context, need state.Room, r *audit.Report) bool {
+	free := l.e.Store.Free()
+	if free.Covers(need) {
+		return false
+	}
+	t, err := l.read()
+	if err != nil {
+		return false
+	}
+	runs, _ := state.Runs(l.e.StateDir()) // what cannot be listed cannot be removed
+	var doomed []string
+	for i, run := range runs {
+		if t.Open != nil && t.Open.Run == run {
+			continue
+		}
+		for _, path := range l.evictable(run, i == len(runs)-1) {
+			doomed, free = append(doomed, path), free.Plus(state.Used(path))
+		}
+		if !free.Covers(need) {
+			continue
+		}
+		for _, path := range doomed {
+			_ = handover.Discard(ctx, path) // a failure shows in the write that needed the room
+		}
+		r.Warn(audit.Anyone, fmt.Sprintf("the disk is full, so the records and outputs of runs up to %s were removed; keep_size under [task] bounds them", run))
+		return true
+	}
+	return false
+}
+
+func (l Ledger) evictable(run string, newest bool) (paths []string) {
+	folder := state.RunPath(l.e.StateDir(), run, "")
+	if !newest {
+		return []string{folder}
+	}
+	entries, _ := os.ReadDir(folder + "/") // the slash keeps a pipe from being opened
+	for _, entry := range entries {
+		if entry.Name() != state.ReceiptFile {
+			paths = append(paths, state.RunPath(l.e.StateDir(), run, entry.Name()))
+		}
+	}
+	return paths
+}
