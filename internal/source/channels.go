@@ -2,9 +2,14 @@ package source
 
 import (
 	"context"
+	"os"
+	"slices"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
@@ -15,6 +20,27 @@ func (s *Set) handles() []proc.Handle {
 	}
 	all, _ := surface.Handles(s.subject.Others) // a file whose holder is hidden is replaced
 	return all
+}
+
+// Writers returns, for each of the findings that is a file which another process has
+// open for writing, that process's id.
+func (s *Set) Writers(findings []audit.Finding) map[string]int {
+	writers := map[string]int{}
+	for _, h := range s.handles() {
+		isFinding := func(f audit.Finding) bool { return f.Surface == audit.File && f.Name == h.Path }
+		if h.Writes && !h.Deleted && h.PID != os.Getpid() && slices.ContainsFunc(findings, isFinding) {
+			writers[h.Path] = h.PID
+		}
+	}
+	return writers
+}
+
+// StatefulServers warns of each server that holds state and that a record spares.
+func StatefulServers(ctx context.Context, s enrolment.Setup, record *state.Manifest, now *scope.Scope) []string {
+	if s.FilesOnly {
+		return nil
+	}
+	return surface.StatefulServers(ctx, surfaceScope(s, record, now))
 }
 
 // Channels returns what tasks can write to, although no source compares it.

@@ -1,6 +1,7 @@
 package surface
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -44,4 +45,18 @@ func (p *process) stateful() string {
 		return ""
 	}
 	return p.label() + " is spared, and is " + servers[i].kind + " pass from task to task; stop it, or run it as another user"
+}
+
+// StatefulServers returns the warning for each such process within the task's reach.
+func StatefulServers(ctx context.Context, s *Scope) (warnings []string) {
+	c, err := takeCensus(ctx, s, nil)
+	if err != nil {
+		return nil // recording the processes reports it
+	}
+	for _, r := range c.residents {
+		if warning := r.stateful(); warning != "" {
+			warnings = append(warnings, warning)
+		}
+	}
+	return warnings
 }

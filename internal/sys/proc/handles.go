@@ -12,10 +12,10 @@ type Handle struct {
 	File
 	PID int
 	// FD is the descriptor, or -1 for a mapping, of which only Ino and Path are known.
-	FD        int
-	Path      string // its name, or the last one that it had
-	Deleted   bool   // that name is gone, though it may have others
-	WriteOnly bool
+	FD                int
+	Path              string // its name, or the last one that it had
+	Deleted           bool   // that name is gone, though it may have others
+	Writes, WriteOnly bool   // how it was opened
 
 	Mode, UID, GID, Links uint32
 	Size                  int64
@@ -43,7 +43,7 @@ func Handles(pid int) (handles []Handle, err error) {
 		h.File, h.Size = File{unix.Mkdev(x.Dev_major, x.Dev_minor), x.Ino}, int64(x.Size)
 		h.Mode, h.UID, h.GID, h.Links = uint32(x.Mode), x.Uid, x.Gid, x.Nlink
 		h.Path, h.Deleted = strings.CutSuffix(target, deletedSuffix)
-		h.WriteOnly = link.Mode&0o600 == 0o200
+		h.Writes, h.WriteOnly = link.Mode&0o200 != 0, link.Mode&0o600 == 0o200
 		if h.IsPipe() || h.Mode&unix.S_IFMT == unix.S_IFREG {
 			handles = append(handles, h)
 		}
