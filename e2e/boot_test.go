@@ -47,9 +47,9 @@ func TestWhatABootMountsInARootIsGuarded(t *testing.T) {
 			task 'touch ~/memory/left'; exits 1 scrub --verify; rm ~runner/memory/left
 			scrub baseline update --yes; exits 2 scrub --verify`,
 			"/home/runner/memory, on a mount that no root names", "/home/runner/disk, on a mount that no root names",
-			"Warning: /home/runner/memory: the task user can write here")
+			"no scrub can end clean, because of /home/runner/memory")
 		runnerOmits(m, out, "closed, on a mount")
-		rebooted(m, mounts+"exits 2 scrub --verify", "/home/runner/memory: the task user can write here")
+		rebooted(m, mounts+"exits 2 scrub --verify", "/home/runner/memory: tasks can write here")
 	})
 }
 
@@ -74,7 +74,7 @@ func TestAVolumeOfAWholeSystemIsNoHidingPlace(t *testing.T) {
 func TestNothingIsWipedBelowADiskThatIsMissing(t *testing.T) {
 	t.Parallel()
 	boxtest.Run(t, rebootNeeds, func(m *boxtest.Machine) {
-		m.Sh("install -d -o runner /root/disk; touch /root/disk/tool /workspace/hidden; mount --bind /root/disk /workspace; " + enrolRunner)
+		m.Sh("chmod 700 /root; install -d -o runner /root/disk; touch /root/disk/tool /workspace/hidden; mount --bind /root/disk /workspace; " + enrolRunner)
 		rebooted(m, `umount /workspace; exits 2 scrub --verify; exits 2 scrub baseline boot; test "$(ls /workspace)" = hidden
 			mount --bind /root/disk /workspace; scrub baseline boot; scrub --verify; test "$(ls /workspace)" = tool`, "nothing is mounted at /workspace")
 		m.Exit(0, "umount /workspace; scrub baseline update --yes; scrub --verify", "nothing is mounted at /workspace")

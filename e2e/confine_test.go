@@ -55,7 +55,7 @@ func TestAConfinedRunReachesOnlyItsRoots(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true}, func(m *boxtest.Machine) {
 		m.Sh("mkdir -p /srv/{data,secret/inner}; echo x | tee /srv/data/f /srv/secret/inner/f; chown -R runner /srv/data /srv/secret/inner")
 		m.Task("mkdir in; echo given >in/f")
-		confineEnrol(m, `hide = ["/srv/secret"]`)
+		confineEnrol(m, `hide = ["/srv/secret"]`+"\n[[keep]]\ngap = '/opt/later'\nwhy = 'no root covers it'")
 		m.Sh("install -d -o runner /opt/later")
 		const run = "cd /workspace; scrub run --confine --input /workspace/in -- bash -ec "
 		m.Exit(0, run+`'id -un; cat in/f /srv/data/f; touch new ~/new /tmp/new /dev/shm/new'`, "runner\ngiven\nx\n")

@@ -178,7 +178,7 @@ func TestTheTaskUsersOwnRecordsKeepOnlyCounts(t *testing.T) {
 func TestTheTaskUsersOwnRecordsAreShippedIfThePolicySaysWhere(t *testing.T) {
 	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
 		user := m.As("runner")
-		lifeEnrol(user, "[[ship]]\npaths = ['~/logs']\nto = '/var/log/box'")
+		lifeEnrol(user, "[[ship]]\npaths = ['~/logs']\nto = '/var/log/box'\n[[keep]]\ngap = '/var/log/box'\nwhy = 'a drop box'")
 		m.Sh("install -d -m 1733 /var/log/box")
 		user.Sh("scrub run -- sh -c 'echo result > $SCRUB_OUTPUT/r'")
 		m.Exit(0, "tar tzf /var/log/box/*; test -z \"$(find "+lifeOwnState+" -name r)\"", "outputs/r", "journal.jsonl", "report.json")

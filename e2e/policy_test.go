@@ -178,7 +178,8 @@ func TestUninstallUndoesInit(t *testing.T) {
 
 func TestSurvivorsLooksAfresh(t *testing.T) {
 	asBoxRoot(t, func(m *boxtest.Machine) {
-		m.Sh(enrolRunner + "; scrub survivors; install -d -m777 /opt/later; touch /tmp/theirs; scrub --verify")
+		m.Sh(enrolRunner + "; scrub survivors; install -d -m777 /opt/later; touch /tmp/theirs")
+		m.Exit(2, "scrub --verify", "/opt/later", "unproven")
 		m.Exit(2, "scrub survivors", "/opt/later", "/tmp/theirs")
 		m.Exit(2, "scrub --verify --full", "/opt/later", "unproven")
 		addToPolicy(m, "[[keep]]\ngap = \"/opt/later\"\nwhy = \"a drop box\"")

@@ -146,4 +146,7 @@ type Metrics struct {
 // Containers names a Docker or Podman daemon whose objects are compared.
 type Containers struct {
 	Socket string `toml:"socket"`
+	// Optional lets the daemon be down while a baseline is recorded, and for as long
+	// as it then stays down.
+	Optional bool `toml:"optional"`
 }

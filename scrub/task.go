@@ -100,7 +100,7 @@ func Stage() (code int, handled bool) {
 	if code, handled := sandbox.ConfineMain(); handled {
 		return code, true
 	}
-	return task.WatcherMain(func(user, policy, state string) (*enrolment.Enrolment, error) {
+	return task.HelperMain(func(user, policy, state string) (*enrolment.Enrolment, error) {
 		return enrolment.Open(enrolment.Options{User: user, Policy: policy, State: state, ReadOnly: true})
 	})
 }

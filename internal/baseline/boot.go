@@ -33,6 +33,9 @@ func Boot(ctx context.Context, e *enrolment.Enrolment) (booted *enrolment.Enrolm
 	if use.Task {
 		return nil, nil, fault.New("reboot, and run it before the first task", "a task has run in this boot, so recording it now could bless residue")
 	}
+	if err := source.AwaitManager(ctx, e); err != nil {
+		return nil, nil, err
+	}
 	r, err := newRecording(e.Setup, e.Links())
 	if err != nil {
 		return nil, nil, err

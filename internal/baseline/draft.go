@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/source/cache"
+	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -46,6 +47,11 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 	all, err := policyScope(s)
 	if err != nil {
 		return s, found, err
+	}
+	daemon := surface.ChooseDaemon(ctx, s.User, tree.Paths(all.Walk().Roots), places.Sockets)
+	s.Policy.Containers, found.warnings = daemon.Containers, append(found.warnings, daemon.Warnings...)
+	for _, gap := range daemon.Gaps {
+		places.Gaps = append(places.Gaps, audit.Gap{Name: gap.Name, Why: gap.Why})
 	}
 	unseen, err := source.RecordItems(ctx, s, &state.Manifest{Roots: all.Walk().Roots, Privileges: privileges}, all)
 	if err != nil {
@@ -116,6 +122,11 @@ func draftFoundRoots(s enrolment.Setup, found []tree.Root) error {
 			if info, err := os.Lstat(file); err == nil && info.Mode().IsRegular() && !slices.Contains(tree.Paths(found), file) {
 				found = append(found, tree.Root{Path: file, Zone: tree.Restore})
 			}
+		}
+	}
+	for _, path := range surface.Awaited(s.User) {
+		if tree.Innermost(found, path) == nil {
+			found = append(found, tree.Root{Path: path, Zone: tree.Restore})
 		}
 	}
 	facts, err := s.Facts(found, nil)

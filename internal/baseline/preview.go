@@ -7,6 +7,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -57,12 +58,24 @@ func (r *recording) atRisk(ctx context.Context, exclude []string) ([]audit.Findi
 	return findings, nil
 }
 
+// warnings says what the record would let pass from task to task, or may have got wrong.
+func (r *recording) warnings(ctx context.Context) []string {
+	now, err := r.scope()
+	if err != nil { // recording the files has reported it
+		return nil
+	}
+	return append(r.rootWarnings(), source.StatefulServers(ctx, r.Setup, r.record, now)...)
+}
+
 // rootWarnings says which roots do not exist, and which places they leave out.
 func (r *recording) rootWarnings() (warnings []string) {
+	awaited := surface.Awaited(r.User)
 	for _, root := range r.record.Roots {
-		if root.Node == nil && root.Zone == tree.Restore {
+		switch {
+		case root.Node != nil || slices.Contains(awaited, root.Path):
+		case root.Zone == tree.Restore:
 			warnings = append(warnings, root.Path+" does not exist, so whatever appears there will be removed whole")
-		} else if root.Node == nil {
+		default:
 			warnings = append(warnings, root.Path+" does not exist; is it spelt right?")
 		}
 	}

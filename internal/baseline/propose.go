@@ -75,7 +75,7 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if err := p.acknowledgeUnreadable(ctx); err != nil {
 		return nil, err
 	}
-	p.Warnings = slices.Concat(found.warnings, p.rootWarnings(), p.cautions())
+	p.Warnings = slices.Concat(found.warnings, p.warnings(ctx), p.cautions())
 	return p, p.preview(ctx)
 }
 

@@ -119,7 +119,7 @@ func (r *recording) explain(ctx context.Context, old *enrolment.Enrolment, repor
 	report.Findings = slices.DeleteFunc(report.Findings, func(f audit.Finding) bool { // these join no baseline
 		return f.Surface == audit.File && filepath.IsAbs(f.Name) && (excluded(f.Name) || now.Decide(f.Name).Treatment == scope.Cache)
 	})
-	report.Warn(audit.Operator, r.rootWarnings()...)
+	report.Warn(audit.Operator, r.warnings(ctx)...)
 	if open, _ := lifecycle.Of(old).Task(); open.Run != "" && len(report.Findings) > 0 { // MayAct has read the record
 		report.Warn(audit.Operator, "run "+open.Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")
 	}

@@ -95,7 +95,7 @@ func (l Ledger) Viewer() (reset.Viewer, error) {
 	}
 	e := l.e.Sparing(own)
 	sources, err := source.All(e, source.Tasks{
-		Busy:    busyNeighbours(e.Site),
+		Busy:    func() []*account.User { return busyNeighbours(e.Site) },
 		Began:   t.Open.began(),
 		OwnsRun: func(run string) bool { return unreadable != nil || t.Open != nil && t.Open.Run == run },
 	})

@@ -96,7 +96,7 @@ func TestEachCheckFailsWhenTheWipeIsSabotaged(t *testing.T) {
 				}
 				box.Task("echo " + token + " > customers")
 				report := &audit.Report{}
-				if err := proof.WipeAndProve(t.Context(), engine, report, proof.VerifyOptions{BeforeWipe: func() error { return nil }}); err != nil {
+				if err := proof.WipeAndProve(t.Context(), engine, report, proof.VerifyOptions{BeforeWipe: func() ([]audit.Finding, error) { return nil, nil }}); err != nil {
 					t.Fatal(err)
 				}
 				var failed []string

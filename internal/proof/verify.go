@@ -97,6 +97,9 @@ func (p *verification) finalAudit(ctx context.Context, tested bool) (*reset.View
 			return nil, err
 		}
 	}
+	if view, err = p.outrunWriters(ctx, view); err != nil {
+		return nil, err
+	}
 	return view, lookFurther(ctx, p.Viewer, view, p.Full)
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
@@ -73,6 +75,7 @@ func (c *claims) readHolders() {
 		label := fmt.Sprintf("%s (pid %d)", p.Name, p.PID)
 		err = spawn.AsOwner(owner.Real, owner.Group, func() (err error) {
 			held, err = proc.OpenFiles(p.PID, sockets)
+			held = append(held, ownFiles(p.PID)...)
 			return err
 		})
 		isCaller := slices.ContainsFunc(callers, func(caller proc.Process) bool { return caller.PID == p.PID })
@@ -86,4 +89,17 @@ func (c *claims) readHolders() {
 			}
 		}
 	}
+}
+
+// ownFiles returns a process's program, and its private temp folders, which systemd
+// keeps inside the shared ones. A service uses them without holding them open.
+func ownFiles(pid int) (held []proc.Held) {
+	for _, name := range []string{"exe", "root/tmp", "root/var/tmp"} {
+		var x unix.Statx_t
+		const flags = unix.AT_STATX_DONT_SYNC | unix.AT_NO_AUTOMOUNT
+		if unix.Statx(unix.AT_FDCWD, proc.Path(pid, name), flags, unix.STATX_INO|unix.STATX_UID, &x) == nil {
+			held = append(held, proc.Held{File: proc.File{Disk: unix.Mkdev(x.Dev_major, x.Dev_minor), Ino: x.Ino}, UID: x.Uid})
+		}
+	}
+	return held
 }

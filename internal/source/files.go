@@ -22,7 +22,7 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	}
 	subject := s.subject
 	subject.Files = now.Walk()
-	subject.Files.Claim = newClaims(s.e).on
+	addDoubts := s.weighSharedEntries(ctx, subject.Files, how)
 	subject.Files.Handles = s.handles
 	for _, entry := range now.Entries() {
 		subject.KeepWhy = append(subject.KeepWhy, entry.Why)
@@ -31,6 +31,7 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	if err := subject.CompareFiles(ctx, seen, comparison, how.Found); err != nil {
 		return nil, err
 	}
+	addDoubts(seen)
 	if comparison.Full && comparison.Learn {
 		s.e.Baseline.Rehashed = true
 	}

@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"encoding/json"
 
 	"golang.org/x/sys/unix"
 
@@ -10,21 +9,11 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
-
-const revivalFile = "revived"
-
-// readRevival returns what scrub has started again. Without the file, that is
-// residue, and the next wipe starts it afresh.
-func readRevival(e *enrolment.Enrolment) (r surface.Revival) {
-	if text, err := e.Store.Read(revivalFile); err != nil || json.Unmarshal(text, &r) != nil {
-		return surface.Revival{}
-	}
-	return r
-}
 
 // Revive starts again what the baseline ran under the user's systemd. It belongs
 // after a wipe that has left nothing, and returns a finding only if it fails.
@@ -38,11 +27,7 @@ func (s *Set) Revive(ctx context.Context) []audit.Finding {
 		if !started {
 			return err
 		}
-		text, err := json.Marshal(others.Revived)
-		if err != nil {
-			return err
-		}
-		return s.e.Store.Write(revivalFile, text)
+		return state.WriteNote(s.e.Store, state.Revival, &others.Revived)
 	})
 	if err == nil {
 		return nil
@@ -52,7 +37,11 @@ func (s *Set) Revive(ctx context.Context) []audit.Finding {
 }
 
 // AwaitManager returns when a lingering user's services have started.
-func (s *Set) AwaitManager(ctx context.Context) error {
+func AwaitManager(ctx context.Context, e *enrolment.Enrolment) error {
+	s, err := All(e, Tasks{})
+	if err != nil {
+		return err
+	}
 	return surface.AwaitManager(ctx, s.subject.Others)
 }
 
@@ -88,6 +77,3 @@ func LeaveToRevive(findings []audit.Finding) []audit.Finding {
 	}
 	return findings
 }
-
-// Awaited returns the roots that system daemons make for the user on demand, and that may well be absent.
-func Awaited(s enrolment.Setup) []string { return surface.Awaited(s.User) }

@@ -6,6 +6,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
 )
 
@@ -26,8 +27,8 @@ type Set struct {
 type Tasks struct {
 	// OwnsRun reports whether a run's folder may still hold all of its files.
 	OwnsRun func(run string) bool
-	// Busy are the other enrolled users whose tasks may be alive.
-	Busy []*account.User
+	// Busy returns the other enrolled users whose tasks may be alive.
+	Busy func() []*account.User
 	// Began is when the open task passed the gate, in ticks of this boot, or 0.
 	Began uint64
 }
@@ -39,8 +40,9 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 		return nil, err
 	}
 	others := surfaceScope(e.Setup, e.Baseline, now)
-	others.SameBoot, others.Neighbours, others.Spare = e.ThisBoot() != nil, tasks.Busy, e.Options.Job.Processes
-	others.TaskBegan, others.Revived = tasks.Began, readRevival(e)
+	others.SameBoot, others.Spare = e.ThisBoot() != nil, e.Options.Job.Processes
+	addDaemon(others, e, tasks.Busy)
+	others.TaskBegan, others.Revived = tasks.Began, *state.ReadNote[surface.Revival](e.Store, state.Revival)
 	if others.Baseline, err = recordedItems(e); err != nil {
 		return nil, err
 	}
@@ -51,9 +53,12 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 		s.subject.Workspaces = append(s.subject.Workspaces, now.Real(workspace))
 	}
 	for _, on := range surfacesOf(e.Setup, others) {
-		if source := (items{s, on}); on.Name() == string(audit.Process) {
+		switch source := (items{s, on}); audit.Surface(on.Name()) {
+		case audit.Process:
 			s.Running = append(s.Running, processes{source})
-		} else {
+		case audit.Container:
+			s.Running = append(s.Running, daemonItems{source})
+		default:
 			s.Running = append(s.Running, source)
 		}
 	}

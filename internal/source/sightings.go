@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
@@ -16,11 +15,8 @@ import (
 
 // readSightings returns none for a file that is missing or damaged. Their
 // processes are then named as unrecorded.
-func readSightings(e *enrolment.Enrolment) (items []surface.Item) {
-	data, _ := e.Store.Read(state.SightingsFile)
-	if json.Unmarshal(data, &items) != nil {
-		return nil
-	}
+func readSightings(e *enrolment.Enrolment) []surface.Item {
+	items := *state.ReadNote[[]surface.Item](e.Store, state.Sightings)
 	return slices.DeleteFunc(items, func(item surface.Item) bool { return !surface.IsSettings(item) })
 }
 
@@ -46,8 +42,7 @@ func (s *Set) Sight(ctx context.Context) {
 	if err != nil || slices.EqualFunc(sightings, readSightings(s.e), same) {
 		return
 	}
-	data, _ := json.Marshal(sightings) // they hold only text
-	if s.e.Store.Write(state.SightingsFile, data) == nil {
+	if state.WriteNote(s.e.Store, state.Sightings, &sightings) == nil {
 		others.Baseline[name] = withSightings(others.Baseline[name], sightings)
 	}
 }

@@ -139,7 +139,8 @@ func (d *decoder) text() string {
 	return d.names.String()[d.names.Len()-length:]
 }
 
-func (d *decoder) manifest() (*Manifest, error) {
+// header reads all but the roots' files.
+func (d *decoder) header() (*Manifest, error) {
 	line, _ := d.ReadSlice('\n') // a bad line fails the scan below
 	var version int
 	if _, err := fmt.Sscanf(string(line), manifestMagic+"%d\n", &version); err != nil || version < 1 {
@@ -151,6 +152,14 @@ func (d *decoder) manifest() (*Manifest, error) {
 	m := &Manifest{}
 	if _, err := io.ReadFull(d, header); err != nil || json.Unmarshal(header, m) != nil {
 		return nil, errMalformed
+	}
+	return m, nil
+}
+
+func (d *decoder) manifest() (*Manifest, error) {
+	m, err := d.header()
+	if err != nil {
+		return nil, err
 	}
 	for i := range m.Roots {
 		root := &m.Roots[i]

@@ -27,12 +27,10 @@ const FileMode = 0o600
 
 const pending = atomicfile.Suffix
 
-// SightingsFile holds the settings of the lasting processes that the baseline lacks.
-const SightingsFile = "sightings.json"
-
 // ownNames is all that scrub writes at the top of the folder.
-var ownNames = strings.Fields(`baseline baseline.stamps boot boot.stamps
-	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger reserve preset.json revived ` + SightingsFile)
+var ownNames = append(strings.Fields(`baseline baseline.stamps boot boot.stamps
+	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger reserve preset.json`),
+	string(Sightings), string(Revival), string(Traces))
 
 // Dir is an enrolment's state folder.
 type Dir struct {

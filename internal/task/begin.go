@@ -33,6 +33,9 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 			r.Warn(audit.Anyone, "this task has no journal: "+err.Error())
 		}
 	}
+	if err := startWitness(e, receipt.Run); err != nil {
+		r.Warn(audit.Operator, noWitness+err.Error())
+	}
 	return r, nil
 }
 

@@ -48,6 +48,12 @@ func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (code int, 
 			}()
 		}
 	}
+	dismiss := witness(ctx, r.e)
+	defer func() {
+		if err := dismiss(); err != nil {
+			r.note(noWitness + err.Error())
+		}
+	}()
 	if err := ctx.Err(); err != nil {
 		return ExitNotClean, err
 	}

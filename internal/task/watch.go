@@ -1,31 +1,19 @@
 package task
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"os/signal"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/watch"
 )
 
-const (
-	watcherName = "scrub-watcher"
-	ready       = "ready"
-	readyTime   = 2 * time.Minute
-)
+const watcherName = "scrub-watcher"
 
 // WatchOptions says how to watch in the foreground.
 type WatchOptions struct {
@@ -135,75 +123,17 @@ func (g *growing) Read(p []byte) (int, error) {
 	}
 }
 
-// startWatcher starts this program again as the run's watcher, and returns
-// once it watches. It keeps none of the caller's streams or variables, for
-// which a CI runner would wait, or by which it would find and kill it.
+// startWatcher starts the run's watcher, and returns once it watches.
 func startWatcher(e *enrolment.Enrolment, run string) error {
-	if !restartable.Load() {
-		return errNoStages
-	}
-	answer, speaker, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer answer.Close()
-	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{watcherName, e.User.Name, e.PolicyFile, e.StateDir(), run},
-		Dir: "/", Env: []string{"HOME=" + os.Getenv("HOME")}, Stdout: speaker, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
-	spawn.SealInherited()
-	err = cmd.Start()
-	speaker.Close()
-	if err != nil {
-		return err
-	}
-	err = errors.Join(answer.SetReadDeadline(time.Now().Add(readyTime)), lifecycle.Of(e).WatchedBy(cmd.Process.Pid))
-	if err == nil {
-		var said []byte
-		if said, err = io.ReadAll(answer); err == nil && string(said) != ready {
-			err = fmt.Errorf("the watcher did not start: %s", bytes.TrimSpace(said))
-		}
-	}
-	if err != nil {
-		_, _ = cmd.Process.Kill(), cmd.Wait() // err says why
-		return err
-	}
-	return cmd.Process.Release()
+	return startHelper(watcherName, e, run, lifecycle.Of(e).WatchedBy)
 }
-
-// WatcherMain acts as a background watcher if this process was started as one.
-// It then returns true, and the caller must exit with the code.
-func WatcherMain(open func(user, policy, state string) (*enrolment.Enrolment, error)) (code int, handled bool) {
-	restartable.Store(true)
-	if len(os.Args) != 5 || os.Args[0] != watcherName {
-		return 0, false
-	}
-	ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	defer cancel()
-	e, err := open(os.Args[1], os.Args[2], os.Args[3])
-	if err == nil {
-		err = watchInBackground(ctx, e, os.Args[4])
-	}
-	if err != nil {
-		fmt.Fprint(os.Stdout, err)
-		return 1, true
-	}
-	return 0, true
-}
-
-// restartable says that this program looks for scrub's stages as it starts. Any
-// other would run its own main in their place.
-var restartable atomic.Bool
-
-var errNoStages = fault.New("call scrub.Stage first of all in main", "this program cannot be started again as one of scrub's helpers")
 
 func watchInBackground(ctx context.Context, e *enrolment.Enrolment, run string) error {
 	stop, err := record(ctx, e, run, "", nil)
 	if err != nil {
 		return err
 	}
-	fmt.Fprint(os.Stdout, ready)
-	os.Stdout.Close()
+	sayReady()
 	outlast(ctx, e, run)
 	return stop()
 }

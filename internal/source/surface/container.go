@@ -2,11 +2,10 @@ package surface
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/image"
@@ -14,8 +13,6 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 )
-
-const engineTime = 2 * time.Minute
 
 // containers is the surface of what a Docker or Podman daemon holds. An item's
 // id is a sort and the daemon's name for the thing, such as "volume data".
@@ -26,13 +23,29 @@ func (containers) Name() string { return "container" }
 // List gives the items in an order in which they can be removed.
 func (s containers) List(ctx context.Context) (Listing, error) {
 	var listing Listing
-	err := s.connect(ctx, func(ctx context.Context, engine *client.Client) error {
-		stock, err := takeStock(ctx, engine)
-		if err == nil {
-			listing = s.appraise(stock)
+	unrecorded := s.recorded("container")[lookedAt+noSort]
+	err := s.connect(ctx, func(ctx context.Context, d *engine) error {
+		if unrecorded {
+			listing.Gaps = []Note{{"containers at " + s.socket(), "the daemon was down when the baseline was recorded, so nothing of it is touched; run `scrub baseline update`"}}
+			return nil
 		}
-		return err
+		all, err := takeStock(ctx, d)
+		if err != nil {
+			return err
+		}
+		a := s.appraise(all)
+		if s.Traces != nil {
+			a.follow(ctx, d, all.containers, all.volumes)
+		}
+		listing = a.Listing
+		return nil
 	})
+	switch excused := errors.Is(err, errDown) && s.Policy.Containers.Optional; {
+	case excused && s.recording():
+		return Listing{Items: []Item{sortMark(noSort)}}, nil
+	case excused && unrecorded:
+		return Listing{Survivors: []Note{{"containers at " + s.socket(), "the daemon is down, as it was for the baseline, so no task can read them"}}}, nil
+	}
 	return listing, err
 }
 
@@ -41,58 +54,70 @@ func (s containers) Undo(ctx context.Context, change Change) error {
 	if change.Was != nil && sort != "tag" {
 		return fault.New("create it again as it was, or run `scrub baseline update`", "the baseline holds no copy of a %s, so it cannot be restored", sort)
 	}
-	return s.connect(ctx, func(ctx context.Context, engine *client.Client) (err error) {
-		switch sort {
-		case "container":
-			if ownContainer()(id) {
-				return fmt.Errorf("scrub runs in %s", change.Now.Name)
-			}
-			// Podman's forced removal would first give it ten seconds to act.
-			_, _ = engine.ContainerKill(ctx, id, client.ContainerKillOptions{Signal: "KILL"})
-			_, err = engine.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true})
-		case "volume":
-			_, err = engine.VolumeRemove(ctx, id, client.VolumeRemoveOptions{})
-		case "network":
-			_, err = engine.NetworkRemove(ctx, id, client.NetworkRemoveOptions{})
-		case "tag":
-			return s.undoTag(ctx, engine, id, change)
-		case "image":
-			err = removeImage(ctx, engine, id)
-		case "cache":
-			_, err = engine.BuildCachePrune(ctx, client.BuildCachePruneOptions{All: true, Filters: client.Filters{}.Add("id", id)})
+	return s.connect(ctx, func(ctx context.Context, d *engine) error {
+		if sort == "tag" {
+			return s.undoTag(ctx, d.Client, id, change)
 		}
-		if errdefs.IsNotFound(err) {
-			return nil
+		if err := d.remove(ctx, sort, id); err != nil && !errdefs.IsNotFound(err) {
+			return err
 		}
+		if sort == "container" {
+			s.Traces.removed(id)
+		}
+		return nil
+	})
+}
+
+func (d *engine) remove(ctx context.Context, sort, id string) (err error) {
+	switch sort {
+	case "service":
+		_, err = d.ServiceRemove(ctx, id, client.ServiceRemoveOptions{})
+	case "config":
+		_, err = d.ConfigRemove(ctx, id, client.ConfigRemoveOptions{})
+	case "secret":
+		_, err = d.SecretRemove(ctx, id, client.SecretRemoveOptions{})
+	case "swarm":
+		err = d.leaveSwarm(ctx)
+	case "pod":
+		err = d.removePod(ctx, id)
+	case "container":
+		err = d.removeContainer(ctx, id)
+	case "volume":
+		_, err = d.VolumeRemove(ctx, id, client.VolumeRemoveOptions{})
+	case "network":
+		err = persist(ctx, saying("in use by task"), func() error { // a removed service's tasks end in their own time
+			_, err := d.NetworkRemove(ctx, id, client.NetworkRemoveOptions{})
+			return err
+		})
+	case "history":
+		err = d.forgetBuild(ctx, id)
+	case "image":
+		err = removeImage(ctx, d.Client, id)
+	case "cache":
+		_, err = d.BuildCachePrune(ctx, client.BuildCachePruneOptions{All: true, Filters: client.Filters{}.Add("id", id)})
+	case "plugin":
+		_, err = d.PluginRemove(ctx, id, client.PluginRemoveOptions{Force: true})
+	}
+	return err
+}
+
+func (d *engine) removeContainer(ctx context.Context, id string) error {
+	if ownContainer()(id) {
+		return fmt.Errorf("scrub runs in container %s", shortID(id))
+	}
+	// Podman's forced removal would first give it ten seconds to act.
+	_, _ = d.ContainerKill(ctx, id, client.ContainerKillOptions{Signal: "KILL"})
+	return persist(ctx, saying("already in progress"), func() error { // one that was run with --rm removes itself
+		_, err := d.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true})
 		return err
 	})
 }
 
-// connect takes nothing from the environment: DOCKER_HOST may be the task's.
-func (s containers) connect(ctx context.Context, work func(context.Context, *client.Client) error) error {
-	ctx, cancel := context.WithTimeout(ctx, engineTime)
-	defer cancel()
-	path := s.User.Expand(strings.TrimPrefix(s.Policy.Containers.Socket, "unix://"))
-	engine, err := client.New(client.WithHost("unix://"+path), client.WithDialContext(func(ctx context.Context, _, _ string) (net.Conn, error) {
-		if s.rootOf(path) != "" {
-			return dialAs(ctx, s.User, path)
-		}
-		return new(net.Dialer).DialContext(ctx, "unix", path)
-	}))
-	if err == nil {
-		defer engine.Close() //nolint:errcheck // only idle connections are closed
-		if err = work(ctx, engine); !client.IsErrConnectionFailed(err) {
-			return err
-		}
-	}
-	return fault.New("start the daemon, or correct containers.socket in the policy", "no container daemon answers at %s: %w", path, err)
-}
-
-func (s containers) undoTag(ctx context.Context, engine *client.Client, tag string, change Change) error {
+func (s containers) undoTag(ctx context.Context, api *client.Client, tag string, change Change) error {
 	if change.Was != nil {
-		return retag(ctx, engine, change.Was)
+		return retag(ctx, api, change.Was)
 	}
-	images, err := engine.ImageList(ctx, client.ImageListOptions{All: true})
+	images, err := api.ImageList(ctx, client.ImageListOptions{All: true})
 	i := slices.IndexFunc(images.Items, func(m image.Summary) bool { return m.ID == change.Now.Value && slices.Contains(m.RepoTags, tag) })
 	if i < 0 {
 		return err
@@ -104,19 +129,19 @@ func (s containers) undoTag(ctx context.Context, engine *client.Client, tag stri
 			return fault.New("give the image a tag of its own, then run `scrub baseline update`", "removing this tag would delete a recorded image that has no other")
 		}
 		for _, was := range own {
-			if err := retag(ctx, engine, &was); err != nil {
+			if err := retag(ctx, api, &was); err != nil {
 				return err
 			}
 		}
 	}
-	if _, err = engine.ImageRemove(ctx, tag, client.ImageRemoveOptions{}); errdefs.IsNotFound(err) {
+	if _, err = api.ImageRemove(ctx, tag, client.ImageRemoveOptions{}); errdefs.IsNotFound(err) {
 		return nil
 	}
 	return err
 }
 
-func retag(ctx context.Context, engine *client.Client, was *Item) error {
-	_, err := engine.ImageTag(ctx, client.ImageTagOptions{Source: was.Value, Target: strings.TrimPrefix(was.ID, "tag ")})
+func retag(ctx context.Context, api *client.Client, was *Item) error {
+	_, err := api.ImageTag(ctx, client.ImageTagOptions{Source: was.Value, Target: strings.TrimPrefix(was.ID, "tag ")})
 	if errdefs.IsNotFound(err) {
 		return fault.New("pull or build the image again, or run `scrub baseline update`", "the image that it named has been deleted")
 	}
@@ -125,8 +150,8 @@ func retag(ctx context.Context, engine *client.Client, was *Item) error {
 
 // removeImage forces only where no container is in the way, since Podman would
 // remove that too. Parents are never pruned: they may be recorded.
-func removeImage(ctx context.Context, engine *client.Client, id string) error {
-	all, err := engine.ContainerList(ctx, client.ContainerListOptions{All: true})
+func removeImage(ctx context.Context, api *client.Client, id string) error {
+	all, err := api.ContainerList(ctx, client.ContainerListOptions{All: true})
 	if err != nil {
 		return err
 	}
@@ -134,6 +159,6 @@ func removeImage(ctx context.Context, engine *client.Client, id string) error {
 	for _, c := range all.Items {
 		used = used || imageID(c.ImageID) == id
 	}
-	_, err = engine.ImageRemove(ctx, id, client.ImageRemoveOptions{Force: !used})
+	_, err = api.ImageRemove(ctx, id, client.ImageRemoveOptions{Force: !used})
 	return err
 }

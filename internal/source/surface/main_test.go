@@ -177,7 +177,9 @@ func scopeInBox() (*Scope, error) {
 	s.Policy.Workspaces = []string{box.Workspace}
 	scope.Roots = slices.Concat(s.Policy.Restore, s.Policy.Shared, s.Policy.Guard)
 	if s.Neighbour != "" {
-		scope.Neighbours = []*account.User{{Name: s.Neighbour, Home: "/home/" + s.Neighbour}}
+		scope.Neighbours = func() []Neighbour {
+			return []Neighbour{{Name: s.Neighbour, Busy: true, Folders: []string{"/home/" + s.Neighbour}}}
+		}
 	}
 	scope.User, err = account.Lookup(s.User)
 	return scope, err

@@ -9,35 +9,11 @@ import (
 	"github.com/scrub/scrub/rules"
 )
 
-// startPodman serves the Docker API, with an image "base" that borrows /usr.
-const startPodman = `
-mkdir -p /etc/containers /sys/fs/cgroup /opt/image/{usr,etc}
-cat >/etc/containers/containers.conf <<END
-[containers]
-cgroups = "disabled"
-netns = "none"
-default_sysctls = []
-default_ulimits = []
-volumes = ["/usr:/usr:ro"]
-[engine]
-runtime = "crun"
-cgroup_manager = "cgroupfs"
-events_logger = "none"
-END
-printf '[storage]\ndriver = "vfs"\nrunroot = "/run/containers"\ngraphroot = "/var/lib/containers"\n' >/etc/containers/storage.conf
-echo '{"default": [{"type": "insecureAcceptAnything"}]}' >/etc/containers/policy.json
-unshare -C mount -t cgroup2 -o ro x /sys/fs/cgroup
-for name in bin lib lib64; do ln -s usr/$name /opt/image/$name; done
-tar -C /opt/image -c . | podman import - base:1
-podman system service --time 0 unix:///run/podman.sock >/dev/null 2>&1 &
-`
-
 func withPodman(t *testing.T, body func(rig, setting)) {
 	t.Helper()
 	inBox(t, boxtest.Needs{Root: true, Tools: []string{"podman", "crun", "unshare", "tar"}}, func(r rig) {
-		r.Sh(startPodman)
-		r.until("test -S /run/podman.sock")
-		s := setting{Policy: rules.Policy{Containers: rules.Containers{Socket: "/run/podman.sock"}}}
+		r.Sh(". /testdata/podman.sh")
+		s := setting{Policy: rules.Policy{Containers: rules.Containers{Socket: "/run/podman/podman.sock"}}}
 		r.set(s)
 		body(r, s)
 	})
@@ -88,5 +64,27 @@ func TestPodmanSharedWithALiveNeighbour(t *testing.T) {
 		r.set(s)
 		r.undo()
 		r.Sh(`test "$(podman ps -aq)$(podman volume ls -q)$(podman images -a --format '{{.Repository}}')" = localhost/base`)
+	})
+}
+
+const podAndSecret = `podman pod create --name $name --share ipc --infra-image base:1 --infra-command 'sleep 300'
+	grep -v ^volumes /etc/containers/containers.conf >/run/member.conf # it has the pod's
+	CONTAINERS_CONF=/run/member.conf podman run -d --pod $name --name in-$name base:1 sleep 300
+	echo text | podman secret create $name -`
+
+func TestPodmansPodsAndSecrets(t *testing.T) {
+	withPodman(t, func(r rig, s setting) {
+		s.Policy.Keep = []rules.Keep{{Container: "container in-kept"}}
+		r.set(s)
+		r.Sh("name=old; " + podAndSecret)
+		r.record()
+		r.Sh("for name in new kept; do " + podAndSecret + "; done")
+		r.undo("container pod new", "container secret new", "survivor pod kept: holds container")
+		r.Sh(`test "$(podman pod ps --format '{{.Name}}' | sort | xargs) $(podman secret ls --format '{{.Name}}')" = "kept old old"`)
+
+		r.forgetSorts()
+		r.Sh("name=later; " + podAndSecret)
+		r.undo("container container in-later", "survivor pod later: the baseline did not look", "survivor secret later: the baseline did not look")
+		r.Sh("podman pod exists later; podman secret inspect later")
 	})
 }

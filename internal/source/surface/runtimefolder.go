@@ -22,7 +22,7 @@ func Awaited(u *account.User) (paths []string) {
 	if exists("/run/systemd/seats") || exists("/usr/lib/systemd/systemd-logind") && exists("/run/systemd/system") {
 		paths = append(paths, runtimeFolder(u))
 	}
-	if _, err := spawn.Find("sendmail"); err == nil {
+	if _, err := spawn.Find("sendmail"); err == nil && os.Geteuid() == 0 { // only root can remove a mailbox
 		if spool, err := filepath.EvalSymlinks("/var/mail"); err == nil {
 			paths = append(paths, spool+"/"+u.Name)
 		}

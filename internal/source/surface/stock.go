@@ -7,23 +7,50 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/build"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/image"
 	enginenet "github.com/moby/moby/api/types/network"
+	"github.com/moby/moby/api/types/plugin"
+	"github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/api/types/volume"
 	"github.com/moby/moby/client"
 
 	"github.com/scrub/scrub/internal/pattern"
-	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
 )
 
-const composeProject = "com.docker.compose.project"
+const (
+	composeProject = "com.docker.compose.project"
+	notCompared    = inBaseline + "; its content is not compared"
+
+	// A baseline has an item, named lookedAt and the sort, for each sort that it
+	// looked at. One that found the daemon down has only noSort.
+	lookedAt = "sort "
+	noSort   = "none"
+)
+
+var (
+	// sorts are in an order in which they can be removed. Tags go among the images.
+	sorts = strings.Fields("service config secret swarm pod container volume network history image cache plugin")
+	// firstSorts are in every baseline, even one of the first release, which has no marks.
+	firstSorts = strings.Fields("container volume network image")
+)
+
+func sortOf(id string) string {
+	if sort, _, _ := strings.Cut(id, " "); sort != "tag" {
+		return sort
+	}
+	return "image"
+}
+
+func sortMark(sort string) Item { return Item{ID: lookedAt + sort, Name: lookedAt + sort} }
 
 // stock is everything that a container daemon holds.
 type stock struct {
@@ -31,82 +58,218 @@ type stock struct {
 	volumes    []volume.Volume
 	networks   []enginenet.Summary
 	images     []image.Summary
+	pods       []pod
+	plugins    []plugin.Plugin
 	cache      []build.CacheRecord
+	history    []string
+	node       swarm.Info
+	services   []swarm.Service
+	configs    []swarm.Config
+	secrets    []swarm.Secret
+
+	builder bool             // the daemon names one
+	cluster bool             // its swarm may have other nodes, so what that holds is not listed
+	unseen  map[string]error // by sort
 }
 
-func takeStock(ctx context.Context, engine *client.Client) (stock, error) {
-	ping, err := engine.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
-	if err != nil {
-		return stock{}, err
+// note records that a sort could not be listed. A daemon that lacks it holds none.
+func (all *stock) note(sort string, err error) {
+	if err != nil && !errdefs.IsNotFound(err) {
+		all.unseen[sort] = err
 	}
-	// Containers come last, so that whatever a new one uses is seen to be in use.
-	volumes, errVolumes := engine.VolumeList(ctx, client.VolumeListOptions{})
-	networks, errNetworks := engine.NetworkList(ctx, client.NetworkListOptions{})
-	images, errImages := engine.ImageList(ctx, client.ImageListOptions{All: true})
-	all, errContainers := engine.ContainerList(ctx, client.ContainerListOptions{All: true})
-	var usage client.DiskUsageResult
-	if ping.BuilderVersion != "" { // Podman names no builder, and its build cache is images
-		usage, err = engine.DiskUsage(ctx, client.DiskUsageOptions{BuildCache: true, Verbose: true})
+}
+
+func takeStock(ctx context.Context, d *engine) (stock, error) {
+	all := stock{builder: d.builder, unseen: map[string]error{}}
+	if d.isPodman() { // its build cache is images
+		all.takeSecrets(ctx, d)
+	} else {
+		plugins, err := d.PluginList(ctx, client.PluginListOptions{})
+		all.plugins = plugins.Items
+		all.note("plugin", err)
+		all.cache, err = d.buildCache(ctx)
+		all.note("cache", err)
+		all.history, err = d.buildHistory(ctx)
+		all.note("history", err)
+		all.takeSwarm(ctx, d)
 	}
-	return stock{all.Items, volumes.Items, networks.Items, images.Items, usage.BuildCache.Items},
-		errors.Join(errVolumes, errNetworks, errImages, errContainers, err)
+	// Containers come after what they use, so that whatever a new one uses is seen to be in use.
+	volumes, errVolumes := d.VolumeList(ctx, client.VolumeListOptions{})
+	networks, errNetworks := d.NetworkList(ctx, client.NetworkListOptions{})
+	images, errImages := d.ImageList(ctx, client.ImageListOptions{All: true})
+	list, errContainers := d.ContainerList(ctx, client.ContainerListOptions{All: true})
+	all.containers, all.volumes, all.networks, all.images = list.Items, volumes.Items, networks.Items, images.Items
+	if d.isPodman() {
+		var err error
+		all.pods, err = d.pods(ctx)
+		all.note("pod", err)
+	}
+	return all, errors.Join(errVolumes, errNetworks, errImages, errContainers)
+}
+
+// Neighbour is another user of the same container daemon.
+type Neighbour struct {
+	Name    string
+	Busy    bool     // its task may be alive
+	Folders []string // those that are its alone
+	// Recorded and Keep are set if its own scrubs compare the daemon too.
+	Recorded []Item
+	Keep     []rules.Keep
 }
 
 // appraisal turns a stock into items.
 type appraisal struct {
 	containers
 	Listing
-	baseline map[string]bool
-	needed   map[string]string // by id: why a thing must stay for the sake of another
-	ours     map[string]bool   // ids and Compose projects that belong to this task's containers
+	neighbours []Neighbour
+	busy       string // the name of one of them, if any is
+	baseline   map[string]bool
+	looked     map[string]bool   // the sorts that the baseline has
+	needed     map[string]string // by id: why a thing must stay for the sake of another
+	ours       map[string]bool   // ids and Compose projects that belong to this task's containers
+	waiting    map[string]bool   // ids that stay only because a neighbour is busy
+	staying    map[string]bool   // by the daemon's id, the containers that outlive the scrub
 }
 
-func (s containers) appraise(all stock) Listing {
-	a := appraisal{containers: s, baseline: s.recorded("container"), needed: map[string]string{}, ours: map[string]bool{}}
-	a.addContainers(all.containers)
+func (s containers) newAppraisal(neighbours []Neighbour) *appraisal {
+	a := &appraisal{
+		containers: s, neighbours: neighbours, baseline: s.recorded("container"), looked: map[string]bool{},
+		needed: map[string]string{}, ours: map[string]bool{}, waiting: map[string]bool{}, staying: map[string]bool{},
+	}
+	if i := slices.IndexFunc(neighbours, func(n Neighbour) bool { return n.Busy }); i >= 0 {
+		a.busy = neighbours[i].Name
+	}
+	for _, sort := range sorts {
+		a.looked[sort] = a.baseline[lookedAt+sort] || slices.Contains(firstSorts, sort)
+	}
+	return a
+}
+
+// firstRelease reports whether the baseline is from before there were marks.
+func (a *appraisal) firstRelease() bool { return !a.recording() && !a.baseline[lookedAt+"container"] }
+
+func (s containers) appraise(all stock) *appraisal {
+	var neighbours []Neighbour
+	if s.Neighbours != nil { // only now, or a task that has just begun would lose what the stock has of it
+		neighbours = s.Neighbours()
+	}
+	a := s.newAppraisal(neighbours)
+	if a.firstRelease() { // it listed the cache of a daemon that named a builder, which an upgrade may have begun to do
+		older := slices.ContainsFunc(all.cache, func(r build.CacheRecord) bool { return r.CreatedAt.Before(s.Recorded) })
+		a.looked["cache"] = len(s.recordedAs("container", "cache ")) > 0 || all.builder && !older
+	}
+	a.addSwarm(all)
+	a.addPods(all.pods, all.containers)
 	for _, v := range all.volumes {
 		options, _ := json.Marshal(v.Options) // a map of strings always encodes
 		anonymous := len(v.Name) == 64 && a.ours["volume "+v.Name]
-		a.add(Item{ID: "volume " + v.Name, Name: "volume " + v.Name, Value: s.digest(v.Driver, string(options)), Needed: true},
-			anonymous || a.ours["project "+v.Labels[composeProject]])
+		item := Item{ID: "volume " + v.Name, Name: "volume " + v.Name, Value: s.digest(v.Driver, string(options)), Needed: true}
+		if a.add(item, anonymous || a.ours["project "+v.Labels[composeProject]]) {
+			a.needed["plugin "+v.Driver] = "used by " + item.Name + ", which stays"
+		}
 	}
 	for _, n := range all.networks {
 		// By name: a daemon gives its default bridge a new id at every start.
-		a.add(Item{ID: "network " + n.Name, Name: "network " + n.Name, Value: n.Driver, Needed: true}, a.ours["project "+n.Labels[composeProject]])
+		item := Item{ID: "network " + n.Name, Name: "network " + n.Name, Value: n.Driver, Needed: n.Scope != "swarm" || !all.cluster}
+		if a.add(item, a.ours["project "+n.Labels[composeProject]]) {
+			a.needed["plugin "+n.Driver] = "used by " + item.Name + ", which stays"
+		}
 	}
 	a.addImages(all.images)
-	slices.SortFunc(all.cache, func(a, b build.CacheRecord) int { return b.CreatedAt.Compare(a.CreatedAt) })
-	for _, record := range all.cache {
-		// Its description is a command line, which may hold a secret.
-		a.add(Item{ID: "cache " + record.ID, Name: "build-cache " + record.ID, Detail: record.Type}, false)
+	a.addBuilds(all.history, all.cache)
+	for _, p := range all.plugins {
+		settings := slices.Concat([]string{p.ID, strconv.FormatBool(p.Enabled)}, p.Settings.Args, p.Settings.Env)
+		a.add(Item{ID: "plugin " + p.Name, Name: "plugin " + p.Name, Value: s.digest(settings...), Needed: true}, false)
 	}
-	return a.Listing
+	slices.SortStableFunc(a.Items, func(x, y Item) int { return slices.Index(sorts, sortOf(x.ID)) - slices.Index(sorts, sortOf(y.ID)) })
+	a.accountForSorts(all)
+	if !a.recording() {
+		a.Survivors = append(a.Survivors, Note{"events at " + s.socket(), "the daemon's log of recent events has names, labels and the commands of `exec`, and cannot be cleared"})
+	}
+	return a
 }
+
+// accountForSorts marks the sorts that were seen, and names those that were not.
+func (a *appraisal) accountForSorts(all stock) {
+	if all.cluster {
+		a.cannotVouch("swarm", "its services, configs and secrets may be other machines' too, so they are not compared")
+	}
+	for _, sort := range sorts {
+		unrecorded := func(item Item) bool { return item.Spared == notLookedAt && sortOf(item.ID) == sort }
+		switch err := all.unseen[sort]; {
+		case err != nil:
+			a.cannotVouch("container "+sort, "it could not be listed: "+err.Error())
+			a.Items = append(a.Items, a.recordedAs("container", sort+" ")...)
+		case all.cluster && slices.Contains([]string{"service", "config", "secret"}, sort):
+			a.Items = append(a.Items, a.recordedAs("container", sort+" ")...)
+		case a.recording():
+			a.Items = append(a.Items, sortMark(sort))
+		case !a.firstRelease() && slices.ContainsFunc(a.Items, unrecorded):
+			a.Gaps = append(a.Gaps, Note{"container " + sort, notLookedAt})
+		}
+	}
+}
+
+// cannotVouch notes a gap. A machine that the first release enrolled does not turn
+// dirty because more is looked at now, so there it is a survivor.
+func (a *appraisal) cannotVouch(name, why string) {
+	if a.firstRelease() && (name != "container cache" || !a.looked["cache"]) {
+		a.Survivors = append(a.Survivors, Note{name, why})
+	} else {
+		a.Gaps = append(a.Gaps, Note{name, why})
+	}
+}
+
+const notLookedAt = "the baseline did not look at this sort, so it is left alone; `scrub baseline update` records it"
 
 // add lists an item, and reports whether it will outlive the scrub.
 func (a *appraisal) add(item Item, attributable bool, aliases ...string) (stays bool) {
-	item.Spared = cmp.Or(item.Spared, a.keptAs(append(aliases, item.Name)))
+	names := append(aliases, item.Name)
+	item.Spared = cmp.Or(item.Spared, a.keptAs(names))
 	unchanged := a.baseline[item.ID] && slices.ContainsFunc(a.Baseline["container"], func(was Item) bool { return was.ID == item.ID && was.Value == item.Value })
-	switch {
+	switch sort := sortOf(item.ID); {
 	case item.Spared != "" || a.recording():
 	case unchanged:
-		if strings.HasPrefix(item.ID, "container ") || strings.HasPrefix(item.ID, "volume ") {
-			a.Survivors = append(a.Survivors, Note{item.Name, inBaseline + "; its content is not compared"})
+		if sort == "container" || sort == "volume" || sort == "plugin" {
+			a.Survivors = append(a.Survivors, Note{item.Name, notCompared})
 		}
+	case !a.looked[sort] && !a.baseline[item.ID]:
+		item.Spared = notLookedAt
 	case a.needed[item.ID] != "":
 		item.Spared = a.needed[item.ID]
-	case len(a.Neighbours) > 0 && !attributable:
-		item.Spared = "may belong to the running task of " + a.Neighbours[0].Name + "; it goes when all are idle"
+	case !a.baseline[item.ID] && a.wantedByNeighbour(item, names) != "":
+		item.Spared = a.wantedByNeighbour(item, names)
+	case a.busy != "" && !attributable:
+		item.Spared, a.waiting[item.ID] = "may belong to the running task of "+a.busy+"; it goes when all are idle", true
 	}
 	a.Items = append(a.Items, item)
 	return item.Spared != "" || a.baseline[item.ID]
 }
 
-func (a *appraisal) keptAs(names []string) string {
-	return a.kept(func(k rules.Keep) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return pattern.Text(k.Container, name) })
-	})
+// wantedByNeighbour says why another user's scrubs would miss an item, or returns "".
+func (a *appraisal) wantedByNeighbour(item Item, names []string) string {
+	// Other values are keyed, and so differ from one baseline to the next.
+	same := func(was Item) bool {
+		return was.ID == item.ID && (was.Value == item.Value || !strings.HasPrefix(item.ID, "tag "))
+	}
+	for _, n := range a.neighbours {
+		switch {
+		case slices.ContainsFunc(n.Recorded, same):
+			return "in the baseline of " + n.Name + ", who shares the daemon"
+		case slices.ContainsFunc(n.Keep, keepsOneOf(names)):
+			return "kept by the policy of " + n.Name + ", who shares the daemon"
+		}
+	}
+	return ""
 }
+
+func keepsOneOf(names []string) func(rules.Keep) bool {
+	return func(k rules.Keep) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return pattern.Text(k.Container, name) })
+	}
+}
+
+func (a *appraisal) keptAs(names []string) string { return a.kept(keepsOneOf(names)) }
 
 func (a *appraisal) addContainers(all []container.Summary) {
 	own := ownContainer()
@@ -118,8 +281,15 @@ func (a *appraisal) addContainers(all []container.Summary) {
 		if own(c.ID) {
 			item.Spared = "scrub runs in it"
 		}
-		ours := a.attributable(c)
+		paths := boundPaths(c)
+		neighbour := a.neighbourAt(paths)
+		if neighbour.Recorded != nil && !neighbour.Busy && c.State == container.StateRunning && !a.inOwnFolder(paths) {
+			// Its jobs need not be tasks that scrub was told of.
+			a.needed[item.ID] = "it runs in a folder of " + neighbour.Name + ", whose own scrub removes it"
+		}
+		ours := a.ours[item.ID] || neighbour.Name == "" && a.inOwnFolder(paths)
 		stays := a.add(item, ours)
+		a.ours[item.ID], a.staying[c.ID] = ours, stays
 		for _, id := range uses(c) {
 			if stays {
 				a.needed[id] = "used by " + item.Name + ", which stays"
@@ -148,21 +318,35 @@ func uses(c container.Summary) []string {
 	return ids
 }
 
-// attributable reports whether a container mounts, or was composed in, a
-// folder that is this task's alone. A daemon does not record who asked.
-func (a *appraisal) attributable(c container.Summary) bool {
+// boundPaths returns what a container mounts, and where it was composed. A daemon
+// does not record who asked, so only these tell whose it is.
+func boundPaths(c container.Summary) []string {
 	paths := []string{c.Labels[composeProject+".working_dir"]}
 	for _, m := range c.Mounts {
 		if m.Type == "bind" {
 			paths = append(paths, m.Source)
 		}
 	}
-	theirs := func(path string) bool {
-		return slices.ContainsFunc(a.Neighbours, func(u *account.User) bool { return u.Home != "/" && pattern.Within(u.Home, path) })
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+}
+
+// neighbourAt returns the neighbour in whose folders one of the paths lies, or nobody.
+func (a *appraisal) neighbourAt(paths []string) Neighbour {
+	for _, n := range a.neighbours {
+		for _, folder := range n.Folders {
+			if folder != "/" && slices.ContainsFunc(paths, func(path string) bool { return pattern.Within(folder, path) }) {
+				return n
+			}
+		}
 	}
-	return !slices.ContainsFunc(paths, theirs) && slices.ContainsFunc(paths, func(path string) bool {
+	return Neighbour{}
+}
+
+// inOwnFolder reports whether one of the paths lies in a folder that is this task's alone.
+func (a *appraisal) inOwnFolder(paths []string) bool {
+	return slices.ContainsFunc(paths, func(path string) bool {
 		root := a.rootOf(path)
-		return path != "" && root != "/" && (a.rootAmong(path, a.Policy.Workspaces) || a.rootAmong(path, a.Policy.Restore) && pattern.Within(a.User.Home, root))
+		return root != "/" && (a.rootAmong(path, a.Policy.Workspaces) || a.rootAmong(path, a.Policy.Restore) && pattern.Within(a.User.Home, root))
 	})
 }
 

@@ -4,6 +4,7 @@ package surface
 
 import (
 	"context"
+	"time"
 
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/rules"
@@ -52,8 +53,10 @@ type Scope struct {
 	Revived   Revival
 	drift     driftMemo
 
-	// Neighbours are the other enrolled users whose tasks are alive.
-	Neighbours []*account.User
+	// These three are set only where the policy names a container daemon.
+	Recorded   time.Time          // when the baseline was
+	Neighbours func() []Neighbour // the daemon's other users
+	Traces     *Traces
 }
 
 // Item is one thing on a surface. Baselines store it, so it holds no secret.

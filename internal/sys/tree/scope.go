@@ -17,6 +17,9 @@ type Scope struct {
 	// Claim, if set, says why another user needs an entry under a shared root, or
 	// returns "". It is asked only about entries that differ from their record.
 	Claim func(Stat) string
+	// Attribute, if set, says whether another user's new entry under a shared root is
+	// the task's after all, and if not, may say why it stays.
+	Attribute func(path string, entry Stat) (tasks bool, why string)
 	// Handles, if set, lists the files that processes have open. It is asked only
 	// when a file is to be restored.
 	Handles func() []proc.Handle

@@ -62,9 +62,19 @@ func (c *comparer) leaveIfClaimed(change Change) bool {
 
 // foreign passes over another user's entry, but looks into a folder of theirs
 // that the task could enter. It names those at the top, and those open to the task.
+// One that the scope attributes to the task is residue after all.
 func (c *comparer) foreign(root *Root, parent *dir, name string, s Stat, at cursor, want *Node) {
-	if edits := c.who.edits(parent, name, s); !parent.outside && (parent.parent.outside || edits) {
-		entry := Foreign{Path: parent.join(name), Open: edits && s.IsRegular() && s.Size > 0}
+	var tasks bool
+	var why string
+	if want == nil && !parent.outside && c.scope.Attribute != nil {
+		tasks, why = c.scope.Attribute(parent.join(name), s)
+	}
+	if tasks {
+		c.added(root, parent, name, s, at)
+		return
+	}
+	if edits := c.who.edits(parent, name, s); !parent.outside && (parent.parent.outside || edits || why != "") {
+		entry := Foreign{Path: parent.join(name), Open: edits && s.IsRegular() && s.Size > 0, Claim: why}
 		c.locked(func() { c.out.Foreign = append(c.out.Foreign, entry) })
 	}
 	c.enterForeign(root, parent, name, s, at, want)

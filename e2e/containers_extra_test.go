@@ -1,0 +1,82 @@
+//go:build extra
+
+package e2e_test
+
+import (
+	"testing"
+
+	"github.com/scrub/scrub/internal/box/boxtest"
+)
+
+// withPodman gives everyone a real daemon.
+func withPodman(t *testing.T, body func(*boxtest.Machine)) {
+	t.Helper()
+	t.Parallel()
+	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"podman", "crun", "unshare", "tar"}}, func(m *boxtest.Machine) {
+		m.Sh(". /testdata/podman.sh")
+		body(m)
+	})
+}
+
+func TestInitComparesTheDaemonThatTasksReach(t *testing.T) {
+	withPodman(t, func(m *boxtest.Machine) {
+		m.Sh(`podman volume create older; mkdir /run/second
+			podman system service --time 0 unix:///run/second/podman.sock >/dev/null 2>&1 &
+			until podman --url unix:///run/second/podman.sock version; do sleep .01; done; chmod 666 /run/second/podman.sock`)
+		m.Exit(0, enrolRunner, "behind /run/second/podman.sock reach the next task")
+		m.Sh("podman run --name job -v data:/data base:1 true")
+		m.Exit(0, "scrub --verify --all", "container job", "containers at /run/second/podman.sock")
+		m.Sh(`test "$(podman ps -aq)$(podman volume ls -q)" = older`)
+	})
+}
+
+func TestFilesThatContainersLeaveInSharedFolders(t *testing.T) {
+	withPodman(t, func(m *boxtest.Machine) {
+		m.Sh(enrolRunner + `; echo mine >/tmp/before; echo mine >/tmp/moved; sleep .05
+			podman run --name done -v /tmp:/t base:1 sh -c 'cd /t; mkdir -m 700 out; mkdir mixed service
+				touch file out/file mixed/file service/open service/beside edited; ln -s /etc link'
+			sleep .05; echo mine | tee /tmp/after /tmp/mixed/after >>/tmp/edited; mv /tmp/moved /tmp/mixed
+			sleep 300 </tmp/service/open >/dev/null 2>&1 &
+			podman run -d --name reads -v /tmp:/t:ro -v /var/tmp:/v base:1 sh -c 'touch /v/running; sleep 300'
+			until test -e /var/tmp/running; do sleep .01; done
+			echo mine >/tmp/meanwhile; echo $! >/var/tmp/service.pid`)
+		m.As("other").Sh("echo mine >/var/tmp/others")
+		const left = `test "$(find /tmp /var/tmp -mindepth 1 -printf '%P\n' | sort | xargs)" = ` +
+			`"after before edited meanwhile mixed mixed/after mixed/moved others service service.pid service/beside service/open"`
+		m.Exit(0, "scrub --verify --all", "held open by sleep", "has been changed since", "belongs to another account")
+		m.Sh(left)
+		m.Sh("scrub --verify; scrub audit; " + left) // the containers that scrub removed leave no doubt behind
+	})
+}
+
+func TestFilesOfContainersThatRemoveThemselves(t *testing.T) {
+	withPodman(t, func(m *boxtest.Machine) {
+		// It lasts until the witness, if there is one, has had its turn.
+		const write = `podman run --rm -v /tmp:/t base:1 sh -c 'touch /t/out; sleep 1'`
+		m.Sh(enrolRunner + "; " + write)
+		for range 3 {
+			m.Exit(2, "scrub --verify", "/tmp/out", "may have had the folder mounted")
+		}
+		m.Sh("rm /tmp/out; scrub begin; " + write + `
+			podman run --rm -d --name blind base:1 sleep 300; echo mine >/tmp/meanwhile; sleep 1; podman rm -f -t 0 blind
+			scrub --verify; test ! -e /tmp/out; test -e /tmp/meanwhile`)
+		m.Exit(1, "grep -l '^scrub-witness' /proc/[0-9]*/cmdline -s | grep .")
+	})
+}
+
+func TestTwoUsersShareADaemon(t *testing.T) {
+	withPodman(t, func(m *boxtest.Machine) {
+		m.Sh(enrolRunner + `; podman tag base:1 theirs:1; install -d -o other /srv/other
+			scrub init --user other --workspace /srv/other --yes
+			podman run -d --name undeclared -v /srv/other:/w base:1 sleep 300`)
+		m.Exit(0, "scrub --verify --all --user runner", "in the baseline of other", "runs in a folder of other")
+		m.Sh(`podman container exists undeclared
+			(scrub begin --user other; touch /run/begun; sleep 300) >/dev/null 2>&1 &
+			until test -e /run/begun; do sleep .01; done
+			podman run --name theirs -v /tmp:/t -v data:/data base:1 touch /t/theirs
+			podman run --name mine -v /workspace:/w -v /var/tmp:/v base:1 touch /v/mine
+			scrub --verify --user runner
+			test "$(podman ps -a --format '{{.Names}}') $(podman volume ls -q)" = "theirs data"
+			podman image exists theirs:1; test -e /tmp/theirs; test ! -e /var/tmp/mine`)
+	})
+}

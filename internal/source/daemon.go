@@ -1,0 +1,153 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// daemonItems is the source for what a container daemon holds.
+type daemonItems struct{ items }
+
+// addDaemon tells the surfaces who shares the policy's daemon, and what has run in it.
+func addDaemon(to *surface.Scope, e *enrolment.Enrolment, busy func() []*account.User) {
+	if e.Policy.Containers.Socket == "" {
+		return
+	}
+	to.Recorded, to.Neighbours, to.Traces = e.Baseline.Recorded, daemonSharers(e, busy), loadTraces(e)
+	if hasWitness(e, to.Traces) {
+		to.Spare = append(slices.Clone(to.Spare), to.Traces.Witness.PID)
+	}
+}
+
+func (s daemonItems) Look(ctx context.Context, how How) (*Observation, error) {
+	if how.Wiping && dismissWitness(s.e, s.subject.Others.Traces) {
+		s.subject.Others.Traces = loadTraces(s.e)
+	}
+	seen, err := s.items.Look(ctx, how)
+	if err != nil {
+		return nil, err
+	}
+	seen.Residue = daemonResidue{seen.Residue, s.Set}
+	return seen, nil
+}
+
+type daemonResidue struct {
+	Residue
+	set *Set
+}
+
+// Undo first stores the traces: once a container has gone, they alone say which
+// files are its, should this scrub be killed before it has removed those.
+func (r daemonResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
+	if len(chosen) > 0 {
+		r.set.saveTraces()
+	}
+	return r.Residue.Undo(ctx, chosen)
+}
+
+// loadTraces returns none if they cannot be read, which is no evidence either way.
+func loadTraces(e *enrolment.Enrolment) *surface.Traces {
+	return state.ReadNote[surface.Traces](e.Store, state.Traces)
+}
+
+func (s *Set) saveTraces() {
+	_ = state.WriteNote(s.e.Store, state.Traces, s.subject.Others.Traces) // a full disk must not block the wipe, and this command still has them
+}
+
+// daemonSharers returns the function that lists the other users of the policy's daemon.
+func daemonSharers(e *enrolment.Enrolment, busy func() []*account.User) func() []surface.Neighbour {
+	socket := enrolment.Resolved(e.User.Expand(strings.TrimPrefix(e.Policy.Containers.Socket, "unix://")))
+	return func() (all []surface.Neighbour) {
+		var working []*account.User
+		if busy != nil {
+			working = busy()
+		}
+		for _, folder := range e.OtherStateDirs() {
+			user, err := account.Lookup(filepath.Base(folder))
+			if err != nil {
+				continue
+			}
+			if n, shares := enrolledSharer(user, folder, socket); shares {
+				n.Busy = slices.ContainsFunc(working, func(u *account.User) bool { return u.UID == user.UID })
+				all = append(all, n)
+			}
+		}
+		if os.Geteuid() != 0 {
+			all = append(all, activeSharers(e.User, socket)...)
+		}
+		return all
+	}
+}
+
+// enrolledSharer describes another enrolment, and reports whether its tasks can use the socket.
+func enrolledSharer(user *account.User, stateDir, socket string) (n surface.Neighbour, shares bool) {
+	n = surface.Neighbour{Name: user.Name, Folders: []string{user.Home}}
+	record, err := state.At(stateDir).Header(state.Baseline)
+	if err != nil {
+		return n, true
+	}
+	for _, root := range record.Roots {
+		if root.Zone == tree.Restore {
+			n.Folders = append(n.Folders, root.Path)
+		}
+	}
+	compares := true // a baseline of the first release does not say which daemon it has
+	if record.Reach != nil {
+		compares = record.Reach.Containers != "" && enrolment.Resolved(record.Reach.Containers) == socket
+		n.Keep = containerKeeps(record.Reach)
+	}
+	var items map[string][]surface.Item
+	if compares && json.Unmarshal(record.Surfaces, &items) == nil {
+		n.Recorded = items[string(audit.Container)]
+	}
+	if n.Recorded == nil {
+		n.Keep = nil
+	}
+	return n, n.Recorded != nil || len(record.Privileges) > 0 || reaches(user, socket)
+}
+
+func containerKeeps(reach *state.Reach) (keeps []rules.Keep) {
+	for _, keep := range reach.Keeps {
+		if glob, ok := strings.CutPrefix(keep, "container "); ok {
+			keeps = append(keeps, rules.Keep{Container: glob})
+		}
+	}
+	return keeps
+}
+
+// activeSharers returns the users who can use the socket and have a process. Without
+// root, nothing else shows that one of them is enrolled and has a task.
+func activeSharers(self *account.User, socket string) (all []surface.Neighbour) {
+	pids, _ := proc.PIDs() // the census of processes reports what cannot be listed
+	asked := map[uint32]bool{0: true}
+	for _, pid := range pids {
+		owner, _, err := proc.ReadOwner(pid)
+		if err != nil || asked[owner.Real] || self.Owns(owner.Real) {
+			continue
+		}
+		asked[owner.Real] = true
+		if user, err := account.Lookup(strconv.FormatUint(uint64(owner.Real), 10)); err == nil && reaches(user, socket) {
+			all = append(all, surface.Neighbour{Name: user.Name, Busy: true, Folders: []string{user.Home}})
+		}
+	}
+	return all
+}
+
+func reaches(user *account.User, socket string) bool {
+	who := tree.Access{User: user}
+	return who.Enters(socket) && who.Writes(socket)
+}
