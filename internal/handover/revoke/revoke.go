@@ -13,6 +13,8 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,10 +26,14 @@ const (
 	attempts    = 3
 	attemptTime = 10 * time.Second
 	firstPause  = 250 * time.Millisecond
+	mostPause   = 30 * time.Second
 )
 
 // passing marks a failure that another attempt might not meet.
-type passing struct{ error }
+type passing struct {
+	error
+	pause time.Duration // that the service asked for
+}
 
 // Token revokes one token as the rule says. If it returns nil, the token is
 // dead; otherwise it must be taken as live.
@@ -40,16 +46,17 @@ func Token(ctx context.Context, rule rules.Revoke, token string) error {
 		limited, cancel := context.WithTimeout(ctx, attemptTime)
 		err := try(limited, rule, token)
 		cancel()
-		if _, again := errors.AsType[passing](err); !again {
+		failure, again := errors.AsType[passing](err)
+		if !again {
 			return err
 		}
-		if attempt == attempts {
-			return fmt.Errorf("%w (%d attempts)", err, attempts)
+		if attempt == attempts || failure.pause > mostPause {
+			return fmt.Errorf("%w (%d attempts)", err, attempt)
 		}
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(firstPause << (attempt - 1)):
+		case <-time.After(max(failure.pause, firstPause<<(attempt-1))):
 		}
 	}
 }
@@ -64,7 +71,7 @@ func command(ctx context.Context, rule rules.Revoke, token string) error {
 		return err
 	}
 	if err := cmd.Wait(); err != nil {
-		return passing{fmt.Errorf("%s: %w", rule.Command[0], err)}
+		return passing{error: fmt.Errorf("%s: %w", rule.Command[0], err)}
 	}
 	return nil
 }
@@ -79,13 +86,16 @@ func call(ctx context.Context, rule rules.Revoke, token string) error {
 		return fmt.Errorf("a token is not sent to %s without https", host)
 	}
 	request.Header.Set("User-Agent", "scrub")
+	if rule.Kind == "vault" {
+		request.Header.Set("X-Vault-Request", "true") // a Vault proxy may insist on it
+	}
 	// A bare transport follows no redirect and knows no proxy.
 	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
-		return passing{fmt.Errorf("%s: %s", request.URL.Host, strings.ReplaceAll(err.Error(), token, "[token]"))}
+		return passing{error: fmt.Errorf("%s: %s", request.URL.Host, strings.ReplaceAll(err.Error(), token, "[token]"))}
 	}
 	defer response.Body.Close()
-	return judge(rule.Kind, request.URL.Host, response.StatusCode)
+	return judge(rule.Kind, request.URL.Host, response)
 }
 
 func compose(ctx context.Context, rule rules.Revoke, token string) (*http.Request, error) {
@@ -94,6 +104,9 @@ func compose(ctx context.Context, rule rules.Revoke, token string) (*http.Reques
 	case "github":
 		method, path, header, prefix = http.MethodDelete, "/installation/token", "Authorization", "Bearer "
 	case "gitlab":
+		if isOtherGitLabToken(token) {
+			return nil, errors.New("GitLab revokes only personal, project and group access tokens this way")
+		}
 		method, path, header = http.MethodDelete, "/api/v4/personal_access_tokens/self", "Private-Token"
 	case "vault":
 		if strings.HasPrefix(token, "hvb.") || strings.HasPrefix(token, "b.") {
@@ -153,22 +166,33 @@ func newRequest(ctx context.Context, method, address string, body io.Reader) (*h
 	return request, nil
 }
 
+// isOtherGitLabToken knows the prefixes of deploy, trigger, runner, job, OAuth, feed,
+// mail, agent, SCIM and feature flag tokens.
+func isOtherGitLabToken(token string) bool {
+	kind, _, _ := strings.Cut(token, "-")
+	return slices.Contains(strings.Fields("gldt glptt glrt glrtr glcbt gloas glft glimt glagent glsoat glffct"), kind)
+}
+
 // judge accepts only the documented answers: a sign-in page also says 200.
-func judge(kind, host string, status int) error {
-	success := http.StatusNoContent
-	if kind == "oauth" {
+func judge(kind, host string, answer *http.Response) error {
+	status, success := answer.StatusCode, http.StatusNoContent
+	withWarnings := kind == "vault" && status == http.StatusOK && strings.HasPrefix(answer.Header.Get("Content-Type"), "application/json")
+	if kind == "oauth" || withWarnings {
 		success = http.StatusOK
 	}
+	seconds, _ := strconv.ParseUint(answer.Header.Get("Retry-After"), 10, 16) // without it, the usual pause
+	pause := time.Duration(seconds) * time.Second
 	err := fmt.Errorf("%s answered %d %s", host, status, http.StatusText(status))
 	switch {
 	case status == success:
 		return nil
 	case status == http.StatusUnauthorized && (kind == "github" || kind == "gitlab"):
-		return nil // the token no longer opens anything there
+		return fmt.Errorf("%w, so it is not accepted there: it may have ended, or be another service's", err)
 	case status == http.StatusForbidden && kind == "vault":
 		return fmt.Errorf("%w, which means either denied or already revoked", err)
-	case status == http.StatusTooManyRequests, status >= http.StatusInternalServerError:
-		return passing{err}
+	case status == http.StatusTooManyRequests, status >= http.StatusInternalServerError, pause > 0,
+		status == http.StatusPreconditionFailed && kind == "vault":
+		return passing{err, pause}
 	}
 	return err
 }

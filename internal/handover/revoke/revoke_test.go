@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/scrub/scrub/rules"
 )
@@ -69,7 +70,9 @@ func TestOnlyADocumentedAnswerCountsAndRetriesAreBounded(t *testing.T) {
 		revoked  bool
 		calls    int32
 	}{
-		{"github", []int{401}, true, 1},
+		{"github", []int{401}, false, 1},
+		{"gitlab", []int{401}, false, 1},
+		{"vault", []int{412, 204}, true, 2},
 		{"github", []int{200}, false, 1},
 		{"gitlab", []int{400}, false, 1},
 		{"gitlab", []int{429, 204}, true, 2},
@@ -116,5 +119,29 @@ func TestACommandGetsTheTokenOnStandardInput(t *testing.T) {
 	rule.Command = []string{"sh", "-c", "cat >&2; exit 1"}
 	if err := Token(t.Context(), rule, token); err == nil || strings.Contains(err.Error(), token) {
 		t.Errorf("a failure gave %v", err)
+	}
+}
+
+func TestTheServicesOwnPauseIsKept(t *testing.T) {
+	var calls []time.Time
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if calls = append(calls, time.Now()); len(calls) > 1 {
+			w.WriteHeader(http.StatusNoContent)
+			return
+		}
+		w.Header().Set("Retry-After", "1")
+		w.WriteHeader(http.StatusForbidden)
+	}))
+	defer server.Close()
+	if err := Token(t.Context(), rules.Revoke{Kind: "github", URL: server.URL}, "token"); err != nil || calls[1].Sub(calls[0]) < time.Second {
+		t.Errorf("%v after calls at %v", err, calls)
+	}
+}
+
+func TestAGitLabTokenOfAnotherKindIsNotSent(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("it was sent") }))
+	defer server.Close()
+	if err := Token(t.Context(), rules.Revoke{Kind: "gitlab", URL: server.URL}, "gldt-"+strings.Repeat("x", 20)); err == nil {
+		t.Error("it counts as revoked")
 	}
 }
