@@ -101,6 +101,9 @@ func Annotations(w io.Writer, r *audit.Report, o Options) error {
 		command = "warning"
 	}
 	summary := "Verdict: " + v.conclusion()
+	if v.Observe {
+		summary = trialNotice + " " + summary
+	}
 	if len(v.Findings) > 0 {
 		summary += ". Residue: " + tally(v.Findings)
 	}

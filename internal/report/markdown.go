@@ -9,8 +9,11 @@ import (
 	"github.com/scrub/scrub/internal/escape"
 )
 
-// mostPerTable keeps a summary well inside the 1 MiB that GitHub allows a step.
-const mostPerTable = 100
+// These keep a summary well inside the 1 MiB that GitHub allows a step.
+const (
+	mostPerTable   = 100
+	mostBytes = 768 << 10
+)
 
 type markdownWriter struct {
 	*view
@@ -20,6 +23,9 @@ type markdownWriter struct {
 func writeMarkdown(out *bytes.Buffer, v *view) {
 	m := markdownWriter{v, out}
 	fmt.Fprintf(out, "## %s: %s\n", word(v.title()), v.Verdict())
+	if v.Observe {
+		fmt.Fprintf(out, "\n%s\n", trialNotice)
+	}
 	if v.conclusion() != string(v.Verdict()) {
 		fmt.Fprintf(out, "\n**Verdict:** %s\n", code(v.conclusion()))
 	}
@@ -63,7 +69,11 @@ func (m markdownWriter) table(title string, head []string, rows [][]string, limi
 	}
 	fmt.Fprintf(m.out, "\n### %s\n\n| %s |\n|%s\n", title, strings.Join(head, " | "), strings.Repeat("---|", len(head)))
 	shown := m.most(len(rows), limit)
-	for _, row := range rows[:shown] {
+	for i, row := range rows[:shown] {
+		if m.out.Len() > mostBytes && !m.listsAll() {
+			shown = i
+			break
+		}
 		fmt.Fprintf(m.out, "| %s |\n", strings.Join(row, " | "))
 	}
 	if shown < len(rows) {

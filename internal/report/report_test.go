@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bytes"
 	"encoding/json"
 	"encoding/xml"
 	"errors"
@@ -377,5 +378,22 @@ func TestSize(t *testing.T) {
 		if got := Size(bytes); got != want {
 			t.Errorf("Size(%d) = %s, want %s", bytes, got, want)
 		}
+	}
+}
+
+func TestReportsStayWithinGitHubsLimits(t *testing.T) {
+	r := &audit.Report{Command: audit.VerifyCommand}
+	for i := range 26_000 {
+		r.Findings = append(r.Findings, audit.Finding{Surface: audit.File, Name: fmt.Sprintf("/%0200d", i), Outcome: audit.Failed, Error: "locked"})
+	}
+	var summary, sarif bytes.Buffer
+	if err := errors.Join(Write(&summary, r, Markdown, Options{}), Write(&sarif, r, SARIF, Options{})); err != nil {
+		t.Fatal(err)
+	}
+	if summary.Len() > 1<<20 || !strings.Contains(summary.String(), "more; `--all` lists them") {
+		t.Errorf("the summary has %d bytes", summary.Len())
+	}
+	if n := strings.Count(sarif.String(), `"ruleId"`); n != 25_000 || !strings.Contains(sarif.String(), "only the worst 25000") {
+		t.Errorf("SARIF has %d results", n)
 	}
 }

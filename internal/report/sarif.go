@@ -2,8 +2,10 @@ package report
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/scrub/scrub/audit"
@@ -35,6 +37,8 @@ type (
 	sarifRule struct {
 		ID               string            `json:"id"`
 		ShortDescription sarifMessage      `json:"shortDescription"`
+		FullDescription  sarifMessage      `json:"fullDescription"`
+		Help             sarifMessage      `json:"help"`
 		Properties       map[string]string `json:"properties,omitempty"`
 	}
 	sarifInvocation struct {
@@ -62,13 +66,18 @@ type (
 			} `json:"artifactLocation"`
 			Region struct {
 				StartLine int `json:"startLine"`
-			} `json:"region,omitzero"`
+			} `json:"region"`
 		} `json:"physicalLocation"`
 	}
 	sarifMessage struct {
 		Text string `json:"text"`
 	}
 )
+
+// mostResults is all that GitHub takes in one run.
+const mostResults = 25_000
+
+var sarifHelp = sarifMessage{"On the machine, `scrub log last` shows this scrub, and `scrub tui` what is there now."}
 
 func newSARIF(v *view) *sarifLog {
 	run := sarifRun{
@@ -81,11 +90,19 @@ func newSARIF(v *view) *sarifLog {
 	}
 	driver := sarifDriver{Name: "scrub", Version: v.Version, Rules: []sarifRule{}}
 	indexOf := map[string]int{}
-	for _, a := range v.alerts() {
+	alerts := v.alerts()
+	if len(alerts) > mostResults {
+		rank := func(a alert) int { return slices.Index([]level{levelError, levelWarning, levelNote}, a.level) }
+		slices.SortStableFunc(alerts, func(a, b alert) int { return rank(a) - rank(b) })
+		notice := sarifText(fmt.Sprintf("only the worst %d of %d results are listed; --format json has all", mostResults, len(alerts)))
+		run.Invocations[0].Notifications = append(run.Invocations[0].Notifications, sarifNotification{levelWarning, notice})
+		alerts = alerts[:mostResults]
+	}
+	for _, a := range alerts {
 		id := escape.Text(a.rule)
 		if _, known := indexOf[id]; !known {
 			indexOf[id] = len(driver.Rules)
-			driver.Rules = append(driver.Rules, sarifRule{id, sarifText(a.about), securitySeverity(a.finding)})
+			driver.Rules = append(driver.Rules, sarifRule{id, sarifText(a.about), sarifText(a.about), sarifHelp, securitySeverity(a.finding)})
 		}
 		result := sarifResult{RuleID: id, RuleIndex: indexOf[id], Level: a.level, Message: sarifText(a.text), Locations: []sarifLocation{locate(a)}}
 		if f := a.finding; f != nil {
@@ -95,7 +112,8 @@ func newSARIF(v *view) *sarifLog {
 			}
 			if !v.CountsOnly {
 				sum := sha256.Sum256([]byte(strings.Join([]string{a.place, f.Name, f.Rule, f.Fingerprint}, "\x00")))
-				result.Fingerprints = map[string]string{"finding/v1": fmt.Sprintf("%x", sum[:16])}
+				hash := hex.EncodeToString(sum[:16])
+				result.Fingerprints = map[string]string{"finding/v1": hash, "primaryLocationLineHash": hash + ":1"} // GitHub reads only the second
 			}
 		}
 		run.Results = append(run.Results, result)
@@ -136,8 +154,9 @@ func locate(a alert) sarifLocation {
 		}
 	}
 	location.Physical.Artifact.URI = uri
+	location.Physical.Region.StartLine = 1 // GitHub requires a region
 	if a.finding != nil {
-		location.Physical.Region.StartLine = max(a.finding.Line, 0)
+		location.Physical.Region.StartLine = max(a.finding.Line, 1)
 	}
 	return location
 }

@@ -35,6 +35,8 @@ type textWriter struct {
 	out *bytes.Buffer
 }
 
+const trialNotice = "This is a trial: scrub only observes. It removed nothing, and fails no job."
+
 func writeText(out *bytes.Buffer, v *view) {
 	t := textWriter{v, out}
 	t.residue()
@@ -49,6 +51,9 @@ func writeText(out *bytes.Buffer, v *view) {
 		t.line(yellow, "Warning: %s", warning)
 	}
 	t.paragraph()
+	if v.Observe {
+		t.line(bold, "%s", trialNotice)
+	}
 	t.line(bold+";"+verdictStyle(v.Verdict()), "Verdict: %s", v.conclusion())
 	t.line(plain, "Next: %s", v.next())
 }
