@@ -23,10 +23,18 @@ linters:
     depguard:
       # Each package may import only those of the project that it lists, and they come before it here.
       rules:
+        box-coverage:
+          files: ["${base-path}/internal/box/coverage/*.go", "!$test"]
+          list-mode: lax
+          deny: &project [{pkg: github.com/scrub/scrub, desc: "imports run down the table in ARCHITECTURE.md"}]
+        bounded:
+          files: ["${base-path}/internal/bounded/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
         escape:
           files: ["${base-path}/internal/escape/*.go", "!$test"]
           list-mode: lax
-          deny: &project [{pkg: github.com/scrub/scrub, desc: "imports run down the table in ARCHITECTURE.md"}]
+          deny: *project
         fault:
           files: ["${base-path}/internal/fault/*.go", "!$test"]
           list-mode: lax
@@ -54,12 +62,12 @@ linters:
           files: ["${base-path}/internal/secrets/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*fault]
+          allow: [&bounded github.com/scrub/scrub/internal/bounded$, *fault]
         rules:
           files: ["${base-path}/rules/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [&escape github.com/scrub/scrub/internal/escape$, *fault, *pattern]
+          allow: [*bounded, &escape github.com/scrub/scrub/internal/escape$, *fault, *pattern]
         box-boxtest:
           files: ["${base-path}/internal/box/boxtest/*.go", "!$test"]
           list-mode: lax
@@ -90,7 +98,7 @@ linters:
           files: ["${base-path}/internal/source/cache/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*pattern, *sys]
+          allow: [*bounded, *pattern, *sys]
         source-surface:
           files: ["${base-path}/internal/source/surface/*.go", "!$test"]
           list-mode: lax
@@ -111,12 +119,12 @@ linters:
           files: ["${base-path}/internal/probe/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*audit, *fault, &sandbox github.com/scrub/scrub/internal/sandbox$, *secrets, *sys, *rules]
+          allow: [*audit, *bounded, *fault, &sandbox github.com/scrub/scrub/internal/sandbox$, *secrets, *sys, *rules]
         report:
           files: ["${base-path}/internal/report/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*audit, *escape, *fault, *sys, *rules]
+          allow: [*audit, *bounded, *escape, *fault, *sys, *rules]
         state:
           files: ["${base-path}/internal/state/*.go", "!$test"]
           list-mode: lax
@@ -165,7 +173,7 @@ linters:
           files: ["${base-path}/internal/lifecycle/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*audit, *enrolment, *fault, *handover, &proof github.com/scrub/scrub/internal/proof$, *redact,
+          allow: [*audit, *enrolment, *fault, *handover, *pattern, &proof github.com/scrub/scrub/internal/proof$, *redact,
             &report github.com/scrub/scrub/internal/report$, *reset, *scope, *source, *state, *sys, *rules,
             &watch github.com/scrub/scrub/watch$]
         baseline:
@@ -173,20 +181,20 @@ linters:
           list-mode: lax
           deny: *project
           allow: [*audit, *enrolment, *fault, &lifecycle github.com/scrub/scrub/internal/lifecycle$, *pattern, *proof,
-            *scope, *source, *source-cache, *source-surface, *state, *sys, *rules]
+            *reset, *scope, *source, *source-cache, *source-surface, *state, *sys, *rules]
         task:
           files: ["${base-path}/internal/task/*.go", "!$test"]
           list-mode: lax
           deny: *project
           allow: [*audit, *enrolment, *fault, *handover,
             &handover-revoke github.com/scrub/scrub/internal/handover/revoke$, *lifecycle, *pattern, *redact, *sandbox,
-            *scope, *state, *sys, *rules, *watch]
+            *scope, *source, *state, *sys, *rules, *watch]
         preset:
           files: ["${base-path}/internal/preset/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*audit, &baseline github.com/scrub/scrub/internal/baseline$, *enrolment, *fault, *lifecycle, *pattern,
-            *proof, *scope, *state, *sys, &task github.com/scrub/scrub/internal/task$, *rules]
+          allow: [*audit, &baseline github.com/scrub/scrub/internal/baseline$, *bounded, *enrolment, *fault, *lifecycle,
+            *pattern, *proof, *scope, *state, *sys, &task github.com/scrub/scrub/internal/task$, *rules]
         scrub:
           files: ["${base-path}/scrub/*.go", "!$test"]
           list-mode: lax
@@ -213,17 +221,16 @@ linters:
           files: ["${base-path}/tui/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*audit, *escape, *fault, *redact, *report, &sys-tree github.com/scrub/scrub/internal/sys/tree$,
-            &triage github.com/scrub/scrub/internal/triage$, *rules, *scrub,
-            &tui-hush github.com/scrub/scrub/tui/internal/hush$, *watch]
+          allow: [*audit, *escape, *fault, *redact, *report, *sys, &triage github.com/scrub/scrub/internal/triage$,
+            *rules, *scrub, &tui-hush github.com/scrub/scrub/tui/internal/hush$, *watch]
         cmd-scrub:
           files: ["${base-path}/cmd/scrub/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*audit, *box, &demo github.com/scrub/scrub/internal/demo$, *enrolment, *escape, *fault, *lifecycle,
-            *preset, &probe github.com/scrub/scrub/internal/probe$, *redact, *report, *state,
-            &sys-account github.com/scrub/scrub/internal/sys/account$, *task, *leakcheck, *rules, *scrub,
-            &tui github.com/scrub/scrub/tui$, *watch]
+          allow: [*audit, *box, &box-coverage github.com/scrub/scrub/internal/box/coverage$,
+            &demo github.com/scrub/scrub/internal/demo$, *enrolment, *escape, *fault, *lifecycle, *preset,
+            &probe github.com/scrub/scrub/internal/probe$, *redact, *report, *state, *sys, *task, *leakcheck, *rules,
+            *scrub, &tui github.com/scrub/scrub/tui$, *watch]
   exclusions:
     rules:
       - path: ^(cmd/|tools/|internal/box/boxtest/)|_test\.go$

@@ -84,7 +84,7 @@ func lost(where string, old, now any) (all []string) {
 
 func digestOf(scrub *boxtest.Machine) string {
 	scrub.T.Helper()
-	return strings.TrimSpace(scrub.Sh("scrub baseline show | grep -Eo -m1 '[0-9a-f]{64}'"))
+	return strings.TrimSpace(scrub.Sh("scrub baseline show | grep -Eo '[0-9a-f]{64}'"))
 }
 
 func TestUpgradeKeepsAllThatTheReleaseStored(t *testing.T) {

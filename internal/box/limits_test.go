@@ -54,7 +54,7 @@ func TestEveryFilesystemThatABoxCanWriteIsSmall(t *testing.T) {
 }
 
 func TestFanotifyCanMarkOnlyTheFilesystemsOfTheBox(t *testing.T) {
-	boxtest.Run(t, boxtest.Needs{RealRoot: true}, func(m *boxtest.Machine) {
+	boxtest.Run(t, boxtest.Needs{RealRoot: true}, func(*boxtest.Machine) {
 		group, err := unix.FanotifyInit(unix.FAN_CLOEXEC, unix.O_RDONLY)
 		if err != nil {
 			t.Fatal(err)

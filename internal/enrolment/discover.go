@@ -64,7 +64,7 @@ func (s Site) hasSudo(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	args := []string{"-n", "-l"}
+	args := []string{"-n", "-k", "-l"} // with -k it writes no timestamp
 	if os.Geteuid() == 0 {
 		args = append(args, "-U", s.User.Name)
 	}

@@ -157,7 +157,7 @@ func supervisorNamespaces(t *confineTerms) (*syscall.SysProcAttr, error) {
 	return attr, nil
 }
 
-const namespaceCure = "run scrub as root with CAP_SYS_ADMIN, or allow unprivileged user namespaces" + unconfined
+const namespaceCure = "run scrub as root with CAP_SYS_ADMIN, or allow unprivileged user namespaces (on Ubuntu, kernel.apparmor_restrict_unprivileged_userns=0)" + unconfined
 
 // Started waits until the task runs within its bounds. After an error the
 // task has not run and never will; the caller still waits for the command.

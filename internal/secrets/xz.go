@@ -47,12 +47,12 @@ func (x *xzReader) Read(buffer []byte) (n int, err error) {
 		case x.block == nil:
 			err = x.startBlock()
 		default:
-			if n, err = x.block.Read(buffer); err == io.EOF {
+			if n, err = x.block.Read(buffer); errors.Is(err, io.EOF) {
 				err = x.endBlock()
 			}
 		}
 	}
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
@@ -169,7 +169,7 @@ func (x *xzReader) padding() int { return int(-x.in.count & 3) }
 func (x *xzReader) take(size int) ([]byte, error) {
 	data := make([]byte, size)
 	_, err := io.ReadFull(&x.in, data)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
 	return data, err

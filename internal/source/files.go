@@ -37,7 +37,7 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	}
 	if !how.Wiping {
 		s.addKeptElsewhere(ctx, now, seen)
-		seen.Survivors = append(seen.Survivors, untimed(subject.Files.Roots)...)
+		seen.Survivors = append(seen.Survivors, untimed(s.e.Baseline.Roots)...)
 	}
 	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: seen.Residue, retimed: seen.Retimed}
 	var guardChanges []tree.Change

@@ -92,5 +92,11 @@ func (f *RuntimeFolder) bookkeeping() []string {
 		target, err := os.Readlink(path)
 		return err != nil || len(target) != invocationLength
 	})
+	closed := f.Path + "/systemd/inaccessible/dir"
+	if info, err := os.Lstat(closed); err == nil && info.Mode() == os.ModeDir {
+		if entries, _ := names(closed); len(entries) == 0 { // without root, its mode keeps tasks out too
+			blanks = append(blanks, closed)
+		}
+	}
 	return append(blanks, invocations...)
 }

@@ -224,7 +224,7 @@ const notLookedAt = "the baseline did not look at this sort, so it is left alone
 
 // add lists an item, and reports whether it will outlive the scrub.
 func (a *appraisal) add(item Item, attributable bool, aliases ...string) (stays bool) {
-	names := append(aliases, item.Name)
+	names := slices.Concat(aliases, []string{item.Name})
 	item.Spared = cmp.Or(item.Spared, a.keptAs(names))
 	unchanged := a.baseline[item.ID] && slices.ContainsFunc(a.Baseline["container"], func(was Item) bool { return was.ID == item.ID && was.Value == item.Value })
 	switch sort := sortOf(item.ID); {

@@ -116,7 +116,7 @@ func groups(u *User) []uint32 {
 			ids = append(ids, row[2])
 		}
 	}
-	if localEntry(u.Name) == nil {
+	if localEntry(u.Name) == nil || groupsHaveDirectory() {
 		ids = append(ids, strings.Fields(ask("id", "-G", "--", u.Name))...)
 	}
 	all := []uint32{u.GID}
@@ -133,6 +133,14 @@ func groups(u *User) []uint32 {
 	}
 	slices.Sort(all)
 	return slices.Compact(all)
+}
+
+// groupsHaveDirectory reports whether more than /etc/group can put a user in a group.
+func groupsHaveDirectory() bool {
+	return slices.ContainsFunc(table("/etc/nsswitch.conf", 2), func(row []string) bool {
+		remote := func(source string) bool { return source != "files" && source != "systemd" && source[0] != '[' }
+		return (row[0] == "group" || row[0] == "initgroups") && slices.ContainsFunc(strings.Fields(row[1]), remote)
+	})
 }
 
 // ask runs a system program, since a static binary cannot load the modules

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 
@@ -54,7 +55,7 @@ func Handles(pid int) (handles []Handle, err error) {
 // describeTarget falls back on stat where the kernel lacks statx or its flags.
 func describeTarget(link string, x *unix.Statx_t) error {
 	err := unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC, unix.STATX_BASIC_STATS, x)
-	if err != unix.ENOSYS && err != unix.EPERM && err != unix.EINVAL { //nolint:errorlint // a bare errno
+	if !errors.Is(err, unix.ENOSYS) && !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.EINVAL) {
 		return err
 	}
 	var s unix.Stat_t

@@ -72,7 +72,7 @@ type Drift struct{ Name, Was, Now string }
 func (now Settings) Since(was Settings) (drifts []Drift) {
 	for _, s := range settings {
 		for i, value := range now[s.name] {
-			if was.objects(s.name, value, i == 0) {
+			if objects(was, s.name, value, i == 0) {
 				drifts = append(drifts, Drift{s.name, was[s.name][0], value})
 				break
 			}
@@ -82,7 +82,7 @@ func (now Settings) Since(was Settings) (drifts []Drift) {
 }
 
 // objects has nothing against a setting that it lacks.
-func (was Settings) objects(name, value string, mainThread bool) bool {
+func objects(was Settings, name, value string, mainThread bool) bool {
 	allowed := was[name]
 	if len(allowed) == 0 {
 		return false
@@ -103,7 +103,7 @@ func (p Process) PutBack(was Settings) (err error) {
 		var failure error
 		for _, id := range s.holders(threads) {
 			value, refusal := s.get(id)
-			if refusal == nil && was.objects(s.name, value, id == p.PID) {
+			if refusal == nil && objects(was, s.name, value, id == p.PID) {
 				refusal = s.set(id, was[s.name][0])
 			}
 			if refusal != nil && !Vanished(refusal) && len(was[s.name]) > 0 {

@@ -32,7 +32,7 @@ func Record(ctx context.Context, scope *Scope, exclude []string, tally *Tally) e
 	wider := *scope
 	wider.Keep = slices.Concat(scope.Keep, exclude)
 	top := wider.top()
-	r := &recorder{pool: newPool(ctx), who: scope.Who, tally: tally, groups: map[[2]uint64]uint32{}}
+	r := &recorder{pool: newPool(ctx), who: scope.Who, tally: tally, groups: map[[3]uint64]uint32{}}
 	for i := range scope.Roots {
 		root := &scope.Roots[i]
 		root.Node = &Node{Name: path.Base(root.Path)}
@@ -61,7 +61,7 @@ type recorder struct {
 	tally *Tally
 
 	mu     sync.Mutex
-	groups map[[2]uint64]uint32 // by mount and inode
+	groups map[[3]uint64]uint32 // by mount and inode
 	first  *Failure
 }
 
@@ -204,7 +204,7 @@ func (r *recorder) link(root *Root, s Stat, n *Node) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	key := [2]uint64{s.Mount, s.Ino}
+	key := [3]uint64{s.Mount, s.Disk, s.Ino} // Btrfs's subvolumes share a mount, and repeat inode numbers
 	if r.groups[key] == 0 {
 		r.groups[key] = uint32(len(r.groups) + 1)
 	}
