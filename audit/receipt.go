@@ -7,7 +7,7 @@ import "time"
 type Receipt struct {
 	Version int       `json:"version"`
 	Run     string    `json:"run"`
-	Command string    `json:"command"` // run, begin, watch or verify
+	Command string    `json:"command"` // run, serve, begin, watch or verify
 	Job     string    `json:"job,omitempty"`
 	Labels  Labels    `json:"labels,omitzero"`
 	Started time.Time `json:"started"`
@@ -30,6 +30,7 @@ type Receipt struct {
 	Secrets  []Revocation `json:"secrets,omitempty"`
 
 	Verdict      string            `json:"verdict,omitempty"`
+	Idle         bool              `json:"idle,omitempty"` // serve scrubbed with no job to scrub after
 	Observe      bool              `json:"observe,omitempty"`
 	Residue      map[string]int    `json:"residue,omitempty"` // findings by kind
 	Checks       map[string]string `json:"checks,omitempty"`  // results by name

@@ -59,6 +59,7 @@ const (
 	ProbeCommand     = "probe"
 	RunCommand       = "run"
 	ScanCommand      = "scan"
+	ServeCommand     = "serve"
 	SurvivorsCommand = "survivors"
 	VerifyCommand    = "verify"
 	WatchCommand     = "watch"

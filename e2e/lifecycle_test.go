@@ -155,7 +155,7 @@ func TestAnObservedTrialIsSummedUp(t *testing.T) {
 		m.Exit(7, "scrub run -- sh -c 'echo x > ~/.netrc; sleep 300 > /dev/null 2>&1 & echo $! > /tmp/pid; exit 7'")
 		m.Exit(0, "scrub run -- touch /workspace/second", "would be retired")
 		m.Exit(0, "kill $(cat /tmp/pid); test -e /home/runner/.netrc; scrub log --summary",
-			"Runs: 2 (dirty 2)", "credential: 2 found, in 2 of 2 runs", "2x        2 B  /home/runner/.netrc", "/workspace/second")
+			"Runs: 2 (dirty 2)", "credential: 1 found, in 1 of 2 runs", "1x        2 B  /home/runner/.netrc", "/workspace/second")
 	})
 }
 

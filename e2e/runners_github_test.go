@@ -264,3 +264,63 @@ func TestGitHubInitThatIsDeclinedChangesNothing(t *testing.T) {
 		m.Same("a declined init", before, m.Snapshot())
 	})
 }
+
+func TestGitHubJobCannotChooseTheNextOnesWorkspace(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		const mislead = `acme/one cd ../..; mkdir -p _update/x _PipelineMapping/acme/two; echo '{"workspaceDirectory": "_update/x"}' >_PipelineMapping/acme/two/PipelineFolder.json`
+		runnerSays(m, githubJobs(m, mislead, "acme/two pwd"), "job ended 0", "_work/two/two\n", "job ended 0")
+		// If its last hook is skipped, the job that it misled fails, and only that one.
+		output := githubJobs(m, mislead+"; kill -9 $WORKER", "acme/two echo misled step", "acme/two pwd")
+		runnerSays(m, output, "job ended 137", "another folder than its repository's", "job ended 2", "_work/two/two\n", "job ended 0")
+		runnerOmits(m, output, "misled step")
+	})
+}
+
+func TestGitHubJobCannotTurnTheGateOffOrBecomeRoot(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		m.Exit(0, "scrub status", "healthy")
+		before := m.Sh("cat " + githubDir + "/{.path,svc.sh}")
+		githubJobs(m, "acme/one cd "+githubDir+"; echo /tmp >.path; echo evil >>svc.sh")
+		if after := m.Sh("cat " + githubDir + "/{.path,svc.sh}"); after != before {
+			t.Errorf("the job's edits lasted: %s", after)
+		}
+		m.Sh("scrub uninstall --yes; sed -i 's|^|/home/runner/.local/bin:|' " + githubDir + "/.path")
+		m.Exit(0, "scrub init --preset github-actions --yes", "a job could leave a `bash` in /home/runner/.local/bin")
+		m.Exit(1, "scrub status", "a job could leave a `bash`")
+		m.Exit(1, "echo /usr/bin >"+githubDir+"/.path; : >"+githubDir+"/.env; scrub status", "lacks the line ACTIONS_RUNNER_HOOK_JOB_STARTED=")
+	})
+}
+
+func TestGitHubUpdateIsUnpackedWhileAJobRuns(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		m.As("runner").Sh("/testdata/runners/github/install.sh " + githubDir +
+			"; sed -i 's|^echo listening|tar -xf /run/update 7>\\&- \\& &|' " + githubDir + "/bin/Runner.Listener")
+		m.Sh("mkfifo -m 644 /run/update")
+		githubInit(m, "runner", githubDir)
+		githubStart(m, "runner", githubDir)
+		githubSend(m, "acme/one true", "job ended 0")
+		m.Sh("pgrep -x tar")
+	})
+}
+
+func TestMaintenanceWaitsForAJobThatHooksGated(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		githubStart(m, "runner", githubDir)
+		githubSend(m, "acme/one echo at work; until test -e /run/go; do sleep .05; done", "^at work")
+		// The next job comes while the command runs.
+		m.Exit(0, `scrub baseline update --wait -- sh -c 'echo "acme/two ls ~/tool" >/run/jobs; sleep 1; touch ~runner/tool' >/root/out 2>&1 &
+			until grep -qs waiting /root/out; do sleep .05; done; touch /run/go; wait $!; cat /root/out`, "Recorded")
+		runnerSays(m, githubAwait(m, "", "/home/runner/tool"), "job ended 0", "start hook ended 0", "/home/runner/tool")
+	})
+}
+
+func TestSudoersFileSuitsSudoRs(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		m.Sh(`printf '#!/bin/sh\ngrep -q requiretty "$3" && exit 1\nexec /usr/sbin/visudo "$@"\n' | install /dev/stdin /usr/local/sbin/visudo`)
+		githubEnrol(m, "runner", githubDir)
+		runnerSays(m, githubJobs(m, "acme/one true"), "job ended 0")
+	})
+}

@@ -50,8 +50,18 @@ func TestGitLabCustomExecutorScrubsAtBothEnds(t *testing.T) {
 		m.Sh(runnerLook + " runner")
 		// A login file that the last job left must not run in this one.
 		m.Task("echo 'echo profile ran' >>~/.profile")
-		runnerOmits(m, m.Exit(91, gitlabCustom+"2 acme/two 'echo as $USER; false'", "as runner"), "profile ran", "BROKEN")
+		runnerOmits(m, m.Exit(42, gitlabCustom+"2 acme/two 'echo as $USER; exit 42'", "as runner"), "profile ran", "BROKEN")
 		m.Sh("rm -r /var/lib/scrub/runner/baseline")
 		runnerOmits(m, m.Exit(92, gitlabCustom+"3 acme/two 'echo ungated'"), "ungated")
+	})
+}
+
+func TestGitLabJobGetsNothingOfTheLastOnesTempFolder(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		gitlabEnrol(m)
+		m.Sh(gitlabShell + `1 acme/one fetch 'cd $CI_PROJECT_DIR.tmp; mkdir -p git-template/hooks; touch git-template/hooks/post-checkout DEPLOY_KEY; sleep .1'`)
+		// It even has a variable that names the last job's file.
+		runnerSays(m, m.Sh(`sed -i '1a export DEPLOY_KEY=~/builds/t0ken/0/acme/one.tmp/DEPLOY_KEY' /etc/scrub/hooks/runner/pre-get-sources.sh
+			`+gitlabShell+`2 acme/one fetch 'echo has $(ls -A $CI_PROJECT_DIR.tmp).'`), "has FILE_VARIABLE.")
 	})
 }

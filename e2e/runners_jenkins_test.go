@@ -40,3 +40,14 @@ func TestJenkinsRefusesASecondExecutor(t *testing.T) {
 		m.Sh("test -e ~runner/first-executors")
 	})
 }
+
+func TestJenkinsKeepsOnlyJarsThatAreWhatTheirNamesSay(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		// The SHA-256 of nothing is e3b0c44298fc1c149afbf4c8996fb924 27ae41e4649b934ca495991b7852b855.
+		const cache, jar = "/srv/agent/remoting/jarCache/", "C4/1E85A6FC678F583E6E6DD3E13D0171.jar"
+		output := jenkinsEnrol(m).Sh("cd /srv/agent; " + jenkinsAgent + runnerInput(
+			"one"+jenkinsStart+"; mkdir -p "+cache+"C4; touch "+cache+jar+" "+cache+"C4/00.jar", "one"+jenkinsEnd+"; find "+cache+" -type f; echo code >"+cache+jar,
+			"two"+jenkinsStart+"; echo jars: $(find "+cache+" -type f)."))
+		runnerSays(m, output, "\n"+cache+jar+"\nstep ended 0", "jars: .")
+	})
+}

@@ -49,42 +49,55 @@ func policyError(name string, line int, cause, cure string) error {
 // Parse reads and validates a policy. It fills in Version and Mode, and cleans
 // the paths of roots. An error gives name, the line and a cure.
 func Parse(name string, text []byte) (*Policy, error) {
+	p, _, err := parseWhole(name, text)
+	return p, err
+}
+
+func parseWhole(name string, text []byte) (*Policy, map[string]any, error) {
+	p, table, err := parsePart(name, text, &Policy{Version: formatVersion, Mode: Enforce})
+	if err == nil && len(p.Restore)+len(p.Shared)+len(p.Guard) == 0 {
+		return nil, nil, problemf("restore", `add restore = ["~"] above the first [heading]`, "the policy names no folder").in(name, text)
+	}
+	return p, table, err
+}
+
+// parsePart reads a file over the defaults in p, and also returns its keys and values.
+func parsePart(name string, text []byte, p *Policy) (*Policy, map[string]any, error) {
 	text, err := plainText(name, text)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if excess, ok := errors.AsType[bounded.Excess](bounded.CheckTOML(text)); ok {
-		return nil, policyError(name, excess.Line, excess.Error(), "check that this is the policy file")
+		return nil, nil, policyError(name, excess.Line, excess.Error(), "check that this is the policy file")
 	}
 	var table map[string]any
 	if err := toml.Unmarshal(text, &table); err != nil {
-		return nil, syntaxError(name, text, err)
+		return nil, nil, syntaxError(name, text, err)
 	}
 	// The version comes first: a newer file may have keys that are unknown here.
 	if version, ok := table["version"].(int64); ok && version != formatVersion {
-		return nil, versionProblem(version).in(name, text)
+		return nil, nil, versionProblem(version).in(name, text)
 	}
 	if bad := checkTable("", table, reflect.TypeFor[Policy]()); bad != nil {
-		return nil, bad.in(name, text)
+		return nil, nil, bad.in(name, text)
 	}
 	if budget := mostExpansion; !expandsWithin(table, &budget) {
-		return nil, policyError(name, 0, "the braces in its globs stand for too many alternatives", "use * in place of long lists in braces")
+		return nil, nil, policyError(name, 0, "the braces in its globs stand for too many alternatives", "use * in place of long lists in braces")
 	}
-	p := &Policy{Version: formatVersion, Mode: Enforce}
 	if err := toml.Unmarshal(text, p); err != nil {
-		return nil, syntaxError(name, text, err)
+		return nil, nil, syntaxError(name, text, err)
 	}
 	if bad := p.validate(); bad != nil {
-		return nil, bad.in(name, text)
+		return nil, nil, bad.in(name, text)
 	}
 	p.tidy()
 	canonical, err := json.Marshal(table)
 	if err != nil {
-		return nil, fmt.Errorf("digest %s: %w", name, err)
+		return nil, nil, fmt.Errorf("digest %s: %w", name, err)
 	}
 	sum := sha256.Sum256(canonical)
 	p.digest = hex.EncodeToString(sum[:])
-	return p, nil
+	return p, table, nil
 }
 
 // plainText removes the differences that an editor adds unasked.

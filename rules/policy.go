@@ -27,10 +27,12 @@ type Policy struct {
 	Metrics    Metrics    `toml:"metrics"`
 	Containers Containers `toml:"containers"`
 	Confine    Confine    `toml:"confine"`
+	Serve      Serve      `toml:"serve"`
 
 	Hints Hints `toml:"-"`
 
-	digest string // of the text that Parse read
+	digest string  // of the text that Parse read
+	own    *Policy // without the drop-ins, if there are any
 }
 
 // Hints are suggestions that Render writes as comments. They have no effect.
@@ -102,6 +104,8 @@ type Reuse struct {
 	MaxTasks       int      `toml:"max_tasks"`
 	MaxBaselineAge Duration `toml:"max_baseline_age"`
 	OnRetire       []string `toml:"on_retire"`
+	Check          []string `toml:"check"` // a command whose failure retires the machine
+	CheckEvery     Duration `toml:"check_every"`
 }
 
 // Task adjusts what happens around every task. Zero means the default.
@@ -136,6 +140,13 @@ type Runner struct {
 	Preset   string   `toml:"preset"`
 	Dir      string   `toml:"dir"`      // its installation
 	Deadline Duration `toml:"deadline"` // for one hook
+}
+
+// Serve adjusts `scrub serve`.
+type Serve struct {
+	Grace Duration `toml:"grace"` // how long a running job may take once serve is told to stop
+	// JITConfig is a command that prints a just-in-time configuration for GitHub's runner.
+	JITConfig []string `toml:"jit_config"`
 }
 
 // Metrics names a Prometheus textfile that every scrub rewrites.

@@ -32,6 +32,7 @@ var explanations = map[string]string{
 	"ship":         "Logs to save before the wipe.",
 	"revoke":       "How to revoke a task's tokens when it ends.",
 	"runner":       "The CI runner whose hooks call scrub.",
+	"serve":        "How `scrub serve` starts and stops the runner.",
 	"metrics":      "A Prometheus textfile that every scrub rewrites.",
 	"containers":   "The daemon whose containers, volumes and images are compared.",
 	"confine":      "Limits for `scrub run --confine`.",

@@ -31,6 +31,7 @@ func (p *Policy) validate() *problem {
 		each("ship", p.Ship, checkShip),
 		each("revoke", p.Revoke, checkRevoke),
 		checkRunner(p.Runner),
+		checkCommand("serve.jit_config", p.Serve.JITConfig),
 		checkOptionalPath("metrics.textfile", p.Metrics.Textfile),
 		checkOptionalPath("containers.socket", strings.TrimPrefix(p.Containers.Socket, "unix://")),
 		checkConfine(p.Confine),
@@ -115,9 +116,6 @@ func (p *Policy) checkRoots() *problem {
 			return problemf(at, "leave it in one list", "%.200q is in both %s and %s", root, other, list)
 		}
 		return nil
-	}
-	if len(p.Restore)+len(p.Shared)+len(p.Guard) == 0 {
-		return problemf("restore", `add restore = ["~"] above the first [heading]`, "the policy names no folder")
 	}
 	return cmp.Or(each("restore", p.Restore, check), each("shared", p.Shared, check), each("guard", p.Guard, check))
 }
@@ -234,7 +232,7 @@ func checkReuse(r *Reuse) *problem {
 		return nil
 	}
 	label := func(at, name string) *problem { return oneOf(at, name, "repository", "team", "trust") }
-	return cmp.Or(each("reuse.same", r.Same, label), checkCommand("reuse.on_retire", r.OnRetire))
+	return cmp.Or(each("reuse.same", r.Same, label), checkCommand("reuse.on_retire", r.OnRetire), checkCommand("reuse.check", r.Check))
 }
 
 func checkCommand(at string, command []string) *problem {

@@ -21,6 +21,7 @@ type EnrolOptions struct {
 	WholeSystem bool
 	Force       bool                      // enrol a user that has a desktop session
 	Adjust      func(*rules.Policy) error // edits the proposed policy
+	Observe     bool                      // make it a trial, in which nothing is removed
 }
 
 // Proposal is an enrolment that has not happened yet.
@@ -79,6 +80,6 @@ func Uninstall(ctx context.Context, o Options, confirm func(stateDir, policyFile
 		if err := confirm(site.StateDir(), site.PolicyFile); err != nil {
 			return err
 		}
-		return preset.Uninstall(site.StateDir())
+		return preset.Uninstall(site.StateDir(), site.User.Name)
 	})
 }

@@ -21,7 +21,7 @@ func baselineCommand(g *globals) *cobra.Command {
 		Args: refuseUnknown, SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(baselineShow(g), baselineCheck(g), baselineUpdate(g), baselineBoot(g))
+	cmd.AddCommand(baselineShow(g), baselineCheck(g), baselineUpdate(g), baselineAccept(g), baselineBoot(g))
 	return cmd
 }
 
@@ -61,8 +61,9 @@ fails if the policy has changed since the baseline was recorded.`,
 
 func baselineUpdate(g *globals) *cobra.Command {
 	var yes, filesOnly bool
+	var turn turn
 	cmd := &cobra.Command{
-		Use:   "update [--yes] [[--files-only] -- COMMAND...]",
+		Use:   "update [--yes] [--wait] [[--files-only] -- COMMAND...]",
 		Short: "Record the machine as it is now",
 		Long: `Record the machine as it is now as the baseline. That would bless a task's
 residue too, so it shows what differs and asks first.
@@ -72,8 +73,11 @@ caller, and records the result without asking: nothing but the command's own
 work can be blessed. If the scrub or the command fails, nothing is recorded.
 
 With --files-only, it ends what the command left running, and undoes all else that
-is no file, before it records. Use that to warm a cache without blessing its daemon.`,
+is no file, before it records. Use that to warm a cache without blessing its daemon.
+
+With --wait, it first waits for the running job, and lets no other in until it is done.`,
 		Example: `  sudo scrub baseline update -- runuser -l runner -c 'rustup toolchain install stable'
+  sudo scrub baseline update --wait -- apt-get -y upgrade
   sudo scrub baseline update --files-only -- runuser -l runner -c 'cd /srv/trusted/app && gradle build'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
@@ -82,10 +86,11 @@ is no file, before it records. Use that to warm a cache without blessing its dae
 			if filesOnly && len(args) == 0 {
 				return fault.New("name one after --", "--files-only needs a command")
 			}
-			return withMachine(g.caller(false), func(m *scrub.Machine) error { return updateBaseline(cmd, m, args, yes, filesOnly) })
+			return turn.take(cmd, g, func(m *scrub.Machine) error { return updateBaseline(cmd, m, args, yes, filesOnly) })
 		},
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	turn.addFlags(cmd)
 	cmd.Flags().BoolVar(&filesOnly, "files-only", false, "record the command's files, and undo the rest of its work")
 	return cmd
 }

@@ -40,7 +40,7 @@ the names.`,
 		if !cmd.Flags().Changed("holder") {
 			o.Holder = task.Caller()
 		}
-		return withMachine(g.caller(false), func(m *scrub.Machine) error {
+		return atGate(cmd.Context(), g.caller(false), func(m *scrub.Machine) error {
 			r, err := m.Begin(cmd.Context(), o)
 			if err != nil {
 				return err
@@ -59,7 +59,9 @@ func addLabels(cmd *cobra.Command, o *scrub.Task) {
 	cmd.Flags().StringVar(&o.Repository, "repository", "", "the task's repository, a `label` for the reuse policy")
 	cmd.Flags().StringVar(&o.Team, "team", "", "the task's team, a `label` for the reuse policy")
 	cmd.Flags().StringVar(&o.Trust, "trust", "", "the task's trust level, a `label` for the reuse policy")
-	cmd.Flags().Lookup("fail-on").Hidden = true
+	if threshold := cmd.Flags().Lookup("fail-on"); threshold != nil {
+		threshold.Hidden = true
+	}
 }
 
 // remark writes lines to standard error, leaving standard output to a report or a task.

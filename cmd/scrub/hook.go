@@ -12,6 +12,7 @@ import (
 
 	"github.com/scrub/scrub/internal/preset"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/serve"
 	"github.com/scrub/scrub/scrub"
 )
 
@@ -20,7 +21,8 @@ func hookCommand(g *globals) *cobra.Command {
 	for _, name := range preset.Names() {
 		fmt.Fprintf(&events, "\n    %-16s%s", name, strings.Join(preset.Events(name), ", "))
 	}
-	return &cobra.Command{
+	var served bool
+	cmd := &cobra.Command{
 		Use:   "hook SYSTEM EVENT",
 		Short: "Gate or wipe for a CI runner; its hooks call this",
 		Long: "Gates a CI job at its start, or wipes and proves at its end, sparing what the runner\n" +
@@ -34,6 +36,9 @@ func hookCommand(g *globals) *cobra.Command {
 			return preset.Events(strings.Join(args, " ")), cobra.ShellCompDirectiveNoFileComp
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if served {
+				return announce(cmd.OutOrStdout(), args[0], args[1])
+			}
 			// Without Environ: each job gets a fresh environment from its runner.
 			hook, err := preset.NewHook(g.internal(), args[0], args[1])
 			if err != nil {
@@ -52,6 +57,16 @@ func hookCommand(g *globals) *cobra.Command {
 			return nil
 		},
 	}
+	cmd.Flags().BoolVar(&served, "serve", false, "only announce the job to the \"scrub serve\" that started the runner")
+	return cmd
+}
+
+func announce(log io.Writer, system, event string) error {
+	err := serve.Announce(system, event, func(text string) { fmt.Fprintln(log, "scrub:", oneLine(text)) })
+	if errors.Is(err, serve.ErrRefused) {
+		return exitCode(exitRetire)
+	}
+	return err
 }
 
 // tellJob writes to the job's log, and returns what fails the job.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,8 +21,8 @@ import (
 
 type initFlags struct {
 	scrub.EnrolOptions
-	preset, runnerDir string
-	yes, ifMissing    bool
+	preset, runnerDir, jitConfig      string
+	yes, ifMissing, serve, noBootUnit bool
 }
 
 func initCommand(g *globals) *cobra.Command {
@@ -34,7 +35,7 @@ existing one as it is), show what will be wiped from now on, and record the
 machine as the baseline. init itself removes nothing. Run it while the machine is
 clean: whatever is there now is given to every later task.`,
 		Example: `  sudo scrub init --user runner --workspace /srv/work
-  sudo scrub init --user runner --preset github-actions
+  sudo scrub init --preset github-actions --serve
   scrub init --whole-system --yes        # in a sandbox's image, as root`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runInit(cmd, g, f) },
@@ -45,6 +46,10 @@ clean: whatever is there now is given to every later task.`,
 	flags.BoolVar(&f.WholeSystem, "whole-system", false, "restore every local filesystem, for sandboxes in which tasks are root")
 	flags.StringVar(&f.preset, "preset", "", "set up a CI `runner`: github-actions, gitlab, buildkite or jenkins")
 	flags.StringVar(&f.runnerDir, "runner-dir", "", "with --preset: the runner's `folder`, if it is not found")
+	flags.BoolVar(&f.serve, "serve", false, "with --preset: have scrub start the runner for each job, as a systemd service")
+	flags.StringVar(&f.jitConfig, "jit-config", "", "with --serve: a `program` that prints a just-in-time configuration for GitHub's runner")
+	flags.BoolVar(&f.Observe, "observe", false, "make it a trial: report what would go, remove nothing, and fail no job")
+	flags.BoolVar(&f.noBootUnit, "no-boot-unit", false, "without --preset: write no systemd unit to record each boot")
 	flags.BoolVar(&f.ifMissing, "if-missing", false, "succeed without a change if there is a baseline already")
 	flags.BoolVar(&f.Force, "force", false, "enrol a user that has a desktop session")
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask")
@@ -55,15 +60,18 @@ func runInit(cmd *cobra.Command, g *globals, f initFlags) error {
 	if f.preset == "" && f.runnerDir != "" {
 		return fault.New("name the runner with --preset, or use --workspace", "--runner-dir goes with --preset, so nothing was done")
 	}
-	if f.preset == "" {
-		return enrol(cmd, g, f)
+	if f.preset == "" && (f.serve || f.jitConfig != "") {
+		return fault.New("name the runner with --preset; any other needs no set-up for `scrub serve -- COMMAND`", "--serve goes with --preset, so nothing was done")
 	}
-	plan, err := preset.NewPlan(f.preset, f.runnerDir, g.user)
+	if f.preset == "" {
+		return enrol(cmd, g, f, nil)
+	}
+	plan, err := preset.NewPlan(preset.Request{System: f.preset, Dir: f.runnerDir, User: g.user, Serve: f.serve, JITConfig: f.jitConfig})
 	if err != nil {
 		return err
 	}
 	g.user, f.Adjust = cmp.Or(g.user, plan.User), plan.Adjust
-	if err := enrol(cmd, g, f); err != nil {
+	if err := enrol(cmd, g, f, plan); err != nil {
 		plan.Abandon()
 		return err
 	}
@@ -77,7 +85,8 @@ func runInit(cmd *cobra.Command, g *globals, f initFlags) error {
 	return err
 }
 
-func enrol(cmd *cobra.Command, g *globals, f initFlags) error {
+// enrol records the baseline. The plan is nil without a preset.
+func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error {
 	located, err := scrub.Locate(g.options())
 	if err != nil {
 		return err
@@ -99,6 +108,9 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags) error {
 	} else if err != nil {
 		return err
 	}
+	if plan != nil {
+		proposal.Sensitive = slices.DeleteFunc(proposal.Sensitive, plan.Owns)
+	}
 	showProposal(proposal)
 	if !f.yes {
 		if err := askToEnrol(cmd, proposal); err != nil {
@@ -109,12 +121,31 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags) error {
 	if err != nil {
 		return err
 	}
-	defer m.Close()
-	say("Enrolled %s. The digest is %s", m.User(), m.Digest())
-	if f.preset == "" {
-		say("Next: review %s, and run `scrub --verify` between tasks.", m.PolicyFile())
+	m.Close()
+	g.user, g.expect = m.User(), ""
+	if plan == nil && !f.noBootUnit && preset.OffersBootUnit(m.User()) {
+		offerBootUnit(cmd, g, f.yes)
 	}
-	return nil
+	return withMachine(g.caller(true), func(m *scrub.Machine) error { // the unit may have joined the baseline
+		say("Enrolled %s. The digest is %s", m.User(), m.Digest())
+		if plan == nil {
+			say("Next: review %s, and run `scrub --verify` between tasks.", m.PolicyFile())
+		}
+		return nil
+	})
+}
+
+// offerBootUnit cannot fail the enrolment, which stands without the unit.
+func offerBootUnit(cmd *cobra.Command, g *globals, yes bool) {
+	if confirm(cmd, yes, "Write a systemd unit that records each boot?") == nil {
+		path, err := preset.InstallBootUnit(cmd.Context(), g.internal())
+		if err == nil {
+			say("wrote %s, and enabled it", path)
+			return
+		}
+		say("Warning: no unit was written: %s", err)
+	}
+	say("After each boot, run `scrub baseline boot` before the first task.")
 }
 
 // section prints a heading over its lines, if there are any.

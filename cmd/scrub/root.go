@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"runtime/debug"
 
@@ -50,6 +51,16 @@ func withMachine(o scrub.Options, use func(*scrub.Machine) error) error {
 	return use(m)
 }
 
+// atGate is withMachine for a command that starts a task, and so waits for maintenance.
+func atGate(ctx context.Context, o scrub.Options, use func(*scrub.Machine) error) error {
+	m, err := scrub.OpenAtGate(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	return use(m)
+}
+
 func newRoot() *cobra.Command {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		version = cmp.Or(version, info.Main.Version)
@@ -88,7 +99,7 @@ Exit codes: 0 clean, 1 residue or a leak, 2 could not run or could not tell,
 	root.AddCommand(
 		auditCommand(g), baselineCommand(g), beginCommand(g), demoCommand(g), envCommand(g),
 		hookCommand(g), initCommand(g), leakcheckCommand(g), logCommand(g), probeCommand(g),
-		reinstateCommand(g), runCommand(g), scanCommand(g), survivorsCommand(g), tuiCommand(g),
+		reinstateCommand(g), runCommand(g), scanCommand(g), serveCommand(g), statusCommand(g), survivorsCommand(g), tuiCommand(g),
 		uninstallCommand(g), watchCommand(g),
 	)
 	root.AddCommand(buildOnlyCommands()...)
@@ -108,8 +119,6 @@ func refuseUnknown(cmd *cobra.Command, args []string) error {
 		switch args[0] {
 		case "verify", "wipe", "clean":
 			cure = "`scrub --verify` wipes and proves; `scrub audit` only looks"
-		case "status":
-			cure = "`scrub` alone shows the status"
 		case "version":
 			cure = "did you mean `scrub --version`?"
 		}

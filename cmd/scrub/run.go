@@ -67,7 +67,7 @@ func runTask(ctx context.Context, g *globals, o scrub.RunOptions, out *output, a
 	options := g.caller(false)
 	options.Environ = nil // the task inherits none of it
 	result.Code = scrub.ExitNotClean
-	err = withMachine(options, func(m *scrub.Machine) (err error) {
+	err = atGate(ctx, options, func(m *scrub.Machine) (err error) {
 		result, err = m.Run(ctx, o)
 		r := result.Report
 		if r == nil && (err != nil || result.Gate == nil) {

@@ -3,32 +3,89 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/scrub"
 )
 
-func showStatus(cmd *cobra.Command, g *globals) error {
-	err := withMachine(g.caller(true), func(m *scrub.Machine) error {
-		showSummary(m.Summary())
-		for _, line := range m.Status() {
-			say("%s", line)
+func statusCommand(g *globals) *cobra.Command {
+	var format string
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Say whether each enrolled user's machine is fit to take tasks",
+		Long: `Says whether the hooks or the service are wired, this boot is recorded, the policy
+is in step with the baseline, the last verdict was clean, and the machine is in
+service. It reads only scrub's records, so it is quick and safe during a job.
+
+Exit codes: 0 healthy, 1 not.`,
+		Args: cobra.NoArgs,
+	}
+	cmd.Flags().StringVar(&format, "format", "text", "the `format`: text or json")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if format != "text" && format != "json" {
+			return fault.New("use text or json", "the status cannot be shown as %q", format)
 		}
-		return nil
-	})
-	if errors.Is(err, scrub.ErrNoBaseline) {
-		say("There is no baseline: %s.", fault.Cure(err))
-		say("To try scrub safely, run `scrub demo`.")
-	} else if err != nil {
+		healthy, err := showStatus(g, format == "json")
+		if err == nil && !healthy {
+			return exitCode(exitResidue)
+		}
 		return err
 	}
-	fmt.Println()
-	return cmd.Help()
+	return cmd
+}
+
+// showOverview is what scrub does with no command.
+func showOverview(g *globals) error {
+	_, err := showStatus(g, false)
+	if err == nil {
+		fmt.Println("\n`scrub --help` lists the commands.")
+	}
+	return err
+}
+
+func showStatus(g *globals, asJSON bool) (healthy bool, err error) {
+	health, err := scrub.Health(g.options())
+	switch {
+	case err != nil && !errors.Is(err, scrub.ErrNoBaseline):
+		return false, err
+	case asJSON:
+		return health.Healthy, escape.JSON(os.Stdout, health, "  ")
+	case err != nil:
+		say("There is no baseline: %s.", fault.Cure(err))
+		say("To try scrub safely, run `scrub demo`.")
+	}
+	for i, user := range health.Users {
+		if i > 0 {
+			fmt.Println()
+		}
+		showHealth(user)
+	}
+	return health.Healthy, nil
+}
+
+func showHealth(user audit.UserHealth) {
+	if user.Healthy {
+		say("%s: healthy", user.User)
+	} else {
+		say("%s: NOT healthy", user.User)
+	}
+	for _, check := range user.Checks {
+		say("  %-4s  %-10s  %s", map[bool]string{true: "ok", false: "FAIL"}[check.OK], check.Name, check.Detail)
+	}
+	if user.Digest != "" {
+		say("  In mode %s, with the digest %s", user.Mode, user.Digest)
+	}
+	for _, note := range user.Notes {
+		say("  Note: %s", note)
+	}
 }
 
 func showSummary(s scrub.Summary) {

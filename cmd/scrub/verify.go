@@ -20,7 +20,7 @@ func addVerify(root *cobra.Command, g *globals) {
 			if cmd.Flags().NFlag() > 0 && (o != scrub.VerifyOptions{} || out.asked(cmd)) {
 				return fault.New("add --verify, or use `scrub audit`", "those flags go with --verify, so nothing was done")
 			}
-			return showStatus(cmd, g)
+			return showOverview(g)
 		}
 		return withMachine(g.caller(o.DryRun), func(m *scrub.Machine) error {
 			report, err := m.Verify(cmd.Context(), o)

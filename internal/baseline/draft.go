@@ -60,6 +60,9 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 	for _, gap := range slices.Concat(places.Gaps, unseen) {
 		s.Policy.Keep = append(s.Policy.Keep, rules.Keep{Gap: rules.QuoteGlob(gap.Name), Why: gap.Why})
 	}
+	if o.Observe {
+		s.Policy.Mode = rules.Observe
+	}
 	if o.Adjust != nil {
 		if err := o.Adjust(s.Policy); err != nil {
 			return s, found, err
@@ -79,9 +82,9 @@ func policyScope(s enrolment.Setup) (*scope.Scope, error) {
 
 // asWritten returns a setup with the policy that its drafted one's file will hold.
 func asWritten(s enrolment.Setup) (enrolment.Setup, error) {
-	policy, err := rules.Parse(s.PolicyFile, s.Policy.Render())
+	policy, err := s.WithDropIns(s.Policy.Own().Render())
 	if err == nil {
-		policy.Hints = s.Policy.Hints
+		policy.Hints, policy.Own().Hints = s.Policy.Hints, s.Policy.Hints
 		s.Policy = policy
 	}
 	return s, err

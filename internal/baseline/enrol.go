@@ -41,7 +41,7 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 		if err := os.MkdirAll(filepath.Dir(p.PolicyFile), 0o755); err != nil {
 			return nil, err
 		}
-		if err := atomicfile.Write(p.PolicyFile, state.FileMode, p.Policy.Render()); err != nil {
+		if err := atomicfile.Write(p.PolicyFile, state.FileMode, p.Policy.Own().Render()); err != nil {
 			return nil, err
 		}
 	}

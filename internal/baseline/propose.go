@@ -29,6 +29,7 @@ type Options struct {
 	WholeSystem bool
 	Force       bool
 	Adjust      func(*rules.Policy) error
+	Observe     bool
 }
 
 // Proposal is an enrolment that has not happened yet; scrub.Proposal explains it.
@@ -55,6 +56,8 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	case errors.Is(err, fs.ErrNotExist):
 		p.NewPolicy = true
 		setup, found, err = draftPolicy(ctx, site, o)
+	case err == nil && o.Observe && !setup.Observing():
+		err = fault.New(`set mode = "observe" in it`, "%s exists and is used as it is, so this would be no trial", site.PolicyFile)
 	case err == nil:
 		found, err = reviewPolicy(ctx, setup, o)
 	}
@@ -118,6 +121,9 @@ func (p *Proposal) cautions() (warnings []string) {
 			}
 		}
 	}
+	for _, keys := range p.LoginKeys(p.record.Roots) {
+		warnings = append(warnings, "each scrub puts "+keys+" back, so a key that you revoke there would work again; "+enrolment.KeepChange)
+	}
 	for _, workspace := range p.Policy.Workspaces {
 		if folder := enrolment.Resolved(p.User.Expand(workspace)); !p.Access().Writes(folder) {
 			warnings = append(warnings, p.User.Name+" cannot write to the workspace "+folder+"; is it the right folder?")
@@ -168,7 +174,7 @@ func (p *Proposal) acknowledgeUnreadable(ctx context.Context) error {
 		return err
 	}
 	for _, blind := range diff.Blind {
-		p.Policy.Keep = append(p.Policy.Keep, rules.Keep{Gap: rules.QuoteGlob(blind.Path), Why: "tasks can write here, but only root could look"})
+		p.Policy.Own().Keep = append(p.Policy.Own().Keep, rules.Keep{Gap: rules.QuoteGlob(blind.Path), Why: "tasks can write here, but only root could look"})
 	}
 	p.Setup, err = asWritten(p.Setup)
 	p.record.Policy = p.Policy.Digest()

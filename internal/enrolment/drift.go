@@ -220,7 +220,9 @@ func (e *Enrolment) exposedKeeps(now *scope.Scope) (cases []string) {
 		paths = append(paths, Matching(context.Background(), e.Baseline.Roots, lost)...)
 	}
 	excluded := now.Matcher(e.Policy.Exclude...)
-	atRisk := func(path string) bool { return now.Decide(path).Wiped() && !excluded(path) }
+	atRisk := func(path string) bool {
+		return now.Decide(path).Wiped() && !excluded(path) && !slices.Contains(e.Options.Job.Planted, path)
+	}
 	slices.Sort(paths)
 	for _, path := range slices.Compact(paths) {
 		if !atRisk(path) || now.Root(path).Find(path) != nil {

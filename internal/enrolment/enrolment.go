@@ -43,7 +43,7 @@ func Open(o Options) (*Enrolment, error) {
 			return nil, err
 		}
 	}
-	e, err := load(site)
+	e, err := Load(site)
 	if err != nil {
 		site.Store.Unlock()
 		return nil, err
@@ -51,7 +51,8 @@ func Open(o Options) (*Enrolment, error) {
 	return e, nil
 }
 
-func load(site Site) (*Enrolment, error) {
+// Load is Open for a site that the caller has located, and locked if it will change it.
+func Load(site Site) (*Enrolment, error) {
 	baseline, err := site.Store.Load(state.Baseline)
 	if err != nil {
 		return nil, err

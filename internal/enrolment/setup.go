@@ -26,7 +26,11 @@ type Setup struct {
 
 // ReadPolicy reads the site's policy. It does not check who may have written it.
 func (s Site) ReadPolicy() (Setup, error) {
-	policy, err := parsePolicy(s.PolicyFile)
+	text, err := PolicyText(s.PolicyFile)
+	if err != nil {
+		return Setup{}, err
+	}
+	policy, err := s.WithDropIns(text)
 	if err != nil {
 		return Setup{}, err
 	}
@@ -119,6 +123,9 @@ func (s Setup) PolicyRoots() ([]tree.Root, error) {
 func (s Setup) Facts(roots []tree.Root, links map[string]string) (f scope.Facts, err error) {
 	f = scope.Facts{User: s.User, Policy: s.Policy, Roots: roots, Job: s.Options.Job, Links: links}
 	f.Own = []string{s.StateDir(), s.PolicyFile}
+	if folder := DropInFolder(s.PolicyFile); s.Policy.Own() != s.Policy {
+		f.Own = append(f.Own, folder)
+	}
 	for _, folder := range s.OtherStateDirs() { // other enrolments are not this one's to reset
 		f.Own = append(f.Own, folder, Resolved(filepath.Join(SystemPolicies, filepath.Base(folder)+".toml")))
 	}

@@ -76,6 +76,15 @@ func (s Site) withUser(user *account.User) Site {
 	return s
 }
 
+// Meant returns the users that options stand for: every one that root has enrolled, if
+// they name none. An empty name is for Locate to work out.
+func Meant(o Options) []string {
+	if o.User+o.Policy+o.State+o.Expect == "" && os.Geteuid() == 0 && len(enrolledIn(SystemState)) > 0 {
+		return enrolledIn(SystemState)
+	}
+	return []string{o.User}
+}
+
 func impliedUser(o Options) (*account.User, error) {
 	if o.User != "" {
 		return account.Lookup(o.User)

@@ -180,6 +180,27 @@ func (s Shipper) deliver(ctx context.Context, rule rules.Ship, path string) erro
 // Call runs one of the policy's commands as scrub's own user. What it prints
 // is discarded, since it could hold a secret.
 func (s Store) Call(ctx context.Context, limit time.Duration, command, env []string, stdin io.Reader) error {
+	return s.call(ctx, limit, command, env, stdin, nil)
+}
+
+// Ask is Call for a command whose output is wanted, up to 1 MiB.
+func (s Store) Ask(ctx context.Context, limit time.Duration, command []string) ([]byte, error) {
+	var answer answer
+	err := s.call(ctx, limit, command, nil, nil, &answer)
+	return answer, err
+}
+
+type answer []byte
+
+func (a *answer) Write(p []byte) (int, error) {
+	if len(*a)+len(p) > 1<<20 {
+		return 0, errors.New("it printed over 1 MiB")
+	}
+	*a = append(*a, p...)
+	return len(p), nil
+}
+
+func (s Store) call(ctx context.Context, limit time.Duration, command, env []string, stdin io.Reader, stdout io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	program, err := s.Program(command[0])
@@ -188,6 +209,7 @@ func (s Store) Call(ctx context.Context, limit time.Duration, command, env []str
 	}
 	cmd := spawn.Command(ctx, nil, program, command[1:]...)
 	cmd.Env, cmd.Stdin = append(append(cmd.Env, env...), "SCRUB_USER="+s.User.Name), stdin
+	cmd.Stdout = stdout
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("%s: %w", command[0], errors.Join(err, ctx.Err()))
 	}

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/scrub/scrub/audit"
@@ -55,10 +56,48 @@ func (l Ledger) Gate(ctx context.Context, ticket Ticket, object func([]audit.Fin
 	if max(len(ticket.Repository), len(ticket.Team), len(ticket.Trust), len(ticket.Job)) > maxLabel {
 		return nil, false, fault.New("use a shorter one", "a label is longer than %d bytes", maxLabel)
 	}
+	return l.gate(ctx, BetweenTasks, object, func(t *record) string { return mismatch(l.e.Policy.Reuse, t, ticket.Labels()) })
+}
+
+// GateRunner is Gate for a runner. The ticket is nil if it has no job yet, and Admit
+// does the rest.
+func (l Ledger) GateRunner(ctx context.Context, ticket *Ticket) (r *audit.Report, passed bool, err error) {
+	return l.gate(ctx, WhileServing, nil, func(t *record) string {
+		if ticket == nil {
+			return ""
+		}
+		return mismatch(l.e.Policy.Reuse, t, ticket.Labels())
+	})
+}
+
+// Admit opens a task for the job that a gated and prepared runner has taken, or else
+// retires the machine and says why. It starts no process: the next scrub runs on_retire.
+func (l Ledger) Admit(ticket Ticket, receipt *audit.Receipt, duties Duties) (refusal string, err error) {
+	t, err := l.read()
+	if err != nil {
+		return "", err
+	}
+	why := mismatch(l.e.Policy.Reuse, t, ticket.Labels())
+	switch {
+	case why != "" && l.e.Observing():
+		receipt.Notes = append(receipt.Notes, wouldRetire+why)
+	case why != "":
+		return why, l.retired(why)
+	}
+	return "", l.open(ticket, receipt, duties)
+}
+
+// GateIsDue reports whether a runner that has waited since the gate should meet it again.
+func (l Ledger) GateIsDue() bool {
+	t, err := l.read()
+	return err == nil && !l.e.Observing() && (l.checkIsDue(t) || expired(l.e.Policy.Reuse, t, l.e.Baseline.Recorded) != "")
+}
+
+func (l Ledger) gate(ctx context.Context, occasion Occasion, object func([]audit.Finding) error, refusal func(*record) string) (r *audit.Report, passed bool, err error) {
 	if err := l.e.MayChange(); err != nil {
 		return nil, false, err
 	}
-	if r, err = l.scrubIfNeeded(ctx, object); err != nil {
+	if r, err = l.scrubIfNeeded(ctx, occasion, object); err != nil {
 		return nil, false, err
 	}
 	r.Command = audit.BeginCommand
@@ -67,7 +106,13 @@ func (l Ledger) Gate(ctx context.Context, ticket Ticket, object func([]audit.Fin
 	if err != nil {
 		return nil, false, err
 	}
-	if err := l.Retire(ctx, breach(l.e.Policy.Reuse, t, ticket.Labels(), l.e.Baseline.Recorded), r); err != nil {
+	why := cmp.Or(refusal(t), wornOut(l.e.Policy.Reuse, t, l.e.Baseline.Recorded))
+	if why == "" && l.checkIsDue(t) && (r.Verdict() == audit.Clean || l.e.Observing()) {
+		if why, err = l.runCheck(ctx); err != nil {
+			return nil, false, err
+		}
+	}
+	if err := l.Retire(ctx, why, r); err != nil {
 		return nil, false, err
 	}
 	l.writeMetrics(r)
@@ -75,7 +120,7 @@ func (l Ledger) Gate(ctx context.Context, ticket Ticket, object func([]audit.Fin
 }
 
 // scrubIfNeeded returns an audit if that shows there is nothing to do.
-func (l Ledger) scrubIfNeeded(ctx context.Context, object func([]audit.Finding) error) (*audit.Report, error) {
+func (l Ledger) scrubIfNeeded(ctx context.Context, occasion Occasion, object func([]audit.Finding) error) (*audit.Report, error) {
 	t, err := l.read()
 	if err != nil {
 		return nil, err
@@ -96,7 +141,7 @@ func (l Ledger) scrubIfNeeded(ctx context.Context, object func([]audit.Finding) 
 			return r, nil
 		}
 	}
-	r, err := l.Scrub(ctx, ScrubOptions{Occasion: BetweenTasks})
+	r, err := l.Scrub(ctx, ScrubOptions{Occasion: occasion})
 	if err == nil && t.Open != nil {
 		r.Warn(audit.Anyone, "the last task (run "+t.Open.Run+") had not ended, so it was scrubbed first")
 	}

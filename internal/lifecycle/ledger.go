@@ -117,13 +117,25 @@ type Duties struct {
 
 // Open numbers a task's receipt, and records the task as open.
 func (l Ledger) Open(ticket Ticket, receipt *audit.Receipt, duties Duties) error {
-	defer l.e.Store.HoldReserve()
+	if err := l.Prepare(); err != nil {
+		return err
+	}
+	return l.open(ticket, receipt, duties)
+}
+
+// Prepare reads what must be read between the gate and the task's first process.
+func (l Ledger) Prepare() error {
 	if err := l.withReserve(func() error { return source.PinLockfiles(l.e) }); err != nil {
 		return err
 	}
 	if v, err := l.Viewer(); err == nil { // the gate has just reported any error
 		v.Sources.Sight(context.Background())
 	}
+	return nil
+}
+
+func (l Ledger) open(ticket Ticket, receipt *audit.Receipt, duties Duties) error {
+	defer l.e.Store.HoldReserve()
 	receipt.Job, receipt.Labels = ticket.Job, ticket.Labels()
 	if err := l.newRun(receipt); err != nil {
 		return err
@@ -246,6 +258,9 @@ func (t *record) retire(why string) {
 	}
 }
 
+// checked records that the policy's check has passed.
+func (l Ledger) checked() error { return l.change(func(t *record) { t.Checked = time.Now().UTC() }) }
+
 // notified records whether on_retire has been started.
 func (l Ledger) notified(was bool) error {
 	return l.change(func(t *record) {
@@ -271,7 +286,7 @@ func (l Ledger) Reinstate() (bool, error) {
 	case t.Retired == nil:
 		return false, nil
 	}
-	t.Retired, t.Unclean = nil, true
+	t.Retired, t.Unclean, t.Checked = nil, true, time.Time{}
 	t.Count, t.Since = 0, time.Now().UTC()
 	return true, l.write(t)
 }

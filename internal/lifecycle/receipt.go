@@ -62,16 +62,19 @@ func (l Ledger) openReceipt(open *openTask) *audit.Receipt {
 	return receipt
 }
 
-// idleReceipt starts the receipt of a scrub without a task. Of a series that
-// found nothing only the latest stays, so idle scrubs push out no records.
-func (l Ledger) idleReceipt(r *audit.Report) (*audit.Receipt, error) {
+// idleReceipt starts the receipt of a scrub without a task. Of a series that found
+// nothing, or that serve made with one verdict, only the latest stays. So idle scrubs
+// push out no records.
+func (l Ledger) idleReceipt(r *audit.Report, occasion Occasion) (*audit.Receipt, error) {
 	receipt := l.NewReceipt(r.Command)
 	if !r.Started.IsZero() {
 		receipt.Started = r.Started.UTC()
 	}
-	if run, err := state.FindRun(l.e.StateDir(), "last"); err == nil && len(r.Findings) == 0 {
+	receipt.Idle = occasion == WhileServing
+	if run, err := state.FindRun(l.e.StateDir(), "last"); err == nil {
 		last, err := state.ReadReceipt(l.e.StateDir(), run)
-		if err == nil && last.Command == audit.VerifyCommand && len(last.Residue) == 0 && last.Verdict == string(r.Verdict()) {
+		alike := err == nil && last.Command == audit.VerifyCommand && last.Verdict == string(r.Verdict())
+		if alike && (len(r.Findings)+len(last.Residue) == 0 || receipt.Idle && last.Idle) {
 			receipt.Run = run
 			return receipt, nil
 		}
@@ -81,12 +84,12 @@ func (l Ledger) idleReceipt(r *audit.Report) (*audit.Receipt, error) {
 
 // fileReceipt completes the report with what the run knows, stores both, and
 // lets the oldest records go.
-func (l Ledger) fileReceipt(ctx context.Context, open *openTask, r *audit.Report) (err error) {
+func (l Ledger) fileReceipt(ctx context.Context, open *openTask, r *audit.Report, occasion Occasion) (err error) {
 	var receipt *audit.Receipt
 	if open != nil {
 		receipt = l.openReceipt(open)
 		l.explain(receipt, r)
-	} else if receipt, err = l.idleReceipt(r); err != nil {
+	} else if receipt, err = l.idleReceipt(r, occasion); err != nil {
 		return err
 	}
 	tally(receipt, r)
@@ -94,7 +97,7 @@ func (l Ledger) fileReceipt(ctx context.Context, open *openTask, r *audit.Report
 		return err
 	}
 	exposed := l.e.RecordsLeak()
-	worthShipping := len(l.e.Policy.Ship) > 0 && (open != nil || len(r.Findings) > 0)
+	worthShipping := len(l.e.Policy.Ship) > 0 && (open != nil || len(r.Findings) > 0 && !receipt.Idle)
 	if !exposed || worthShipping {
 		if err := storeReport(state.RunPath(l.e.StateDir(), receipt.Run, state.ReportFile), *r); state.IsFull(err) {
 			r.Warn(audit.Anyone, "the disk is full, so this report was not retained; its receipt has the counts")

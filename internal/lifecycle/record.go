@@ -27,6 +27,7 @@ type record struct {
 
 	Scrubbed string      `json:"scrubbed,omitempty"` // the boot of the latest scrub
 	Unclean  bool        `json:"unclean,omitempty"`  // the latest scrub did not end clean
+	Checked  time.Time   `json:"checked,omitzero"`   // when the policy's reuse.check last passed
 	Retired  *retirement `json:"retired,omitempty"`
 	Tokens   []token     `json:"tokens,omitempty"`  // handed to a task, and not known to be revoked
 	Shipped  []string    `json:"shipped,omitempty"` // for each [[ship]], a digest of the files it last saved

@@ -12,6 +12,7 @@ import (
 
 const (
 	onRetireTime = time.Minute
+	wouldRetire  = "in enforce mode the machine would be retired: "
 	afterRetire  = "replace this machine, or lift the retirement with `scrub reinstate`"
 )
 
@@ -39,7 +40,7 @@ func (l Ledger) weighRetirement(t *record, why string, r *audit.Report) string {
 	case t.Retired != nil:
 		why = t.Retired.Why
 	case why != "" && l.e.Observing():
-		r.Warn(audit.Anyone, "in enforce mode the machine would be retired: "+why)
+		r.Warn(audit.Anyone, wouldRetire+why)
 		return ""
 	}
 	if why != "" {

@@ -1,8 +1,11 @@
 package lifecycle
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -12,9 +15,9 @@ import (
 	"github.com/scrub/scrub/rules"
 )
 
-// breach returns why a task with these labels must not begin, or "". The
+// mismatch returns why a task with these labels must not begin, or "". The
 // reason may reach another team's log, so it never quotes a label.
-func breach(limits *rules.Reuse, t *record, next audit.Labels, recorded time.Time) string {
+func mismatch(limits *rules.Reuse, t *record, next audit.Labels) string {
 	if limits == nil {
 		return ""
 	}
@@ -27,7 +30,12 @@ func breach(limits *rules.Reuse, t *record, next audit.Labels, recorded time.Tim
 			return "a task came for another " + label.noun + " than the one this machine has served"
 		}
 	}
-	if limits.MaxTasks > 0 && t.Count >= limits.MaxTasks {
+	return ""
+}
+
+// wornOut returns why the machine must take no task at all, or "".
+func wornOut(limits *rules.Reuse, t *record, recorded time.Time) string {
+	if limits != nil && limits.MaxTasks > 0 && t.Count >= limits.MaxTasks {
 		return fmt.Sprintf("it has served as many tasks as max_tasks allows (%d)", limits.MaxTasks)
 	}
 	return expired(limits, t, recorded)
@@ -64,4 +72,29 @@ func inService(t *record, recorded time.Time) time.Time {
 		return boot
 	}
 	return recorded
+}
+
+const (
+	defaultCheckEvery = time.Hour
+	checkTime         = 3 * time.Minute // within a hook's deadline
+)
+
+func (l Ledger) checkIsDue(t *record) bool {
+	limits, age := l.e.Policy.Reuse, time.Since(t.Checked)
+	return limits != nil && len(limits.Check) > 0 && t.Retired == nil && (age < 0 || age >= cmp.Or(time.Duration(limits.CheckEvery), defaultCheckEvery))
+}
+
+// runCheck runs the policy's check, and returns why that retires the machine, or "".
+func (l Ledger) runCheck(ctx context.Context) (why string, err error) {
+	failure := l.e.Handover().Call(ctx, checkTime, l.e.Policy.Reuse.Check, nil, nil)
+	if err := ctx.Err(); err != nil {
+		return "", err
+	}
+	if failure != nil {
+		why = "the policy's check failed (" + strings.ReplaceAll(failure.Error(), "\n", "; ") + "); rebuild the image"
+	}
+	if failure == nil || l.e.Observing() {
+		err = l.checked()
+	}
+	return why, err
 }

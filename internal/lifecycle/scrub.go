@@ -70,6 +70,8 @@ const (
 	// EndOfTask is a scrub by the open task's own run or hook. A task that was let
 	// in is not failed for the time that it took: the next gate sees to that.
 	EndOfTask
+	// WhileServing is BetweenTasks for `scrub serve`, which may come to it many times in a row.
+	WhileServing
 )
 
 // ScrubOptions adjust a scrub.
@@ -149,7 +151,7 @@ func (l Ledger) Apply(ctx context.Context, findings []audit.Finding) (*audit.Rep
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(l.fileReceipt(ctx, nil, r), l.change(func(*record) {})); err != nil {
+	if err := cmp.Or(l.fileReceipt(ctx, nil, r, BetweenTasks), l.change(func(*record) {})); err != nil {
 		r.Warn(audit.Operator, "the receipt was not written: "+err.Error())
 	}
 	return r, nil
@@ -180,7 +182,7 @@ func (l Ledger) conclude(ctx context.Context, r *audit.Report, occasion Occasion
 	}
 	why = l.weighRetirement(t, why, r)
 	l.evict(ctx, l.e.Store.Reserve().Plus(l.unrestored(r)), r)
-	if err := l.fileReceipt(ctx, t.Open, r); err != nil {
+	if err := l.fileReceipt(ctx, t.Open, r, occasion); err != nil {
 		return fault.New("make room in "+l.e.StateDir(), "cannot write the receipt: %w", err)
 	}
 	if err := l.scrubbed(clean, ownRun, why); err != nil {

@@ -8,11 +8,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
@@ -67,6 +69,12 @@ func CheckIdle(site enrolment.Site) error {
 	return nil
 }
 
+// OthersTaskMayBeAlive is CheckIdle that also counts a task without a holder, until it is scrubbed.
+func OthersTaskMayBeAlive(site enrolment.Site) bool {
+	t, err := readRecord(site.StateDir())
+	return err == nil && (t.checkNoOthersTask() != nil || t.Open.mayBeAlive() && !t.Open.held() && !t.Open.Ended)
+}
+
 func (t *record) checkNoOthersTask() error {
 	if !t.Open.held() {
 		return nil
@@ -89,6 +97,11 @@ func (l Ledger) Viewer() (reset.Viewer, error) {
 	var own scope.Job
 	if t.Open.watched() {
 		own.Processes = []int{t.Open.Watcher.PID}
+	}
+	if serving := ServingAt(l.e.Site); serving != nil { // it may run as the task user
+		for _, p := range proc.Lineage(serving.Process.PID) {
+			own.Processes = append(own.Processes, p.PID)
+		}
 	}
 	if l.e.Options.ReadOnly && t.Open.held() && t.Open.Output != "" { // the task's own run removes it
 		own.Live = []rules.Keep{{Path: rules.QuoteGlob(t.Open.Output), Why: "the running task's $SCRUB_OUTPUT"}}
@@ -114,6 +127,32 @@ func busyNeighbours(site enrolment.Site) (users []*account.User) {
 	return users
 }
 
+// Standing is how the machine's service stands.
+type Standing struct {
+	Retired string // why, if it is
+	Unclean bool   // the latest scrub did not end clean
+	Verdict string // of the latest scrub that has a receipt
+}
+
+// Standing reads the records, and does not look at the machine.
+func (l Ledger) Standing() (s Standing, err error) {
+	t, err := l.read()
+	if err != nil {
+		return s, err
+	}
+	if s.Unclean = t.Unclean; t.Retired != nil {
+		s.Retired = t.Retired.Why
+	}
+	runs, _ := state.Runs(l.e.StateDir()) // there may be none
+	for _, run := range slices.Backward(runs) {
+		if receipt, err := state.ReadReceipt(l.e.StateDir(), run); err == nil && receipt.Verdict != "" && receipt.Command != audit.ApplyCommand {
+			s.Verdict = receipt.Verdict
+			break
+		}
+	}
+	return s, nil
+}
+
 // Status describes the machine's service, one fact a line: its tasks, its age, and
 // whatever needs attention. The lines are not escaped.
 func (l Ledger) Status() (lines []string) {
@@ -125,12 +164,7 @@ func (l Ledger) Status() (lines []string) {
 		lines = append(lines, fmt.Sprintf("retired since %s, because %s; `scrub reinstate` lifts that",
 			t.Retired.At.Local().Format(time.DateTime), t.Retired.Why))
 	}
-	switch {
-	case t.Open.held():
-		lines = append(lines, fmt.Sprintf("a task is running: run %s, held by process %d", t.Open.Run, t.Open.Holder.PID))
-	case t.Open != nil:
-		lines = append(lines, fmt.Sprintf("run %s has not been scrubbed; `scrub --verify` or the next `scrub begin` does that", t.Open.Run))
-	case t.Unclean:
+	if t.Open == nil && t.Unclean {
 		lines = append(lines, "the machine has not been proved clean since its last task; `scrub --verify` says more")
 	}
 	switch drifts, err := l.e.Drifts(); {
@@ -140,6 +174,23 @@ func (l Ledger) Status() (lines []string) {
 		lines = append(lines, "no scrub will run: "+drifts[0].String()+"; "+drifts[0].Cure)
 	case l.e.PolicyEdited():
 		lines = append(lines, "the policy has been edited since the baseline was recorded, and applies as it is now; `scrub baseline update` records the edit")
+	}
+	return append(lines, l.Notes()...)
+}
+
+// Notes is the part of Status that does not bear on whether the machine can take a task.
+func (l Ledger) Notes() (lines []string) {
+	t, err := l.read()
+	switch {
+	case err != nil:
+		return nil
+	case t.Open.held():
+		lines = append(lines, fmt.Sprintf("a task is running: run %s, held by process %d", t.Open.Run, t.Open.Holder.PID))
+	case t.Open != nil:
+		lines = append(lines, fmt.Sprintf("run %s has not been scrubbed; `scrub --verify` or the next gate does that", t.Open.Run))
+	}
+	if why := l.e.Distrust(); why != "" {
+		lines = append(lines, why+", so a hostile task could edit scrub's own files; --expect pins them")
 	}
 	since := inService(t, l.e.Baseline.Recorded)
 	if t.Count > 0 {

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -32,7 +33,14 @@ type PathTotal struct {
 	Bytes int64  `json:"bytes"` // the most in any one run: in observe mode, runs see the same bytes again
 }
 
-// Summarise totals the runs that have ended. findings returns a run's
+// leftover is one finding, which a later run may meet again unchanged.
+type leftover struct {
+	surface                     audit.Surface
+	name, identity, fingerprint string
+}
+
+// Summarise totals the runs that have ended. What a run leaves, as in a trial, counts
+// again only once it has changed. findings returns a run's
 // findings, and false if they were not retained.
 func Summarise(receipts []*audit.Receipt, findings func(run string) ([]audit.Finding, bool)) Summary {
 	type key struct {
@@ -41,19 +49,31 @@ func Summarise(receipts []*audit.Receipt, findings func(run string) ([]audit.Fin
 	}
 	s := Summary{Verdicts: map[string]int{}, Kinds: []KindTotal{}}
 	kinds, paths := map[rules.Kind]KindTotal{}, map[key]PathTotal{}
+	var lingering map[leftover]bool // what the last run saw, and did not remove
 	for _, receipt := range receipts {
 		if receipt.Ended.IsZero() {
 			continue
 		}
 		s.Runs++
 		s.Verdicts[receipt.Verdict]++
-		for kind, count := range receipt.Residue {
-			total := kinds[rules.Kind(kind)]
-			kinds[rules.Kind(kind)] = KindTotal{rules.Kind(kind), total.Findings + count, total.Runs + 1, []PathTotal{}}
-		}
 		found, retained := findings(receipt.Run)
 		if !retained {
 			s.Nameless++
+		}
+		counts, seen := map[string]int{}, map[leftover]bool{}
+		maps.Copy(counts, receipt.Residue)
+		found = slices.DeleteFunc(slices.Clone(found), func(f audit.Finding) bool {
+			one := leftover{f.Surface, f.Name, f.Identity, f.Fingerprint}
+			if seen[one] = f.Remains(); lingering[one] {
+				counts[string(f.Kind)]--
+			}
+			return lingering[one]
+		})
+		lingering = seen
+		for kind, count := range counts {
+			if total := kinds[rules.Kind(kind)]; count > 0 {
+				kinds[rules.Kind(kind)] = KindTotal{rules.Kind(kind), total.Findings + count, total.Runs + 1, []PathTotal{}}
+			}
 		}
 		sizes := map[key]int64{}
 		for _, f := range found {

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/scrub/scrub/internal/fault"
@@ -33,6 +32,7 @@ func buildkite() system {
 				matching("/home", "*/.buildkite-agent")...)
 		},
 		read: readBuildkite, layout: buildkiteLayout, own: buildkiteOwn, job: buildkiteJob, advice: buildkiteAdvice,
+		faults: buildkiteFaults, serving: buildkiteServing(),
 		daemon: func(_ *Runner, p process) bool { return p.runs("buildkite-agent") && slices.Contains(p.args, "start") },
 	}
 }
@@ -51,6 +51,7 @@ func readBuildkite(dir string) (*Runner, error) {
 		Hooks:   config["hooks-path"],
 		Plugins: config["plugins-path"],
 		Sockets: cmp.Or(config["sockets-path"], "~/.buildkite-agent/sockets"),
+		Context: config["job-context-dir"],
 	}
 	if r.Work == "" || r.Hooks == "" {
 		return nil, fault.New("set both in that file", "%s lacks build-path or hooks-path", path)
@@ -58,11 +59,35 @@ func readBuildkite(dir string) (*Runner, error) {
 	if filepath.Base(dir) != ".buildkite-agent" {
 		r.User = cmp.Or(unitSetting(buildkiteService, "User"), existingUser("buildkite-agent"))
 	}
-	spawn, _ := strconv.Atoi(config["spawn"]) // unset means one
-	if perCPU, _ := strconv.Atoi(config["spawn-per-cpu"]); spawn > 1 || perCPU > 0 {
-		r.concurrent = fault.New("remove spawn from it; for more jobs at once, "+separate, "%s lets one user run several jobs at once", path)
+	const several = "%s lets one user run several jobs at once"
+	instances := matching(unitFolder, "*.wants/buildkite-agent@*.service")
+	switch {
+	case spawnsSeveral("spawn=" + config["spawn"] + " spawn-per-cpu=" + config["spawn-per-cpu"]):
+		r.concurrent = fault.New("remove spawn from it; for more jobs at once, "+separate, several, path)
+	case spawnsSeveral(unitText(buildkiteService) + unitText("buildkite-agent@.service")):
+		r.concurrent = fault.New("remove spawn from it; for more jobs at once, "+separate, several, "the agent's systemd unit")
+	case len(instances)+len(matching(unitFolder, "*.wants/"+buildkiteService)) > 1:
+		r.concurrent = fault.New("enable only one; for more jobs at once, "+separate, several, "a second instance of buildkite-agent@.service")
+	case len(instances) == 1:
+		r.Service = filepath.Base(instances[0])
 	}
 	return r, nil
+}
+
+// spawnsSeveral looks through lines of settings, flags or variables for more than one agent.
+func spawnsSeveral(text string) bool {
+	setting := regexp.MustCompile(`(?im)^[^#;\n]*?\b(?:BUILDKITE_AGENT_)?spawn(?:[= ]["']?0*(?:[2-9]|[1-9]\d)|[-_]per[-_]cpu[= ]["']?0*[1-9])`)
+	return setting.MatchString(text)
+}
+
+func buildkiteFaults(r *Runner, _ *rules.Policy) (faults []string) {
+	for _, event := range r.events() {
+		hook, own := filepath.Join(r.Hooks, event.Name), r.wrapperFolder()+"/"+event.Name+".sh"
+		if !ours(hook) && !calls(hook, own) {
+			faults = append(faults, hook+" does not call "+own)
+		}
+	}
+	return faults
 }
 
 func buildkiteLayout(r *Runner) layout {
@@ -89,15 +114,20 @@ func buildkiteJob(j *Job) error {
 	}
 	daemon, _ := j.daemon() // else nobody
 	j.Holder = daemon.PID
+	started := strings.Join(daemon.args, " ") + "\n" + strings.ReplaceAll(string(daemon.read("environ")), "\x00", "\n")
+	if spawnsSeveral(started) && !j.runner.Served {
+		return fault.New("start it without spawn; for more jobs at once, "+separate, "this agent runs several jobs at once under one user, so nothing was done")
+	}
+	contexts := append(j.temps(), j.runner.Context, daemon.getenv("BUILDKITE_JOB_CONTEXT_DIR"), flagValue(daemon.args, "--job-context-dir"))
 	var described string
 	for _, variable := range []struct{ name, prefix string }{{"BUILDKITE_ENV_FILE", "job-env-"}, {"BUILDKITE_ENV_JSON_FILE", "job-env-json-"}} {
 		path := j.getenv(variable.name)
-		if slices.Contains(j.temps(), filepath.Dir(path)) && pattern.Name(variable.prefix+j.ID+"*", filepath.Base(path)) {
+		if slices.Contains(contexts, filepath.Dir(path)) && pattern.Name(variable.prefix+j.ID+"*", filepath.Base(path)) {
 			j.spare(regular, "the live job's environment", path)
 			described = path
 		}
 	}
-	for _, dir := range j.temps() {
+	for _, dir := range contexts {
 		j.spare(regular, "the live job's log", j.held(dir, "buildkite_job_log*")...)
 		j.spare(regular, "the live job's notice of a time-out", dir+"/job-timeout-"+j.ID)
 	}
@@ -171,9 +201,9 @@ func pluginsMayFollow(dir, used string) bool {
 
 func buildkiteAdvice(r *Runner, hooks string) string {
 	var lines []string
-	for _, event := range Events(r.System) {
-		if path := filepath.Join(r.Hooks, event); !slices.Contains(r.Files, path) {
-			lines = append(lines, fmt.Sprintf("%s exists. End it with this line, then run `scrub baseline update`:\n\n%s/%s.sh\n", path, hooks, event))
+	for _, event := range r.events() {
+		if path := filepath.Join(r.Hooks, event.Name); !slices.Contains(r.Files, path) {
+			lines = append(lines, fmt.Sprintf("%s exists. End it with this line, then run `scrub baseline update`:\n\n%s/%s.sh\n", path, hooks, event.Name))
 		}
 	}
 	if len(lines) == 0 {

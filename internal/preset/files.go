@@ -102,3 +102,16 @@ func birth(path string) time.Time {
 	}
 	return time.Unix(x.Btime.Sec, int64(x.Btime.Nsec))
 }
+
+// calls reports whether a hook is one of scrub's wrappers, or a script that names it.
+func calls(hook, wrapper string) bool {
+	text, _ := readConfig(hook) // one that is missing calls nothing
+	return hook == wrapper || bytes.Contains(text, []byte(wrapper))
+}
+
+// changed returns when a file's content or attributes last changed, which no task can set.
+func changed(path string) time.Time {
+	var stat unix.Stat_t
+	_ = unix.Lstat(path, &stat) // one that has gone is as old as can be
+	return time.Unix(stat.Ctim.Unix())
+}

@@ -31,6 +31,10 @@ func Find(name, dir, user string) (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.find(dir, user)
+}
+
+func (s system) find(dir, user string) (r *Runner, err error) {
 	if user != "" {
 		u, err := account.Lookup(user)
 		if err != nil {
@@ -38,11 +42,10 @@ func Find(name, dir, user string) (*Runner, error) {
 		}
 		user = u.Name
 	}
-	var r *Runner
 	if dir == "" {
 		r, err = s.search(user)
 	} else if r, err = s.open(dir, user); errors.Is(err, errAbsent) {
-		err = fault.New("register the runner first, and give --runner-dir the folder that holds its configuration", "there is no %s runner in %s", name, dir)
+		err = fault.New("register the runner first, and give --runner-dir the folder that holds its configuration", "there is no %s runner in %s", s.name, dir)
 	}
 	if err != nil {
 		return nil, err
@@ -118,6 +121,7 @@ func (s system) open(dir, user string) (*Runner, error) {
 		r.WorkAlias = alias
 	}
 	r.Hooks, r.Plugins, r.Sockets = resolve(settle(r.Hooks)), resolve(settle(r.Plugins)), resolve(settle(r.Sockets))
+	r.Context = settle(r.Context)
 	r.Caches = slices.DeleteFunc(r.Caches, func(path string) bool { return path == "" })
 	for i, path := range r.Caches {
 		r.Caches[i] = resolve(settle(path))
@@ -165,16 +169,20 @@ func usualPlaces() []string {
 	return places
 }
 
-// unitSetting returns the last value that a service or its drop-ins give a key.
-func unitSetting(service, key string) (value string) {
+// unitText returns a service's file, and then its drop-ins.
+func unitText(service string) string {
+	var all strings.Builder
 	for _, dir := range []string{"/usr/lib/systemd/system", "/lib/systemd/system", unitFolder} {
 		for _, file := range append([]string{filepath.Join(dir, service)}, matching(filepath.Join(dir, service+".d"), "*.conf")...) {
 			text, _ := readConfig(file) // most of these are absent
-			value = cmp.Or(settings(text)[key], value)
+			all.WriteString(string(text) + "\n")
 		}
 	}
-	return value
+	return all.String()
 }
+
+// unitSetting returns the last value that a service or its drop-ins give a key.
+func unitSetting(service, key string) string { return settings([]byte(unitText(service)))[key] }
 
 // existingUser returns the name if there is such an account, and otherwise "".
 func existingUser(name string) string {

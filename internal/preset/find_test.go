@@ -87,7 +87,7 @@ func TestInstallLeavesTheOperatorsFilesAlone(t *testing.T) {
 		}
 		m.Sh("echo replaced >/etc/sudoers.d/scrub-runner")
 		refused(t, r.Install(e, io.Discard), "scrub did not write it")
-		if err := Uninstall(e.State); err != nil {
+		if err := Uninstall(e.State, "runner"); err != nil {
 			t.Fatal(err)
 		}
 		left := strings.Fields(m.Sh("find /etc/{scrub,sudoers.d,systemd,buildkite-agent/hooks} /var/lib/state ! -type d"))
@@ -102,4 +102,16 @@ func TestInstallLeavesTheOperatorsFilesAlone(t *testing.T) {
 		}
 		refused(t, r.Check("/workspace/scrub"), "runner can alter /workspace")
 	})
+}
+
+func TestSeveralAgentsAreNoticedHoweverTheyAreAskedFor(t *testing.T) {
+	for text, want := range map[string]bool{
+		"spawn=1 spawn-per-cpu=": false, "spawn= spawn-per-cpu=0": false, "# ExecStart=agent start --spawn 4": false,
+		"spawn=2 spawn-per-cpu=": true, "spawn= spawn-per-cpu=1": true, "ExecStart=agent start --spawn 10": true,
+		"[Service]\nEnvironment=\"BUILDKITE_AGENT_SPAWN=4\"": true, "BUILDKITE_AGENT_SPAWN_PER_CPU=1": true,
+	} {
+		if spawnsSeveral(text) != want {
+			t.Errorf("%q: want %t", text, want)
+		}
+	}
 }

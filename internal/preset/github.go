@@ -15,13 +15,20 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
 
-const githubName = "github-actions"
+const (
+	githubName = "github-actions"
+	// What the runner's update of itself replaces.
+	githubPrograms = "bin bin.[0-9]* externals externals.[0-9]*"
+	githubScripts  = "run.sh runsvc.sh run-helper.*.template config.sh env.sh safe_sleep.sh"
+)
 
 func github() system {
 	return system{
@@ -30,6 +37,7 @@ func github() system {
 		variables: strings.Fields(`GITHUB_REPOSITORY GITHUB_REPOSITORY_OWNER GITHUB_EVENT_NAME GITHUB_RUN_ID
 			GITHUB_RUN_ATTEMPT GITHUB_JOB GITHUB_WORKSPACE GITHUB_STEP_SUMMARY`),
 		places: githubPlaces, read: readGitHub, layout: githubLayout, own: githubOwn, job: githubJob,
+		faults: githubFaults, serving: githubServing(),
 		daemon: func(_ *Runner, p process) bool { return p.runs("Runner.Listener") },
 		advice: func(r *Runner, hooks string) string {
 			return fmt.Sprintf("Add these lines to %s/.env, then restart the runner:\n\n"+
@@ -90,13 +98,12 @@ func githubLayout(r *Runner) layout {
 	l := layout{
 		restore: []string{r.Dir},
 		folders: []string{r.Work + "/_tool", r.Work + "/_temp", r.Dir + "/_diag"},
-		exclude: []string{work + "/[!_]*", work + "/_actions", work + "/_temp/*", rules.QuoteGlob(r.Dir) + "/_diag/*"},
+		exclude: []string{work + "/[!_]*", work + "/_actions", work + "/_PipelineMapping", work + "/_temp/*", rules.QuoteGlob(r.Dir) + "/_diag/*"},
 		opaque: keeps(r.Dir, ".credentials .credentials_migrated .credentials_rsaparams .credential_store .certificates",
 			"the runner's credentials"),
 		keep: slices.Concat(
-			keeps(r.Dir, ".runner .runner_migrated .service .options .setup_info .env .path", "the runner's identity and settings"),
+			keeps(r.Dir, ".runner .runner_migrated .service .options .setup_info .env", "the runner's identity and settings"),
 			keeps(r.Dir, "run-helper.sh", "the runner writes this each time it starts"),
-			keeps(r.Work, "_PipelineMapping/*/*/PipelineFolder.json", "the runner's note of each repository's folder"),
 		),
 	}
 	for _, path := range matching(r.Work, "_*") {
@@ -104,12 +111,14 @@ func githubLayout(r *Runner) layout {
 			l.exclude = append(l.exclude, rules.QuoteGlob(path))
 		}
 	}
-	if !r.Frozen {
+	if r.Served {
+		l.opaque, l.keep = nil, nil
+	} else if !r.Frozen {
 		const why = "the runner updates itself"
 		l.opaque = slices.Concat(l.opaque,
-			keeps(r.Dir, "bin bin.[0-9]* externals externals.[0-9]*", why), keeps(r.Work, "_update", why))
+			keeps(r.Dir, githubPrograms, why), keeps(r.Work, "_update", why))
 		l.keep = slices.Concat(l.keep,
-			keeps(r.Dir, "run.sh runsvc.sh run-helper.*.template svc.sh config.sh env.sh safe_sleep.sh", why), keeps(r.Work, "_update.sh", why))
+			keeps(r.Dir, githubScripts, why), keeps(r.Work, "_update.sh", why))
 	}
 	return l
 }
@@ -122,6 +131,13 @@ func githubOwn(j *Job) {
 			key := fmt.Sprintf("%d-%d", p.PID, p.Start)
 			j.spare(fs.ModeNamedPipe, why, dir+"/clr-debug-pipe-"+key+"-in", dir+"/clr-debug-pipe-"+key+"-out")
 			j.spare(fs.ModeSocket, why, dir+"/dotnet-diagnostic-"+key+"-socket")
+		}
+	}
+	if listener, ok := j.daemon(); ok && !j.runner.Frozen { // it unpacks an update while a job runs
+		for _, child := range listener.children() {
+			if child.runs("tar") {
+				j.spareProcesses(append(child.children(), child))
+			}
 		}
 	}
 	tracing := regexp.MustCompile(`^/dev/shm/lttng-ust-wait-\d{1,2}(-\d+)?$`)
@@ -168,12 +184,73 @@ func githubJob(j *Job) error {
 	if path, _ := j.inWork(env("GITHUB_STEP_SUMMARY")); filepath.Dir(path) == commands && pattern.Name("step_summary_*", filepath.Base(path)) {
 		j.summary = path
 	}
+	githubMapping(j)
 	worker, _ := j.outermost(func(p process) bool { return p.runs("Runner.Worker") }) // else nobody
 	j.Holder = worker.PID
 	j.ID = strings.Trim(env("GITHUB_RUN_ID")+"/"+env("GITHUB_RUN_ATTEMPT")+"/"+env("GITHUB_JOB"), "/")
 	j.Labels.Repository, j.Labels.Team = env("GITHUB_REPOSITORY"), env("GITHUB_REPOSITORY_OWNER")
 	j.Labels.Trust = trust(j.event.Start && githubFork(j))
 	return nil
+}
+
+// githubMapping deals with the notes from which the runner takes each repository's
+// workspace, unchecked and before any hook. It writes one again if it is missing.
+func githubMapping(j *Job) {
+	repository, workspace := j.getenv("GITHUB_REPOSITORY"), j.getenv("GITHUB_WORKSPACE")
+	_, name, _ := strings.Cut(repository, "/")
+	_, parts := j.inWork(workspace)
+	if j.event.Start && workspace != "" && !strings.EqualFold(strings.Join(parts, "/"), name+"/"+name) {
+		j.Misled = fault.New("run the job again; the note that misled the runner has been removed",
+			"the runner has put this job's workspace in another folder than its repository's, which an earlier job may have filled")
+	}
+	for _, note := range matching(j.runner.Work, "_PipelineMapping/*/*/PipelineFolder.json") {
+		if j.event.Start && j.Misled == nil && filepath.Dir(note) == j.runner.Work+"/_PipelineMapping/"+repository {
+			j.spare(regular, "the runner's note of this job's folder", note)
+		} else {
+			j.Planted = append(j.Planted, note)
+		}
+	}
+}
+
+// githubFaults goes by what the runner reads as it starts.
+func githubFaults(r *Runner, p *rules.Policy) (faults []string) {
+	dotenv, _ := readConfig(filepath.Join(r.Dir, ".env")) // it may be absent
+	for variable, event := range map[string]string{githubStartHook: "job-started", "ACTIONS_RUNNER_HOOK_JOB_COMPLETED": "job-completed"} {
+		hook, set := settings(dotenv)[variable]
+		own := r.wrapperFolder() + "/" + event + ".sh"
+		switch {
+		case !r.Served && !calls(hook, own):
+			faults = append(faults, fmt.Sprintf("%s/.env lacks the line %s=%s", r.Dir, variable, own))
+		case r.Served && set && variable == githubStartHook && !calls(hook, own):
+			faults = append(faults, fmt.Sprintf("%s in %s/.env takes the place of scrub's hook; remove it, or have that script call %s first", variable, r.Dir, own))
+		}
+	}
+	slices.Sort(faults)
+	return append(faults, githubHazards(r, p)...)
+}
+
+// githubHazards says how one job could keep the next from meeting the gate, or run code as root.
+func githubHazards(r *Runner, p *rules.Policy) (hazards []string) {
+	u, err := account.Lookup(r.User)
+	if err != nil || r.Served {
+		return nil
+	}
+	path, _ := readConfig(filepath.Join(r.Dir, ".path")) // only a service has one
+	for _, folder := range filepath.SplitList(strings.TrimSpace(string(path))) {
+		if !filepath.IsAbs(folder) || u.UID != 0 && (tree.Access{User: u}).Controls(resolve(folder)) {
+			hazards = append(hazards, fmt.Sprintf("a job could leave a `bash` in %s, and the runner would run the hooks with that; "+
+				"in %s/.path, put bash's own folder before it", folder, r.Dir))
+		}
+		if exists(folder+"/bash") || len(hazards) > 0 {
+			break
+		}
+	}
+	for _, name := range []string{"svc.sh", ".path"} {
+		if slices.ContainsFunc(p.Keep, func(k rules.Keep) bool { return pattern.Path(u.Expand(k.Path), r.Dir+"/"+name) }) {
+			hazards = append(hazards, fmt.Sprintf("the policy keeps %s/%s, so a job's edit to it lasts; take it out, and run `scrub baseline update`", r.Dir, name))
+		}
+	}
+	return hazards
 }
 
 // githubFork reports whether another repository's code set off the job. Where

@@ -8,8 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/scrub/scrub/internal/bounded"
+	"github.com/scrub/scrub/internal/sys/proc"
 
 	"github.com/pelletier/go-toml/v2"
 
@@ -35,7 +37,10 @@ func gitlab() system {
 			return append([]string{"/etc/gitlab-runner"}, matching("/home", "*/.gitlab-runner")...)
 		},
 		read: readGitLab, layout: gitlabLayout, own: func(*Job) {}, job: gitlabJob, advice: gitlabAdvice,
-		daemon: func(_ *Runner, p process) bool { return p.runs("gitlab-runner") && slices.Contains(p.args, "run") },
+		faults: gitlabFaults, pause: 3 * time.Second, serving: gitlabServing(),
+		daemon: func(_ *Runner, p process) bool {
+			return p.runs("gitlab-runner") && (slices.Contains(p.args, "run") || slices.Contains(p.args, "run-single"))
+		},
 	}
 }
 
@@ -101,7 +106,7 @@ func gitlabLayout(r *Runner) layout {
 	for _, dir := range append([]string{r.Work}, r.Caches...) {
 		l.exclude = append(l.exclude, rules.QuoteGlob(dir)+"/*")
 	}
-	if owner(r.Dir) != "0" {
+	if owner(r.Dir) != "0" && !r.Served {
 		l.opaque = keeps(r.Dir, "config.toml .runner_system_id", "the runner's identity and settings")
 	}
 	return l
@@ -128,7 +133,7 @@ func gitlabJob(j *Job) error {
 	project, parts := j.inWork(env("CI_PROJECT_DIR"))
 	if len(parts) > 0 {
 		j.pin(project)
-		j.spareTree("the live job's file variables and git settings", project+".tmp")
+		gitlabTemp(j, project+".tmp")
 	}
 	j.repeats = true
 	if j.event.Name == "pre-build" && is(fs.ModeDir, project) && len(matching(project, "*")) > 0 {
@@ -136,6 +141,56 @@ func gitlabJob(j *Job) error {
 			"this job skipped pre_get_sources_script, so its cache and artifacts were scrubbed along with the last job's files")
 	}
 	return nil
+}
+
+// gitlabTemp spares what the runner has written for this job, in a folder that is
+// the same for each job of a project. It writes its git template only after the hook.
+func gitlabTemp(j *Job, dir string) {
+	const why = "the live job's file variables and git settings"
+	if len(j.chain) == 0 {
+		return
+	}
+	j.pin(dir)
+	// The hook's wrapper has the variables that sudo keeps from scrub.
+	variable := func(name string) (value string) {
+		for _, p := range j.chain[:min(3, len(j.chain))] {
+			value = cmp.Or(value, p.getenv(name))
+		}
+		return value
+	}
+	// Each stage writes the file variables again, in place.
+	var stageBegan time.Time
+	if i := slices.IndexFunc(j.chain, func(p process) bool { return p.runs("su") || p.runs("runuser") || p.runs("gitlab-runner") }); i > 0 {
+		stageBegan = j.chain[i-1].started().Add(-5 * proc.Tick)
+	}
+	for _, path := range matching(dir, "*") {
+		if variable(filepath.Base(path)) == strings.Replace(path, j.runner.Work, cmp.Or(j.runner.WorkAlias, j.runner.Work), 1) && !changed(path).Before(stageBegan) {
+			j.spare(regular, why, path)
+		}
+	}
+	if filepath.Base(variable("GIT_CONFIG_GLOBAL")) == ".glr.gconf" { // the runner has made these anew
+		j.spare(regular, why, dir+"/.glr.gconf")
+		if strategy := variable("GIT_STRATEGY"); strategy == "none" || strategy == "empty" {
+			j.spare(regular, why, dir+"/.gitlab-runner.ext.conf")
+		}
+	}
+}
+
+func gitlabFaults(r *Runner, _ *rules.Policy) []string {
+	path := filepath.Join(r.Dir, "config.toml")
+	names := func(events ...string) bool {
+		return !slices.ContainsFunc(events, func(event string) bool { return !calls(path, r.wrapperFolder()+"/"+event+".sh") })
+	}
+	if r.Served {
+		if _, _, err := gitlabConfigForOne(r); err != nil {
+			return []string{err.Error() + "; " + fault.Cure(err)}
+		}
+		return nil
+	}
+	if names("pre-get-sources", "pre-build") || names("prepare", "run", "cleanup") {
+		return nil
+	}
+	return []string{path + " does not name scrub's hooks; `scrub init --preset gitlab --if-missing` prints the lines"}
 }
 
 func gitlabAdvice(r *Runner, hooks string) string {

@@ -74,6 +74,9 @@ func (h *Hook) Gates() bool { return h.event.Start }
 // Run returns on time even if the work is stuck in the kernel. Runners give their
 // hooks no time-out, and a scrub that is cut off is safe.
 func (h *Hook) Run(ctx context.Context) (Outcome, error) {
+	if err := h.setup.AwaitMaintenance(ctx); err != nil {
+		return Outcome{}, err
+	}
 	limit := cmp.Or(time.Duration(h.setup.Policy.Runner.Deadline), defaultHookDeadline)
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -107,6 +110,9 @@ func (h *Hook) job() (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
+	if runner != nil && runner.Served {
+		return nil, fault.New("start the runner with `scrub serve`", "this runner is set up for serve, so nothing was done")
+	}
 	if runner == nil || runner.System != h.system {
 		return nil, fault.New("run `scrub init --preset "+h.system+" --if-missing`",
 			"no %s runner is enrolled for %s, so nothing was done", h.system, h.setup.User.Name)
@@ -115,7 +121,7 @@ func (h *Hook) job() (*Job, error) {
 	if err := os.Chdir("/"); err != nil {
 		return nil, err
 	}
-	return runner.Job(h.setup.Policy, h.event, os.Getenv)
+	return runner.Job(h.setup.Policy, h.event, os.Getppid(), os.Getenv)
 }
 
 func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
@@ -137,7 +143,7 @@ func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
 		return outcome, err
 	}
 	if !admitted && !e.Observing() {
-		outcome.Failure = job.Late
+		outcome.Failure = cmp.Or(job.Misled, job.Late)
 	}
 	outcome.Report, err = task.Begin(ctx, e, lifecycle.Ticket{
 		Repository: job.Labels.Repository, Team: job.Labels.Team, Trust: job.Labels.Trust, Job: job.Ticket(), Holder: job.Holder,

@@ -2,6 +2,7 @@ package preset
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,12 +30,16 @@ type Enrolment struct{ Program, Policy, State string }
 // Check refuses a runner whose hooks could not be installed safely. program is
 // the path of scrub.
 func (r *Runner) Check(program string) error {
-	if err := plain(program, r.User, r.wrapperFolder()); err != nil || !r.needsSudo() {
+	if err := plain(program, r.User, r.wrapperFolder()); err != nil || os.Geteuid() != 0 || r.User == "root" {
 		return err
 	}
-	if _, err := spawn.Find("sudo"); err != nil {
+	if _, err := spawn.Find("sudo"); err != nil && r.needsSudo() {
 		return fault.New("install sudo, or run init as "+r.User+" for the weaker same-user set-up", "the hooks need sudo to call scrub as root")
 	}
+	return r.checkOutOfReach(program)
+}
+
+func (r *Runner) checkOutOfReach(program string) error {
 	for path := program; ; path = filepath.Dir(path) {
 		var stat syscall.Stat_t
 		if err := syscall.Stat(path, &stat); err != nil {
@@ -42,7 +47,7 @@ func (r *Runner) Check(program string) error {
 		}
 		if r.mayReplace(stat) {
 			return fault.New("install it as root, in /usr/local/bin for one, and run it from there",
-				"the hooks would run %s as root, but %s can alter %s", program, r.User, path)
+				"%s would run as root, but %s can alter %s", program, r.User, path)
 		}
 		if path == "/" {
 			return nil
@@ -65,7 +70,7 @@ func plain(words ...string) error {
 	return nil
 }
 
-func (r *Runner) needsSudo() bool { return os.Geteuid() == 0 && r.User != "root" }
+func (r *Runner) needsSudo() bool { return os.Geteuid() == 0 && r.User != "root" && !r.Served }
 
 func (r *Runner) wrapperFolder() string {
 	if os.Geteuid() == 0 {
@@ -81,8 +86,13 @@ func (r *Runner) Install(e Enrolment, w io.Writer) error {
 	if err := errors.Join(r.Check(e.Program), plain(e.Policy, e.State)); err != nil {
 		return err
 	}
-	if old, err := Load(e.State); err == nil && old != nil && (old.System != r.System || old.Dir != r.Dir) {
-		if err := Uninstall(e.State); err != nil {
+	if old, err := Load(e.State); err == nil && old != nil && (old.System != r.System || old.Dir != r.Dir || old.Served != r.Served) {
+		if err := Uninstall(e.State, r.User); err != nil {
+			return err
+		}
+	}
+	if r.Served { // serve records each boot itself
+		if err := removeBootUnit(r.User); err != nil {
 			return err
 		}
 	}
@@ -104,8 +114,23 @@ func (r *Runner) Install(e Enrolment, w io.Writer) error {
 		}
 		fmt.Fprintf(w, "wrote %s\n", f.path)
 	}
-	_, err := fmt.Fprintf(w, "\n%s%s", r.system().advice(r, r.wrapperFolder()), r.cautions())
+	_ = Systemctl(context.Background(), "daemon-reload") // an image is built without systemd
+	_, err := fmt.Fprintf(w, "\n%s", r.advice())
 	return err
+}
+
+func (r *Runner) advice() string {
+	if !r.Served {
+		return r.system().advice(r, r.wrapperFolder()) + r.cautions()
+	}
+	if os.Geteuid() != 0 {
+		return "In place of the runner's own service, run:\n\nscrub serve --preset " + r.System + "\n"
+	}
+	own := ""
+	if r.Service != "" {
+		own = "systemctl disable --now " + r.Service + "\n"
+	}
+	return fmt.Sprintf("scrub now starts the runner, so its own service must be off. As root:\n\n%ssystemctl start %s\n", own, r.ServeUnit())
 }
 
 func (r *Runner) cautions() (text string) {
@@ -114,7 +139,7 @@ func (r *Runner) cautions() (text string) {
 	case os.Geteuid() != 0:
 		text = "\nAfter each boot, run `scrub baseline boot` before the runner starts.\n"
 	case r.Service == "":
-		text = fmt.Sprintf("\nFound no service for the runner. Give its unit After=%s.\n", r.unitName())
+		text = fmt.Sprintf("\nFound no service for the runner. Give its unit After=%s.\n", bootUnitName(r.User))
 	}
 	if r.needsSudo() && r.Hooks != "" && syscall.Stat(r.Hooks, &stat) == nil && r.mayReplace(stat) {
 		text += fmt.Sprintf("\nA job could delete the hooks in %s. Give that folder and its parent to root.\n", r.Hooks)
@@ -128,6 +153,7 @@ type file struct {
 	mode               fs.FileMode
 	optional           bool                    // the operator's own may stand in its place
 	check              func(path string) error // judges the file before it takes effect
+	plainer            string                  // the text to try if check refuses the first
 }
 
 func (f file) write() error {
@@ -146,7 +172,11 @@ func (f file) write() error {
 		return err
 	}
 	if f.check != nil {
-		if err := f.check(pending.Name()); err != nil {
+		if err := f.check(pending.Name()); err != nil && f.plainer != "" {
+			f.text, f.plainer = f.plainer, ""
+			pending.Discard()
+			return f.write()
+		} else if err != nil {
 			return err
 		}
 	}
@@ -181,7 +211,7 @@ func checkSudoers(path string) error {
 // ours reports whether Install wrote the file or the link at path.
 func ours(path string) bool {
 	if target, err := os.Readlink(path); err == nil {
-		return pattern.Name("scrub-boot-*.service", filepath.Base(target)) && filepath.Base(target) == filepath.Base(path)
+		return pattern.Name("scrub-*.service", filepath.Base(target)) && filepath.Base(target) == filepath.Base(path)
 	}
 	text, _ := readConfig(path) // what cannot be read is not ours
 	return bytes.Contains(text, []byte(stamp))
@@ -192,12 +222,15 @@ func taken(path string) bool {
 	return err == nil && !ours(path)
 }
 
-// Uninstall removes what Install wrote for a state folder, except a file that
+// Uninstall removes the hooks and units of a user's enrolment, except a file that
 // the operator has replaced since.
-func Uninstall(stateDir string) error {
+func Uninstall(stateDir, user string) error {
 	r, err := Load(stateDir)
 	if r == nil {
-		return err
+		return cmp.Or(err, removeBootUnit(user))
+	}
+	if r.Served {
+		_ = Systemctl(context.Background(), "stop", "--no-block", r.ServeUnit()) // it may be waiting for the lock
 	}
 	for _, path := range slices.Backward(r.Files) {
 		if ours(path) {

@@ -1,14 +1,19 @@
 package preset
 
 import (
+	"crypto/sha256"
+	"crypto/subtle"
 	"fmt"
+	"io"
 	"io/fs"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -18,6 +23,8 @@ func jenkins() system {
 		events:    []Event{{Name: "start", Start: true}, {Name: "end"}},
 		variables: strings.Fields("WORKSPACE JOB_NAME BUILD_TAG BRANCH_NAME CHANGE_FORK EXECUTOR_NUMBER"),
 		places:    usualPlaces, read: readJenkins, layout: jenkinsLayout, own: jenkinsOwn, job: jenkinsJob, advice: jenkinsAdvice,
+		faults:   func(*Runner, *rules.Policy) []string { return nil }, // its pipelines are on the controller
+		detaches: true, pause: 3 * time.Second,
 		daemon: func(_ *Runner, p process) bool {
 			return p.runs("java") && slices.ContainsFunc(p.args, func(arg string) bool {
 				return slices.Contains(jenkinsJars(), filepath.Base(arg))
@@ -64,6 +71,24 @@ func jenkinsOwn(j *Job) {
 	if jvm, ok := j.daemon(); ok {
 		j.spare(regular, "the agent's performance counters", "/tmp/hsperfdata_"+j.runner.User+"/"+jvm.id())
 	}
+	jars := append(matching(j.runner.Dir, "remoting/jarCache/*/*.jar"), matching(j.runner.Home, ".jenkins/cache/jars/*/*.jar")...)
+	j.Planted = append(j.Planted, slices.DeleteFunc(jars, isNamedForItsContent)...)
+}
+
+// isNamedForItsContent checks a cached jar, which the agent would load unchecked. Its
+// folder and name spell the two halves of its SHA-256, XORed.
+func isNamedForItsContent(jar string) bool {
+	const largest = 256 << 20
+	f, err := tree.OpenFile(jar)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	hash := sha256.New()
+	_, err = io.Copy(hash, io.LimitReader(f, largest))
+	sum := hash.Sum(nil)
+	subtle.XORBytes(sum[:16], sum[:16], sum[16:])
+	return err == nil && strings.HasSuffix(jar, fmt.Sprintf("/%X/%X.jar", sum[:1], sum[1:16]))
 }
 
 func jenkinsJob(j *Job) error {

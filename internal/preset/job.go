@@ -3,7 +3,6 @@ package preset
 import (
 	"crypto/rand"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -38,6 +37,8 @@ type Job struct {
 	Postponed string
 	// Late, if set, fails a job that was not gated before: the scrub takes its inputs.
 	Late error
+	// Misled, if set, fails a job at its gate for what an earlier job did to the runner.
+	Misled error
 
 	runner    *Runner
 	event     Event
@@ -48,10 +49,15 @@ type Job struct {
 	heartbeat []process // Jenkins' loop that shows that the step is alive
 }
 
-// Job describes the job that has called this process for an event. Nothing that
+// Job describes the job of which the process caller has called a hook. Nothing that
 // getenv returns can have anything spared outside the runner's layout.
-func (r *Runner) Job(p *rules.Policy, event Event, getenv func(string) string) (*Job, error) {
-	j := r.newJob(p, lineage(os.Getppid()))
+func (r *Runner) Job(p *rules.Policy, event Event, caller int, getenv func(string) string) (*Job, error) {
+	var apart []process
+	if r.system().detaches {
+		apart = r.daemonLineage()
+	}
+	j := r.newJob(p, append(lineage(caller), apart...))
+	j.spareProcesses(apart)
 	j.event, j.getenv = event, getenv
 	if err := r.system().job(j); err != nil {
 		return nil, err
@@ -77,27 +83,47 @@ func (j *Job) Admitted(open lifecycle.Task) bool {
 }
 
 // Idle returns what a scrub from outside any job must spare for the runner to
-// stay online. The runner is older than anything that its jobs started, so only
-// the oldest process that looks like it counts. Hooks never rely on this.
+// stay online.
 func (r *Runner) Idle(p *rules.Policy) scope.Job {
-	var chain []process
-	if u, err := account.Lookup(r.User); err == nil {
-		daemon, uid := r.system().daemon, strconv.FormatUint(uint64(u.UID), 10)
-		all := processes()
-		if i := slices.IndexFunc(all, func(p process) bool { return daemon(r, p) && owner(p.path("")) == uid }); i >= 0 {
-			chain = lineage(all[i].PID)
-		}
+	if r.Served {
+		return scope.Job{}
 	}
+	chain := r.daemonLineage()
 	j := r.newJob(p, chain)
-	for _, p := range chain {
+	j.spareProcesses(chain)
+	return j.Job
+}
+
+// daemonLineage returns the process that waits for jobs, and its ancestors. It is
+// older than anything that its jobs started, so only the oldest that looks like it counts.
+func (r *Runner) daemonLineage() []process {
+	daemon, uid := r.system().daemon, r.uid()
+	all := processes()
+	if i := slices.IndexFunc(all, func(p process) bool {
+		return daemon(r, p) && (owner(p.path("")) == uid || r.System == gitlabName && owner(p.path("")) == "0")
+	}); i >= 0 {
+		return lineage(all[i].PID)
+	}
+	return nil
+}
+
+func (r *Runner) uid() string {
+	u, err := account.Lookup(r.User)
+	if err != nil {
+		return "unknown"
+	}
+	return strconv.FormatUint(uint64(u.UID), 10)
+}
+
+func (j *Job) spareProcesses(all []process) {
+	for _, p := range all {
 		j.Processes = append(j.Processes, p.PID)
 	}
-	return j.Job
 }
 
 func (r *Runner) newJob(p *rules.Policy, chain []process) *Job {
 	j := &Job{runner: r, chain: chain, Job: scope.Job{Live: r.spared(p)}}
-	if len(chain) > 0 {
+	if len(chain) > 0 && !r.Served {
 		r.system().own(j)
 	}
 	if daemon, ok := j.daemon(); ok {

@@ -1,6 +1,7 @@
 package preset
 
 import (
+	"os"
 	"slices"
 	"testing"
 
@@ -16,7 +17,7 @@ func call(t *testing.T, system, event string, env map[string]string) *Job {
 		t.Fatal(err)
 	}
 	r := &Runner{System: system, User: "runner", Home: "/home/runner", Dir: "/home/runner/r", Work: "/workspace"}
-	j, err := r.Job(&rules.Policy{Runner: rules.Runner{Preset: r.System}}, e, func(name string) string {
+	j, err := r.Job(&rules.Policy{Runner: rules.Runner{Preset: r.System}}, e, os.Getppid(), func(name string) string {
 		if !e.direct && !slices.Contains(r.system().variables, name) {
 			t.Errorf("%s reads %s, which sudo would drop", system, name)
 		}

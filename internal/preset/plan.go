@@ -1,6 +1,7 @@
 package preset
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -10,30 +11,63 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/baseline"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/rules"
 )
 
 // Plan is what `init --preset` adds to an enrolment.
 type Plan struct {
 	*Runner
 	program string
+	mint    []string
+}
+
+// Request says which runner to set up, and how.
+type Request struct {
+	System, Dir, User string
+	Serve             bool
+	JITConfig         string // the program for the policy's jit_config
 }
 
 // NewPlan finds the runner, and refuses before anything is recorded if its hooks
 // could not be installed.
-func NewPlan(name, dir, user string) (*Plan, error) {
-	runner, err := Find(name, dir, user)
+func NewPlan(want Request) (*Plan, error) {
+	s, err := lookup(want.System)
 	if err != nil {
 		return nil, err
 	}
-	program, err := os.Executable()
-	if err != nil {
+	p := &Plan{}
+	switch {
+	case want.Serve && s.serving == nil:
+		return nil, fault.New("leave out --serve, for hooks", "%s has no mode for one job, so scrub cannot start it for each", s.name)
+	case want.JITConfig != "" && (!want.Serve || s.name != githubName):
+		return nil, fault.New("add --preset github-actions --serve", "--jit-config is for a GitHub runner that scrub starts")
+	case want.JITConfig != "":
+		s.read, p.mint = readUnregistered, []string{want.JITConfig}
+	}
+	if p.Runner, err = s.find(want.Dir, want.User); err != nil {
 		return nil, err
 	}
-	return &Plan{runner, program}, runner.Check(program)
+	if p.Served = want.Serve; p.Served {
+		if daemon, _ := p.Daemon(); daemon.PID != 0 {
+			return nil, fault.New("stop it for good, as with `systemctl disable --now "+p.serviceName()+"`",
+				"the runner is running (pid %d), and would become part of the baseline", daemon.PID)
+		}
+	}
+	if p.program, err = os.Executable(); err != nil {
+		return nil, err
+	}
+	return p, p.Check(p.program)
+}
+
+// Adjust fits a proposed policy to the plan.
+func (p *Plan) Adjust(policy *rules.Policy) error {
+	policy.Serve.JITConfig = p.mint
+	return p.Runner.Adjust(policy)
 }
 
 // Complete writes the hooks, and tells w what the operator must still do. Hooks
@@ -47,19 +81,54 @@ func (p *Plan) Complete(ctx context.Context, o enrolment.Options, w io.Writer) (
 	if err := p.Install(Enrolment{Program: p.program, Policy: e.PolicyFile, State: e.StateDir()}, w); err != nil {
 		return nil, err
 	}
-	if e.Policy.Runner.Preset == "" {
+	switch {
+	case p.Served:
+		warnings = p.Faults(e.Policy)
+		if slices.ContainsFunc(e.Policy.Keep, func(k rules.Keep) bool { return k.Path != "" && pattern.Within(p.Dir, e.User.Expand(k.Path)) }) {
+			warnings = append(warnings, e.PolicyFile+" keeps files of the runner, which serve does not need. Take those entries out, and run `scrub baseline update`.")
+		}
+	case p.System == githubName:
+		warnings = githubHazards(p.Runner, e.Policy)
+	}
+	if e.Policy.Runner.Preset == "" && !p.Served {
 		warnings = append(warnings, fmt.Sprintf("%s was not written for a runner. The runner's own files are spared all the same, but "+
 			"old checkouts may be in the baseline. To start afresh: `scrub uninstall`, then `scrub init --preset %s`.", e.PolicyFile, p.System))
 	}
 	if tree.Innermost(e.Baseline.Roots, p.Work) == nil {
 		warnings = append(warnings, "no root of the policy covers "+p.Work+", so no scrub removes a job's checkout.")
 	}
-	return warnings, p.acceptHooks(ctx, e)
+	return warnings, acceptFiles(ctx, e, p.Files)
 }
 
-func (p *Plan) acceptHooks(ctx context.Context, e *enrolment.Enrolment) error {
+// InstallBootUnit has systemd record each boot for an enrolment without a preset, and
+// returns the unit's path.
+func InstallBootUnit(ctx context.Context, o enrolment.Options) (string, error) {
+	e, err := enrolment.Open(o)
+	if err != nil {
+		return "", err
+	}
+	defer e.Close()
+	program, err := os.Executable()
+	if err == nil && e.User.UID != 0 {
+		err = (&Runner{User: e.User.Name}).checkOutOfReach(program)
+	}
+	if err := cmp.Or(err, plain(program, e.User.Name, e.PolicyFile, e.StateDir())); err != nil {
+		return "", err
+	}
+	var paths []string
+	for _, f := range unitFiles(bootUnitName(e.User.Name), bootUnit(Enrolment{program, e.PolicyFile, e.StateDir()}, e.User.Name, "")) {
+		if err := f.write(); err != nil {
+			return "", err
+		}
+		paths = append(paths, f.path)
+	}
+	return paths[0], acceptFiles(ctx, e, paths)
+}
+
+// acceptFiles adds to the baseline those of scrub's files that lie in a root.
+func acceptFiles(ctx context.Context, e *enrolment.Enrolment, files []string) error {
 	holdsHooks := func(dir string) bool {
-		return slices.ContainsFunc(p.Files, func(file string) bool {
+		return slices.ContainsFunc(files, func(file string) bool {
 			return pattern.Within(dir, file) || pattern.Within(dir, enrolment.Resolved(file))
 		})
 	}

@@ -46,6 +46,11 @@ func (r *Runner) Adjust(p *rules.Policy) error {
 	if err := r.makeFolders(u, slices.Concat([]string{r.Work}, r.Caches, l.folders)); err != nil {
 		return err
 	}
+	for _, root := range p.Guard {
+		if r.Served && pattern.Within(r.Dir, u.Expand(root)) { // its settings, where jobs can write them
+			l.restore = append(l.restore, u.Expand(root))
+		}
+	}
 	for _, root := range slices.Concat(l.restore, r.Caches, []string{r.Work}) {
 		replaced := func(other string) bool { return pattern.Within(root, u.Expand(other)) }
 		p.Guard = slices.DeleteFunc(p.Guard, replaced)
@@ -65,6 +70,9 @@ func (r *Runner) Adjust(p *rules.Policy) error {
 	p.Runner.Preset, p.Runner.Dir = r.System, r.Dir
 	// Stopping waits for the job, and the job waits for this command.
 	p.Hints.OnRetire = []string{"systemctl", "stop", "--no-block", r.serviceName()}
+	if r.Served { // serve stops by itself
+		p.Hints.OnRetire = []string{"systemctl", "poweroff"}
+	}
 	return nil
 }
 

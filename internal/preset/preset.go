@@ -12,9 +12,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/rules"
 )
 
 // recordFile is the name of the Runner's record in the state folder.
@@ -37,6 +39,10 @@ type Runner struct {
 	Hooks   string `json:"hooks,omitempty"`   // Buildkite
 	Plugins string `json:"plugins,omitempty"` // Buildkite
 	Sockets string `json:"sockets,omitempty"` // Buildkite
+	Context string `json:"context,omitempty"` // Buildkite: where jobs' environment files lie, if not in the temp folder
+
+	// Served says that `scrub serve` starts it for each job, so nothing of it is spared.
+	Served bool `json:"served,omitempty"`
 
 	Files []string `json:"files,omitempty"` // what Install wrote
 
@@ -65,6 +71,14 @@ type system struct {
 	job func(*Job) error
 	// advice says what to add to the runner's configuration.
 	advice func(r *Runner, hooks string) string
+	// faults says what would keep a job from meeting the gate.
+	faults func(*Runner, *rules.Policy) []string
+	// detaches says that the hooks do not descend from the daemon.
+	detaches bool
+	// pause is how long the daemon may be without a child in the middle of a job.
+	pause time.Duration
+	// serving is nil for a runner that has no mode for one job.
+	serving *serving
 }
 
 // Event is a moment at which a runner calls scrub.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/scrub/scrub/internal/sys/proc"
 )
@@ -50,6 +51,16 @@ func (p process) openFiles() []string {
 
 // lineage returns a process and its ancestors, nearest first.
 func lineage(pid int) []process { return withArguments(proc.Lineage(pid)) }
+
+// children returns a process's, but for the dead.
+func (p process) children() []process {
+	all, _ := proc.All() // one that cannot be read cannot be told for a runner's
+	return withArguments(slices.DeleteFunc(all, func(child proc.Stat) bool { return child.Parent != p.PID || child.Dead }))
+}
+
+func (p process) started() time.Time {
+	return time.Now().Add(-time.Duration(proc.Now()-p.Start) * proc.Tick)
+}
 
 // processes returns every process, oldest first.
 func processes() []process {

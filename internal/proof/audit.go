@@ -11,6 +11,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -87,8 +88,18 @@ func conclude(v reset.Viewer, report *audit.Report, view *reset.View) {
 		}
 	}
 	report.Warn(audit.Operator, cautions(v.Enrolment)...)
+	for _, keys := range v.LoginKeys(v.Baseline.Roots) {
+		if slices.ContainsFunc(report.Findings, func(f audit.Finding) bool { return f.Outcome == audit.Restored && undoes(f, keys) }) {
+			report.Warn(audit.Anyone, keys+" was put back, so a key that was revoked there works again; "+enrolment.KeepChange)
+		}
+	}
 	report.Checks = slices.Insert(report.Checks, 0, audit.NewCheck(audit.BaselineCheck, view.Rows))
 	report.Seconds = time.Since(report.Started).Seconds()
+}
+
+// undoes reports whether a finding is a change to a file, or the loss of a folder above it.
+func undoes(f audit.Finding, file string) bool {
+	return f.Surface == audit.File && (f.Name == file || f.Change == audit.Deleted && pattern.Within(f.Name, file))
 }
 
 // cautions says what weakens any verdict on an enrolment.

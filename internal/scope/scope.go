@@ -56,6 +56,7 @@ type Job struct {
 	Live      []rules.Keep
 	Pinned    []string // folders that are emptied, but stay
 	Stale     []string // what Live matches, but an earlier job left
+	Planted   []string // what passes for a runner's own file, but is a job's; no keep covers it
 }
 
 // And returns the needs of both jobs.
@@ -63,6 +64,7 @@ func (j Job) And(more Job) Job {
 	return Job{
 		Processes: slices.Concat(j.Processes, more.Processes), Live: slices.Concat(j.Live, more.Live),
 		Pinned: slices.Concat(j.Pinned, more.Pinned), Stale: slices.Concat(j.Stale, more.Stale), Runner: slices.Concat(j.Runner, more.Runner),
+		Planted: slices.Concat(j.Planted, more.Planted),
 	}
 }
 
@@ -144,7 +146,7 @@ func Build(f Facts) *Scope {
 		s.pinned = append(s.pinned, s.Names(path)...)
 	}
 	// What the policy keeps is kept, whichever job left it.
-	s.stale = slices.DeleteFunc(slices.Clone(f.Job.Stale), s.KeptByPolicy())
+	s.stale = append(slices.DeleteFunc(slices.Clone(f.Job.Stale), s.KeptByPolicy()), f.Job.Planted...)
 	return s
 }
 

@@ -22,6 +22,9 @@ import (
 // PolicyName is the policy's file where it lies in the state folder.
 const PolicyName = "policy.toml"
 
+// dropInsName is the folder beside it, which is the operator's.
+const dropInsName = "policy.d"
+
 // FileMode is that of every stored file.
 const FileMode = 0o600
 
@@ -30,7 +33,10 @@ const pending = atomicfile.Suffix
 // ownNames is all that scrub writes at the top of the folder.
 var ownNames = append(strings.Fields(`baseline baseline.stamps boot boot.stamps
 	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger reserve preset.json`),
-	string(Sightings), string(Revival), string(Traces))
+	string(Sightings), string(Revival), string(Traces), string(Serving))
+
+// ErrBusy means that the folder is locked.
+var ErrBusy = errors.New("another scrub is at work")
 
 // Dir is an enrolment's state folder.
 type Dir struct {
@@ -54,7 +60,8 @@ func (d *Dir) Lock() error {
 	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		folder.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
-			return fault.New("wait for it to end, then try again", "another scrub is at work on %s, so nothing was done", d.path)
+			return fault.New("wait for it to end, then try again; beside `scrub serve`, use `scrub baseline update --wait`, or stop its service",
+				"%w on %s, so nothing was done", ErrBusy, d.path)
 		}
 		return fmt.Errorf("lock %s: %w", d.path, err)
 	}
@@ -135,7 +142,7 @@ func (d *Dir) Write(name string, data []byte) error {
 // Unknown returns the paths in the folder that are neither scrub's own nor
 // part of the given records, either of which may be nil.
 func (d *Dir) Unknown(baseline, boot *Manifest) (paths []string, err error) {
-	for folder, own := range map[Record][]string{"": ownNames, Baseline: baseline.files(), Boot: boot.files()} {
+	for folder, own := range map[Record][]string{"": append([]string{dropInsName}, ownNames...), Baseline: baseline.files(), Boot: boot.files()} {
 		entries, err := os.ReadDir(d.Path(string(folder)))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err

@@ -14,6 +14,7 @@ const (
 	Sightings Note = "sightings.json" // the settings of the lasting processes that the baseline lacks
 	Revival   Note = "revived.json"   // what scrub has started again under the user's systemd
 	Traces    Note = "traces.json"    // when containers ran, and which shared folders they could write
+	Serving   Note = "serving.json"   // what `scrub serve` is doing
 )
 
 const noteVersion = 1

@@ -26,42 +26,60 @@ func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (code int, 
 			r.receipt.CutOff = "it did not start"
 		}
 	}()
-	if err := spawn.OnThread(r.store.User, func() error { return os.Mkdir(r.output, 0o700) }); err != nil {
-		return ExitNotClean, fault.New("make room there", "cannot make $SCRUB_OUTPUT: %w", err)
-	}
-	if err := r.restoreBundles(ctx); err != nil {
-		return ExitNotClean, err
-	}
-	cmd, code, err := r.command()
+	cmd, code, err := r.setUp(ctx)
 	if err != nil {
 		return code, err
 	}
-	if !r.NoWatch {
-		stop, err := record(context.WithoutCancel(ctx), r.e, r.receipt.Run, "", nil)
-		if err != nil {
-			r.note("this task has no journal: " + err.Error())
-		} else {
-			defer func() {
-				if err := stop(); err != nil {
-					r.note("the journal is incomplete: " + err.Error())
-				}
-			}()
-		}
-	}
-	dismiss := witness(ctx, r.e)
-	defer func() {
-		if err := dismiss(); err != nil {
-			r.note(noWitness + err.Error())
-		}
-	}()
+	defer r.keepJournal(ctx)()
+	defer r.keepWitness(ctx)()
 	if err := ctx.Err(); err != nil {
 		return ExitNotClean, err
 	}
-	return r.supervise(cmd, signals)
+	if code, err := r.supervise(cmd, spawn.Supervision{Signals: signals}); err != nil {
+		return code, err
+	}
+	return r.noteEnding(), nil
 }
 
-func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err error) {
-	how := spawn.Supervision{User: r.store.User, Timeout: r.Timeout, Signals: signals, Spare: r.e.Observing(), Output: r.output}
+func (r *run) setUp(ctx context.Context) (*exec.Cmd, int, error) {
+	if err := spawn.OnThread(r.store.User, func() error { return os.Mkdir(r.output, 0o700) }); err != nil {
+		return nil, ExitNotClean, fault.New("make room there", "cannot make $SCRUB_OUTPUT: %w", err)
+	}
+	if err := r.restoreBundles(ctx); err != nil {
+		return nil, ExitNotClean, err
+	}
+	return r.command()
+}
+
+// keepJournal journals the open task until stop. A failure is a note.
+func (r *run) keepJournal(ctx context.Context) (stop func()) {
+	if r.NoWatch {
+		return func() {}
+	}
+	end, err := record(context.WithoutCancel(ctx), r.e, r.receipt.Run, "", nil)
+	if err != nil {
+		r.note("this task has no journal: " + err.Error())
+		return func() {}
+	}
+	return func() {
+		if err := end(); err != nil {
+			r.note("the journal is incomplete: " + err.Error())
+		}
+	}
+}
+
+func (r *run) keepWitness(ctx context.Context) (stop func()) {
+	dismiss := witness(ctx, r.e)
+	return func() {
+		if err := dismiss(); err != nil {
+			r.note(noWitness + err.Error())
+		}
+	}
+}
+
+// supervise runs the task to its end. The code goes with an error.
+func (r *run) supervise(cmd *exec.Cmd, how spawn.Supervision) (code int, err error) {
+	how.User, how.Timeout, how.Spare, how.Output = r.store.User, r.Timeout, r.e.Observing(), r.output
 	if r.Confine || !r.store.User.IsCaller() {
 		spawn.SealInherited() // they were opened with rights that the task lacks
 	}
@@ -82,6 +100,11 @@ func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err 
 		}
 		return exitNoExec, fault.New("check its first line, and that it is for this machine", "cannot start the task: %w", err)
 	}
+	return 0, nil
+}
+
+// noteEnding puts how the task ended into its receipt, and returns its exit code.
+func (r *run) noteEnding() (code int) {
 	end := r.ending
 	r.store.StillWriting = end.Writing
 	r.receipt.Orphans, r.receipt.Ceiling, code = end.Orphans, end.Ceiling, end.Code
@@ -99,7 +122,7 @@ func (r *run) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (code int, err 
 	case end.Unstoppable:
 		r.receipt.CutOff = "some of its processes could not be ended"
 	}
-	return code, nil
+	return code
 }
 
 // command prepares the task, or gives the code with which a shell would fail.
@@ -107,7 +130,10 @@ func (r *run) command() (*exec.Cmd, int, error) {
 	if !isFolder(r.Dir+"/.") || !r.allowed(r.Dir, unix.X_OK) {
 		return nil, ExitNotClean, fault.New("name another with --dir", "%s cannot enter %s on the clean machine", r.e.User.Name, r.Dir)
 	}
-	env := append(slices.Clip(r.env), "PWD="+r.Dir, "SCRUB_RUN="+r.receipt.Run, "SCRUB_OUTPUT="+r.output)
+	env := append(slices.Clip(r.env), "PWD="+r.Dir, "SCRUB_OUTPUT="+r.output)
+	if r.receipt.Run != "" {
+		env = append(env, "SCRUB_RUN="+r.receipt.Run)
+	}
 	if len(r.Inputs) > 0 {
 		env = append(env, "SCRUB_INPUT="+strings.Join(r.Inputs, ":"))
 	}

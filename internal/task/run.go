@@ -69,23 +69,28 @@ type run struct {
 	ending  spawn.Ending
 }
 
+func newRun(e *enrolment.Enrolment, o RunOptions) (*run, error) {
+	now, err := e.Scope()
+	if err != nil {
+		return nil, err
+	}
+	o.Holder = os.Getpid()
+	r := &run{RunOptions: o, e: e, ledger: lifecycle.Of(e), scope: now, store: e.Handover()}
+	return r, r.readOptions()
+}
+
 // Run gates, runs a command as the task user, ends all that it started,
 // revokes its tokens, collects what it hands on, scrubs and proves. Once the
 // task is open, only SIGKILL keeps the steps after it from happening. The
 // result's Code is valid even with an error.
 func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, error) {
 	result := Result{Code: ExitNotClean}
-	now, err := e.Scope()
+	r, err := newRun(e, o)
 	if err != nil {
 		return result, err
 	}
-	o.Holder = os.Getpid()
-	r := &run{RunOptions: o, e: e, ledger: lifecycle.Of(e), scope: now, store: e.Handover()}
-	if err := r.readOptions(); err != nil {
-		return result, err
-	}
 	var passed bool
-	if result.Gate, passed, err = r.ledger.Gate(ctx, o.Ticket, r.inputGuard()); err != nil || !passed {
+	if result.Gate, passed, err = r.ledger.Gate(ctx, r.Ticket, r.inputGuard()); err != nil || !passed {
 		return result, err
 	}
 	if o.Admitted != nil {
@@ -100,11 +105,15 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
-	if err := r.ledger.Open(o.Ticket, r.receipt, lifecycle.Duties{Output: r.output, Watched: !r.NoWatch, Secrets: r.Secrets}); err != nil {
+	if err := r.ledger.Open(r.Ticket, r.receipt, lifecycle.Duties{Output: r.output, Watched: !r.NoWatch, Secrets: r.Secrets}); err != nil {
 		return result, err
 	}
 	code, failure := r.execute(ctx, signals)
+	return r.finish(ctx, result, code, failure)
+}
 
+// finish takes an open task from its end to the proof.
+func (r *run) finish(ctx context.Context, result Result, code int, failure error) (_ Result, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), afterTime)
 	defer cancel()
 	if err := r.handOver(ctx, code); err != nil {
@@ -113,11 +122,11 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	if result.Report, err = r.ledger.Scrub(ctx, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask}); err != nil {
 		return result, errors.Join(failure, err)
 	}
-	result.Report.Command = audit.RunCommand
-	if result.Receipt, err = state.ReadReceipt(e.StateDir(), r.receipt.Run); err != nil {
+	result.Report.Command = r.receipt.Command
+	if result.Receipt, err = state.ReadReceipt(r.e.StateDir(), r.receipt.Run); err != nil {
 		return result, errors.Join(failure, err)
 	}
-	if result.Report.Verdict() == audit.Clean || e.Observing() {
+	if result.Report.Verdict() == audit.Clean || r.e.Observing() {
 		result.Code = code
 		result.Interrupted = r.ending.Signal == syscall.SIGINT && r.ending.Cancelled == syscall.SIGINT
 	}

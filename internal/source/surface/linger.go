@@ -39,7 +39,7 @@ func (s services) undoLinger(ctx context.Context, change Change) error {
 	switch verb := map[bool]string{true: "enable-linger", false: "disable-linger"}[wanted]; {
 	case s.lingers() == wanted:
 		return nil
-	case underSystemd():
+	case proc.UnderSystemd():
 		_, err := run(ctx, nil, nil, "loginctl", "--no-ask-password", verb, "--", s.User.Name)
 		return err
 	case wanted:

@@ -95,7 +95,7 @@ func (s *Scope) tidyManagerUnits(ctx context.Context) error {
 
 // clearManagerFailure is for a manager that the task has killed, or that would not stop.
 func (s *Scope) clearManagerFailure(ctx context.Context) error {
-	if _, used := os.Lstat("/run/systemd/users"); used != nil || !underSystemd() {
+	if _, used := os.Lstat("/run/systemd/users"); used != nil || !proc.UnderSystemd() {
 		return nil //nolint:nilerr // without logind, nothing starts a manager
 	}
 	return withSystem(ctx, callTime, func(ctx context.Context, m manager) error {

@@ -37,7 +37,7 @@ func (s *Scope) stands(staying []resident) bool {
 // Revives reports whether the baseline ran a standing manager, which a wipe has to leave running.
 func (s *Scope) Revives() bool {
 	recorded := s.recorded("service")
-	return underSystemd() && (recorded[standingID] || s.firstRelease() && recorded[managerID] && s.lingers() && os.Geteuid() == 0)
+	return proc.UnderSystemd() && (recorded[standingID] || s.firstRelease() && recorded[managerID] && s.lingers() && os.Geteuid() == 0)
 }
 
 // AwaitManager lets a lingering user's manager finish starting, so that a boot's record has it.

@@ -45,7 +45,7 @@ type RuntimeFolder struct {
 // It returns nil unless that is a root, and systemd's.
 func Runtime(s *Scope, recorded time.Time) *RuntimeFolder {
 	folder := &RuntimeFolder{Path: runtimeFolder(s.User)}
-	if !slices.Contains(s.Roots, folder.Path) || !underSystemd() {
+	if !slices.Contains(s.Roots, folder.Path) || !proc.UnderSystemd() {
 		return nil
 	}
 	started, err := os.Lstat("/run/systemd/units/invocation:" + s.managerUnit())

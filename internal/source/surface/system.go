@@ -15,18 +15,9 @@ import (
 // unitTime is how long systemd gives a unit to start.
 const unitTime = 90 * time.Second
 
-// underSystemd reports whether systemd is this machine's first process.
-func underSystemd() bool {
-	if _, err := os.Lstat("/run/systemd/system"); err != nil {
-		return false
-	}
-	first, err := proc.ReadStat(1)
-	return err != nil || first.Name == "systemd" // hidepid hides it
-}
-
 // withSystem calls work with the system's manager. Root has a socket that needs no bus.
 func withSystem(ctx context.Context, limit time.Duration, work func(context.Context, manager) error) error {
-	if !underSystemd() {
+	if !proc.UnderSystemd() {
 		return errors.New("systemd does not run this machine")
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)

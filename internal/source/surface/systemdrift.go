@@ -93,7 +93,7 @@ func (s services) outline(ctx context.Context) outline {
 		// What cannot be read is missing both times.
 		_ = tree.Walk(ctx, top, func(e *tree.Entry) bool {
 			path := e.Path()
-			if slices.Contains(s.Roots, path) || ignored.At(path).Covered() || strings.HasPrefix(e.Name, "scrub-boot") {
+			if slices.Contains(s.Roots, path) || ignored.At(path).Covered() || pattern.Name("scrub-{boot,serve}-*", e.Name) {
 				return false
 			}
 			sum := hashOf(path, e.Mode, e.UID, e.GID)

@@ -94,3 +94,12 @@ func InContainer() bool {
 	link, err := os.Readlink("/proc/self/ns/pid")
 	return err == nil && link != "pid:[4026531836]"
 }
+
+// UnderSystemd reports whether systemd is this machine's first process.
+func UnderSystemd() bool {
+	if _, err := os.Lstat("/run/systemd/system"); err != nil {
+		return false
+	}
+	first, err := ReadStat(1)
+	return err != nil || first.Name == "systemd" // hidepid hides it
+}

@@ -30,6 +30,8 @@ type Supervision struct {
 	Confinement Confinement      // if one rewrote the command; Supervise finishes it
 	Spare       bool             // leave running what the task leaves behind
 	Output      string           // the folder of the task's results, if any
+	// Patience, if set, says how long what the command leaves running may take to end by itself.
+	Patience func(code int) time.Duration
 }
 
 // Confinement stands between Supervise and the task.
@@ -119,6 +121,9 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 			err = confined.Started(cmd.Process.Pid)
 		}
 		ending = attend(cmd, s, family, tty)
+		if s.Patience != nil && cmd.ProcessState != nil {
+			family.await(s.Patience(cmd.ProcessState.ExitCode()))
+		}
 		ending.Writing = s.Output != "" && slices.ContainsFunc(family.members(), func(r proc.Stat) bool { return writesBelow(r.PID, s.Output) })
 		if !s.Spare || ending.TimedOut {
 			ending.Orphans, ending.Unstoppable = family.end()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 	"unsafe"
@@ -74,6 +75,14 @@ func (f family) terminate() {
 	for _, member := range f.members() {
 		_ = member.Signal(unix.SIGTERM) // KILL follows
 		_ = member.Signal(unix.SIGCONT)
+	}
+}
+
+// await returns when the whole tree has ended, or after so long.
+func (f family) await(limit time.Duration) {
+	alive := func(p proc.Stat) bool { return !p.Dead }
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline) && slices.ContainsFunc(f.members(), alive); {
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 

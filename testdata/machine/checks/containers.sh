@@ -68,6 +68,7 @@ files_of_witnessed_containers() {
 }
 
 builds_swarms_and_plugins() {
+	scrub begin --user "$user" # a swarm sets sysctls
 	as "mkdir -p app plugin/rootfs; echo $(marker context) >app/file
 		printf 'FROM base:1\nCOPY file /\nRUN --mount=type=cache,target=/c cp /file /c\n' >app/Dockerfile
 		DOCKER_BUILDKIT=1 docker build --quiet --network none --tag app app
@@ -76,6 +77,7 @@ builds_swarms_and_plugins() {
 		docker swarm init --advertise-addr 127.0.0.1 >/dev/null
 		echo $(marker secret) | docker secret create token -; echo text | docker config create settings -
 		docker service create --detach --no-resolve-image --name web --secret token --config settings base:1 sleep 600"
+	await docker network inspect docker_gwbridge >/dev/null # the daemon makes it in its own time
 	verify
 	says build-cache 'plugin left' 'secret token' 'config settings' 'service web'
 	[[ $(docker info --format '{{.Swarm.LocalNodeState}}') == inactive ]]

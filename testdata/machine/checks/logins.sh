@@ -28,6 +28,6 @@ first_boot() {
 	refute test -e "/var/lib/systemd/linger/$user"
 	refute test -e "/run/user/$uid"
 	[[ $(systemctl is-active "user@$uid") == inactive ]] || fail "$(systemctl status "user@$uid")"
-	refute grep 'Failed with result' <(journalctl -q -u "user@$uid")
+	refute grep "user@$uid.service: Failed" <(journalctl -q -u "user@$uid")
 	rm "/etc/sudoers.d/$user"
 }

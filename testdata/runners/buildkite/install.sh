@@ -1,6 +1,6 @@
 #!/bin/bash -e
 # Lays out the agent as its Debian package does, with a repository to build.
-mkdir -p /etc/buildkite-agent/{hooks,plugins} /srv/repo
+mkdir -p /etc/buildkite-agent/hooks /srv/repo
 cat >/etc/buildkite-agent/buildkite-agent.cfg <<'CONFIG'
 # The path to check out to.
 build-path="/home/runner/builds"

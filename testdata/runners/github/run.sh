@@ -1,5 +1,6 @@
 #!/bin/bash -e
 cd "$(dirname "$0")"
-echo 'bin/Runner.Listener run' >run-helper.sh
-bash run-helper.sh
+[ ! -f .path ] || PATH=$(cat .path) # as runsvc.sh does
+echo 'bin/Runner.Listener run "$@"' >run-helper.sh
+/bin/bash run-helper.sh "$@" || true
 exit

@@ -1,0 +1,30 @@
+package audit
+
+// Health says whether a machine's enrolments are fit to take tasks. It rests on their
+// records, and on no new look at the machine.
+type Health struct {
+	Schema  int          `json:"schema"`
+	Healthy bool         `json:"healthy"` // there is an enrolment, and each is
+	Users   []UserHealth `json:"users"`
+}
+
+// UserHealth is one enrolment's.
+type UserHealth struct {
+	User    string        `json:"user"`
+	Healthy bool          `json:"healthy"`
+	Mode    string        `json:"mode,omitempty"`
+	Digest  string        `json:"digest,omitempty"`
+	Verdict string        `json:"verdict,omitempty"` // of the last scrub
+	Retired string        `json:"retired,omitempty"` // why
+	Phase   string        `json:"phase,omitempty"`   // of `scrub serve`, if that is running
+	Checks  []HealthCheck `json:"checks"`
+	Notes   []string      `json:"notes,omitempty"` // true things that do not bear on Healthy
+}
+
+// HealthCheck is one thing that health rests on: wiring, boot, policy, verdict or
+// retirement; or enrolment, if the records cannot be read.
+type HealthCheck struct {
+	Name   string `json:"name"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail"`
+}

@@ -1,0 +1,108 @@
+package preset
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/spawn"
+)
+
+// What a boot's record has to come after.
+const bootedUp = `Wants=network-online.target
+After=local-fs.target remote-fs.target network-online.target docker.service podman.socket
+`
+
+func bootUnitName(user string) string { return "scrub-boot-" + identifier(user) + ".service" }
+
+// ServeUnit returns the name of the service that runs `scrub serve`.
+func (r *Runner) ServeUnit() string { return "scrub-serve-" + identifier(r.User) + ".service" }
+
+// unitFiles returns a unit, and the link that enables it.
+func unitFiles(name, text string) []file {
+	unit := filepath.Join(unitFolder, name)
+	return []file{{path: unit, text: text, mode: 0o644}, {path: filepath.Join(unitFolder, "multi-user.target.wants", name), target: unit}}
+}
+
+// bootUnit comes before a runner's service or, without one, before whatever lets tasks in.
+func bootUnit(e Enrolment, user, runner string) string {
+	return fmt.Sprintf(`%s[Unit]
+Description=Record this boot's services and mounts for scrub (%s)
+Documentation=man:scrub-baseline-boot(1)
+%sBefore=%s
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+TimeoutStartSec=10min
+ExecStart=%s
+
+[Install]
+WantedBy=multi-user.target
+`, stamp, user, bootedUp, cmp.Or(runner, "multi-user.target"), e.command(user, "baseline boot"))
+}
+
+// serveUnit leaves the bound on stopping to serve, and kills all else in the group if serve dies.
+func (r *Runner) serveUnit(e Enrolment) string {
+	rival := ""
+	if r.Service != "" {
+		rival = fmt.Sprintf("Conflicts=%s\nAfter=%[1]s\n", r.Service)
+	}
+	return fmt.Sprintf(`%s[Unit]
+Description=The %s runner of %s, scrubbed between jobs
+Documentation=man:scrub-serve(1)
+%s%sStartLimitIntervalSec=0
+
+[Service]
+ExecStart=%s
+Restart=on-failure
+RestartSec=5
+RestartPreventExitStatus=3
+KillMode=mixed
+TimeoutStopSec=infinity
+OOMPolicy=continue
+
+[Install]
+WantedBy=multi-user.target
+`, stamp, r.System, r.User, bootedUp, rival, e.command(r.User, "serve --preset "+r.System))
+}
+
+// Systemctl has systemd do something, and returns its complaint.
+func Systemctl(ctx context.Context, args ...string) error {
+	if !proc.UnderSystemd() {
+		return errors.New("systemd does not run this machine")
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	if out, err := spawn.Command(ctx, nil, "systemctl", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("systemctl %s: %w: %s", args[0], err, bytes.TrimSpace(out))
+	}
+	return nil
+}
+
+// IsEnabled reports whether a service starts at boot.
+func IsEnabled(service string) bool {
+	return service != "" && len(matching(unitFolder, "*.wants/"+service)) > 0
+}
+
+// OffersBootUnit reports whether an enrolment without a preset could have a unit record each boot.
+func OffersBootUnit(user string) bool {
+	return os.Geteuid() == 0 && proc.UnderSystemd() && !exists(filepath.Join(unitFolder, bootUnitName(user))) && !IsEnabled("scrub-boot@"+user+".service")
+}
+
+// removeBootUnit removes a user's, unless the operator has replaced it.
+func removeBootUnit(user string) (err error) {
+	for _, f := range slices.Backward(unitFiles(bootUnitName(user), "")) {
+		if os.Geteuid() == 0 && ours(f.path) {
+			err = errors.Join(err, os.Remove(f.path))
+		}
+	}
+	return err
+}

@@ -1,0 +1,185 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/preset"
+	"github.com/scrub/scrub/internal/task"
+)
+
+const (
+	defaultGrace = time.Hour
+	// partingTime is how long a runner has between being told to end and being killed.
+	partingTime = 15 * time.Second
+)
+
+// attendant sees one life to its end.
+type attendant struct {
+	*server
+	e     *enrolment.Enrolment
+	life  *task.Life
+	began time.Time
+
+	knocked bool    // a job has come, admitted or not
+	job     string  // the ticket of the one that was admitted
+	refused []knock // their hooks wait for the runner's end
+
+	draining bool // it is to take no further job
+	drained  bool // it has been told so
+	abortAt  time.Time
+	killAt   time.Time
+	cutOff   string // why its job was stopped
+}
+
+func (w *attendant) stopping() bool { return w.draining || !w.killAt.IsZero() }
+
+func (w *attendant) attend(ctx context.Context) {
+	ticks := time.NewTicker(tick)
+	defer ticks.Stop()
+	stop, hurry := ctx.Done(), w.Hurry
+	for {
+		w.showPhase()
+		select {
+		case <-w.life.Ended():
+			for _, k := range w.refused {
+				k.hangUp()
+			}
+			return
+		case k := <-w.knocks:
+			w.answer(ctx, k)
+		case <-stop:
+			grace := cmp.Or(w.Grace, time.Duration(w.e.Policy.Serve.Grace), defaultGrace)
+			stop, w.draining, w.abortAt = nil, true, time.Now().Add(grace)
+			if w.life.Admitted() {
+				w.Log(fmt.Sprintf("stopping once the job has ended, or in %s; a second signal ends it now", grace), nil)
+			}
+		case <-hurry:
+			hurry = nil
+			w.abort("serve was told to stop at once")
+		case <-ticks.C:
+		}
+		w.press()
+	}
+}
+
+// showPhase lets a failing runner pass for mended only once it has lasted, or taken a job.
+func (w *attendant) showPhase() {
+	switch announced := w.runner != nil && w.life.Admitted(); {
+	case w.board.phase == lifecycle.Failing && time.Since(w.began) < shortLife && !announced:
+	case w.life.Admitted():
+		w.board.set(lifecycle.Busy, "")
+	default:
+		w.board.set(lifecycle.Idle, "")
+	}
+}
+
+// press moves the runner on towards its end, if that is wanted.
+func (w *attendant) press() {
+	now := time.Now()
+	switch {
+	case !w.killAt.IsZero():
+		if now.After(w.killAt) {
+			w.life.Signal(syscall.SIGKILL)
+		}
+	case !w.abortAt.IsZero() && now.After(w.abortAt):
+		w.abort("serve was told to stop, and the job outlasted its grace")
+	case w.draining:
+		w.drain()
+	default:
+		w.draining = w.e.Store.Held() || !w.life.Admitted() && lifecycle.Of(w.e).GateIsDue()
+	}
+}
+
+// drain has the runner end as soon as that costs no job.
+func (w *attendant) drain() {
+	signal := w.DrainSignal
+	if w.runner != nil {
+		signal = cmp.Or(signal, w.runner.DrainSignal())
+	}
+	if signal != 0 && !w.drained {
+		w.drained = true
+		w.life.Signal(signal)
+	}
+	if signal != 0 || w.life.Admitted() {
+		return
+	}
+	if _, working := w.runner.Daemon(); !working { // if it is, a job is on its way to the door
+		w.abort("")
+	}
+}
+
+// abort ends the runner, with any job that it has. It may first tell its server so.
+func (w *attendant) abort(why string) {
+	if !w.killAt.IsZero() {
+		return
+	}
+	w.cutOff, w.killAt = why, time.Now().Add(partingTime)
+	w.life.Signal(syscall.SIGTERM)
+	if w.runner == nil || len(w.Command) == 0 {
+		return
+	}
+	if daemon, _ := w.runner.Daemon(); daemon.PID != 0 { // a script of the caller's may not pass the signal on
+		_ = daemon.Signal(syscall.SIGTERM) // it may have ended
+	}
+}
+
+// answer admits the life's one job, or refuses it.
+func (w *attendant) answer(ctx context.Context, k knock) {
+	if w.runner == nil || !k.isDescendant() {
+		k.hangUp()
+		return
+	}
+	w.knocked = true
+	text, err := w.admit(ctx, k)
+	if err == nil {
+		k.reply(answer{true, text})
+		k.hangUp()
+		return
+	}
+	w.Log("refused a job: "+err.Error(), nil)
+	k.reply(answer{false, "this job does not run here: " + err.Error()})
+	if w.runner.HeedsRefusal() && !w.life.Admitted() {
+		k.hangUp()
+		w.draining = true
+		return
+	}
+	w.refused = append(w.refused, k) // after a failed hook, steps such as `if: always()` would run
+	w.abort("its runner announced a second job")
+}
+
+// admit returns what to tell a job that may run.
+func (w *attendant) admit(ctx context.Context, k knock) (string, error) {
+	event, err := preset.FindEvent(w.runner.System, k.Event)
+	if err != nil || !event.Start {
+		return "", errors.New("its hook named no event that starts a job")
+	}
+	job, err := w.runner.Job(w.e.Policy, event, k.pid, func(name string) string { return k.Variables[name] })
+	switch {
+	case err != nil:
+		return "", err
+	case w.life.Admitted() && job.Ticket() == w.job:
+		return "", nil
+	case w.life.Admitted():
+		return "", errors.New("the runner has had a job since the last scrub; start it for one job only")
+	case !w.killAt.IsZero():
+		return "", errors.New("the runner is being stopped")
+	}
+	ticket := lifecycle.Ticket{Repository: job.Labels.Repository, Team: job.Labels.Team, Trust: job.Labels.Trust, Job: job.Ticket()}
+	refusal, err := w.life.Admit(ctx, ticket)
+	switch w.job = ticket.Job; {
+	case err != nil:
+		return "", err
+	case refusal != "":
+		return "", errors.New("the machine has retired, because " + refusal)
+	case w.e.Observing():
+		return "this is a trial: scrub only observes, and removes nothing between jobs", nil
+	}
+	return "this machine was proved clean before its runner started", nil
+}

@@ -1,0 +1,123 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/baseline"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/preset"
+	"github.com/scrub/scrub/internal/proof"
+	"github.com/scrub/scrub/internal/task"
+)
+
+// live starts the runner on a machine that has passed the gate, and scrubs after it.
+func (s *server) live(ctx context.Context, e *enrolment.Enrolment) (err error) {
+	var launch preset.Launch
+	if s.runner != nil {
+		if launch, err = s.runner.Launch(ctx, e); err != nil {
+			return err
+		}
+	}
+	began := time.Now()
+	life, err := task.StartLife(ctx, e, task.LifeOptions{RunOptions: s.runOptions(launch), Announces: s.runner != nil, Files: launch.Files, Patience: launch.Patience})
+	for _, f := range launch.Files {
+		defer f.Close()
+	}
+	if err != nil {
+		return err
+	}
+	w := &attendant{server: s, e: e, life: life, began: began}
+	w.attend(ctx)
+	short := time.Since(began) < shortLife && !w.stopping()
+	if life.Admitted() {
+		return s.afterJob(ctx, w, short)
+	}
+	return s.afterNoJob(ctx, w, short)
+}
+
+func (s *server) afterJob(ctx context.Context, w *attendant, short bool) error {
+	s.jobs++
+	ending, failure := w.life.Ending()
+	failedAtOnce := short && s.runner == nil && (ending.Code != 0 || failure != nil)
+	if !failedAtOnce {
+		s.board.set(lifecycle.Scrubbing, "")
+	}
+	result, err := w.life.Finish(ctx, w.cutOff)
+	if result.Receipt == nil {
+		return err
+	}
+	s.board.saw(result.Report)
+	s.board.jobEnded(result.Receipt)
+	switch {
+	case failure != nil || err != nil:
+		return cmp.Or(failure, err)
+	case failedAtOnce:
+		s.failing(ending.Code)
+	case short && s.runner == nil && len(result.Report.Findings) == 0: // some runners hide their failure
+		s.pause = firstPause
+	default:
+		s.pause = 0
+	}
+	return nil
+}
+
+func (s *server) afterNoJob(ctx context.Context, w *attendant, short bool) error {
+	ctx = context.WithoutCancel(ctx)
+	ending, failure := w.life.Ending()
+	if _, err := w.life.Finish(ctx, ""); failure != nil || err != nil {
+		return cmp.Or(failure, err)
+	}
+	e := w.e
+	if !w.knocked && ending.Signal == 0 && len(ending.Orphans) == 0 {
+		e = s.keepUpdate(ctx, e)
+	}
+	if short && e == w.e {
+		s.failing(ending.Code)
+	} else {
+		s.pause = 0
+	}
+	if e.Store.Held() && !w.knocked { // the operator may be about to accept a change
+		return nil
+	}
+	r, err := lifecycle.Of(e).Scrub(ctx, lifecycle.ScrubOptions{Occasion: lifecycle.WhileServing})
+	if r != nil {
+		s.board.saw(r)
+	}
+	return err
+}
+
+func (s *server) failing(code int) {
+	s.backOff()
+	s.board.set(lifecycle.Failing, fmt.Sprintf("the runner ended at once, with exit code %d; its own output says why", code))
+}
+
+// keepUpdate adds to the baseline what the runner has changed of its own programs, and
+// returns the enrolment with that. The machine was clean, and no job has run since.
+func (s *server) keepUpdate(ctx context.Context, e *enrolment.Enrolment) *enrolment.Enrolment {
+	isUpdate := s.runner.Updates(e.Policy)
+	if isUpdate == nil || e.Observing() {
+		return e
+	}
+	found, err := lifecycle.Of(e).Audit(ctx, proof.AuditOptions{})
+	if err == nil {
+		changes := slices.DeleteFunc(found.Findings, func(f audit.Finding) bool {
+			return f.Surface != audit.File || f.Within != "" || f.Fingerprint != "" || !isUpdate(f.Name)
+		})
+		if len(changes) == 0 {
+			return e
+		}
+		var updated *enrolment.Enrolment
+		if updated, err = baseline.Accept(ctx, e, changes); updated != nil {
+			s.Log("the runner has updated itself with no job running; recorded, and the digest is now "+updated.Digest(), nil)
+			return updated
+		}
+	}
+	s.board.warn("the runner's update of itself was not recorded: " + err.Error())
+	return e
+}
