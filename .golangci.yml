@@ -195,13 +195,24 @@ linters:
           deny: *project
           allow: [*audit, &baseline github.com/scrub/scrub/internal/baseline$, *bounded, *enrolment, *fault, *lifecycle,
             *pattern, *proof, *scope, *state, *sys, &task github.com/scrub/scrub/internal/task$, *rules]
+        serve:
+          files: ["${base-path}/internal/serve/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *baseline, *enrolment, *fault, *lifecycle, &preset github.com/scrub/scrub/internal/preset$,
+            *proof, *report, *state, *sys, *task]
+        upkeep:
+          files: ["${base-path}/internal/upkeep/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *baseline, *enrolment, *fault, *lifecycle, *preset, *state, *sys, *task, *rules]
         scrub:
           files: ["${base-path}/scrub/*.go", "!$test"]
           list-mode: lax
           deny: *project
           allow: [*audit, *baseline, *enrolment, *fault, &inspect github.com/scrub/scrub/internal/inspect$, *lifecycle,
-            &preset github.com/scrub/scrub/internal/preset$, *proof, *report, *reset, *sandbox, *scope, *source, *state,
-            *sys, *task, *rules]
+            *preset, *proof, *report, *reset, *sandbox, *scope, &serve github.com/scrub/scrub/internal/serve$, *source,
+            *state, *sys, *task, &upkeep github.com/scrub/scrub/internal/upkeep$, *rules]
         compat:
           files: ["${base-path}/*.go", "!$test"]
           list-mode: lax

@@ -11,7 +11,9 @@ add_user() {
 }
 
 remove_enrolment() {
-	systemctl disable --now --quiet "actions.runner.$user.service" "jobs-$user.socket" 2>/dev/null || true
+	for unit in "jobs-$user.socket" "actions.runner.$user.service" "scrub-serve-$user.service"; do
+		systemctl disable --now --quiet "$unit" 2>/dev/null || true
+	done
 	scrub uninstall --user "$user" --yes >/dev/null 2>&1 || true
 }
 
