@@ -107,7 +107,7 @@ func (r *Runner) makeFolders(u *account.User, paths []string) error {
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)
-	return !errors.Is(err, fs.ErrNotExist)
+	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
 }
 
 // Abandon takes back the folders that Adjust made, if they are still empty.
