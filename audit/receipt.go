@@ -19,6 +19,9 @@ type Receipt struct {
 
 	Program  string       `json:"program,omitempty"` // without its arguments, which may hold secrets
 	Confined bool         `json:"confined,omitempty"`
+	Fresh    bool         `json:"fresh,omitempty"`
+	Reread   time.Time    `json:"baseline_read,omitzero"` // when a fresh task's baseline was last read
+	Commands []Command    `json:"commands,omitempty"`
 	Inputs   []Input      `json:"inputs,omitempty"`
 	Exit     *int         `json:"exit,omitempty"`
 	CutOff   string       `json:"cut_off,omitempty"` // why the task did not run to its own end
@@ -28,7 +31,9 @@ type Receipt struct {
 	Outputs  *Outputs     `json:"outputs,omitempty"`
 	Carried  []Carried    `json:"carried,omitempty"`
 	Secrets  []Revocation `json:"secrets,omitempty"`
+	Evidence
 
+	Previous     *Link             `json:"previous,omitempty"` // in the chain of finished receipts
 	Verdict      string            `json:"verdict,omitempty"`
 	Idle         bool              `json:"idle,omitempty"` // serve scrubbed with no job to scrub after
 	Observe      bool              `json:"observe,omitempty"`
@@ -40,9 +45,10 @@ type Receipt struct {
 
 // Input is a folder that a task was given.
 type Input struct {
-	Path   string `json:"path"`
-	Digest string `json:"digest"`
-	Files  int    `json:"files"`
+	Path    string `json:"path"`
+	Digest  string `json:"digest"`
+	Files   int    `json:"files"`
+	Changed bool   `json:"changed,omitempty"` // its digest was another after the task
 }
 
 // Outputs describes what a task left in $SCRUB_OUTPUT.
@@ -68,11 +74,4 @@ type Revocation struct {
 	Name    string `json:"name"`
 	Revoked bool   `json:"revoked"`
 	Why     string `json:"why,omitempty"`
-}
-
-// Labels say for whom a task runs.
-type Labels struct {
-	Repository string `json:"repository,omitempty"`
-	Team       string `json:"team,omitempty"`
-	Trust      string `json:"trust,omitempty"`
 }

@@ -22,6 +22,7 @@ const (
 
 // Report is what one command learned about a machine.
 type Report struct {
+	Run      string    `json:"run,omitempty"`     // the task that begin has opened
 	Command  string    `json:"command,omitempty"` // audit, verify, dry-run, leakcheck, scan, survivors, ...
 	User     string    `json:"user,omitempty"`
 	Observe  bool      `json:"observe,omitempty"` // the policy forbids acting
@@ -119,6 +120,7 @@ const (
 	BaselineCheck   = "baseline"
 	BackToBackCheck = "back-to-back"
 	GitleaksCheck   = "gitleaks"
+	IsolationCheck  = "isolation" // of a fresh task
 )
 
 // Check is one part of a proof.

@@ -83,7 +83,7 @@ func TestATaskForAnotherTeamRetiresTheMachine(t *testing.T) {
 		m.Task("test ! -e /run/lock/ran; touch left")
 		m.Exit(3, "scrub --verify", "reinstate")
 		m.Exit(3, "scrub audit")
-		m.Exit(0, "test ! -e /workspace/left; test $(wc -l < /var/log/retired) = 1; scrub", "retired since")
+		m.Exit(0, "test ! -e /workspace/left; test $(wc -l < /var/log/retired) = 1; scrub", "retired, because")
 		m.Sh("scrub reinstate; scrub run --team blue --repository b -- true; scrub run --team blue --repository c -- true")
 		m.Exit(3, "scrub begin --team blue", "max_tasks")
 	})

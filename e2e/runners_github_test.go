@@ -309,7 +309,7 @@ func TestMaintenanceWaitsForAJobThatHooksGated(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		githubEnrol(m, "runner", githubDir)
 		githubStart(m, "runner", githubDir)
-		githubSend(m, "acme/one echo at work; until test -e /run/go; do sleep .05; done", "^at work")
+		githubSend(m, "acme/one echo at work; until test -e /run/go; do sleep .05; done", "at work")
 		// The next job comes while the command runs.
 		m.Exit(0, `scrub baseline update --wait -- sh -c 'echo "acme/two ls ~/tool" >/run/jobs; sleep 1; touch ~runner/tool' >/root/out 2>&1 &
 			until grep -qs waiting /root/out; do sleep .05; done; touch /run/go; wait $!; cat /root/out`, "Recorded")

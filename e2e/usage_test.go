@@ -11,7 +11,6 @@ func TestASlipOnTheCommandLineGetsItsOwnCure(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
 		for command, cure := range map[string]string{
 			"verify":                         "`scrub --verify`",
-			"status":                         "`scrub` alone",
 			"version":                        "`scrub --version`",
 			"adit":                           "`scrub audit`",
 			"--verify everything":            "`scrub --help`",

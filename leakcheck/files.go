@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // planFiles chooses a file for each marker that is text in a file.
@@ -56,7 +58,7 @@ type startupFiles struct{ login, rc, history string }
 
 func (t *trial) startupFiles(env map[string]string) startupFiles {
 	home := t.user.Home
-	switch filepath.Base(loginShell(t.user)) {
+	switch filepath.Base(spawn.LoginShell(t.user)) {
 	case "zsh":
 		folder := cmp.Or(env["ZDOTDIR"], home)
 		return startupFiles{folder + "/.zprofile", folder + "/.zshrc", home + "/.zsh_history"}
@@ -83,7 +85,7 @@ func (t *trial) planLine(surface, format string, spots ...spot) *marker {
 	if ok {
 		e.Text += fmt.Sprintf(format, m.value) + "\n"
 		t.out.Edits = append(t.out.Edits, e)
-		m.file, m.plant = e.Path, fmt.Sprintf("printf %%s %s >> %s", quote(e.Text), quote(e.Path))
+		m.file, m.plant = e.Path, fmt.Sprintf("printf %%s %s >> %s", spawn.Quote(e.Text), spawn.Quote(e.Path))
 	}
 	return m
 }

@@ -9,14 +9,10 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -56,19 +52,6 @@ type shell struct {
 	wasReaper int32
 }
 
-// loginShell returns the user's shell if it speaks POSIX. Service accounts
-// have nologin, and runners start their jobs with bash or sh regardless.
-func loginShell(u *account.User) string {
-	posix := []string{"bash", "zsh", "sh", "dash", "ash", "ksh", "mksh"}
-	if _, err := spawn.Find(u.Shell); err == nil && slices.Contains(posix, filepath.Base(u.Shell)) {
-		return u.Shell
-	}
-	if bash, err := spawn.Find("bash"); err == nil {
-		return bash
-	}
-	return "/bin/sh"
-}
-
 func (t *trial) login(ctx context.Context, port, lifeline *os.File) (*shell, error) {
 	theirCommands, commands, err := os.Pipe()
 	if err != nil {
@@ -85,7 +68,7 @@ func (t *trial) login(ctx context.Context, port, lifeline *os.File) (*shell, err
 	ctx, cancel := context.WithTimeout(ctx, shellDeadline)
 	context.AfterFunc(ctx, func() { commands.Close(); replies.Close() })
 	s := &shell{commands: commands, replies: replies, reader: bufio.NewReaderSize(replies, 64<<10), endMark: randomHex(8), cancel: cancel}
-	s.cmd = spawn.Command(ctx, t.user, loginShell(t.user), "-l", "-c", serve)
+	s.cmd = spawn.Command(ctx, t.user, spawn.LoginShell(t.user), "-l", "-c", serve)
 	s.cmd.ExtraFiles = []*os.File{3: port, 4: lifeline, 5: theirCommands, 6: theirReplies}
 	err = t.asUser(func() {
 		if unix.Access(t.user.Home+"/.", unix.X_OK) == nil {
@@ -161,16 +144,11 @@ func (s *shell) wait() {
 	s.cancel()
 }
 
-// quote makes text one word, on one line, for every POSIX shell.
-func quote(text string) string {
-	return "'" + strings.NewReplacer("'", `'\''`, "\n", `'"$scrub_nl"'`).Replace(text) + "'"
-}
-
 // tool returns a system program's quoted path, whatever the login made of PATH.
 func tool(name string) (word string, installed bool) {
 	path, err := spawn.Find(name)
 	if err != nil {
 		return name, false
 	}
-	return quote(path), true
+	return spawn.Quote(path), true
 }

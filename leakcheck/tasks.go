@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // settings are the variables by which login files move the places in the test.
@@ -69,7 +71,7 @@ func (t *trial) plantScript() string {
 	if len(t.out.Folders) > 0 {
 		mkdir, _ := tool("mkdir")
 		for _, folder := range t.out.Folders {
-			mkdir += " " + quote(folder)
+			mkdir += " " + spawn.Quote(folder)
 		}
 		script = append(script, mkdir)
 	}
@@ -135,7 +137,7 @@ func (t *trial) lookScript(cat string) string {
 		case m.ask != "":
 			script = append(script, m.ask)
 		case m.file != "":
-			script = append(script, fmt.Sprintf(`[ -f %s ] && set -- "$@" %[1]s`, quote(m.file)))
+			script = append(script, fmt.Sprintf(`[ -f %s ] && set -- "$@" %[1]s`, spawn.Quote(m.file)))
 		}
 	}
 	return strings.Join(append(script, cat+` /dev/null "$@"`), "; ")

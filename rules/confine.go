@@ -16,6 +16,10 @@ type Confine struct {
 	Memory    Size     `toml:"memory"`
 	Processes int      `toml:"processes"`
 	Output    Size     `toml:"output"`
+
+	Hosts    []string `toml:"hosts"`    // HOST:PORT or *.DOMAIN:PORT, reached through scrub's proxy
+	Approve  []string `toml:"approve"`  // a command that may allow a host that is not listed
+	Required bool     `toml:"required"` // every task is confined, and flags only tighten this table
 }
 
 // Check returns the first key whose value cannot be enforced, and why.
@@ -35,6 +39,14 @@ func (c Confine) Check() (key string, err error) {
 		if port < 1 || port > 65535 {
 			return "ports", fault.New("list ports from 1 to 65535", "%d is not a TCP port", port)
 		}
+	}
+	for _, host := range c.Hosts {
+		if _, err := ParseHost(host); err != nil {
+			return "hosts", err
+		}
+	}
+	if len(c.Ports) > 0 && len(c.Hosts)+len(c.Approve) > 0 {
+		return "ports", fault.New("keep hosts, and take ports out", "ports shares the machine's network, so hosts could not be enforced")
 	}
 	for _, path := range c.Hide {
 		if !rooted(path) || strings.Trim(path, "/") == "" || strings.ContainsAny(path, "*?") {

@@ -16,7 +16,7 @@ type File struct {
 }
 
 // commandKeys hold lists that are one value.
-var commandKeys = []string{"on_retire", "check", "on_end", "jit_config"}
+var commandKeys = []string{"on_retire", "check", "on_end", "jit_config", "approve"}
 
 // Merge is Parse for a policy with drop-ins. Each in turn adds to the lists, and
 // replaces the other values that it sets. The digest covers them all.

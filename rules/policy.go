@@ -9,6 +9,7 @@ type Policy struct {
 	User        string   `toml:"user"`
 	Mode        Mode     `toml:"mode"`
 	WholeSystem bool     `toml:"whole_system"` // allows "/" and system folders as roots
+	FilesOnly   bool     `toml:"files_only"`   // a scrub deals with the files of the roots, and nothing else
 	Workspaces  []string `toml:"workspaces"`   // which roots hold checkouts
 	Restore     []string `toml:"restore"`      // put back exactly, whoever owns the residue
 	Shared      []string `toml:"shared"`       // undo what the task user added or could edit
@@ -116,6 +117,12 @@ type Task struct {
 	KeepRuns    int      `toml:"keep_runs"`    // how many runs' records are retained
 	KeepSize    Size     `toml:"keep_size"`    // cap on all of them together; zero means none
 	KeepAge     Duration `toml:"keep_age"`     // how long after its end a run is retained; zero means no limit
+
+	Fresh          bool     `toml:"fresh"`           // run, begin and serve give each task a view of its own
+	Parallel       int      `toml:"parallel"`        // how many fresh and confined tasks may run at once
+	RereadEvery    Duration `toml:"reread_every"`    // how long fresh tasks go by one reading of the baseline
+	Tripwires      []string `toml:"tripwires"`       // paths whose opening is recorded
+	LastingSecrets []string `toml:"lasting_secrets"` // variables whose tokens are meant to stay live
 }
 
 // Ship saves logs before the wipe, to a folder or through a command.

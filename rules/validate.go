@@ -28,6 +28,8 @@ func (p *Policy) validate() *problem {
 		each("scan.accept", p.Scan.Accept, checkAccept),
 		checkReuse(p.Reuse),
 		checkCommand("task.on_end", p.Task.OnEnd),
+		each("task.tripwires", p.Task.Tripwires, checkPath),
+		checkCommand("confine.approve", p.Confine.Approve),
 		each("ship", p.Ship, checkShip),
 		each("revoke", p.Revoke, checkRevoke),
 		checkRunner(p.Runner),

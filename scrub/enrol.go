@@ -22,6 +22,7 @@ type EnrolOptions struct {
 	Force       bool                      // enrol a user that has a desktop session
 	Adjust      func(*rules.Policy) error // edits the proposed policy
 	Observe     bool                      // make it a trial, in which nothing is removed
+	Only        string                    // enrol the files of this one folder, and nothing else
 }
 
 // Proposal is an enrolment that has not happened yet.

@@ -35,3 +35,7 @@ func (m *Machine) OpenRun() (string, error) {
 	open, err := m.ledger().Task()
 	return open.Run, err
 }
+
+// CheckReceipts follows the hash chain of the retained receipts. Whoever can rewrite them
+// all can rewrite the chain too, so keep its head off the machine.
+func (m *Machine) CheckReceipts() (audit.Chain, error) { return m.e.Store.CheckChain() }

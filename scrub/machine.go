@@ -31,8 +31,9 @@ type Options struct {
 	Pinned []string
 	Lapsed []string // paths that Live matches, though they are an earlier job's
 
-	ReadOnly bool           // take no lock, and refuse whatever would change something
-	Progress func(Progress) // called a few times a second during long work, and once with Done
+	ReadOnly bool             // take no lock, and refuse whatever would change something
+	Progress func(Progress)   // called a few times a second during long work, and once with Done
+	Waiting  func(why string) // hears that a task has to wait for others
 }
 
 // Progress says how far a long step has come.
@@ -53,6 +54,8 @@ func (o Options) internal() enrolment.Options {
 	return options
 }
 
+func (o Options) sparingIdle() enrolment.Options { return preset.SparingIdle(o.internal()) }
+
 // Locate returns the options with User, Policy and State filled in. It takes no
 // lock and needs no baseline.
 func Locate(o Options) (Options, error) {
@@ -70,7 +73,7 @@ type Machine struct {
 
 // Open loads an enrolment and, unless it is opened read-only, locks it until Close.
 func Open(o Options) (*Machine, error) {
-	return machineOf(enrolment.Open(preset.SparingIdle(o.internal())))
+	return machineOf(enrolment.Open(o.sparingIdle()))
 }
 
 func machineOf(e *enrolment.Enrolment, err error) (*Machine, error) {

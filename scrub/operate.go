@@ -8,7 +8,6 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/baseline"
-	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/serve"
 	"github.com/scrub/scrub/internal/upkeep"
 )
@@ -28,6 +27,7 @@ type ServeOptions struct {
 	Grace       time.Duration  // how long a job may go on after ctx has ended; by default the policy's
 	DrainSignal syscall.Signal // if set, has the runner finish its job and take no other
 	NoWatch     bool
+	Fresh       bool // each life gets a view of its own, which needs Stage
 
 	Hurry <-chan struct{} // closing it, after ctx has ended, cuts the grace short
 	// Log, if set, hears what happens. about, if set, is the report that keeps the gate shut.
@@ -45,7 +45,7 @@ func Serve(ctx context.Context, o Options, s ServeOptions) (*audit.Report, error
 	}
 	return serve.Serve(ctx, o.internal(), serve.Options{
 		Preset: s.Preset, Command: s.Command, Dir: s.Dir, Env: s.Env, Ticket: s.ticket(0), MaxTasks: s.MaxTasks,
-		Grace: s.Grace, DrainSignal: s.DrainSignal, NoWatch: s.NoWatch, Hurry: s.Hurry, Log: s.Log,
+		Grace: s.Grace, DrainSignal: s.DrainSignal, NoWatch: s.NoWatch, Fresh: s.Fresh, Hurry: s.Hurry, Log: s.Log,
 	})
 }
 
@@ -67,19 +67,6 @@ func BetweenJobs(ctx context.Context, o Options, tell func(string), use func(*Ma
 		err = errors.Join(err, release())
 	}()
 	return use(m)
-}
-
-// OpenAtGate is Open for a caller that is about to Begin or Run a task. It first waits
-// while BetweenJobs holds the gate.
-func OpenAtGate(ctx context.Context, o Options) (*Machine, error) {
-	site, err := enrolment.Locate(o.internal())
-	if err == nil {
-		err = site.AwaitGate(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return Open(o)
 }
 
 // AcceptPaths makes the files that differ at or below some paths part of the baseline,

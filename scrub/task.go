@@ -7,21 +7,26 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/errand"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/task"
+	"github.com/scrub/scrub/internal/trash"
+	"github.com/scrub/scrub/rules"
 )
 
 // Task says for whom a task runs. The reuse policy goes by these labels.
 type Task struct {
 	Repository, Team, Trust string
-	Job                     string // a CI runner's name for it, if any
+	Job                     string       // a CI runner's name for it, if any
+	More                    audit.Labels // further labels, for the receipt; see Labels.With
 }
 
 func (t Task) ticket(holder int) lifecycle.Ticket {
-	return lifecycle.Ticket{Repository: t.Repository, Team: t.Team, Trust: t.Trust, Job: t.Job, Holder: holder}
+	return lifecycle.Ticket{Repository: t.Repository, Team: t.Team, Trust: t.Trust, Job: t.Job, Holder: holder, More: t.More}
 }
 
 // BeginOptions describe a task that the caller is about to start.
@@ -29,8 +34,10 @@ type BeginOptions struct {
 	Task
 	// Holder is a process that lives as long as the task does, or 0 for none. Until
 	// it ends, only it and its descendants may scrub.
-	Holder int
-	Watch  bool // journal the task in the background, which needs Stage
+	Holder  int
+	Watch   bool // journal the task in the background, which needs Stage
+	Fresh   bool // give it a view of its own, which only Exec enters; it needs Stage
+	Confine bool // with Fresh: confine each of its commands, so that it may run beside others
 }
 
 // Begin is the gate. It scrubs if the last task never ended or the machine is not
@@ -41,7 +48,7 @@ func (m *Machine) Begin(ctx context.Context, o BeginOptions) (*audit.Report, err
 	if _, err := proc.Identify(o.Holder); o.Holder != 0 && err != nil {
 		return nil, fault.New("give --holder a running process, or 0", "there is no process %d", o.Holder)
 	}
-	return task.Begin(ctx, m.e, o.ticket(o.Holder), o.Watch)
+	return task.Begin(ctx, m.e, o.ticket(o.Holder), task.BeginOptions{Watch: o.Watch, Fresh: o.Fresh, Confine: o.Confine})
 }
 
 // End scrubs after a task that Begin opened, as Verify does, but leaves the limits
@@ -62,6 +69,15 @@ type RunOptions struct {
 	Timeout time.Duration
 	Confine bool // needs Stage
 	NoWatch bool
+	Fresh   bool // give it a view of its own, which is thrown away; it needs Stage
+	// Bounds holds Hosts, Hide and ceilings for this task alone. They add to the policy's,
+	// or only tighten them if that requires confinement. Each implies Confine.
+	Bounds       rules.Confine
+	ObserveHosts bool     // confine it, but let it reach any public host
+	Tripwires    []string // paths whose opening goes into the receipt
+	Diff         bool     // fill the result's Patch
+	Collect      []string // globs for files to save with the run
+	Capture      bool     // save its streams with the run
 	// Admitted, if set, hears of a gate that opened, before the task starts.
 	Admitted func(gate *audit.Report)
 }
@@ -79,26 +95,35 @@ type RunResult struct {
 	Gate        *audit.Report  // may name another team's files
 	Report      *audit.Report  // of the scrub after the task; nil if the gate stayed shut
 	Receipt     *audit.Receipt // nil likewise
+	Patch       []byte         // what it changed in the workspace, for `git apply`
 }
 
 // Run gates, runs a command as the task user, ends all that it started, revokes its
 // tokens, collects what it hands on, scrubs and proves. Meanwhile it passes signals
 // on to the task, and the caller must start no other process.
 func (m *Machine) Run(ctx context.Context, o RunOptions) (RunResult, error) {
-	result, err := task.Run(ctx, m.e, task.RunOptions{
+	result, err := task.Run(ctx, m.e, o.internal())
+	return RunResult(result), err
+}
+
+func (o RunOptions) internal() task.RunOptions {
+	return task.RunOptions{
 		Ticket: o.ticket(os.Getpid()), Command: o.Command, Dir: o.Dir, Inputs: o.Inputs, Env: o.Env, Secrets: o.Secrets,
 		Carry: o.Carry, Timeout: o.Timeout, Confine: o.Confine, NoWatch: o.NoWatch, Admitted: o.Admitted,
-	})
-	return RunResult(result), err
+		Fresh: o.Fresh, Bounds: o.Bounds, ObserveHosts: o.ObserveHosts, Tripwires: o.Tripwires, Diff: o.Diff, Collect: o.Collect, Capture: o.Capture,
+	}
 }
 
 // Stage does the work of one of scrub's helpers, if scrub has started this program
 // again as one. It then returns true, and the caller must exit with the code. A
-// program that confines tasks, or has them watched in the background, must call it
-// first of all.
+// program that confines tasks, gives them views, or has them watched in the background
+// must call it first of all. Without it, a scrub also waits for all of its deletions.
 func Stage() (code int, handled bool) {
-	if code, handled := sandbox.ConfineMain(); handled {
-		return code, true
+	spawn.AllowStages()
+	for _, stage := range []func() (int, bool){sandbox.ConfineMain, errand.Main, trash.Main} {
+		if code, handled := stage(); handled {
+			return code, true
+		}
 	}
 	return task.HelperMain(func(user, policy, state string) (*enrolment.Enrolment, error) {
 		return enrolment.Open(enrolment.Options{User: user, Policy: policy, State: state, ReadOnly: true})

@@ -32,6 +32,10 @@ const (
 	Exec   Op = "exec"  // Path is a program that was started, wherever it lies
 	Gap    Op = "gap"   // actions may be missing, below Path if it is set
 
+	Connect Op = "connect" // Path is a host and port, to which scrub's proxy let the task connect
+	Refuse  Op = "refuse"  // likewise, but it did not
+	Trip    Op = "trip"    // Path is a tripwire, or a file in one, that was opened
+
 	opStart Op = "start"
 	opStop  Op = "stop"
 )
@@ -46,7 +50,7 @@ type Event struct {
 	PID     int       `json:"pid,omitempty"`     // from fanotify
 	Program string    `json:"program,omitempty"` // that process's executable; never its arguments
 	Listed  bool      `json:"listed,omitempty"`  // found by listing a folder, not from an event
-	Why     string    `json:"why,omitempty"`     // of a Gap
+	Why     string    `json:"why,omitempty"`     // of a Gap or a Refuse
 }
 
 // By names the process behind the event, or is "".

@@ -38,6 +38,7 @@ func Explain(journal io.Reader, findings []audit.Finding) (cameAndWent, gaps []E
 			findings[i].At, findings[i].By = e.Time, e.By()
 		}
 	}
+	h.cameAndWent = slices.DeleteFunc(h.cameAndWent, func(e Event) bool { return h.at(e.Path).arrived != nil }) // it was replaced
 	slices.SortStableFunc(h.cameAndWent, func(a, b Event) int { return a.Time.Compare(b.Time) })
 	return h.cameAndWent, gaps, nil
 }
@@ -73,7 +74,7 @@ func (h *history) at(path string) *node {
 }
 
 func (h *history) apply(e *Event) {
-	if e.Op == Gap || e.Op == Exec {
+	if !slices.Contains([]Op{Create, Write, Rename, Delete, Chmod}, e.Op) {
 		return
 	}
 	n := h.at(e.Path)

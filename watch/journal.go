@@ -30,6 +30,7 @@ type journal struct {
 	mu      sync.Mutex
 	out     io.Writer
 	live    func(Event)
+	rewrite func(Event) (Event, bool)
 	limit   int64
 	written int64
 	buffer  bytes.Buffer
@@ -52,7 +53,7 @@ type repeat struct {
 
 func newJournal(o Options) *journal {
 	j := &journal{
-		out: o.Journal, live: o.Live, limit: max(cmp.Or(o.MaxBytes, defaultMaxBytes), leastMaxBytes),
+		out: o.Journal, live: o.Live, rewrite: o.Rewrite, limit: max(cmp.Or(o.MaxBytes, defaultMaxBytes), leastMaxBytes),
 		gaps: map[Event]bool{}, recent: map[string]repeat{},
 	}
 	j.encoder = json.NewEncoder(&j.buffer)
@@ -93,6 +94,11 @@ func (j *journal) gap(path, why string) {
 }
 
 func (j *journal) record(e Event) {
+	if wanted := true; j.rewrite != nil {
+		if e, wanted = j.rewrite(e); !wanted {
+			return
+		}
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.repeats(e) || j.full && j.live == nil {

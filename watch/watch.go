@@ -40,6 +40,8 @@ type Options struct {
 	MaxBytes int64             // cap on the journal; 0 means 64 MiB, and the least is 4 KiB
 	Backend  string            // "" means Auto
 	Live     func(Event)       // gets every action and gap, one at a time, even past the cap
+	// Rewrite, if set, may change an event before it is recorded, or drop it. It may be called concurrently.
+	Rewrite func(Event) (Event, bool)
 }
 
 // backend reads one kernel interface.
@@ -53,6 +55,7 @@ type backend interface {
 type Watcher struct {
 	backend string
 	stop    func() error
+	journal *journal
 }
 
 // Start returns once every root is watched. The watch ends with Stop or ctx.
@@ -82,7 +85,7 @@ func Start(ctx context.Context, o Options) (*Watcher, error) {
 		return j.end()
 	})
 	forget := context.AfterFunc(ctx, func() { _ = finish() }) // Stop reports the error
-	return &Watcher{backend: name, stop: func() error { forget(); return finish() }}, nil
+	return &Watcher{journal: j, backend: name, stop: func() error { forget(); return finish() }}, nil
 }
 
 func openBackends(ctx context.Context, wanted string, s *scope, j *journal) (backends []backend, name string, err error) {
@@ -110,6 +113,19 @@ func openBackends(ctx context.Context, wanted string, s *scope, j *journal) (bac
 
 // Backend names what is in use: "fanotify", "fsnotify" or "fanotify+fsnotify".
 func (w *Watcher) Backend() string { return w.backend }
+
+// Record adds an event that was seen by other means. It must come before Stop.
+func (w *Watcher) Record(e Event) {
+	w.journal.record(e)
+	w.journal.flush()
+}
+
+// Appender is Record for a journal that another process keeps, opened to append.
+func Appender(journal io.Writer, maxBytes int64) func(Event) {
+	j := newJournal(Options{Journal: journal, MaxBytes: maxBytes})
+	j.begun = true
+	return (&Watcher{journal: j}).Record
+}
 
 // Stop records everything that was done before the call, and ends the journal.
 // The error is the journal's first failed write. It may be called again.

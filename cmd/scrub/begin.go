@@ -20,8 +20,8 @@ func beginCommand(g *globals) *cobra.Command {
 		Short: "Gate and open a task; wipes first if the machine is not clean",
 		Long: `WIPES and proves if the last task never ended or the machine is not clean, applies
 the reuse policy, and records a task as open. Start the task only on exit 0, and
-end it with "scrub --verify". While the caller lives, begin and --verify from
-outside its process tree are refused.
+end it with "scrub end" or "scrub --verify". "scrub exec" runs a command in it.
+While the caller lives, those are refused from outside its process tree.
 
 The output may land in another team's log, so it gives counts; "scrub log" has
 the names.`,
@@ -32,6 +32,8 @@ the names.`,
 	out.options.CountsOnly = true
 	addLabels(cmd, &o.Task)
 	cmd.Flags().BoolVar(&o.Watch, "watch", false, "journal the task in the background, until the next scrub")
+	cmd.Flags().BoolVar(&o.Fresh, "fresh", false, "give the task a view of its own, which only \"scrub exec\" enters")
+	cmd.Flags().BoolVar(&o.Confine, "confine", false, "with --fresh: confine each of its commands, so that it may run beside others")
 	cmd.Flags().IntVar(&o.Holder, "holder", 0, "the task is alive while this `pid` is; 0 for none (default: the caller)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if cmd.Flags().Changed("fail-on") {
@@ -40,29 +42,17 @@ the names.`,
 		if !cmd.Flags().Changed("holder") {
 			o.Holder = task.Caller()
 		}
-		return atGate(cmd.Context(), g.caller(false), func(m *scrub.Machine) error {
-			r, err := m.Begin(cmd.Context(), o)
-			if err != nil {
-				return err
-			}
-			remarkOnGate(r)
-			return out.emit(r)
-		})
+		r, err := scrub.Begin(cmd.Context(), g.caller(false), o)
+		if err != nil {
+			return err
+		}
+		remarkOnGate(r)
+		return out.emit(r)
 	}
 	return cmd
 }
 
 var errGateThreshold = fault.New("let residue stay with a [[keep]] in the policy", "--fail-on cannot lower the gate")
-
-// addLabels adds the flags that begin and run share.
-func addLabels(cmd *cobra.Command, o *scrub.Task) {
-	cmd.Flags().StringVar(&o.Repository, "repository", "", "the task's repository, a `label` for the reuse policy")
-	cmd.Flags().StringVar(&o.Team, "team", "", "the task's team, a `label` for the reuse policy")
-	cmd.Flags().StringVar(&o.Trust, "trust", "", "the task's trust level, a `label` for the reuse policy")
-	if threshold := cmd.Flags().Lookup("fail-on"); threshold != nil {
-		threshold.Hidden = true
-	}
-}
 
 // remark writes lines to standard error, leaving standard output to a report or a task.
 func remark(lines ...string) {

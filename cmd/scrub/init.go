@@ -43,6 +43,7 @@ clean: whatever is there now is given to every later task.`,
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.Workspaces, "workspace", nil, "a `folder` in which tasks work; may be repeated")
 	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave this `glob` out of the baseline, so that the first scrub removes it; may be repeated")
+	flags.StringVar(&f.Only, "only", "", "enrol the files of this one `folder`, and leave the rest of the account alone")
 	flags.BoolVar(&f.WholeSystem, "whole-system", false, "restore every local filesystem, for sandboxes in which tasks are root")
 	flags.StringVar(&f.preset, "preset", "", "set up a CI `runner`: github-actions, gitlab, buildkite or jenkins")
 	flags.StringVar(&f.runnerDir, "runner-dir", "", "with --preset: the runner's `folder`, if it is not found")
@@ -57,6 +58,9 @@ clean: whatever is there now is given to every later task.`,
 }
 
 func runInit(cmd *cobra.Command, g *globals, f initFlags) error {
+	if cmd.Flags().Changed("only") && f.Only == "" {
+		return fault.New("name a folder; a variable may be unset", "--only is empty, so nothing was done")
+	}
 	if f.preset == "" && f.runnerDir != "" {
 		return fault.New("name the runner with --preset, or use --workspace", "--runner-dir goes with --preset, so nothing was done")
 	}
@@ -123,7 +127,7 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 	}
 	m.Close()
 	g.user, g.expect = m.User(), ""
-	if plan == nil && !f.noBootUnit && preset.OffersBootUnit(m.User()) {
+	if plan == nil && f.Only == "" && !f.noBootUnit && preset.OffersBootUnit(m.User()) {
 		offerBootUnit(cmd, g, f.yes)
 	}
 	return withMachine(g.caller(true), func(m *scrub.Machine) error { // the unit may have joined the baseline
@@ -204,7 +208,9 @@ func showProposal(p *scrub.Proposal) {
 	section("Dependency caches:", caches)
 	section("The baseline would give these to EVERY later task; --exclude PATH leaves one out:", describeFindings(p.Sensitive))
 	section("Warnings:", p.Warnings)
-	say("It will also end the user's new processes, and remove its new IPC objects, keys and mounts.")
+	if !p.Policy.FilesOnly {
+		say("It will also end the user's new processes, and remove its new IPC objects, keys and mounts.")
+	}
 	say("The baseline has %d entries, and takes up to %s in %s.", p.Files, report.Size(p.Bytes), p.StateDir)
 }
 

@@ -29,11 +29,12 @@ const logLines = 20
 
 // runLog prints the records of one enrolment.
 type runLog struct {
-	m            *scrub.Machine
-	format       report.Format
-	all, summary bool
-	out          bytes.Buffer
-	damage       error // of records that were passed over
+	m                   *scrub.Machine
+	format              report.Format
+	all, summary, check bool
+	broken              bool // the chain is
+	out                 bytes.Buffer
+	damage              error // of records that were passed over
 }
 
 func logCommand(g *globals) *cobra.Command {
@@ -66,6 +67,9 @@ retained runs by kind and path. Changes nothing, and works while a task runs.`,
 			} else {
 				_, err = l.out.WriteTo(cmd.OutOrStdout())
 			}
+			if err == nil && l.broken {
+				return exitCode(exitResidue)
+			}
 			if err == nil && l.damage != nil {
 				return fault.New("no decision rests on a past run; remove its folder, or let it age out", "%w", l.damage)
 			}
@@ -73,6 +77,7 @@ retained runs by kind and path. Changes nothing, and works while a task runs.`,
 		},
 	}
 	cmd.Flags().BoolVar(&l.summary, "summary", false, "total the residue of all retained runs by kind and path")
+	cmd.Flags().BoolVar(&l.check, "check", false, "follow the receipts' hash chain, print its head, and exit 1 on an edit or a hole")
 	cmd.Flags().BoolVar(&l.all, "all", false, "list everything, the whole journal too")
 	cmd.Flags().StringVar(&format, "format", "text", "the `format`: text or json; for one run's findings also sarif, junit or markdown")
 	cmd.Flags().StringVar(&file, "output", "", "write to this `file`")
@@ -90,6 +95,12 @@ func (l *runLog) save(file string) error {
 
 func (l *runLog) compose(args []string) error {
 	switch {
+	case l.check && (len(args) == 1 || l.summary):
+		return fault.New("give --check alone", "--check covers all retained runs")
+	case l.check:
+		intact, err := l.checkChain()
+		l.broken = !intact
+		return err
 	case len(args) == 1 && l.summary:
 		return fault.New("give either a run or --summary", "--summary covers all retained runs")
 	case len(args) == 1:
@@ -181,8 +192,10 @@ func listSome[T any](l *runLog, items []T, line func(T) string) {
 }
 
 func labelText(r *audit.Receipt) string {
-	labels := map[string]string{"repository": r.Labels.Repository, "team": r.Labels.Team, "trust": r.Labels.Trust, "job": r.Job}
-	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	labels := r.Labels.All()
+	if r.Job != "" {
+		labels["job"] = r.Job
+	}
 	return pairText(labels)
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -51,13 +53,30 @@ func (l *runLog) show(name string) error {
 			fmt.Fprintf(&l.out, "%-9s %s\n", row[0], escape.Text(row[1]))
 		}
 	}
-	l.events("Came and went", p.CameAndWent)
-	l.events("Journal", p.Journal)
-	if p.Report == nil {
-		return nil
+	if p.Report != nil {
+		fmt.Fprintln(&l.out)
+		err = report.Write(&l.out, p.Report, report.Text, options)
 	}
-	fmt.Fprintln(&l.out)
-	return report.Write(&l.out, p.Report, report.Text, options)
+	l.events("Came and went", l.notableFirst(p.CameAndWent))
+	l.events("Journal", l.notableFirst(p.Journal))
+	return err
+}
+
+// notableFirst orders a list that will be cut short. With --all it stays in order of time.
+func (l *runLog) notableFirst(events []watch.Event) []watch.Event {
+	if l.all {
+		return events
+	}
+	rank := func(e watch.Event) int {
+		switch {
+		case e.Op == watch.Trip, e.Op == watch.Refuse, e.Op == watch.Gap:
+			return 0
+		case strings.Contains(e.Path, "/.git/") && !strings.Contains(e.Path, "/.git/hooks/") && !strings.HasSuffix(e.Path, "/.git/config"):
+			return 2
+		}
+		return 1
+	}
+	return slices.SortedStableFunc(slices.Values(events), func(a, b watch.Event) int { return rank(a) - rank(b) })
 }
 
 func (l *runLog) events(title string, events []watch.Event) {
@@ -79,6 +98,21 @@ func receiptRows(r *audit.Receipt) [][2]string {
 	if r.Confined {
 		add("confined", "yes")
 	}
+	if r.Fresh {
+		add("fresh", "yes; the baseline was last read at %s", r.Reread.Local().Format(time.DateTime))
+	}
+	for _, c := range r.Commands {
+		add("command", "%s: exit %d", cmp.Or(c.Program, "not retained"), c.Exit)
+	}
+	for _, wire := range r.Tripwires {
+		add("tripwire", "%s was opened", wire)
+	}
+	for _, c := range r.Connections {
+		add("host", "%s", report.Connection(c))
+	}
+	for _, what := range r.Unobserved {
+		add("unseen", "%s", what)
+	}
 	if r.Exit != nil {
 		add("exit", "%d", *r.Exit)
 	}
@@ -86,8 +120,8 @@ func receiptRows(r *audit.Receipt) [][2]string {
 	for _, input := range r.Inputs {
 		add("input", "%s %s (files: %d)", input.Digest, input.Path, input.Files)
 	}
-	if r.Outputs != nil {
-		add("outputs", "%s", outputsText(r.Outputs))
+	for _, saved := range savedFiles(r) {
+		add(saved.name, "%s", outputsText(saved.Outputs))
 	}
 	for _, c := range r.Carried {
 		add("bundle", "%s: restored %s, saved %s %s", c.Name, versionText(c.Restored), versionText(c.Saved), c.Digest)

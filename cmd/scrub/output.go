@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,6 +37,25 @@ func (c *checked) String() string        { return c.text }
 func (c *checked) Type() string          { return "string" }
 func (c *checked) Set(text string) error { c.text = text; return c.set(text) }
 
+// fileFlag names a file that will be written.
+func fileFlag(file *string) *checked {
+	return &checked{set: func(path string) (err error) {
+		if path == "" { // most likely an unset variable
+			return errors.New("name a file")
+		}
+		if *file, err = filepath.Abs(path); err != nil {
+			return err
+		}
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			return errors.New("it is a folder")
+		}
+		if err := unix.Access(filepath.Dir(*file), unix.W_OK); err != nil && unix.Access(path, unix.W_OK) != nil {
+			return fmt.Errorf("cannot write in %s: %w", filepath.Dir(*file), err)
+		}
+		return nil
+	}}
+}
+
 func addOutput(cmd *cobra.Command) *output {
 	out := &output{format: report.Text, options: report.Options{Version: version}}
 	flags := cmd.Flags()
@@ -45,21 +65,7 @@ func addOutput(cmd *cobra.Command) *output {
 		}
 		return nil
 	}}, "format", "the report's `format`: text, json, sarif, junit or markdown")
-	flags.Var(&checked{set: func(path string) (err error) {
-		if path == "" { // most likely an unset variable
-			return errors.New("name a file")
-		}
-		if out.file, err = filepath.Abs(path); err != nil {
-			return err
-		}
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			return errors.New("it is a folder")
-		}
-		if err := unix.Access(filepath.Dir(out.file), unix.W_OK); err != nil && unix.Access(path, unix.W_OK) != nil {
-			return fmt.Errorf("cannot write in %s: %w", filepath.Dir(out.file), err)
-		}
-		return nil
-	}}, "output", "write the report to this `file`, and the text to standard output")
+	flags.Var(fileFlag(&out.file), "output", "write the report to this `file`, and the text to standard output")
 	flags.Var(&checked{set: func(name string) error {
 		if out.options.FailOn = rules.Severity(name); out.options.FailOn.Rank() == 0 {
 			return errors.New("use low, medium, high or critical")
@@ -99,11 +105,7 @@ func (out *output) emit(r *audit.Report) error {
 }
 
 func (out *output) writeFile(r *audit.Report) error {
-	f, err := openOutput(out.file, os.O_CREATE|os.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	return errors.Join(report.Write(f, r, out.format, out.options), f.Close())
+	return fill(out.file, func(w io.Writer) error { return report.Write(w, r, out.format, out.options) })
 }
 
 // openOutput does not follow a link, which a task may have left under the name.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"os"
 	"runtime/debug"
 
@@ -37,7 +36,7 @@ func (g *globals) caller(readOnly bool) scrub.Options {
 	o.Environ = append([]string{}, os.Environ()...) // never nil
 	o.ReadOnly = readOnly
 	o.Live = ownOutput()
-	o.Progress = showProgress
+	o.Progress, o.Waiting = showProgress, func(why string) { remark(why) }
 	return o
 }
 
@@ -51,14 +50,11 @@ func withMachine(o scrub.Options, use func(*scrub.Machine) error) error {
 	return use(m)
 }
 
-// atGate is withMachine for a command that starts a task, and so waits for maintenance.
-func atGate(ctx context.Context, o scrub.Options, use func(*scrub.Machine) error) error {
-	m, err := scrub.OpenAtGate(ctx, o)
-	if err != nil {
-		return err
-	}
-	defer m.Close()
-	return use(m)
+// starter is options for a command that starts a task's process, which inherits no variable.
+func (g *globals) starter() scrub.Options {
+	o := g.caller(false)
+	o.Environ = nil
+	return o
 }
 
 func newRoot() *cobra.Command {
@@ -96,12 +92,22 @@ Exit codes: 0 clean, 1 residue or a leak, 2 could not run or could not tell,
 		}
 		return nil
 	}
-	root.AddCommand(
-		auditCommand(g), baselineCommand(g), beginCommand(g), demoCommand(g), envCommand(g),
-		hookCommand(g), initCommand(g), leakcheckCommand(g), logCommand(g), probeCommand(g),
-		reinstateCommand(g), runCommand(g), scanCommand(g), serveCommand(g), statusCommand(g), survivorsCommand(g), tuiCommand(g),
-		uninstallCommand(g), watchCommand(g),
-	)
+	cobra.EnableCommandSorting = false
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Try it, with no set-up:", []*cobra.Command{demoCommand(g), leakcheckCommand(g), scanCommand(g), probeCommand(g)}},
+		{"Set up and maintain:", []*cobra.Command{initCommand(g), baselineCommand(g), reinstateCommand(g), uninstallCommand(g)}},
+		{"Run tasks:", []*cobra.Command{serveCommand(g), runCommand(g), beginCommand(g), execCommand(g), endCommand(g), hookCommand(g), envCommand(g)}},
+		{"Look, and wipe nothing unasked:", []*cobra.Command{statusCommand(g), auditCommand(g), survivorsCommand(g), logCommand(g), watchCommand(g), tuiCommand(g)}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
 	root.AddCommand(buildOnlyCommands()...)
 	return root
 }

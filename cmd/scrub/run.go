@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"os"
 	"os/signal"
@@ -32,59 +31,52 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 	out := addOutput(cmd)
 	addLabels(cmd, &o.Task)
 	flags := cmd.Flags()
-	flags.SetInterspersed(false)
+	addCommandFlags(cmd, &o)
+	files := addEvidenceFlags(cmd, &o.Diff, &o.Collect)
 	flags.Lookup("output").Usage = "write the report to this `file`"
-	flags.StringVar(&o.Dir, "dir", "", "start in this `folder` (default: here, if the task user may be)")
+	flags.BoolVar(&o.Fresh, "fresh", false, "give the task a view of its own, and throw that away")
 	flags.StringArrayVar(&o.Inputs, "input", nil, "hash this `folder` into the receipt, and name it in $SCRUB_INPUT")
-	flags.StringArrayVar(&o.Env, "env", nil, "pass on the variable `NAME`, or set NAME=VALUE")
-	flags.StringArrayVar(&o.Secrets, "secret", nil, "pass on the variable `NAME`, and revoke its token as the policy's [[revoke]] says")
 	flags.StringArrayVar(&o.Carry, "carry", nil, "restore a bundle before the task and save it after: `NAME=PATH`")
-	flags.DurationVar(&o.Timeout, "timeout", 0, "end the task after this long, such as 30m")
-	flags.BoolVar(&o.Confine, "confine", false, "bound the task's files, network, privileges and resources")
-	flags.BoolVar(&o.NoWatch, "no-watch", false, "keep no journal")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if flags.Changed("fail-on") {
 			return errGateThreshold
 		}
 		o.Command, o.Admitted = args, remarkOnGate
-		result, err := runTask(cmd.Context(), g, o, out, out.asked(cmd))
-		if err != nil {
-			complain(err)
-		}
-		if result.Interrupted {
-			// A shell ends its loop only if the child died of the key.
-			signal.Reset(syscall.SIGINT)
-			if syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
-				time.Sleep(time.Second)
-			}
-		}
-		return exitCode(result.Code)
-	}
-	return cmd
-}
-
-func runTask(ctx context.Context, g *globals, o scrub.RunOptions, out *output, asked bool) (result scrub.RunResult, err error) {
-	options := g.caller(false)
-	options.Environ = nil // the task inherits none of it
-	result.Code = scrub.ExitNotClean
-	err = atGate(ctx, options, func(m *scrub.Machine) (err error) {
-		result, err = m.Run(ctx, o)
+		result, err := scrub.Run(cmd.Context(), g.starter(), o)
 		r := result.Report
-		if r == nil && (err != nil || result.Gate == nil) {
-			return err
-		}
-		if r == nil {
+		if r == nil && err == nil && result.Gate != nil {
 			r, out.options.CountsOnly = result.Gate, true
 			remarkOnGate(r)
 			remark("the gate stayed shut, so the task did not run")
 		}
-		return errors.Join(err, tellRun(out, r, result, asked))
-	})
-	return result, err
+		if r != nil {
+			err = errors.Join(err, tellRun(out, r, result, out.asked(cmd), o.ObserveHosts))
+		}
+		return exitAs(result, files, err)
+	}
+	return cmd
+}
+
+// exitAs writes a task's files, and ends as the task did.
+func exitAs(result scrub.RunResult, files *evidenceFiles, err error) error {
+	if unwritten := files.write(result, err); unwritten != nil {
+		err, result.Code = errors.Join(err, unwritten), scrub.ExitNotClean
+	}
+	if err != nil {
+		complain(err)
+	}
+	if result.Interrupted {
+		// A shell ends its loop only if the child died of the key.
+		signal.Reset(syscall.SIGINT)
+		if syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
+			time.Sleep(time.Second)
+		}
+	}
+	return exitCode(result.Code)
 }
 
 // tellRun says little about a run that went well, and keeps off standard output.
-func tellRun(out *output, r *audit.Report, result scrub.RunResult, asked bool) (err error) {
+func tellRun(out *output, r *audit.Report, result scrub.RunResult, asked, observedHosts bool) (err error) {
 	format := out.format
 	if out.file != "" {
 		format, asked, err = report.Text, false, out.writeFile(r)
@@ -96,13 +88,8 @@ func tellRun(out *output, r *audit.Report, result scrub.RunResult, asked bool) (
 	} else {
 		remark(r.Warnings...)
 	}
-	if receipt := result.Receipt; receipt != nil && format == report.Text {
-		if receipt.Ceiling != "" || result.Code == scrub.ExitTimeout && receipt.CutOff != "" {
-			remark("the task was stopped: " + receipt.CutOff)
-		}
-		if receipt.Outputs != nil {
-			remark("outputs: " + outputsText(receipt.Outputs))
-		}
+	if result.Receipt != nil && format == report.Text {
+		remarkOnTask(result, observedHosts)
 	}
 	return err
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"os"
 	"os/signal"
 	"strings"
@@ -44,6 +46,7 @@ last scrub; 2 if it cannot start; 3 when the machine retires.`,
 	flags.StringVar(&drain, "drain-signal", "", "the `signal` that has COMMAND finish its job and take no other, such as TERM")
 	flags.StringVar(&o.Dir, "dir", "", "start the runner in this `folder`")
 	flags.StringArrayVar(&o.Env, "env", nil, "pass on the variable `NAME`, or set NAME=VALUE")
+	flags.BoolVar(&o.Fresh, "fresh", false, "give each life of the runner a view of its own, and throw that away")
 	flags.BoolVar(&o.NoWatch, "no-watch", false, "keep no journals")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if o.DrainSignal = unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(drain), "SIG")); drain != "" && o.DrainSignal == 0 {
@@ -51,12 +54,13 @@ last scrub; 2 if it cannot start; 3 when the machine retires.`,
 		}
 		o.Command, o.Log, o.Hurry = args, logServing, secondSignal()
 		last, err := scrub.Serve(cmd.Context(), g.options(), o)
+		stopped := errors.Is(cmd.Context().Err(), context.Canceled)
 		switch {
 		case err != nil:
 			return err
 		case last != nil && last.Retired != "":
 			return exitCode(exitRetire)
-		case cmd.Context().Err() != nil || last != nil && last.Observe:
+		case stopped || last != nil && last.Observe:
 			return nil
 		case last == nil:
 			return exitCode(exitUnknown)

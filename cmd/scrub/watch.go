@@ -43,7 +43,11 @@ made. If the open task has a watcher already, this follows its journal.`,
 			if err != nil {
 				return err
 			}
-			return task.Watch(cmd.Context(), e, o)
+			if err := task.Watch(cmd.Context(), e, o); err != nil {
+				return err
+			}
+			fmt.Fprintln(cmd.ErrOrStderr(), "scrub: the watch has ended, by a signal or with its run; `scrub log` has the journal")
+			return nil
 		},
 	}
 	cmd.Flags().StringVar(&o.Backend, "backend", watch.Auto, "the backend's `name`: auto, fanotify (needs root; names processes) or fsnotify")

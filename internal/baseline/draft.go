@@ -9,6 +9,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/source/cache"
@@ -28,6 +29,9 @@ type survey struct {
 // draftPolicy returns a setup whose policy covers every place where the user can write.
 func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolment.Setup, found survey, err error) {
 	s = enrolment.Setup{Site: site, Policy: &rules.Policy{User: site.User.Name, Mode: rules.Enforce, WholeSystem: o.WholeSystem}}
+	if o.Only != "" {
+		return draftOneFolder(s, o)
+	}
 	s.Policy.Hints.Caches = cache.Propose(s.User)
 	if err := draftNamedRoots(s, o.Workspaces); err != nil {
 		return s, found, err
@@ -72,6 +76,19 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 	return s, found, err
 }
 
+func draftOneFolder(s enrolment.Setup, o Options) (_ enrolment.Setup, found survey, err error) {
+	folder := enrolment.Resolved(o.Only)
+	if info, err := os.Stat(folder); err != nil || !info.IsDir() || pattern.Within(folder, s.RealHome()) {
+		return s, found, fault.New("name a folder that only tasks use", "%s is no folder, or holds the whole home", folder)
+	}
+	named := []string{s.User.Abbreviate(folder)}
+	if s.Policy.FilesOnly, s.Policy.Restore, s.Policy.Workspaces = true, named, named; o.Observe {
+		s.Policy.Mode = rules.Observe
+	}
+	s, err = asWritten(s)
+	return s, found, err
+}
+
 func policyScope(s enrolment.Setup) (*scope.Scope, error) {
 	roots, err := s.PolicyRoots()
 	if err != nil {
@@ -85,7 +102,7 @@ func asWritten(s enrolment.Setup) (enrolment.Setup, error) {
 	policy, err := s.WithDropIns(s.Policy.Own().Render())
 	if err == nil {
 		policy.Hints, policy.Own().Hints = s.Policy.Hints, s.Policy.Hints
-		s.Policy = policy
+		s.Policy, s.FilesOnly = policy, s.FilesOnly || policy.FilesOnly
 	}
 	return s, err
 }

@@ -30,6 +30,7 @@ type Options struct {
 	Force       bool
 	Adjust      func(*rules.Policy) error
 	Observe     bool
+	Only        string
 }
 
 // Proposal is an enrolment that has not happened yet; scrub.Proposal explains it.
@@ -58,6 +59,8 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 		setup, found, err = draftPolicy(ctx, site, o)
 	case err == nil && o.Observe && !setup.Observing():
 		err = fault.New(`set mode = "observe" in it`, "%s exists and is used as it is, so this would be no trial", site.PolicyFile)
+	case err == nil && o.Only != "" && !slices.Equal(setup.Policy.Restore, []string{setup.User.Abbreviate(enrolment.Resolved(o.Only))}):
+		err = fault.New("remove it, or name another with --policy", "%s exists and is used as it is, so more than that folder would be wiped", site.PolicyFile)
 	case err == nil:
 		found, err = reviewPolicy(ctx, setup, o)
 	}
@@ -91,7 +94,9 @@ func mayEnrol(site enrolment.Site, o Options) error {
 		return fault.New("name the account that tasks run as with --user; if that is root, say --user root", "no task user was named")
 	case o.WholeSystem && os.Geteuid() != 0:
 		return fault.New("run it as root", "only root can restore a whole system")
-	case onDesktop(site.User) && !o.Force:
+	case o.Only != "" && (o.WholeSystem || len(o.Workspaces) > 0 || o.Adjust != nil):
+		return fault.New("give it alone", "--only does not go with --workspace, --whole-system or --preset%s", enrolment.NothingDone)
+	case onDesktop(site.User) && !o.Force && o.Only == "":
 		return fault.New("use an account that only runs tasks, or pass --force",
 			"%s has a desktop session; every scrub would end it and wipe that person's new files", site.User.Name)
 	case slices.Contains(o.Workspaces, ""): // it would be the working directory

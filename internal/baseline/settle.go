@@ -22,10 +22,13 @@ func LeaveOnlyFiles(ctx context.Context, e *enrolment.Enrolment) error {
 	if err != nil {
 		return err
 	}
-	left, err := engine.StopRunning(ctx)
-	if i := slices.IndexFunc(left, source.Stuck); err == nil && i >= 0 {
-		return fault.New("undo it by hand, or record it too; `scrub --verify` removes the files",
-			"%s is no file and could not be undone, so nothing was recorded", left[i].Name)
+	_, view, err := engine.StopRunning(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	if i := slices.IndexFunc(view.Findings, source.Stuck); i >= 0 {
+		return fault.New("undo it by hand, or record it too; `scrub --verify` removes the files",
+			"%s is no file and could not be undone, so nothing was recorded", view.Findings[i].Name)
+	}
+	return nil
 }

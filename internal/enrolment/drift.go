@@ -75,6 +75,9 @@ func (e *Enrolment) Drifts() ([]Drift, error) {
 // CheckReach refuses a machine that the baseline does not describe.
 func (e *Enrolment) CheckReach() error {
 	drifts, err := e.Drifts()
+	if len(drifts) > 0 && e.Baseline.Outline && e.Fill() == nil { // the files may explain it
+		drifts, err = e.Drifts()
+	}
 	if err != nil || len(drifts) == 0 {
 		return cmp.Or(err, e.CheckAlone())
 	}
@@ -93,6 +96,9 @@ func (s Setup) Reach(of *scope.Scope, links map[string]string) *state.Reach {
 	reach := &state.Reach{UID: s.User.UID, SubUIDs: s.User.SubUIDs, Lasting: of.Lasting(), Links: links}
 	if socket := s.Policy.Containers.Socket; socket != "" {
 		reach.Containers = filepath.Clean(s.User.Expand(strings.TrimPrefix(socket, "unix://")))
+	}
+	if s.Policy.FilesOnly {
+		reach.Keeps = append(reach.Keeps, "all that is no file")
 	}
 	for _, cache := range s.Policy.Cache {
 		reach.Caches = append(reach.Caches, cache.Kind+" cache "+of.Real(cache.Path))

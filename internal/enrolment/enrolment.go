@@ -53,7 +53,7 @@ func Open(o Options) (*Enrolment, error) {
 
 // Load is Open for a site that the caller has located, and locked if it will change it.
 func Load(site Site) (*Enrolment, error) {
-	baseline, err := site.Store.Load(state.Baseline)
+	baseline, err := site.loadBaseline()
 	if err != nil {
 		return nil, err
 	}
@@ -76,6 +76,11 @@ func Load(site Site) (*Enrolment, error) {
 		return nil, err
 	}
 	e := &Enrolment{Setup: setup, Baseline: baseline}
+	if e.PolicyEdited() || site.Options.Expect != "" { // the files have a say in what the edit means, and in the digest
+		if err := e.Fill(); err != nil {
+			return nil, err
+		}
+	}
 	if want := site.Options.Expect; want != "" && !strings.EqualFold(strings.TrimSpace(want), e.Digest()) {
 		return nil, fault.New("if the change was not yours, discard this machine; `scrub baseline show` prints the digest",
 			"baseline and policy have digest %s, not the expected one, so nothing was done", e.Digest())
@@ -86,6 +91,32 @@ func Load(site Site) (*Enrolment, error) {
 		}
 	}
 	return e, nil
+}
+
+func (s Site) loadBaseline() (*state.Manifest, error) {
+	if s.Options.Outline {
+		if m, err := s.Store.Header(state.Baseline); err == nil && m.Reach != nil {
+			return m, nil
+		}
+	}
+	return s.Store.Load(state.Baseline)
+}
+
+// Fill reads the recorded files of an enrolment that was opened in outline. Whatever
+// compares the machine with them calls it first.
+func (e *Enrolment) Fill() error {
+	if !e.Baseline.Outline {
+		return nil
+	}
+	whole, err := e.Store.Load(state.Baseline)
+	if err != nil {
+		return err
+	}
+	if whole.Digest != e.Baseline.Digest {
+		return fault.New("run the command again", "the baseline has just been changed%s", NothingDone)
+	}
+	*e.Baseline = *whole
+	return e.checkMachine(whole)
 }
 
 // Close releases the lock.

@@ -43,6 +43,9 @@ func (s Setup) LinksNow() map[string]string { return s.findLinks(liveLinks) }
 
 // Links returns those on the way to what the policy names that no task can have chosen.
 func (e *Enrolment) Links() map[string]string {
+	if e.Baseline.Outline { // its policy is the recorded one
+		return e.Baseline.Reach.Links
+	}
 	return e.findLinks(linkSource{e.trustedTarget, e.trustedEntries})
 }
 

@@ -20,7 +20,7 @@ import (
 type Setup struct {
 	Site
 	Policy *rules.Policy
-	// FilesOnly limits a demonstration to the files of its roots.
+	// FilesOnly limits a scrub to the files of the roots.
 	FilesOnly bool
 }
 
@@ -39,7 +39,7 @@ func (s Site) ReadPolicy() (Setup, error) {
 	} else if other != nil {
 		return Setup{}, s.notFor(policy.User)
 	}
-	setup := Setup{Site: s, Policy: policy}
+	setup := Setup{Site: s, Policy: policy, FilesOnly: policy.FilesOnly}
 	if policy.Scan.Rules == "" {
 		return setup, nil
 	}

@@ -40,6 +40,8 @@ type Options struct {
 	Job      scope.Job
 	ReadOnly bool
 	Progress func(Progress)
+	// Outline leaves the recorded files unread until Fill. A fresh task needs none of them.
+	Outline bool
 }
 
 // Site says whose enrolment is meant, and where it lies.

@@ -1,6 +1,7 @@
 package enrolment
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -42,4 +43,13 @@ func (s Site) AwaitMaintenance(ctx context.Context) error {
 		defer s.Store.Unlock()
 		return !errors.Is(s.Store.Lock(), state.ErrBusy)
 	})
+}
+
+// AwaitLock takes the lock once whoever has it is done.
+func (s Site) AwaitLock(ctx context.Context) (err error) {
+	late := Await(ctx, func() bool {
+		err = s.Store.Lock()
+		return !errors.Is(err, state.ErrBusy)
+	})
+	return cmp.Or(late, err)
 }

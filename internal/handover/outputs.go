@@ -50,7 +50,7 @@ func (s Store) Collect(ctx context.Context, from string, r *audit.Receipt) (warn
 	if err := errors.Join(Discard(ctx, partial), Discard(ctx, whole)); err != nil {
 		return nil, err
 	}
-	limit := cmp.Or(int64(s.Policy.Confine.Output), MaxBytes)
+	limit := s.Limit()
 	l.trim(limit)
 	if s.Room != nil {
 		l.fit(*s.Room)
@@ -79,12 +79,12 @@ func (s Store) Collect(ctx context.Context, from string, r *audit.Receipt) (warn
 		out.Path = whole
 	}
 	r.Outputs = out
-	found, err := s.inspect(ctx, out)
+	found, err := s.inspect(ctx, out, "the outputs")
 	return append(warnings, found...), err
 }
 
 // inspect measures and scans what has arrived.
-func (s Store) inspect(ctx context.Context, out *audit.Outputs) (warnings []string, err error) {
+func (s Store) inspect(ctx context.Context, out *audit.Outputs, what string) (warnings []string, err error) {
 	copied, err := list(ctx, out.Path, -1, nil)
 	if err != nil {
 		return nil, err
@@ -93,9 +93,9 @@ func (s Store) inspect(ctx context.Context, out *audit.Outputs) (warnings []stri
 	result, secrets := s.scan(ctx, out.Path, "")
 	out.Scan, out.Secrets = string(result), len(secrets)
 	if result == audit.CheckUnproven {
-		warnings = append(warnings, "the outputs could not be scanned for secrets in full")
+		warnings = append(warnings, what+" could not be scanned for secrets in full")
 	}
-	return append(warnings, few("the outputs hold a secret: ", secrets)...), ctx.Err()
+	return append(warnings, few(what+" hold a secret: ", secrets)...), ctx.Err()
 }
 
 // trim leaves out the files that would take the total over the limit.

@@ -45,6 +45,8 @@ func IsArchive(entry os.DirEntry) bool {
 type Shipper struct {
 	Store
 	Scope *scope.Scope
+	// StageOnly leaves archives in the state folder, for DeliverStaged.
+	StageOnly bool
 }
 
 // Logs archives the files that each [[ship]] names, unless their stamp is among
@@ -107,6 +109,8 @@ func (s Shipper) ship(ctx context.Context, rule rules.Ship, title string, files 
 		return files.Archive(ctx, w, s.User)
 	}
 	switch err := stage(path, archive); {
+	case s.StageOnly:
+		return err
 	case state.IsFull(err):
 		if failure := s.stream(ctx, rule, name, archive); failure != nil {
 			return &NoRoom{state.FileRoom(files.room().Bytes), fmt.Errorf("%w, and shipping failed: %w", err, failure)}
@@ -114,10 +118,8 @@ func (s Shipper) ship(ctx context.Context, rule rules.Ship, title string, files 
 	case err != nil:
 		return err
 	default:
-		if err := s.deliver(ctx, rule, path); err != nil {
-			r.Warnings = append(r.Warnings, fmt.Sprintf("shipping failed (%v); the archive is kept as %s", err, path))
-			return nil
-		}
+		s.deliverOrKeep(ctx, rule, path, suffix, r)
+		return nil
 	}
 	s.catchUp(ctx, rule, suffix)
 	return nil
@@ -165,6 +167,25 @@ func (s Shipper) catchUp(ctx context.Context, rule rules.Ship, suffix string) {
 	}
 }
 
+// DeliverStaged sends what is waiting, the newest first, until a destination fails.
+func (s Shipper) DeliverStaged(ctx context.Context, r *audit.Report) {
+	for _, rule := range s.Policy.Ship {
+		suffix := "-" + destination(rule) + ".tar.gz"
+		waiting := slices.DeleteFunc(s.Unshipped(), func(path string) bool { return !strings.HasSuffix(path, suffix) })
+		if len(waiting) > 0 {
+			s.deliverOrKeep(ctx, rule, waiting[len(waiting)-1], suffix, r)
+		}
+	}
+}
+
+func (s Shipper) deliverOrKeep(ctx context.Context, rule rules.Ship, path, suffix string, r *audit.Report) {
+	if err := s.deliver(ctx, rule, path); err != nil {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("shipping failed (%v); the archive is kept as %s", err, path))
+		return
+	}
+	s.catchUp(ctx, rule, suffix)
+}
+
 func (s Shipper) deliver(ctx context.Context, rule rules.Ship, path string) error {
 	archive, err := state.OpenRecord(path, os.O_RDONLY)
 	if err != nil {
@@ -184,9 +205,9 @@ func (s Store) Call(ctx context.Context, limit time.Duration, command, env []str
 }
 
 // Ask is Call for a command whose output is wanted, up to 1 MiB.
-func (s Store) Ask(ctx context.Context, limit time.Duration, command []string) ([]byte, error) {
+func (s Store) Ask(ctx context.Context, limit time.Duration, command []string, env ...string) ([]byte, error) {
 	var answer answer
-	err := s.call(ctx, limit, command, nil, nil, &answer)
+	err := s.call(ctx, limit, command, env, nil, &answer)
 	return answer, err
 }
 
@@ -210,7 +231,7 @@ func (s Store) call(ctx context.Context, limit time.Duration, command, env []str
 	cmd := spawn.Command(ctx, nil, program, command[1:]...)
 	cmd.Env, cmd.Stdin = append(append(cmd.Env, env...), "SCRUB_USER="+s.User.Name), stdin
 	cmd.Stdout = stdout
-	if err := cmd.Run(); err != nil {
+	if err := spawn.RunBeside(cmd); err != nil {
 		return fmt.Errorf("%s: %w", command[0], errors.Join(err, ctx.Err()))
 	}
 	return nil

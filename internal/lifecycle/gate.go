@@ -16,13 +16,47 @@ const maxLabel = 1024
 // Ticket describes a task that is about to start.
 type Ticket struct {
 	Repository, Team, Trust string
-	Job                     string // the CI runner's name for it, if any
-	Holder                  int    // the task is alive while this process is; 0 for none
+	Job                     string       // the CI runner's name for it, if any
+	Holder                  int          // the task is alive while this process is; 0 for none
+	More                    audit.Labels // further labels; the three above win
 }
 
 // Labels returns the ticket's, fit for a record.
 func (t Ticket) Labels() audit.Labels {
-	return audit.Labels{Repository: redact.Label(t.Repository), Team: redact.Label(t.Team), Trust: redact.Label(t.Trust)}
+	all := map[string]string{}
+	for key, value := range t.given() {
+		all[redact.Label(key)] = redact.Label(value)
+	}
+	return audit.Labels{}.With(all)
+}
+
+func (t Ticket) given() map[string]string {
+	return t.More.With(audit.Labels{Repository: t.Repository, Team: t.Team, Trust: t.Trust}.All()).All()
+}
+
+func (t Ticket) check() error {
+	const mostLabels = 64
+	longest := len(t.Job)
+	for key, value := range t.given() {
+		longest = max(longest, len(key), len(value))
+	}
+	if longest > maxLabel {
+		return fault.New("use a shorter one", "a label is longer than %d bytes", maxLabel)
+	}
+	if len(t.given()) > mostLabels {
+		return fault.New("use fewer", "there are more than %d labels", mostLabels)
+	}
+	return nil
+}
+
+// GateOptions adjust a gate.
+type GateOptions struct {
+	Fresh    bool // the task will have a view of its own
+	Confined bool // and each of its commands will be confined
+	// Object, if given, hears what an audit finds before anything is wiped.
+	Object func([]audit.Finding) error
+
+	occasion Occasion
 }
 
 // Resume answers a gate for the job that is open already, and touches nothing. It
@@ -49,20 +83,20 @@ func (l Ledger) Resume(ticket Ticket) (*audit.Report, error) {
 
 // Gate makes the machine fit for a task, and reports whether it may begin: if the
 // verdict is clean, or in observe mode whatever it is. Every after-job hook can be
-// skipped by a crash, so this is what keeps a task safe. object, if given, hears
-// what an audit finds before anything is wiped. The report may name another team's
+// skipped by a crash, so this is what keeps a task safe.
+// The report may name another team's
 // files, so print it as counts.
-func (l Ledger) Gate(ctx context.Context, ticket Ticket, object func([]audit.Finding) error) (r *audit.Report, passed bool, err error) {
-	if max(len(ticket.Repository), len(ticket.Team), len(ticket.Trust), len(ticket.Job)) > maxLabel {
-		return nil, false, fault.New("use a shorter one", "a label is longer than %d bytes", maxLabel)
+func (l Ledger) Gate(ctx context.Context, ticket Ticket, o GateOptions) (r *audit.Report, passed bool, err error) {
+	if err := ticket.check(); err != nil {
+		return nil, false, err
 	}
-	return l.gate(ctx, BetweenTasks, object, func(t *record) string { return mismatch(l.e.Policy.Reuse, t, ticket.Labels()) })
+	return l.gate(ctx, o, func(t *record) string { return mismatch(l.e.Policy.Reuse, t, ticket.Labels()) })
 }
 
 // GateRunner is Gate for a runner. The ticket is nil if it has no job yet, and Admit
 // does the rest.
-func (l Ledger) GateRunner(ctx context.Context, ticket *Ticket) (r *audit.Report, passed bool, err error) {
-	return l.gate(ctx, WhileServing, nil, func(t *record) string {
+func (l Ledger) GateRunner(ctx context.Context, ticket *Ticket, fresh bool) (r *audit.Report, passed bool, err error) {
+	return l.gate(ctx, GateOptions{Fresh: fresh, occasion: WhileServing}, func(t *record) string {
 		if ticket == nil {
 			return ""
 		}
@@ -93,11 +127,15 @@ func (l Ledger) GateIsDue() bool {
 	return err == nil && !l.e.Observing() && (l.checkIsDue(t) || expired(l.e.Policy.Reuse, t, l.e.Baseline.Recorded) != "")
 }
 
-func (l Ledger) gate(ctx context.Context, occasion Occasion, object func([]audit.Finding) error, refusal func(*record) string) (r *audit.Report, passed bool, err error) {
+func (l Ledger) gate(ctx context.Context, o GateOptions, refusal func(*record) string) (r *audit.Report, passed bool, err error) {
 	if err := l.e.MayChange(); err != nil {
 		return nil, false, err
 	}
-	if r, err = l.scrubIfNeeded(ctx, occasion, object); err != nil {
+	look := l.scrubIfNeeded
+	if o.Fresh {
+		look = l.lookBeforeView
+	}
+	if r, err = look(ctx, o); err != nil {
 		return nil, false, err
 	}
 	r.Command = audit.BeginCommand
@@ -120,13 +158,14 @@ func (l Ledger) gate(ctx context.Context, occasion Occasion, object func([]audit
 }
 
 // scrubIfNeeded returns an audit if that shows there is nothing to do.
-func (l Ledger) scrubIfNeeded(ctx context.Context, occasion Occasion, object func([]audit.Finding) error) (*audit.Report, error) {
+func (l Ledger) scrubIfNeeded(ctx context.Context, o GateOptions) (*audit.Report, error) {
+	object := o.Object
 	t, err := l.read()
 	if err != nil {
 		return nil, err
 	}
 	// Where nothing is ever removed, a second record of the same residue would only count it twice.
-	owed := t.Open != nil || t.Unclean && !l.e.Observing()
+	owed := t.Open != nil || len(t.Views) > 0 || t.Unclean && !l.e.Observing()
 	if !owed || object != nil {
 		r, err := l.Audit(ctx, proof.AuditOptions{})
 		if err != nil {
@@ -141,11 +180,21 @@ func (l Ledger) scrubIfNeeded(ctx context.Context, occasion Occasion, object fun
 			return r, nil
 		}
 	}
-	r, err := l.Scrub(ctx, ScrubOptions{Occasion: occasion})
-	if err == nil && t.Open != nil {
-		r.Warn(audit.Anyone, "the last task (run "+t.Open.Run+") had not ended, so it was scrubbed first")
+	r, err := l.Scrub(ctx, ScrubOptions{Occasion: o.occasion})
+	for _, open := range append(t.Views, t.Open) {
+		if err == nil && open != nil {
+			r.Warn(audit.Anyone, unended(open))
+		}
 	}
 	return r, err
+}
+
+func unended(open *openTask) string {
+	text := "the last task (run " + open.Run + ") had not ended, so it was scrubbed first"
+	if !open.Ended && open.mayBeAlive() && open.Job == "" {
+		text += "; to run a command inside an open task, use `scrub exec`"
+	}
+	return text
 }
 
 func needsNoScrub(r *audit.Report) bool {

@@ -19,6 +19,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
 
 	"github.com/scrub/scrub/audit"
@@ -32,6 +33,7 @@ import (
 type Ledger struct {
 	e       *enrolment.Enrolment
 	unsaved *backlog
+	view    string // see In
 }
 
 // backlog is what a full disk has had no room for. The ledger goes by it, so that
@@ -44,14 +46,18 @@ type backlog struct {
 }
 
 // Of returns an enrolment's ledger.
-func Of(e *enrolment.Enrolment) Ledger { return Ledger{e, &backlog{}} }
+func Of(e *enrolment.Enrolment) Ledger { return Ledger{e: e, unsaved: &backlog{}} }
 
-func (l Ledger) read() (*record, error) {
+func (l Ledger) read() (t *record, err error) {
 	if l.unsaved.record == nil {
-		return readRecord(l.e.StateDir())
+		t, err = readRecord(l.e.StateDir())
+	} else {
+		err = json.Unmarshal(l.unsaved.record, &t)
 	}
-	t := &record{}
-	return t, json.Unmarshal(l.unsaved.record, t)
+	if err != nil {
+		return t, err
+	}
+	return t.focus(l.view), nil
 }
 
 func (l Ledger) write(t *record) error {
@@ -63,7 +69,7 @@ func (l Ledger) tryWrite(t *record) error {
 		return err
 	}
 	t.Version = state.RecordVersion
-	if err := state.WriteRecord(l.e.Store.Path(recordFile), t); err != nil {
+	if err := state.WriteRecord(l.e.Store.Path(recordFile), t.whole()); err != nil {
 		return err
 	}
 	l.unsaved.record = nil
@@ -73,7 +79,7 @@ func (l Ledger) tryWrite(t *record) error {
 func (l Ledger) writeOrRemember(t *record) error {
 	err := l.tryWrite(t)
 	if state.IsFull(err) {
-		l.unsaved.record, err = json.Marshal(t)
+		l.unsaved.record, err = json.Marshal(t.whole())
 	}
 	return err
 }
@@ -110,23 +116,28 @@ func ofOpen(transition func(*openTask)) func(*record) {
 
 // Duties is what the next scrub owes a task if its own run dies.
 type Duties struct {
-	Output  string   // $SCRUB_OUTPUT
-	Watched bool     // the holder keeps the journal
-	Secrets []string // the variables that hold its tokens
+	Output   string   // $SCRUB_OUTPUT
+	Watched  bool     // the holder keeps the journal
+	Secrets  []string // the variables that hold its tokens
+	Confined bool     // of a fresh task: each of its commands is
 }
 
 // Open numbers a task's receipt, and records the task as open.
 func (l Ledger) Open(ticket Ticket, receipt *audit.Receipt, duties Duties) error {
-	if err := l.Prepare(); err != nil {
+	if err := l.Prepare(!duties.Confined); err != nil {
 		return err
 	}
 	return l.open(ticket, receipt, duties)
 }
 
-// Prepare reads what must be read between the gate and the task's first process.
-func (l Ledger) Prepare() error {
+// Prepare reads what must be read between the gate and the task's first process. Only a
+// task that can reach the machine's processes needs those sighted.
+func (l Ledger) Prepare(sight bool) error {
 	if err := l.withReserve(func() error { return source.PinLockfiles(l.e) }); err != nil {
 		return err
+	}
+	if !sight {
+		return nil
 	}
 	if v, err := l.Viewer(); err == nil { // the gate has just reported any error
 		v.Sources.Sight(context.Background())
@@ -145,6 +156,14 @@ func (l Ledger) open(ticket Ticket, receipt *audit.Receipt, duties Duties) error
 		t.Boot, t.Bound = proc.Boot(), receipt.Labels
 		t.Count++
 		t.Open = &openTask{Run: receipt.Run, Job: ticket.Job, Boot: t.Boot, Holder: identify(ticket.Holder), Output: duties.Output}
+		if l.view != "" {
+			t.Open.View, t.Open.Labels, t.Open.Confined = l.view, receipt.Labels, duties.Confined
+			if !duties.Confined && receipt.Command != audit.BeginCommand {
+				t.Open.Isolation = []audit.Row{unwitnessed}
+			}
+		} else {
+			t.Reread = nil
+		}
 		if !l.e.Observing() { // there the gate vouches for nothing
 			t.Open.Began = proc.Now()
 		}
@@ -167,6 +186,8 @@ func (l Ledger) Enlist() (run string, err error) {
 	switch {
 	case err != nil:
 		return "", err
+	case len(t.Views) > 0:
+		return "", fault.New("read its journal with `scrub log`", "a fresh task is open, and keeps its own journal")
 	case t.Open.watched():
 		return "", errors.New("another watcher has just started")
 	case t.Open == nil:
@@ -180,6 +201,20 @@ func (l Ledger) Enlist() (run string, err error) {
 	}
 	t.Open.Watcher = identify(os.Getpid())
 	return t.Open.Run, l.write(t)
+}
+
+// Withdraw undoes Enlist, for a watcher that could not start.
+func (l Ledger) Withdraw(ctx context.Context) error {
+	t, err := l.read()
+	if err != nil || t.Open == nil || t.Open.Watcher.PID != os.Getpid() {
+		return err
+	}
+	open := t.Open
+	if open.Watcher = (proc.Process{}); l.openReceipt(open).Command != audit.WatchCommand {
+		return l.write(t)
+	}
+	t.Open = nil
+	return errors.Join(l.write(t), handover.Discard(ctx, state.RunPath(l.e.StateDir(), open.Run, "")))
 }
 
 // WatchedBy records the process that keeps the open task's journal.
@@ -196,7 +231,7 @@ func (l Ledger) heldBy(pid int) error {
 // live: these it keeps with the reason, by variable.
 func (l Ledger) Revoked(run string, stillLive map[string]string) error {
 	return l.changeSoon(func(t *record) {
-		t.Tokens = slices.DeleteFunc(t.Tokens, func(old token) bool { return old.Run == run })
+		t.Tokens = slices.DeleteFunc(t.Tokens, func(old token) bool { return old.Run == run && old.Why == "" })
 		for _, name := range slices.Sorted(maps.Keys(stillLive)) {
 			t.Tokens = append(t.Tokens, token{Name: name, Run: run, Why: stillLive[name]})
 		}
@@ -241,11 +276,65 @@ func (l Ledger) shipped(stamps []string) error {
 // only for ownRun: its own report names them, and so must the next.
 func (l Ledger) scrubbed(clean bool, ownRun string, retireFor string) error {
 	return l.change(func(t *record) {
+		if l.view != "" { // only a wipe in place clears the machine's name
+			clean = clean && !t.Unclean
+		} else if t.Reread = nil; clean && !l.e.Observing() {
+			t.Reread = &reading{time.Now().UTC(), l.readingOf()}
+		}
 		t.Open = nil
 		t.Unclean, t.Scrubbed = !clean, proc.Boot()
 		t.Tokens = slices.DeleteFunc(t.Tokens, func(old token) bool { return old.Run != ownRun })
 		t.retire(retireFor)
 	})
+}
+
+// reread records what a reading of the baseline, for fresh tasks, has found.
+func (l Ledger) reread(clean bool) error {
+	return l.changeSoon(func(t *record) {
+		t.Unclean, t.Reread = t.Unclean || !clean, &reading{time.Now().UTC(), l.readingOf()}
+	})
+}
+
+// spending records that what a fresh task keeps is about to move to the machine.
+func (l Ledger) spending() error {
+	if len(l.e.Policy.Keep)+len(l.e.Policy.Cache) == 0 {
+		return nil
+	}
+	return l.changeSoon(ofOpen(func(open *openTask) { open.Spending = true }))
+}
+
+var unwitnessed = audit.Row{Name: "mount table", Result: audit.CheckUnproven, Detail: "scrub was stopped before it could read it"}
+
+// Starting records what a further command of the open task is given.
+func (l Ledger) Starting(duties Duties) error {
+	return l.change(func(t *record) {
+		if t.Open == nil {
+			return
+		}
+		t.Open.Output, t.Open.Unused = duties.Output, false
+		if l.view != "" && !duties.Confined {
+			t.Open.Isolation = append(t.Open.Isolation, unwitnessed)
+		}
+		for _, name := range duties.Secrets {
+			t.Tokens = append(t.Tokens, token{Name: name, Run: t.Open.Run})
+		}
+	})
+}
+
+// Witnessed records how a command of a fresh task was isolated, and the IPC objects that
+// it left. Without rows, its view was never mounted.
+func (l Ledger) Witnessed(rows []audit.Row, objects []string, only bool) error {
+	return l.changeSoon(ofOpen(func(open *openTask) {
+		if last := len(open.Isolation) - 1; last >= 0 && open.Isolation[last] == unwitnessed {
+			open.Isolation = open.Isolation[:last]
+		}
+		for _, row := range rows {
+			if !slices.Contains(open.Isolation, row) {
+				open.Isolation = append(open.Isolation, row)
+			}
+		}
+		open.Objects, open.Unused = append(open.Objects, objects...), only && len(rows) == 0
+	}))
 }
 
 // retired takes the machine out of service.

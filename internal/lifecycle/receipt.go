@@ -56,7 +56,7 @@ func (l Ledger) openReceipt(open *openTask) *audit.Receipt {
 		receipt = l.NewReceipt(audit.BeginCommand)
 		receipt.Run, receipt.Job, receipt.Notes = open.Run, open.Job, []string{"the task's receipt was lost: " + err.Error()}
 	}
-	if receipt.Exit == nil && (receipt.Command == audit.RunCommand || open.Output != "") {
+	if receipt.Exit == nil && (receipt.Command == audit.RunCommand || open.Output != "" && receipt.Command != audit.BeginCommand) {
 		receipt.CutOff = cmp.Or(receipt.CutOff, "scrub was stopped before the task ended")
 	}
 	return receipt
@@ -73,7 +73,7 @@ func (l Ledger) idleReceipt(r *audit.Report, occasion Occasion) (*audit.Receipt,
 	receipt.Idle = occasion == WhileServing
 	if run, err := state.FindRun(l.e.StateDir(), "last"); err == nil {
 		last, err := state.ReadReceipt(l.e.StateDir(), run)
-		alike := err == nil && last.Command == audit.VerifyCommand && last.Verdict == string(r.Verdict())
+		alike := err == nil && l.e.Store.IsHead(run) && last.Command == audit.VerifyCommand && last.Verdict == string(r.Verdict())
 		if alike && (len(r.Findings)+len(last.Residue) == 0 || receipt.Idle && last.Idle) {
 			receipt.Run = run
 			return receipt, nil
@@ -93,10 +93,12 @@ func (l Ledger) fileReceipt(ctx context.Context, open *openTask, r *audit.Report
 		return err
 	}
 	tally(receipt, r)
-	if err := l.writeReceipt(receipt); err != nil {
-		return err
-	}
 	exposed := l.e.RecordsLeak()
+	if receipt.Previous = nil; exposed { // its record is shipped with the names
+		if err := l.writeReceipt(receipt); err != nil {
+			return err
+		}
+	}
 	worthShipping := len(l.e.Policy.Ship) > 0 && (open != nil || len(r.Findings) > 0 && !receipt.Idle)
 	if !exposed || worthShipping {
 		if err := storeReport(state.RunPath(l.e.StateDir(), receipt.Run, state.ReportFile), *r); state.IsFull(err) {
@@ -109,6 +111,9 @@ func (l Ledger) fileReceipt(ctx context.Context, open *openTask, r *audit.Report
 		if err := l.dropNames(ctx, receipt, r, worthShipping); err != nil {
 			return err
 		}
+	}
+	if err := l.withReserve(func() error { return l.e.Store.Seal(receipt) }); err != nil {
+		return err
 	}
 	r.Warn(audit.Anyone, l.unshippedNotice()...)
 	if err := l.pruneRuns(ctx); err != nil {
@@ -182,7 +187,7 @@ func (l Ledger) dropNames(ctx context.Context, receipt *audit.Receipt, r *audit.
 		if err := l.saveWhatFits(ctx, r, func(room *state.Room) error { return l.shipRecord(ctx, folder, receipt.Run, r, room) }); err != nil {
 			return err
 		}
-	} else if receipt.Outputs != nil {
+	} else if cmp.Or(receipt.Outputs, receipt.Collected, receipt.Captured) != nil {
 		r.Warnings = append(r.Warnings, "the task's outputs were dropped, since the next task could read scrub's state; a [[ship]] entry would save them")
 	}
 	entries, err := os.ReadDir(folder)
@@ -192,13 +197,23 @@ func (l Ledger) dropNames(ctx context.Context, receipt *audit.Receipt, r *audit.
 		}
 	}
 	receipt.NamesDropped, receipt.Program = true, ""
-	if receipt.Outputs != nil {
-		receipt.Outputs.Path = ""
+	for _, saved := range []*audit.Outputs{receipt.Outputs, receipt.Diff, receipt.Collected, receipt.Captured} {
+		if saved != nil {
+			saved.Path = ""
+		}
+	}
+	for i := range receipt.Commands {
+		receipt.Commands[i].Program = ""
+	}
+	for i, c := range receipt.Connections {
+		if c.Unlisted { // a task chose its name
+			receipt.Connections[i].Destination = "unlisted"
+		}
 	}
 	for i := range receipt.Inputs {
 		receipt.Inputs[i].Path = ""
 	}
-	return errors.Join(err, l.writeReceipt(receipt))
+	return err
 }
 
 func (l Ledger) shipRecord(ctx context.Context, folder, run string, r *audit.Report, room *state.Room) error {

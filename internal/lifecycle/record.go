@@ -3,7 +3,9 @@ package lifecycle
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -31,6 +33,11 @@ type record struct {
 	Retired  *retirement `json:"retired,omitempty"`
 	Tokens   []token     `json:"tokens,omitempty"`  // handed to a task, and not known to be revoked
 	Shipped  []string    `json:"shipped,omitempty"` // for each [[ship]], a digest of the files it last saved
+
+	Views  []*openTask `json:"views,omitempty"`  // the fresh tasks
+	Reread *reading    `json:"reread,omitempty"` // the latest that found the machine clean, unless a task has run in place since
+
+	aside *record // what focus has put out of sight
 }
 
 // openTask is a task that has begun and has not been scrubbed away.
@@ -45,6 +52,59 @@ type openTask struct {
 	Ended   bool         `json:"ended,omitempty"`  // on_end has run, or is not owed
 	// Finishing is set when the task's own run or hook is ending it.
 	Finishing bool `json:"finishing,omitempty"`
+
+	// The rest is a fresh task's.
+	View      string       `json:"view,omitempty"` // the name of the folder of its layers
+	Labels    audit.Labels `json:"labels,omitzero"`
+	Confined  bool         `json:"confined,omitempty"` // each of its commands is, so it may have company
+	Isolation []audit.Row  `json:"isolation,omitempty"`
+	Objects   []string     `json:"objects,omitempty"`  // IPC objects that its commands left
+	Unused    bool         `json:"unused,omitempty"`   // its view could not be mounted, so it holds nothing
+	Spending  bool         `json:"spending,omitempty"` // what it keeps may be half moved to the machine
+}
+
+// reading is one comparison of the whole baseline with the machine.
+type reading struct {
+	At time.Time `json:"at"`
+	Of string    `json:"of"` // see Ledger.readingOf
+}
+
+// focus makes a view the open task, and hides the other views' tokens.
+func (t *record) focus(view string) *record {
+	if view == "" {
+		return t
+	}
+	t.aside, t.Open = &record{Open: t.Open}, nil
+	if i := slices.IndexFunc(t.Views, func(v *openTask) bool { return v.View == view }); i >= 0 {
+		t.Open = t.Views[i]
+		t.Views = slices.Delete(t.Views, i, i+1)
+	}
+	others := func(k token) bool {
+		return slices.ContainsFunc(t.Views, func(v *openTask) bool { return v.Run == k.Run })
+	}
+	t.aside.Tokens = slices.DeleteFunc(slices.Clone(t.Tokens), func(k token) bool { return !others(k) })
+	t.Tokens = slices.DeleteFunc(t.Tokens, others)
+	return t
+}
+
+// whole undoes focus, in a copy.
+func (t record) whole() *record {
+	if t.aside != nil {
+		if t.Open != nil {
+			t.Views = append(slices.Clip(t.Views), t.Open)
+		}
+		t.Open, t.Tokens, t.aside = t.aside.Open, slices.Concat(t.aside.Tokens, t.Tokens), nil
+	}
+	return &t
+}
+
+// inPlace returns the open task that is not fresh, whatever the focus.
+func (t *record) inPlace() *openTask { return t.whole().Open }
+
+// isOpen reports whether a run is any open task's.
+func (t *record) isOpen(run string) bool {
+	all := t.whole()
+	return slices.ContainsFunc(append(slices.Clip(all.Views), all.Open), func(open *openTask) bool { return open != nil && open.Run == run })
 }
 
 // retirement says why a machine must not be reused.
@@ -68,7 +128,10 @@ func readRecord(dir string) (*record, error) {
 	err := state.ReadRecord(filepath.Join(dir, recordFile), t)
 	switch {
 	case err == nil, errors.Is(err, fs.ErrNotExist):
-		if t.Open == nil || state.ValidRun(t.Open.Run) {
+		misnamed := func(v *openTask) bool {
+			return v == nil || !state.ValidRun(v.Run) || !filepath.IsLocal(v.View) || filepath.Base(v.View) != v.View || v.View == "."
+		}
+		if (t.Open == nil || state.ValidRun(t.Open.Run)) && !slices.ContainsFunc(t.Views, misnamed) {
 			return t, nil
 		}
 		err = errors.New("the task record is damaged: it names no run")
@@ -99,4 +162,15 @@ func (open *openTask) alive(p proc.Process) bool {
 // mayBeAlive takes a task without a holder to be, until it is scrubbed.
 func (open *openTask) mayBeAlive() bool {
 	return open.held() || open != nil && open.Holder.PID == 0 && open.Boot == proc.Boot()
+}
+
+func (open *openTask) heldByCaller() bool {
+	return open.Holder.PID == os.Getpid() || slices.Contains(proc.Ancestors(), open.Holder)
+}
+
+func (open *openTask) public() Task {
+	if open == nil {
+		return Task{}
+	}
+	return Task{open.Run, open.Job, open.watched(), open.Confined, open.Output}
 }

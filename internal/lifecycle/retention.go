@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/trash"
 )
 
 const defaultKeepRuns = 100
@@ -20,8 +21,14 @@ const defaultKeepRuns = 100
 // The newest always stays: the next is numbered by it.
 func (l Ledger) pruneRuns(ctx context.Context) error {
 	runs, err := state.Runs(l.e.StateDir())
+	t, unreadable := l.read()
+	if unreadable != nil {
+		return unreadable
+	}
 	for _, run := range runs[:l.surplus(runs)] {
-		err = errors.Join(err, handover.Discard(ctx, state.RunPath(l.e.StateDir(), run, "")))
+		if !t.isOpen(run) {
+			err = errors.Join(err, l.e.Store.NotePruning(run), handover.Discard(ctx, state.RunPath(l.e.StateDir(), run, "")))
+		}
 	}
 	return err
 }
@@ -56,6 +63,9 @@ func (l Ledger) age(run string) time.Duration {
 // whether it removed any. It removes none if all of them would not be enough, since
 // then they are not what fills the disk. The open run stays, and so does the newest receipt.
 func (l Ledger) evict(ctx context.Context, need state.Room, r *audit.Report) bool {
+	if !l.e.Store.Free().Covers(need) && len(trash.Waiting(l.e.Store)) > 0 && trash.Empty(ctx, l.e.Store) == nil && l.e.Store.Free().Covers(need) {
+		return true
+	}
 	free := l.e.Store.Free()
 	if free.Covers(need) {
 		return false
@@ -67,7 +77,7 @@ func (l Ledger) evict(ctx context.Context, need state.Room, r *audit.Report) boo
 	runs, _ := state.Runs(l.e.StateDir()) // what cannot be listed cannot be removed
 	var doomed []string
 	for i, run := range runs {
-		if t.Open != nil && t.Open.Run == run {
+		if t.isOpen(run) {
 			continue
 		}
 		for _, path := range l.evictable(run, i == len(runs)-1) {
@@ -79,6 +89,7 @@ func (l Ledger) evict(ctx context.Context, need state.Room, r *audit.Report) boo
 		for _, path := range doomed {
 			_ = handover.Discard(ctx, path) // a failure shows in the write that needed the room
 		}
+		_ = l.e.Store.NotePruning(run) // without it, `log --check` names the hole
 		r.Warn(audit.Anyone, fmt.Sprintf("the disk is full, so the records and outputs of runs up to %s were removed; keep_size under [task] bounds them", run))
 		return true
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/trash"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -25,6 +26,9 @@ import (
 // beforeWipe saves what has to outlive the wipe, and leaves room for the proof. It
 // returns what it had to undo for that.
 func (l Ledger) beforeWipe(ctx context.Context, r *audit.Report) (undone []audit.Finding, err error) {
+	if !l.e.Store.Roomy() {
+		_ = trash.Empty(ctx, l.e.Store) // `survivors` names what stays
+	}
 	atOnce := func(save saver) error { return save(nil) }
 	if l.e.Store.Low() || l.save(ctx, r, atOnce) != nil || l.e.Store.Low() {
 		if err := l.endTask(ctx, r); err != nil {
@@ -81,7 +85,7 @@ func (l Ledger) wipeAllButUnsaved(ctx context.Context) ([]audit.Finding, error) 
 	}
 	sparing := l.e.Sparing(unsaved)
 	sparing.Options.Job.Stale = nil // those would go although a glob matches
-	engine, err := Ledger{sparing, l.unsaved}.engine()
+	engine, err := Ledger{sparing, l.unsaved, l.view}.engine()
 	if err != nil {
 		return nil, err
 	}

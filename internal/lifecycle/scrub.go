@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/trash"
 )
 
 // Audit compares the machine with its baseline, and changes nothing.
@@ -25,6 +26,9 @@ func (l Ledger) Audit(ctx context.Context, o proof.AuditOptions) (*audit.Report,
 // Differences is Audit even where the baseline no longer describes what a scrub
 // would reach.
 func (l Ledger) Differences(ctx context.Context, o proof.AuditOptions) (*audit.Report, error) {
+	if err := l.e.Fill(); err != nil {
+		return nil, err
+	}
 	r := l.e.NewReport(audit.AuditCommand)
 	if t, err := l.read(); err != nil {
 		r.Warn(audit.Operator, err.Error())
@@ -72,6 +76,8 @@ const (
 	EndOfTask
 	// WhileServing is BetweenTasks for `scrub serve`, which may come to it many times in a row.
 	WhileServing
+	// beforeWipe is the end of a fresh task that stands in the way of a wipe in place.
+	beforeWipe
 )
 
 // ScrubOptions adjust a scrub.
@@ -85,10 +91,12 @@ type ScrubOptions struct {
 // mode an audit stands in for wipe and proof. If only the records fail, it returns
 // the error with a report whose verdict says so.
 func (l Ledger) Scrub(ctx context.Context, o ScrubOptions) (*audit.Report, error) {
-	if err := l.MayAct(); err != nil {
+	views, err := l.makeWay(ctx)
+	if err != nil {
 		return nil, err
 	}
 	defer l.e.Store.HoldReserve()
+	defer l.emptyTrash(ctx, o.Occasion)
 	if o.Occasion == EndOfTask {
 		if err := l.finishing(true); err != nil {
 			return nil, err
@@ -100,6 +108,10 @@ func (l Ledger) Scrub(ctx context.Context, o ScrubOptions) (*audit.Report, error
 		if err = l.conclude(ctx, r, o.Occasion); err != nil {
 			r.Checks = append(r.Checks, audit.Check{Name: "records", Result: audit.CheckUnproven, Detail: err.Error()})
 		}
+		for _, view := range views { // its own receipt has counted these
+			r.Findings, r.Warnings = append(r.Findings, slices.DeleteFunc(view.Findings, audit.Finding.Remains)...), append(r.Warnings, view.Warnings...)
+			r.Checks = append(r.Checks, slices.DeleteFunc(view.Checks, func(c audit.Check) bool { return c.Name != handoverCheck })...)
+		}
 		l.writeMetrics(r)
 	}
 	if err != nil && o.Occasion == EndOfTask {
@@ -108,7 +120,34 @@ func (l Ledger) Scrub(ctx context.Context, o ScrubOptions) (*audit.Report, error
 	return r, err
 }
 
+// makeWay refuses a scrub beside another's task, and ends the fresh tasks that are in its way.
+func (l Ledger) makeWay(ctx context.Context) (views []*audit.Report, err error) {
+	t, err := l.read()
+	if err := cmp.Or(l.e.MayChange(), err); err != nil {
+		return nil, err
+	}
+	if t.Open.held() && t.Open.Holder.PID != l.e.Options.Job.Holder {
+		if err := t.Open.checkCallers(); err != nil {
+			return nil, err
+		}
+	}
+	return l.endViews(ctx)
+}
+
+// emptyTrash comes after the proof, so that the deletion does not slow that.
+func (l Ledger) emptyTrash(ctx context.Context, occasion Occasion) {
+	if occasion != beforeWipe && l.e.Trusted() {
+		_ = trash.EmptyLater(ctx, l.e.Store) // `survivors` names what stays
+	}
+}
+
 func (l Ledger) wipeOrObserve(ctx context.Context, o ScrubOptions) (*audit.Report, error) {
+	if l.view != "" {
+		return l.dropView(ctx, o.Occasion)
+	}
+	if err := l.e.Fill(); err != nil {
+		return nil, err
+	}
 	if l.e.Observing() {
 		return l.Audit(ctx, proof.AuditOptions{Full: o.Full})
 	}
@@ -175,7 +214,8 @@ func (l Ledger) conclude(ctx context.Context, r *audit.Report, occasion Occasion
 	r.Warn(audit.Anyone, liveTokens(t.Tokens)...)
 	why := ""
 	switch {
-	case l.e.Policy.Reuse != nil && !l.e.Observing() && slices.ContainsFunc(r.Findings, source.Stuck):
+	case l.e.Policy.Reuse != nil && !l.e.Observing() && l.view == "" && // after a view, the wipe in place has yet to try
+		slices.ContainsFunc(r.Findings, source.Stuck):
 		why = "it holds residue that scrub cannot remove"
 	case ownRun == "":
 		why = expired(l.e.Policy.Reuse, t, l.e.Baseline.Recorded)

@@ -3,7 +3,6 @@ package lifecycle
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -23,16 +22,18 @@ import (
 // Task is the open task, as others may know it. The zero value is none.
 type Task struct {
 	Run, Job string
-	Watched  bool // its watcher is alive
+	Watched  bool   // its watcher is alive
+	Confined bool   // it is fresh, and each of its commands must be confined
+	Output   string // where $SCRUB_OUTPUT lies, until it is collected
 }
 
 // Task returns the open task.
 func (l Ledger) Task() (Task, error) {
 	t, err := l.read()
-	if err != nil || t.Open == nil {
+	if err != nil {
 		return Task{}, err
 	}
-	return Task{t.Open.Run, t.Open.Job, t.Open.watched()}, nil
+	return t.Open.public(), nil
 }
 
 // BootUse says what has happened in this boot.
@@ -57,6 +58,9 @@ func (l Ledger) MayAct() error {
 	if err != nil {
 		return err
 	}
+	if len(t.Views) > 0 { // even one that has died has files to save
+		return fault.New("wait for it, or end it with `scrub --verify`", "a fresh task stands on the baseline (run %s), so nothing was changed", t.Views[0].Run)
+	}
 	return t.checkNoOthersTask()
 }
 
@@ -72,19 +76,26 @@ func CheckIdle(site enrolment.Site) error {
 // OthersTaskMayBeAlive is CheckIdle that also counts a task without a holder, until it is scrubbed.
 func OthersTaskMayBeAlive(site enrolment.Site) bool {
 	t, err := readRecord(site.StateDir())
-	return err == nil && (t.checkNoOthersTask() != nil || t.Open.mayBeAlive() && !t.Open.held() && !t.Open.Ended)
+	unheld := func(open *openTask) bool { return open.mayBeAlive() && !open.held() && !open.Ended }
+	return err == nil && (t.checkNoOthersTask() != nil || unheld(t.Open) || slices.ContainsFunc(t.Views, unheld))
 }
 
 func (t *record) checkNoOthersTask() error {
-	if !t.Open.held() {
+	for _, open := range append(slices.Clip(t.Views), t.Open) {
+		if err := open.checkCallers(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkCallers refuses a task that is alive, unless its holder is asking.
+func (open *openTask) checkCallers() error {
+	if !open.held() || open.heldByCaller() {
 		return nil
 	}
-	holder := t.Open.Holder
-	if holder.PID == os.Getpid() || slices.Contains(proc.Ancestors(), holder) {
-		return nil
-	}
-	return fault.New(fmt.Sprintf("wait for it, end process %d, or run scrub from that process", holder.PID),
-		"a task is running (run %s, held by process %d), so nothing was touched", t.Open.Run, holder.PID)
+	return fault.New(fmt.Sprintf("wait for it, end process %d, or run scrub from that process", open.Holder.PID),
+		"a task is running (run %s, held by process %d), so nothing was touched", open.Run, open.Holder.PID)
 }
 
 // Viewer returns the way to look at the machine, with scrub's own doings for the
@@ -108,9 +119,10 @@ func (l Ledger) Viewer() (reset.Viewer, error) {
 	}
 	e := l.e.Sparing(own)
 	sources, err := source.All(e, source.Tasks{
-		Busy:    func() []*account.User { return busyNeighbours(e.Site) },
-		Began:   t.Open.began(),
-		OwnsRun: func(run string) bool { return unreadable != nil || t.Open != nil && t.Open.Run == run },
+		Busy:     func() []*account.User { return busyNeighbours(e.Site) },
+		Began:    t.Open.began(),
+		OwnsRun:  func(run string) bool { return unreadable != nil || t.isOpen(run) },
+		OwnsView: func(name string) bool { return l.ownsView(t, name) },
 	})
 	return reset.Viewer{Enrolment: e, Sources: sources}, err
 }
@@ -189,6 +201,13 @@ func (l Ledger) Notes() (lines []string) {
 	case t.Open != nil:
 		lines = append(lines, fmt.Sprintf("run %s has not been scrubbed; `scrub --verify` or the next gate does that", t.Open.Run))
 	}
+	for _, v := range t.Views {
+		if v.mayBeAlive() {
+			lines = append(lines, "a fresh task is open: run "+v.Run)
+		} else {
+			lines = append(lines, fmt.Sprintf("run %s has not been scrubbed; `scrub --verify` or the next gate does that", v.Run))
+		}
+	}
 	if why := l.e.Distrust(); why != "" {
 		lines = append(lines, why+", so a hostile task could edit scrub's own files; --expect pins them")
 	}
@@ -207,7 +226,7 @@ func (l Ledger) Notes() (lines []string) {
 // may read them.
 func (l Ledger) notices(t *record) []string {
 	tokens := t.Tokens
-	if t.Open.held() { // its own are meant to be live
+	if t.Open.held() || slices.ContainsFunc(t.Views, (*openTask).held) { // its own are meant to be live
 		tokens = slices.DeleteFunc(slices.Clone(tokens), func(k token) bool { return k.Why == "" })
 	}
 	return append(liveTokens(tokens), l.unshippedNotice()...)

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,8 +74,9 @@ func (l Ledger) endTask(ctx context.Context, r *audit.Report) error {
 		r.Warn(audit.Operator, "the watcher did not last until the scrub, so the journal may stop early")
 	}
 	if owed {
+		labels := cmp.Or(t.Open.Labels, t.Bound)
 		env := []string{"SCRUB_RUN=" + t.Open.Run, "SCRUB_JOB=" + t.Open.Job,
-			"SCRUB_REPOSITORY=" + t.Bound.Repository, "SCRUB_TEAM=" + t.Bound.Team, "SCRUB_TRUST=" + t.Bound.Trust}
+			"SCRUB_REPOSITORY=" + labels.Repository, "SCRUB_TEAM=" + labels.Team, "SCRUB_TRUST=" + labels.Trust}
 		if err := l.e.Handover().Call(ctx, onEndTime, onEnd, env, nil); err != nil {
 			r.Warn(audit.Anyone, fmt.Sprintf("on_end failed, so whatever it revokes may be still live: %v", err))
 		}

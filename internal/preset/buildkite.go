@@ -142,7 +142,7 @@ func buildkiteJob(j *Job) error {
 // buildkiteLabels reads the job's environment from the agent's file, as data.
 // A job that is not described has no labels, and no trust.
 func buildkiteLabels(j *Job, path string) {
-	text, err := readJobFile(path)
+	text, err := j.readFile(path)
 	var env map[string]string
 	if json.Unmarshal(text, &env) != nil {
 		env = settings(text)

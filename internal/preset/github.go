@@ -269,7 +269,7 @@ func githubFork(j *Job) bool {
 			Head repository `json:"head_repository"`
 		} `json:"workflow_run"`
 	}
-	text, err := readJobFile(j.runner.Work + "/_temp/_github_workflow/event.json")
+	text, err := j.readFile(j.runner.Work + "/_temp/_github_workflow/event.json")
 	if err != nil || json.Unmarshal(text, &event) != nil {
 		return true
 	}

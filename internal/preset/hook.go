@@ -147,7 +147,7 @@ func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
 	}
 	outcome.Report, err = task.Begin(ctx, e, lifecycle.Ticket{
 		Repository: job.Labels.Repository, Team: job.Labels.Team, Trust: job.Labels.Trust, Job: job.Ticket(), Holder: job.Holder,
-	}, false)
+	}, task.BeginOptions{})
 	return outcome, err
 }
 

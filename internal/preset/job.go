@@ -3,6 +3,7 @@ package preset
 import (
 	"crypto/rand"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -61,6 +62,9 @@ func (r *Runner) Job(p *rules.Policy, event Event, caller int, getenv func(strin
 	j.event, j.getenv = event, getenv
 	if err := r.system().job(j); err != nil {
 		return nil, err
+	}
+	if len(apart) > 0 {
+		j.Job.Holder = j.Holder
 	}
 	j.ID = label(j.ID)
 	j.Labels = audit.Labels{Repository: label(j.Labels.Repository), Team: label(j.Labels.Team), Trust: j.Labels.Trust}
@@ -241,9 +245,14 @@ func (j *Job) temps() []string {
 	return dirs
 }
 
-// readJobFile reads a file that the job could have replaced. It follows no link.
-func readJobFile(path string) ([]byte, error) {
-	f, err := tree.OpenFile(path)
+// readFile reads a file that the job could have replaced. It follows no link. A served
+// job may have a view of its own, so the file is read as its hook sees it.
+func (j *Job) readFile(path string) ([]byte, error) {
+	open := tree.OpenFile
+	if j.runner.Served && len(j.chain) > 0 {
+		open = func(path string) (*os.File, error) { return tree.OpenFileIn(j.chain[0].path("root"), path) }
+	}
+	f, err := open(path)
 	if err != nil {
 		return nil, err
 	}

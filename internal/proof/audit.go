@@ -87,6 +87,9 @@ func conclude(v reset.Viewer, report *audit.Report, view *reset.View) {
 			report.Gaps = append(report.Gaps, audit.Gap{Name: keep.Gap, Why: keep.Why, Acknowledged: true})
 		}
 	}
+	if v.Policy.FilesOnly {
+		report.Gaps = append(report.Gaps, audit.Gap{Name: "all but the files of the roots", Why: "the policy sets files_only, so nothing else is looked at", Acknowledged: true})
+	}
 	report.Warn(audit.Operator, cautions(v.Enrolment)...)
 	for _, keys := range v.LoginKeys(v.Baseline.Roots) {
 		if slices.ContainsFunc(report.Findings, func(f audit.Finding) bool { return f.Outcome == audit.Restored && undoes(f, keys) }) {

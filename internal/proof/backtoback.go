@@ -2,6 +2,7 @@ package proof
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
@@ -28,8 +29,16 @@ func (p *verification) backToBack(ctx context.Context) (environ []byte, tested b
 	}
 	o := p.leakOptions(now)
 	o.Gaps = p.Sources.Unlisted(ctx)
+	// The markers' wipe looks only in the folders that lead to them. The final audit reads all.
+	visited, covers := map[string]bool{"/": true}, o.Covers
+	o.Covers = func(path string) bool {
+		for folder := now.Real(path); !visited[folder] && filepath.IsAbs(folder); folder = filepath.Dir(folder) {
+			visited[folder] = true
+		}
+		return covers(path)
+	}
 	result, err := leakcheck.Run(ctx, o, func(ctx context.Context) error {
-		findings, err := p.wipeAgain(ctx)
+		findings, err := p.wipeAgain(ctx, visited)
 		for _, f := range findings {
 			if source.Stuck(f) {
 				p.report.Warn(audit.Operator, "in the back-to-back test, the wipe could not undo "+f.Name+": "+f.Error)

@@ -2,6 +2,7 @@ package proof
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
@@ -43,6 +44,9 @@ func Survivors(ctx context.Context, v reset.Viewer, report *audit.Report) error 
 		if root := tree.Innermost(v.Baseline.Roots, path); root != nil && root.Find(path) != nil {
 			add(path, "in the baseline, and held a secret when that was recorded")
 		}
+	}
+	for _, folder := range v.OtherStateDirs() {
+		add("the tasks of "+filepath.Base(folder), "unless they are fresh, they share the temp folders with this user's, and can read what its modes allow in its workspaces, confined or not")
 	}
 	channels, err := v.Sources.Channels()
 	if err != nil {

@@ -50,7 +50,7 @@ func WipeAndProve(ctx context.Context, engine *reset.Engine, report *audit.Repor
 		return err
 	}
 	report.Findings = reconcile(report.Findings, view.Findings)
-	if err := p.scanSurvivors(ctx, view.Kept, environ); err != nil {
+	if err := p.scanSurvivors(ctx, view.Kept, environ, true); err != nil {
 		return err
 	}
 	if p.learned || view.Learned {
@@ -75,8 +75,8 @@ func (p *verification) firstWipe(ctx context.Context) error {
 	return nil
 }
 
-func (p *verification) wipeAgain(ctx context.Context) ([]audit.Finding, error) {
-	wiped, err := p.engine.Wipe(ctx, reset.WipeOptions{})
+func (p *verification) wipeAgain(ctx context.Context, only map[string]bool) ([]audit.Finding, error) {
+	wiped, err := p.engine.Wipe(ctx, reset.WipeOptions{Only: only})
 	p.learned = p.learned || wiped.Learned
 	return wiped.Findings, err
 }
@@ -88,7 +88,7 @@ func (p *verification) finalAudit(ctx context.Context, tested bool) (*reset.View
 	}
 	if tested && slices.ContainsFunc(view.Findings, source.Stuck) {
 		// Task B's login files may write or start something each time they run.
-		findings, err := p.wipeAgain(ctx)
+		findings, err := p.wipeAgain(ctx, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -105,7 +105,7 @@ func (p *verification) finalAudit(ctx context.Context, tested bool) (*reset.View
 
 // scanSurvivors scans what is neither wiped nor known content: the paths that the
 // policy keeps, but for a runner's own, and the environment in which the next task starts.
-func (p *verification) scanSurvivors(ctx context.Context, kept []string, environ []byte) error {
+func (p *verification) scanSurvivors(ctx context.Context, kept []string, environ []byte, all bool) error {
 	now, err := p.Scope()
 	if err != nil {
 		return err
@@ -130,7 +130,7 @@ func (p *verification) scanSurvivors(ctx context.Context, kept []string, environ
 	if err != nil {
 		return err
 	}
-	if !slices.Equal(memo, result.Memo) {
+	if all && !slices.Equal(memo, result.Memo) { // a memo of only some would forget the rest
 		_ = p.Store.Write("scan.memo", result.Memo) // only a saving
 	}
 	p.report.Findings = append(p.report.Findings, result.Findings...)

@@ -27,7 +27,7 @@ func (p *verification) outrunWriters(ctx context.Context, view *reset.View) (*re
 			}
 			break
 		}
-		_, err := p.wipeAgain(ctx) // the wipe before has logged these files
+		_, err := p.wipeAgain(ctx, nil) // the wipe before has logged these files
 		if err == nil {
 			view, err = p.Look(ctx, source.How{})
 		}

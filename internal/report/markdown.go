@@ -11,8 +11,8 @@ import (
 
 // These keep a summary well inside the 1 MiB that GitHub allows a step.
 const (
-	mostPerTable   = 100
-	mostBytes = 768 << 10
+	mostPerTable = 100
+	mostBytes    = 768 << 10
 )
 
 type markdownWriter struct {

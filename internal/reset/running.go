@@ -7,13 +7,12 @@ import (
 	"github.com/scrub/scrub/internal/source"
 )
 
-// StopRunning is the part of a wipe that leaves files alone. It returns what a new
-// look still finds of that.
-func (e *Engine) StopRunning(ctx context.Context) (left []audit.Finding, err error) {
-	if _, err := e.stopRunning(ctx); err != nil {
-		return nil, err
+// StopRunning is the part of a wipe that leaves files alone. It returns what it has
+// undone, and a new look at that.
+func (e *Engine) StopRunning(ctx context.Context) (undone []audit.Finding, left *View, err error) {
+	if undone, err = e.stopRunning(ctx); err != nil {
+		return nil, nil, err
 	}
-	view := &View{}
-	err = view.add(ctx, source.How{}, running, e.viewer.Sources.Running...)
-	return view.Findings, err
+	left = &View{}
+	return undone, left, left.add(ctx, source.How{}, running, e.viewer.Sources.Running...)
 }

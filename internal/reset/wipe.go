@@ -23,6 +23,8 @@ type WipeOptions struct {
 	// SpareInStores, if set, names what stays in the caches and the state folder,
 	// where the policy's keeps do not count.
 	SpareInStores func(path string) bool
+	// Only, if set, holds the folders to look in, and leaves the stores out.
+	Only map[string]bool
 }
 
 // Wiped is a wipe's own log. Only a new look shows that the machine is clean.
@@ -40,7 +42,7 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 		return Wiped{}, err
 	}
 	stillRuns := func(f audit.Finding) bool { return f.Surface == audit.Process && f.Remains() }
-	how := source.How{Full: o.Full, Quiet: !slices.ContainsFunc(stopped, stillRuns), Wiping: true}
+	how := source.How{Full: o.Full, Quiet: !slices.ContainsFunc(stopped, stillRuns), Wiping: true, Only: o.Only}
 	view := &View{}
 	if err := view.add(ctx, how, files, e.viewer.Sources.Files); err != nil {
 		return Wiped{}, err
@@ -59,8 +61,10 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 	}
 	// BeforeFiles writes records, so the stores are read only now.
 	inStores := &View{Notes: source.Notes{LostFromGuard: view.LostFromGuard}}
-	if err := inStores.add(ctx, how, stores, e.viewer.Sources.Stores...); err != nil {
-		return Wiped{}, err
+	if o.Only == nil {
+		if err := inStores.add(ctx, how, stores, e.viewer.Sources.Stores...); err != nil {
+			return Wiped{}, err
+		}
 	}
 	unspared := func(i int) bool { return o.SpareInStores == nil || !o.SpareInStores(inStores.Findings[i].Name) }
 	if _, err := inStores.undo(ctx, unspared, nil); err != nil {

@@ -16,22 +16,27 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/tripwire"
 	"github.com/scrub/scrub/rules"
 )
 
 // confineTerms is Bounds made exact for this machine, as both stages get it:
 // defaults filled in, and every path real.
 type confineTerms struct {
-	Become                     *syscall.Credential
-	Writable, ReadOnly, Hidden []string
-	Guarded                    []string
-	Sockets                    []string // of other processes, where Landlock cannot refuse them
-	OutputDir                  string
-	Limits                     rules.Confine
-	ABI                        int // Landlock's
-	Files                      int // how many descriptors the task inherits; the next is the stage's line
+	Become                      *syscall.Credential
+	Writable, ReadOnly, Hidden  []string
+	Guarded                     []string
+	Sockets                     []string // of other processes, where Landlock cannot refuse them
+	OutputDir                   string
+	Limits                      rules.Confine
+	ABI                         int // Landlock's
+	Unconfined                  bool
+	View                        string // the folder of its layers, if it is fresh
+	MustHide, Tripwires, Listen []string
+	Search                      bool
+	Notes                       []string `json:"-"`
+	Files                       int      // how many descriptors the task inherits; the next is the stage's line
 }
 
 // ConfineDefaults returns limits with every ceiling that is zero filled in.
@@ -51,26 +56,79 @@ func drawTerms(abi int, b Bounds) (*confineTerms, error) {
 	if _, err := b.Limits.Check(); err != nil {
 		return nil, err
 	}
-	if err := checkLandlock(abi, b.Limits); err != nil {
+	if err := checkLandlock(abi, b.Limits); err != nil && !b.Unconfined {
 		return nil, err
 	}
-	t := &confineTerms{Become: spawn.Credential(b.User), Limits: ConfineDefaults(b.Limits), ABI: abi}
-	var errs [6]error
-	if b.OutputDir != "" {
-		t.OutputDir, errs[0] = realPath(b.OutputDir)
+	expand := func(paths ...string) (all []string) {
+		for _, path := range paths {
+			if path != "" {
+				all = append(all, b.User.Expand(path))
+			}
+		}
+		return all
 	}
-	t.Writable, errs[1] = realPaths(b.User, append(slices.Clip(b.Writable), b.OutputDir))
-	t.ReadOnly, errs[2] = realPaths(b.User, b.ReadOnly)
-	t.Hidden, errs[3] = realPaths(b.User, slices.Concat(b.Hidden, b.Limits.Hide))
-	t.Limits.Programs, errs[4] = realPrograms(b.User, b.Limits.Programs)
-	t.Guarded, errs[5] = realPaths(b.User, b.Guarded)
-	if err := cmp.Or(errs[:]...); err != nil {
-		return nil, fault.New("mend that path, or take it out of the policy", "cannot confine: %w", err)
+	t := &confineTerms{
+		Become: spawn.Credential(b.User), Limits: ConfineDefaults(b.Limits), ABI: abi, Unconfined: b.Unconfined,
+		Writable: expand(append(slices.Clip(b.Writable), b.OutputDir)...), ReadOnly: expand(b.ReadOnly...), Guarded: expand(b.Guarded...),
+		Hidden: expand(b.Hidden...), MustHide: expand(b.MustHide...), OutputDir: b.OutputDir,
+		View: b.View, Tripwires: b.Tripwires, Listen: b.Listen, Search: b.Search,
 	}
-	if abi < abiSocketPaths {
+	t.Limits.Hide, t.Limits.Programs = expand(b.Limits.Hide...), expand(b.Limits.Programs...)
+	if abi < abiSocketPaths && !t.Unconfined || t.Unconfined && t.View != "" {
 		t.Sockets = boundSockets()
 	}
-	return t, nil
+	if t.View != "" { // its paths mean something only in the view
+		return t, nil
+	}
+	return t, t.resolve()
+}
+
+// resolve makes every path real, and drops those that do not exist.
+func (t *confineTerms) resolve() error {
+	for _, path := range t.MustHide {
+		if _, err := realPath(path); err != nil {
+			return fault.New("check its spelling", "cannot hide %s: %w", path, err)
+		}
+	}
+	for _, path := range t.Limits.Hide {
+		if _, err := realPath(path); errors.Is(err, fs.ErrNotExist) {
+			t.Notes = append(t.Notes, "the policy hides "+path+", which does not exist")
+		}
+	}
+	var errs [6]error
+	if t.OutputDir != "" {
+		t.OutputDir, errs[0] = realPath(t.OutputDir)
+	}
+	t.Writable, errs[1] = realPaths(t.Writable)
+	t.ReadOnly, errs[2] = realPaths(t.ReadOnly)
+	t.Hidden, errs[3] = realPaths(slices.Concat(t.Hidden, t.Limits.Hide, t.MustHide))
+	t.Limits.Programs, errs[4] = realPrograms(t.Limits.Programs)
+	t.Guarded, errs[5] = realPaths(t.Guarded)
+	t.Sockets = slices.DeleteFunc(t.Sockets, func(path string) bool {
+		info, err := os.Lstat(path)
+		return err != nil || info.Mode().Type() != fs.ModeSocket
+	})
+	if err := cmp.Or(errs[:]...); err != nil {
+		return fault.New("mend that path, or take it out of the policy", "cannot confine: %w", err)
+	}
+	return t.resolveTripwires()
+}
+
+func (t *confineTerms) resolveTripwires() error {
+	t.Tripwires = slices.Clone(t.Tripwires)
+	for i, wire := range t.Tripwires {
+		if path, err := realPath(wire); err == nil {
+			t.Tripwires[i] = path
+		}
+		if _, err := tripwire.Check(t.Tripwires[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *confineTerms) hides(path string) bool {
+	return slices.ContainsFunc(t.Hidden, func(hidden string) bool { return path == hidden || beneath(path, hidden) })
 }
 
 func realPath(path string) (string, error) {
@@ -81,13 +139,10 @@ func realPath(path string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-func realPaths(u *account.User, paths []string) ([]string, error) {
+func realPaths(paths []string) ([]string, error) {
 	var all []string
 	for _, path := range paths {
-		if path == "" {
-			continue
-		}
-		switch path, err := realPath(u.Expand(path)); {
+		switch path, err := realPath(path); {
 		case err == nil:
 			all = append(all, path)
 		case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission):
@@ -97,10 +152,10 @@ func realPaths(u *account.User, paths []string) ([]string, error) {
 	return all, nil
 }
 
-func realPrograms(u *account.User, programs []string) ([]string, error) {
+func realPrograms(programs []string) ([]string, error) {
 	var all []string
 	for _, program := range programs {
-		path, err := u.Expand(program), error(nil)
+		path, err := program, error(nil)
 		if !strings.Contains(path, "/") {
 			path, err = spawn.Find(path)
 		}
@@ -126,14 +181,10 @@ func boundSockets() []string {
 	}
 	slices.Sort(all)
 	all = slices.Compact(all)
-	var sockets []string
-	for _, path := range all {
-		path, _ := filepath.EvalSymlinks(path) // "" is no socket
-		if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
-			sockets = append(sockets, path)
-		}
+	for i, path := range all {
+		all[i], _ = filepath.EvalSymlinks(path) // "" is no socket
 	}
-	return sockets
+	return all
 }
 
 // beneath reports whether path lies strictly inside dir.

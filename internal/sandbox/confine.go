@@ -1,13 +1,15 @@
-// Package sandbox confines a task: namespaces, a read-only view of the machine,
-// Landlock, seccomp and ceilings on what it may use.
+// Package sandbox starts a task in namespaces of its own. A fresh one gets its view
+// there. A confined one gets a read-only machine, Landlock, seccomp and ceilings.
 package sandbox
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -19,6 +21,8 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/namespace"
+	"github.com/scrub/scrub/internal/tripwire"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -46,6 +50,18 @@ type Bounds struct {
 	Guarded                    []string // read-only, but unlike ReadOnly never uncovered inside a hidden path
 	OutputDir                  string   // writable, and counted against the output ceiling
 	Limits                     rules.Confine
+	MustHide                   []string // like Hidden, but each must exist
+
+	// Unconfined leaves the task its rights, the network and the machine's devices.
+	Unconfined bool
+	View       string // the folder of a fresh task's layers
+	Search     bool   // look for the program on the task's PATH, once inside
+
+	Tripwires []string
+	Tripped   func(tripwire.Trip)
+	// Listen are addresses on the task's own network, and Listening gets a listener for each.
+	Listen    []string
+	Listening func([]net.Listener)
 }
 
 // Confinement follows one confined command.
@@ -54,6 +70,8 @@ type Confinement struct {
 	ended               chan struct{} // nil until Started has succeeded
 	notes               []string
 	last                statusMessage
+	bounds              Bounds
+	testimony           Testimony
 }
 
 // statusMessage is one message from the supervisor to the process that started it.
@@ -63,12 +81,21 @@ type statusMessage struct {
 	Notes       []string
 	Ceiling     string
 	KilledBy    syscall.Signal
+	NotFound    bool // and the cause is that there is no such program
+	Trip        *tripwire.Trip
+	Testimony
 }
 
 // ErrNoExec means that the bounds stood, and the task's program could not be run in them.
-var ErrNoExec = errors.New("start the confined task")
+var ErrNoExec = errors.New("start the task")
+
+// ErrNotFound is an ErrNoExec for a program that is not on the task's PATH.
+var ErrNotFound = fmt.Errorf("%w: command not found", ErrNoExec)
 
 func (b statusMessage) err() error {
+	if b.NotFound {
+		return fault.New(b.Cure, "%w%s", ErrNotFound, strings.TrimPrefix(b.Error, ErrNotFound.Error()))
+	}
 	if b.NoExec {
 		return fault.New(b.Cure, "%w%s", ErrNoExec, strings.TrimPrefix(b.Error, ErrNoExec.Error()))
 	}
@@ -113,7 +140,7 @@ func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 	}
 	c := &Confinement{
 		line: os.NewFile(uintptr(ends[0]), "supervisor"), supervisorEnd: os.NewFile(uintptr(ends[1]), "caller"),
-		notes: terms.shortfalls(),
+		notes: append(terms.shortfalls(), terms.Notes...), bounds: b,
 	}
 	// The supervisor has privilege, so the task's variables must mean nothing to it.
 	env := cmd.Environ()
@@ -133,44 +160,53 @@ func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 	return c, nil
 }
 
-// supervisorNamespaces returns how to start the supervisor, having tried that it works.
 func supervisorNamespaces(t *confineTerms) (*syscall.SysProcAttr, error) {
-	attr := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC}
-	if len(t.Limits.Ports) == 0 {
-		attr.Cloneflags |= unix.CLONE_NEWNET
+	flags := uintptr(unix.CLONE_NEWNS | unix.CLONE_NEWPID)
+	if !t.Unconfined || t.View != "" {
+		flags |= unix.CLONE_NEWIPC
 	}
-	header, held := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
-	if unix.Capget(&header, &held[0]) != nil || os.Geteuid() != 0 || held[0].Effective&(1<<unix.CAP_SYS_ADMIN) == 0 {
-		if t.Become != nil {
-			return nil, fault.New("run scrub as root with CAP_SYS_ADMIN, or as the task user"+unconfined,
-				"cannot confine: this process may not make namespaces for another user")
-		}
-		attr.Cloneflags |= unix.CLONE_NEWUSER
-		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}}
-		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}}
-		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_SYS_PTRACE, unix.CAP_DAC_OVERRIDE}
+	if t.ownNetwork() {
+		flags |= unix.CLONE_NEWNET
 	}
-	// No file has an empty name, so ENOENT shows that everything before exec worked.
-	if _, err := syscall.ForkExec("", []string{supervisorName}, &syscall.ProcAttr{Sys: attr}); !errors.Is(err, unix.ENOENT) {
-		return nil, fault.New(namespaceCure, "cannot confine: namespaces are not allowed here: %w", err)
+	attr, err := namespace.Attributes(flags, t.Become != nil)
+	if err != nil {
+		return nil, t.refusal(err)
 	}
 	return attr, nil
 }
 
-const namespaceCure = "run scrub as root with CAP_SYS_ADMIN, or allow unprivileged user namespaces (on Ubuntu, kernel.apparmor_restrict_unprivileged_userns=0)" + unconfined
+func (t *confineTerms) ownNetwork() bool { return !t.Unconfined && len(t.Limits.Ports) == 0 }
+
+// refusal words a failure to set the namespaces up.
+func (t *confineTerms) refusal(err error) error {
+	cure := cmp.Or(fault.Cure(err), namespace.Cure)
+	switch {
+	case !t.Unconfined:
+		return fault.New(cure+unconfined, "cannot confine: %w", err)
+	case strings.Contains(cure, "--fresh"):
+		return err
+	case t.View != "":
+		cure += "; or run without --fresh"
+	}
+	return fault.New(cure, "cannot give the task a view of its own: %w", err)
+}
 
 // Started waits until the task runs within its bounds. After an error the
 // task has not run and never will; the caller still waits for the command.
 func (c *Confinement) Started(pid int) error {
 	c.supervisorEnd.Close()
-	news := json.NewDecoder(c.line)
+	_ = c.line.SetReadDeadline(time.Now().Add(setUpTimeout)) // it is an open socket
+	start, listeners, err := receiveListeners(c.line, len(c.bounds.Listen))
+	if err == nil && len(listeners) > 0 {
+		c.bounds.Listening(listeners)
+	}
+	news := json.NewDecoder(io.MultiReader(bytes.NewReader(start), c.line))
 	var first statusMessage
-	err := errors.Join(c.line.SetReadDeadline(time.Now().Add(setUpTimeout)), news.Decode(&first), c.line.SetReadDeadline(time.Time{}))
-	if err != nil {
+	if err := errors.Join(err, news.Decode(&first), c.line.SetReadDeadline(time.Time{})); err != nil {
 		_ = syscall.Kill(pid, syscall.SIGKILL) // an unreaped child, which may have ended already
 		return fault.New("look for a hung network mount"+unconfined, "cannot confine: the set-up did not finish: %w", err)
 	}
-	if first.Error != "" {
+	if c.testimony.add(first.Testimony); first.Error != "" {
 		return first.err()
 	}
 	c.notes, c.ended = append(c.notes, first.Notes...), make(chan struct{})
@@ -185,7 +221,12 @@ func (c *Confinement) listen(news *json.Decoder) {
 		if news.Decode(&next) != nil {
 			return
 		}
+		if next.Trip != nil {
+			c.bounds.Tripped(*next.Trip)
+			continue
+		}
 		c.last = next
+		c.testimony.add(next.Testimony)
 	}
 }
 
@@ -219,6 +260,12 @@ func (c *Confinement) Finish(state *os.ProcessState) (ceiling string) {
 // KilledBy returns, after Finish, the signal that ended the task, or 0.
 func (c *Confinement) KilledBy() syscall.Signal { return c.last.KilledBy }
 
+// Relays reports whether the task writes to its supervisor's pipes, not to the caller's streams.
+func (c *Confinement) Relays() bool { return !c.bounds.Unconfined }
+
+// Testimony returns, after Finish, what the supervisor saw.
+func (c *Confinement) Testimony() Testimony { return c.testimony }
+
 // Notes says where this machine made the confinement differ from the usual.
 func (c *Confinement) Notes() []string { return c.notes }
 
@@ -237,7 +284,9 @@ func ConfineMain() (code int, handled bool) {
 	if os.Args[0] == supervisorName {
 		return keepWatch(&terms, line), true
 	}
-	postError(line, enterBounds(&terms, os.Args[2], os.Args[3], os.Args[4:]))
+	var complaint statusMessage
+	complaint.fail(enterBounds(&terms, os.Args[2], os.Args[3], os.Args[4:]))
+	post(line, complaint)
 	return exitRefused, true
 }
 
@@ -245,6 +294,6 @@ func post(line io.Writer, b statusMessage) {
 	_ = json.NewEncoder(line).Encode(b) // fails only when nobody is left to tell
 }
 
-func postError(line io.Writer, err error) {
-	post(line, statusMessage{Error: err.Error(), Cure: fault.Cure(err), NoExec: errors.Is(err, ErrNoExec)})
+func (b *statusMessage) fail(err error) {
+	b.Error, b.Cure, b.NoExec, b.NotFound = err.Error(), fault.Cure(err), errors.Is(err, ErrNoExec), errors.Is(err, ErrNotFound)
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -22,28 +23,40 @@ const disguise = "TASK_"
 // task. It returns only if it could not.
 func enterBounds(t *confineTerms, dir, path string, args []string) error {
 	runtime.LockOSThread() // most of this binds one thread, and exec ends the others
-	for _, step := range []struct {
+	type step struct {
 		name string
 		take func() error
-	}{
+	}
+	steps := []step{
 		{"close inherited files", func() error { return unix.CloseRange(uint(t.Files), ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC) }},
 		{"give up privilege", func() error { return dropPrivilege(t.Become) }},
 		{"apply Landlock", func() error { return applyLandlock(t) }},
 		{"apply seccomp", func() error { return applySeccomp(t.Limits) }},
 		{"set resource limits", func() error { return setBackstops(t.Limits) }},
-	} {
+	}
+	if t.Unconfined {
+		steps = append(steps[:1], step{"become the task user", func() error { return becomeUser(t.Become) }})
+	}
+	for _, step := range steps {
 		if err := step.take(); err != nil {
 			return fault.New("allow that call in the sandbox that scrub itself runs in"+unconfined, "cannot confine: %s: %w", step.name, err)
 		}
 	}
 	if err := os.Chdir(dir); err != nil {
-		return fault.New("start from a folder that the task user can enter and that is not hidden", "start the confined task: %w", err)
+		return fault.New("start from a folder that the task user can enter and that is not hidden", "start the task: %w", err)
 	}
 	var env []string
 	for _, variable := range os.Environ() {
 		if variable, ok := strings.CutPrefix(variable, disguise); ok {
 			env = append(env, variable)
 		}
+	}
+	if t.Search {
+		found, err := spawn.Search(path, dir, env)
+		if errors.Is(err, os.ErrNotExist) {
+			return fault.New("give its full path, outside the temp folders, or pass your own PATH with --env PATH", "%w: %s", ErrNotFound, path)
+		}
+		path = found
 	}
 	err := syscall.Exec(path, args, env)
 	cure := "check that the task user can run it, and that it is not hidden"
@@ -64,19 +77,25 @@ func dropPrivilege(become *syscall.Credential) error {
 			return fmt.Errorf("drop capability %d: %w", capability, err)
 		}
 	}
-	if become != nil {
-		groups := make([]int, len(become.Groups))
-		for i, gid := range become.Groups {
-			groups[i] = int(gid)
-		}
-		if err := errors.Join(syscall.Setgroups(groups), syscall.Setgid(int(become.Gid)), syscall.Setuid(int(become.Uid))); err != nil {
-			return err
-		}
+	if err := becomeUser(become); err != nil {
+		return err
 	}
 	var none [2]unix.CapUserData // emptying the permitted set empties the ambient one
 	return errors.Join(
 		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]),
 		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+}
+
+// becomeUser also gives up the capabilities that a user namespace has lent.
+func becomeUser(become *syscall.Credential) error {
+	if become == nil {
+		return unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0)
+	}
+	groups := make([]int, len(become.Groups))
+	for i, gid := range become.Groups {
+		groups[i] = int(gid)
+	}
+	return errors.Join(syscall.Setgroups(groups), syscall.Setgid(int(become.Gid)), syscall.Setuid(int(become.Uid)))
 }
 
 // setBackstops bounds what a task can do between two of the supervisor's samples.

@@ -48,6 +48,9 @@ func checkLandlock(abi int, limits rules.Confine) error {
 
 // shortfalls names what a later kernel would stop and this one does not.
 func (t *confineTerms) shortfalls() (notes []string) {
+	if t.Unconfined {
+		return nil
+	}
 	if t.ABI < abiSocketPaths {
 		notes = append(notes, "confine: this kernel cannot refuse Unix sockets by path, so only those open at the start were hidden")
 	}

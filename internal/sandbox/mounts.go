@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/namespace"
 )
 
@@ -24,10 +26,11 @@ const (
 	seenWritable
 	seenEmpty // hidden, except for the layers inside it
 	seenDevice
+	seenTwin // a tripwire, by its copy
 )
 
-// layer is one mount in the task's view of the machine.
-type layer struct {
+// patch is one mount in the task's view of the machine.
+type patch struct {
 	path, source string
 	exposure     exposure
 	folder       bool
@@ -36,6 +39,9 @@ type layer struct {
 
 // planLayers returns the view's mounts by path, "/" included.
 func planLayers(t *confineTerms) map[string]exposure {
+	if t.Unconfined {
+		return planUnconfined(t)
+	}
 	plan := map[string]exposure{"/": seenReadOnly}
 	for _, group := range []struct {
 		paths    []string
@@ -60,6 +66,9 @@ func planLayers(t *confineTerms) map[string]exposure {
 			delete(plan, path)
 		}
 	}
+	for _, wire := range t.Tripwires {
+		plan[wire] = seenTwin
+	}
 	// A mount point cannot be renamed. Without these the task could move a
 	// protected path's parent aside, and leave a forgery in its place.
 	for path := range maps.Clone(plan) {
@@ -69,9 +78,22 @@ func planLayers(t *confineTerms) map[string]exposure {
 			}
 		}
 	}
-	for _, socket := range t.Sockets {
-		if _, outer := enclosing(plan, socket); outer != seenEmpty {
-			plan[socket] = seenEmpty
+	return hiding(plan, t.Sockets)
+}
+
+// planUnconfined leaves the mounts as they are, but for what is hidden.
+func planUnconfined(t *confineTerms) map[string]exposure {
+	plan := hiding(map[string]exposure{"/": seenWritable}, slices.Concat(slices.Sorted(slices.Values(t.Hidden)), t.Sockets))
+	for _, wire := range t.Tripwires {
+		plan[wire] = seenTwin
+	}
+	return plan
+}
+
+func hiding(plan map[string]exposure, paths []string) map[string]exposure {
+	for _, path := range paths {
+		if _, outer := enclosing(plan, path); outer != seenEmpty {
+			plan[path] = seenEmpty
 		}
 	}
 	return plan
@@ -99,9 +121,15 @@ func buildView(t *confineTerms) (notes []string, err error) {
 		common |= unix.MOUNT_ATTR_NOEXEC
 	}
 	plan := planLayers(t)
-	layers, err := copyLayers(plan, common)
+	layers, err := copyLayers(t, plan, common)
+	if err == nil && len(t.Tripwires) > 0 {
+		err = unix.Unmount(twinFolder, unix.MNT_DETACH)
+	}
 	if err != nil {
 		return nil, err
+	}
+	if t.Unconfined {
+		return nil, errors.Join(attachLayers(layers), renewKernelFolders(t))
 	}
 	if plan["/"] != seenWritable {
 		common |= unix.MOUNT_ATTR_RDONLY
@@ -110,6 +138,12 @@ func buildView(t *confineTerms) (notes []string, err error) {
 		return nil, err
 	}
 	if err := attachLayers(layers); err != nil {
+		return nil, err
+	}
+	if err := namespace.FurnishDev("/dev", namespace.Inert, "size=64m"); err != nil {
+		return nil, fmt.Errorf("furnish /dev: %w", err)
+	}
+	if err := namespace.SetFlags("/dev", 0, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 		return nil, err
 	}
 	// The kernel refuses a new /proc where parts of the old one are masked.
@@ -122,22 +156,53 @@ func buildView(t *confineTerms) (notes []string, err error) {
 	return notes, allowExecution(t.Limits.Programs)
 }
 
-// copyLayers returns the layers below "/", outermost first.
-func copyLayers(plan map[string]exposure, common uint64) ([]layer, error) {
-	var layers []layer
-	for _, path := range slices.Sorted(maps.Keys(plan))[1:] {
-		layers = append(layers, layer{path: path, source: path, exposure: plan[path]})
+// renewKernelFolders shows an unconfined task its own processes and queues. The
+// kernel's settings stay read-only if the machine has them so.
+func renewKernelFolders(t *confineTerms) error {
+	visible, err := mounts.Visible()
+	if err != nil {
+		return err
 	}
+	if err := namespace.Mount("proc", "/proc", "proc", namespace.Inert, ""); err != nil {
+		return fault.New("do not mask parts of /proc, or run scrub as root", "the task cannot have its own /proc: %w", err)
+	}
+	if settings := mounts.Of(visible, "/proc/sys"); settings != nil && settings.Mountpoint == "/proc/sys" {
+		err = errors.Join(namespace.Mount("/proc/sys", "/proc/sys", "", unix.MS_BIND, ""),
+			namespace.SetFlags("/proc/sys", 0, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
+	}
+	if queues := mounts.Of(visible, "/dev/mqueue"); t.View != "" && queues != nil && queues.FSType == "mqueue" {
+		err = errors.Join(err, namespace.Mount("mqueue", "/dev/mqueue", "mqueue", namespace.Inert, ""))
+	}
+	return err
+}
+
+// devices returns the layers that a confined task's /dev gets from the machine's.
+func devices() (layers []patch) {
 	for _, name := range namespace.Devices() {
-		layers = append(layers, layer{path: "/dev/" + name, source: "/dev/" + name, exposure: seenDevice})
+		layers = append(layers, patch{path: "/dev/" + name, source: "/dev/" + name, exposure: seenDevice})
 	}
 	for fd := range 3 {
 		if name, err := os.Readlink(fmt.Sprint("/proc/self/fd/", fd)); err == nil && onTerminal(fd) {
-			layers = append(layers, layer{path: "/dev/console", source: name, exposure: seenDevice})
-			break
+			return append(layers, patch{path: "/dev/console", source: name, exposure: seenDevice})
 		}
 	}
-	var copies []layer
+	return layers
+}
+
+// copyLayers returns the layers below "/", outermost first.
+func copyLayers(t *confineTerms, plan map[string]exposure, common uint64) ([]patch, error) {
+	var layers []patch
+	for _, path := range slices.Sorted(maps.Keys(plan))[1:] {
+		source := path
+		if plan[path] == seenTwin {
+			source = twinOf(slices.Index(t.Tripwires, path))
+		}
+		layers = append(layers, patch{path: path, source: source, exposure: plan[path]})
+	}
+	if !t.Unconfined {
+		layers = append(layers, devices()...)
+	}
+	var copies []patch
 	for _, l := range layers {
 		info, err := os.Stat(l.source)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -155,9 +220,9 @@ func copyLayers(plan map[string]exposure, common uint64) ([]layer, error) {
 	return copies, nil
 }
 
-func (l *layer) covers() bool { return l.exposure == seenEmpty && l.folder }
+func (l *patch) covers() bool { return l.exposure == seenEmpty && l.folder }
 
-func (l *layer) copyTree(flags uint64) (err error) {
+func (l *patch) copyTree(flags uint64) (err error) {
 	switch {
 	case l.covers():
 		return nil
@@ -175,17 +240,14 @@ func (l *layer) copyTree(flags uint64) (err error) {
 	return unix.MountSetattr(l.tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: flags})
 }
 
-func attachLayers(layers []layer) error {
+func attachLayers(layers []patch) error {
 	for _, l := range layers {
 		if err := l.attach(); err != nil {
 			return fmt.Errorf("mount %q: %w", l.path, err)
 		}
 	}
-	if err := namespace.FurnishDev("/dev", namespace.Inert, "size=64m"); err != nil {
-		return fmt.Errorf("furnish /dev: %w", err)
-	}
 	for _, l := range layers {
-		if l.covers() {
+		if l.covers() && l.path != "/dev" {
 			if err := namespace.SetFlags(l.path, 0, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 				return err
 			}
@@ -194,7 +256,7 @@ func attachLayers(layers []layer) error {
 	return nil
 }
 
-func (l *layer) attach() error {
+func (l *patch) attach() error {
 	// Only inside a cover is the mount point missing.
 	if _, err := os.Lstat(l.path); errors.Is(err, fs.ErrNotExist) {
 		if l.folder {

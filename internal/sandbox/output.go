@@ -23,6 +23,9 @@ type outputMeter struct {
 
 func newOutputMeter(t *confineTerms, overflow func()) (m *outputMeter, err error) {
 	m = &outputMeter{limit: int64(t.Limits.Output), streams: [2]*os.File{os.Stdout, os.Stderr}}
+	if t.Unconfined {
+		return m, nil
+	}
 	if t.OutputDir != "" {
 		if m.folder, err = os.Open(t.OutputDir); err != nil {
 			return nil, err

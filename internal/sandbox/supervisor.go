@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,7 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/sys/namespace"
+	"github.com/scrub/scrub/internal/tripwire"
 )
 
 const (
@@ -24,11 +27,14 @@ const (
 // supervisor is PID 1 of a confined task's namespaces. When it ends, for whatever
 // reason, the kernel kills everything else in them.
 type supervisor struct {
-	terms  *confineTerms
-	line   *os.File
-	task   int
-	output *outputMeter
-	halts  chan statusMessage // why the task must end now; the first counts
+	terms   *confineTerms
+	line    *os.File
+	task    int
+	output  *outputMeter
+	halts   chan statusMessage // why the task must end now; the first counts
+	started chan struct{}      // closed once the caller has been told so
+	disarm  func()             // ends the watch on the tripwires
+	left    chan Testimony     // of the moment at which the task's first process ended
 }
 
 func keepWatch(t *confineTerms, line *os.File) int {
@@ -40,39 +46,78 @@ func keepWatch(t *confineTerms, line *os.File) int {
 			signal.Notify(swallowed, sig)
 		}
 	}
-	w := &supervisor{terms: t, line: line, halts: make(chan statusMessage, 1)}
-	notes, err := w.prepare()
+	w := &supervisor{terms: t, line: line, halts: make(chan statusMessage, 1), started: make(chan struct{}), left: make(chan Testimony, 1)}
+	first, err := w.prepare()
 	if err == nil {
 		err = w.startTask()
 	}
 	if err != nil {
-		postError(line, err)
+		first.fail(err)
+		post(line, first)
 		return exitRefused
 	}
-	post(line, statusMessage{Notes: notes})
+	post(line, first)
+	close(w.started)
 	go w.relaySignals()
-	go w.sample(newProcessMeter(t.Limits).exceeded)
-	go w.sample(w.output.exceeded)
-	time.AfterFunc(time.Duration(t.Limits.Time), func() { w.halt(statusMessage{Ceiling: CeilingTime}) })
+	if !t.Unconfined {
+		go w.sample(newProcessMeter(t.Limits).exceeded)
+		go w.sample(w.output.exceeded)
+		time.AfterFunc(time.Duration(t.Limits.Time), func() { w.halt(statusMessage{Ceiling: CeilingTime}) })
+	}
 	code, last := w.await()
+	w.disarm()
+	if len(w.left) > 0 {
+		last.Testimony = <-w.left
+	}
 	post(line, last)
 	return code
 }
 
-func (w *supervisor) prepare() (notes []string, err error) {
-	if notes, err = buildView(w.terms); err == nil && len(w.terms.Limits.Ports) == 0 {
-		err = namespace.RaiseLoopback()
+// prepare returns what to tell the caller once the task has started.
+func (w *supervisor) prepare() (first statusMessage, err error) {
+	t := w.terms
+	if t.View != "" {
+		if first.Written, err = t.mountView(); err != nil {
+			return first, err
+		}
 	}
+	w.disarm, err = t.makeTwins(func(trip tripwire.Trip) {
+		<-w.started
+		post(w.line, statusMessage{Trip: &trip})
+	})
+	if err == nil {
+		first.Notes, err = buildView(t)
+	}
+	if err == nil && t.ownNetwork() {
+		err = errors.Join(namespace.RaiseLoopback(), sendListeners(w.line, t.Listen))
+	}
+	first.Notes, first.Tables = append(first.Notes, t.Notes...), t.mountTable()
 	if err == nil {
 		err = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 	}
 	if err == nil {
-		w.output, err = newOutputMeter(w.terms, func() { w.halt(statusMessage{Ceiling: CeilingOutput}) })
+		w.output, err = newOutputMeter(t, func() { w.halt(statusMessage{Ceiling: CeilingOutput}) })
 	}
 	if err != nil {
-		return nil, fault.New(namespaceCure, "cannot confine: %w", err)
+		return first, t.refusal(err)
 	}
-	return notes, nil
+	return first, nil
+}
+
+// mountView returns how many of its layers it has tried a write in.
+func (t *confineTerms) mountView() (written int, err error) {
+	plan, err := layer.Load(t.View)
+	if err != nil {
+		return 0, err
+	}
+	view, err := plan.Mount()
+	if err == nil {
+		written, err = view.TryWriting()
+	}
+	if err != nil {
+		return 0, fault.New(cmp.Or(fault.Cure(err), "run without --fresh"), "%w", err)
+	}
+	return written, t.resolve()
 }
 
 // startTask returns once the task's program has replaced the entering stage.
@@ -86,7 +131,8 @@ func (w *supervisor) startTask() error {
 	for fd := 3; fd < w.terms.Files; fd++ {
 		files = append(files, uintptr(fd))
 	}
-	w.task, err = syscall.ForkExec("/proc/self/exe", append([]string{childName}, os.Args[1:]...),
+	terms, _ := json.Marshal(w.terms) // they were decoded from JSON, and may be more exact by now
+	w.task, err = syscall.ForkExec("/proc/self/exe", append([]string{childName, string(terms)}, os.Args[2:]...),
 		&syscall.ProcAttr{Env: os.Environ(), Files: append(files, writer.Fd())})
 	writer.Close()
 	w.output.handedOver()
@@ -94,7 +140,7 @@ func (w *supervisor) startTask() error {
 		unix.Close(int(fd))
 	}
 	if err != nil {
-		return fmt.Errorf("start the confined task: %w", err)
+		return fmt.Errorf("start the task: %w", err)
 	}
 	var complaint statusMessage
 	if err := json.NewDecoder(complaints).Decode(&complaint); !errors.Is(err, io.EOF) {
@@ -181,6 +227,7 @@ func (w *supervisor) reap() (task syscall.WaitStatus) {
 			return task
 		case pid == w.task:
 			task = status
+			w.left <- w.terms.leftovers()
 			emptyNamespace()
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -32,11 +33,18 @@ func (s *server) live(ctx context.Context, e *enrolment.Enrolment) (err error) {
 	if err != nil {
 		return err
 	}
+	if warnings := strings.Join(life.Warnings(), "; "); warnings != "" {
+		s.board.warn(warnings)
+	}
 	w := &attendant{server: s, e: e, life: life, began: began}
 	w.attend(ctx)
 	short := time.Since(began) < shortLife && !w.stopping()
 	if life.Admitted() {
 		return s.afterJob(ctx, w, short)
+	}
+	if ending, _ := life.Ending(); s.fresh && !w.knocked && launch.Patience != nil && launch.Patience(ending.Code) > 0 {
+		s.updating, short = true, false
+		s.Log("the runner wants to update itself, which a view would lose; its next life runs in place, and is wiped", nil)
 	}
 	return s.afterNoJob(ctx, w, short)
 }
@@ -74,7 +82,7 @@ func (s *server) afterNoJob(ctx context.Context, w *attendant, short bool) error
 		return cmp.Or(failure, err)
 	}
 	e := w.e
-	if !w.knocked && ending.Signal == 0 && len(ending.Orphans) == 0 {
+	if !s.fresh && !w.knocked && ending.Signal == 0 && len(ending.Orphans) == 0 {
 		e = s.keepUpdate(ctx, e)
 	}
 	if short && e == w.e {

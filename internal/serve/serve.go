@@ -40,6 +40,7 @@ type Options struct {
 	Grace       time.Duration
 	DrainSignal syscall.Signal
 	NoWatch     bool
+	Fresh       bool
 	Hurry       <-chan struct{}
 	Log         func(line string, about *audit.Report)
 }
@@ -47,12 +48,14 @@ type Options struct {
 // server is one call of Serve.
 type server struct {
 	Options
-	site   enrolment.Site
-	runner *preset.Runner // nil for a bare command
-	knocks <-chan knock
-	board  board
-	jobs   int
-	pause  time.Duration // before the next round
+	site     enrolment.Site
+	runner   *preset.Runner // nil for a bare command
+	knocks   <-chan knock
+	board    board
+	jobs     int
+	fresh    bool          // the next life gets a view
+	updating bool          // the runner wants to update itself, which would be lost in a view
+	pause    time.Duration // before the next round
 }
 
 // Serve returns when ctx ends and the running job has, after MaxTasks jobs, or when the
@@ -95,7 +98,7 @@ func (s *server) setUp(where enrolment.Options) error {
 		return err
 	}
 	s.board = board{site: e.Site, log: s.Log, textfile: e.User.Expand(e.Policy.Metrics.Textfile)}
-	s.site.User = e.User
+	s.site.User, s.fresh = e.User, s.Fresh || e.Policy.Task.Fresh
 	runner, err := preset.Load(e.StateDir())
 	switch {
 	case err != nil:
@@ -153,6 +156,7 @@ func (s *server) round(ctx context.Context) error {
 	}
 	defer e.Close()
 	s.board.textfile = e.User.Expand(e.Policy.Metrics.Textfile)
+	s.fresh, s.updating = (s.Fresh || e.Policy.Task.Fresh) && !s.updating, false
 	e = s.recordBoot(ctx, e)
 	r, passed, err := s.gate(ctx, e)
 	if err != nil {
@@ -194,7 +198,7 @@ func (s *server) gate(ctx context.Context, e *enrolment.Enrolment) (r *audit.Rep
 	if s.runner == nil {
 		labels = &s.Ticket
 	}
-	return lifecycle.Of(e).GateRunner(ctx, labels)
+	return lifecycle.Of(e).GateRunner(ctx, labels, s.fresh)
 }
 
 // runOptions lays the caller's wishes over the preset's.
@@ -202,5 +206,5 @@ func (s *server) runOptions(l preset.Launch) task.RunOptions {
 	if len(s.Command) > 0 {
 		l.Command = s.Command
 	}
-	return task.RunOptions{Ticket: s.Ticket, Command: l.Command, Dir: cmp.Or(s.Dir, l.Dir), Env: slices.Concat(l.Env, s.Env), NoWatch: s.NoWatch}
+	return task.RunOptions{Ticket: s.Ticket, Command: l.Command, Dir: cmp.Or(s.Dir, l.Dir), Env: slices.Concat(l.Env, s.Env), NoWatch: s.NoWatch, Fresh: s.fresh}
 }

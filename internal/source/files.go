@@ -15,6 +15,9 @@ import (
 type files struct{ *Set }
 
 func (s files) Look(ctx context.Context, how How) (*Observation, error) {
+	if err := s.e.Fill(); err != nil {
+		return nil, err
+	}
 	seen := &audit.Observation{}
 	now, err := s.scope(seen)
 	if err != nil {
@@ -24,10 +27,13 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	subject.Files = now.Walk()
 	addDoubts := s.weighSharedEntries(ctx, subject.Files, how)
 	subject.Files.Handles = s.handles
+	if how.Wiping {
+		subject.Files.Trash = s.trashFor()
+	}
 	for _, entry := range now.Entries() {
 		subject.KeepWhy = append(subject.KeepWhy, entry.Why)
 	}
-	comparison := tree.Comparison{Full: how.Full || s.e.DoubtsShortcuts(), Learn: how.Quiet}
+	comparison := tree.Comparison{Full: how.Full || s.e.DoubtsShortcuts(), Learn: how.Quiet, Only: how.Only}
 	if err := subject.CompareFiles(ctx, seen, comparison, how.Found); err != nil {
 		return nil, err
 	}

@@ -19,14 +19,17 @@ type Set struct {
 	// Stores are folders that no baseline covers, each with a check of its own.
 	Stores []Source
 
-	e       *enrolment.Enrolment
-	subject audit.Subject // without Files, which each look works out anew
+	e        *enrolment.Enrolment
+	verified *bool         // in a view, the caches hold only what lockfiles vouch for
+	subject  audit.Subject // without Files, which each look works out anew
 }
 
 // Tasks is what the sources need to know of open tasks.
 type Tasks struct {
 	// OwnsRun reports whether a run's folder may still hold all of its files.
 	OwnsRun func(run string) bool
+	// OwnsView reports whether a folder holds the layers of an open task.
+	OwnsView func(name string) bool
 	// Busy returns the other enrolled users whose tasks may be alive.
 	Busy func() []*account.User
 	// Began is when the open task passed the gate, in ticks of this boot, or 0.

@@ -43,6 +43,7 @@ type How struct {
 	Wiping bool
 	// Found hears of findings early, one at a time, from those sources that can tell.
 	Found func(audit.Finding)
+	Only  map[string]bool // see tree.Comparison
 }
 
 // Observation is what one look at a source found. A finding that is Within

@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/internal/source/cache"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/trash"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -36,6 +37,9 @@ func (s stateFolder) Look(context.Context, How) (*Observation, error) {
 	var residue stateResidue
 	if s.e.Trusted() {
 		residue.leftovers = slices.DeleteFunc(unknown, func(path string) bool { return !s.e.Store.IsLeftover(path) })
+		for _, path := range trash.Waiting(s.e.Store) {
+			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: path, Why: "residue that is out of every task's reach, and waits to be deleted"})
+		}
 	} else {
 		residue.found = slices.Concat(unknown, s.strays())
 	}
@@ -92,6 +96,8 @@ func (s stateFolder) strays() (paths []string) {
 	}
 	check(store.Path(state.UnshippedFolder), handover.IsArchive)
 	check(store.Path(state.ReserveFolder), store.IsReserve)
+	check(store.Path(state.TrashFolder), func(os.DirEntry) bool { return false })
+	check(store.Path(state.ViewsFolder), func(e os.DirEntry) bool { return s.tasks.OwnsView(e.Name()) })
 	now, _ := s.e.Scope() // a pin's name does not depend on the mounts
 	check(store.Path(pinsFolder), func(e os.DirEntry) bool {
 		return e.Type().IsRegular() && slices.ContainsFunc(cachesOf(s.e, now), func(c cache.Cache) bool { return c.PinName() == e.Name() })
@@ -122,7 +128,7 @@ func belongsToRun(e os.DirEntry, whole bool) bool {
 		return e.Type().IsRegular()
 	case state.JournalFile, state.ReportFile:
 		return whole && e.Type().IsRegular()
-	case state.OutputsFolder, state.IncompleteOutputs:
+	case state.OutputsFolder, state.IncompleteOutputs, state.EvidenceFolder, state.UnsavedLayers:
 		return whole
 	}
 	return false

@@ -66,6 +66,8 @@ type Manifest struct {
 	Digest string `json:"-"` // of the stored manifest
 	// Rehashed says that this process has learned every stamp for itself.
 	Rehashed bool `json:"-"`
+	// Outline says that the roots were read without their files, so nothing may be compared with them.
+	Outline bool `json:"-"`
 }
 
 // Reach is what, beside the roots, decided how much a baseline looked at.
@@ -153,6 +155,9 @@ func decodeManifest(f io.ReaderAt, size int64) (*Manifest, error) {
 }
 
 func encodeManifest(w io.Writer, m *Manifest) error {
+	if m.Outline {
+		return ErrOutline
+	}
 	header, err := json.Marshal(m)
 	if err != nil {
 		return err

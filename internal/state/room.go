@@ -37,6 +37,12 @@ func (d *Dir) Free() Room {
 	return free
 }
 
+// Roomy reports whether a tenth of the disk is free, so that nothing waits for more.
+func (d *Dir) Roomy() bool {
+	free, total := d.disk()
+	return free.Covers(Room{total.Bytes / 10, total.Inodes / 10}) && !d.Low()
+}
+
 func (d *Dir) disk() (free, total Room) {
 	free, total = Room{ample, ample}, Room{ample, ample}
 	var s unix.Statfs_t

@@ -26,12 +26,16 @@ const (
 	RunsFolder      = "runs"
 	BundlesFolder   = "bundles"
 	UnshippedFolder = "unshipped"
+	ViewsFolder     = "views"
+	TrashFolder     = "trash"
 
 	ReceiptFile       = "receipt.json"
 	ReportFile        = "report.json"
 	JournalFile       = "journal.jsonl"
 	OutputsFolder     = "outputs"
 	IncompleteOutputs = "outputs.incomplete"
+	EvidenceFolder    = "evidence" // diffs, collected files and captured streams
+	UnsavedLayers     = "layers"   // of a view from which not all could be saved
 )
 
 // Release is scrub's version, for receipts. A program that knows it sets it at start-up.
@@ -163,3 +167,6 @@ func runNumber(name string) int {
 
 // ValidRun reports whether a name is that of a run.
 func ValidRun(name string) bool { return runNumber(name) > 0 && name == runName(runNumber(name)) }
+
+// SameRun reports whether what a person calls a run is this one.
+func SameRun(name, run string) bool { return runNumber(name) == runNumber(run) }

@@ -29,6 +29,9 @@ const packTarget = 256 << 20
 // leaves one whole record or the other. If a file no longer has its recorded
 // content, the error is a tree.Failure that wraps tree.ErrChanged.
 func (d *Dir) Save(ctx context.Context, r Record, m, old *Manifest, tally *tree.Tally) (err error) {
+	if m.Outline {
+		return ErrOutline
+	}
 	folder := d.Path(string(r))
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return err

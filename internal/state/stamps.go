@@ -32,6 +32,9 @@ func kernelBoot() string {
 
 // SaveStamps stores the stamps of m's nodes.
 func (d *Dir) SaveStamps(r Record, m *Manifest) error {
+	if m.Outline {
+		return ErrOutline
+	}
 	return atomicfile.Fill(d.Path(r.stamps()), FileMode, func(w io.Writer) error {
 		sum := crc32.NewIEEE()
 		out := &encoder{bufio.NewWriterSize(io.MultiWriter(w, sum), 1<<16)}

@@ -4,31 +4,55 @@ package task
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/errand"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
+// BeginOptions say what kind of task to open.
+type BeginOptions struct {
+	Watch   bool
+	Fresh   bool // its commands get a view, in which Exec runs them
+	Confine bool // with Fresh: each of them is confined, so that it may have company
+}
+
 // Begin passes the gate, and durably opens a task if it may begin. For the job that
 // is open already it touches nothing.
-func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket, watch bool) (*audit.Report, error) {
+func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket, o BeginOptions) (*audit.Report, error) {
+	if o.Confine && !o.Fresh {
+		return nil, fault.New("add --fresh, or confine single commands with `scrub exec --confine`", "only a fresh task can be confined as a whole")
+	}
+	o.Confine = o.Fresh && (o.Confine || e.Policy.Confine.Required)
 	ledger := lifecycle.Of(e)
 	if r, err := ledger.Resume(ticket); r != nil || err != nil {
 		return r, err
 	}
-	r, passed, err := ledger.Gate(ctx, ticket, nil)
+	r, passed, err := ledger.Gate(ctx, ticket, lifecycle.GateOptions{Fresh: o.Fresh, Confined: o.Confine})
 	if err != nil || !passed {
 		return r, err
 	}
 	receipt := ledger.NewReceipt(audit.BeginCommand)
+	if o.Fresh {
+		return r, beginFresh(e, ticket, receipt, o.Confine, r)
+	}
 	if err := ledger.Open(ticket, receipt, lifecycle.Duties{}); err != nil {
 		return nil, err
 	}
-	if watch || e.Policy.Task.Watch {
+	if r.Run = receipt.Run; e.Policy.Task.Fresh {
+		r.Warn(audit.Anyone, "the policy asks for fresh tasks, but a hook cannot give a job a view, so this one is wiped in place; `scrub serve` can")
+	}
+	if e.Policy.Confine.Required {
+		r.Warn(audit.Anyone, "the policy requires confinement, which binds only what `scrub exec` or `scrub run` starts")
+	}
+	if o.Watch || e.Policy.Task.Watch {
 		if err := startWatcher(e, receipt.Run); err != nil {
 			r.Warn(audit.Anyone, "this task has no journal: "+err.Error())
 		}
@@ -37,6 +61,21 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 		r.Warn(audit.Operator, noWitness+err.Error())
 	}
 	return r, nil
+}
+
+func beginFresh(e *enrolment.Enrolment, ticket lifecycle.Ticket, receipt *audit.Receipt, confined bool, gate *audit.Report) error {
+	plan, err := e.MakeView(nil)
+	if err != nil {
+		return err
+	}
+	if err := errand.TryView(e, plan); err != nil {
+		return errors.Join(err, handover.Discard(context.Background(), plan.Folder))
+	}
+	receipt.Fresh, receipt.Confined = true, confined
+	err = lifecycle.Of(e).In(plan.Name()).Open(ticket, receipt, lifecycle.Duties{Output: plan.OutputFolder(), Confined: confined})
+	gate.Run, gate.Next = receipt.Run, "run the task's commands with `scrub exec`, which alone enters its view, and then `scrub end`"
+	gate.Warn(audit.Anyone, viewWarnings(e, confined)...)
+	return err
 }
 
 // Caller returns the process that asked for this one, looking past wrappers

@@ -6,30 +6,42 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/errand"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/watch"
 )
+
+const notStarted = "it did not start"
 
 // execute hands the task its folders and runs it under the watcher. It returns
 // the exit code, and an error if the task did not start.
 func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (code int, err error) {
 	defer func() {
 		if err != nil {
-			r.receipt.CutOff = "it did not start"
+			r.receipt.CutOff = notStarted
 		}
+		r.noteSighting()
 	}()
 	cmd, code, err := r.setUp(ctx)
 	if err != nil {
 		return code, err
 	}
+	endCapture, err := r.capture(cmd)
+	if err != nil {
+		return ExitNotClean, fault.New("make room in "+r.e.StateDir(), "cannot capture the task's output: %w", err)
+	}
+	defer endCapture()
+	r.comeBack = r.stepAside()
 	defer r.keepJournal(ctx)()
 	defer r.keepWitness(ctx)()
 	if err := ctx.Err(); err != nil {
@@ -42,13 +54,30 @@ func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (code int, 
 }
 
 func (r *run) setUp(ctx context.Context) (*exec.Cmd, int, error) {
-	if err := spawn.OnThread(r.store.User, func() error { return os.Mkdir(r.output, 0o700) }); err != nil {
-		return nil, ExitNotClean, fault.New("make room there", "cannot make $SCRUB_OUTPUT: %w", err)
+	if r.plan == nil {
+		err := spawn.OnThread(r.store.User, func() error { return os.Mkdir(r.output, 0o700) })
+		if err != nil && (!r.joined || !errors.Is(err, os.ErrExist)) {
+			return nil, ExitNotClean, fault.New("make room there", "cannot make $SCRUB_OUTPUT: %w", err)
+		}
 	}
-	if err := r.restoreBundles(ctx); err != nil {
+	if _, err := r.errand(ctx, errand.Order{Restore: r.carries, Snapshot: r.Diff && r.joined}); err != nil {
 		return nil, ExitNotClean, err
 	}
 	return r.command()
+}
+
+// noteSighting puts what was seen of the command into its receipt.
+func (r *run) noteSighting() {
+	seen := &r.seen
+	for i, wire := range seen.Tripwires {
+		seen.Tripwires[i] = redact.Name(wire)
+	}
+	r.receipt.Add(seen.Evidence)
+	r.note(seen.notes...)
+	if r.Fresh || !r.Confine { // a confined task's go without a word
+		r.receipt.Orphans = append(r.receipt.Orphans, seen.Orphans...)
+	}
+	r.store.StillWriting = r.store.StillWriting || seen.Writing
 }
 
 // keepJournal journals the open task until stop. A failure is a note.
@@ -56,51 +85,49 @@ func (r *run) keepJournal(ctx context.Context) (stop func()) {
 	if r.NoWatch {
 		return func() {}
 	}
-	end, err := record(context.WithoutCancel(ctx), r.e, r.receipt.Run, "", nil)
+	o := watchOptions(r.e)
+	if r.plan != nil {
+		r.watchLayers(&o)
+	}
+	var add func(watch.Event)
+	var end func() error
+	var err error
+	if r.othersJournal {
+		add, end, err = appendTo(r.e, r.receipt.Run)
+	} else {
+		add, end, err = record(context.WithoutCancel(ctx), r.e, r.receipt.Run, o)
+	}
 	if err != nil {
 		r.note("this task has no journal: " + err.Error())
 		return func() {}
 	}
+	r.recorder.Store(&add)
 	return func() {
+		r.recorder.Store(nil)
 		if err := end(); err != nil {
 			r.note("the journal is incomplete: " + err.Error())
 		}
 	}
 }
 
+// journal adds what scrub itself has seen. Any goroutine may call it.
+func (r *run) journal(e watch.Event) {
+	if add := r.recorder.Load(); add != nil {
+		e.Time = time.Now()
+		(*add)(e)
+	}
+}
+
 func (r *run) keepWitness(ctx context.Context) (stop func()) {
+	if r.joined { // begin has started one
+		return func() {}
+	}
 	dismiss := witness(ctx, r.e)
 	return func() {
 		if err := dismiss(); err != nil {
 			r.note(noWitness + err.Error())
 		}
 	}
-}
-
-// supervise runs the task to its end. The code goes with an error.
-func (r *run) supervise(cmd *exec.Cmd, how spawn.Supervision) (code int, err error) {
-	how.User, how.Timeout, how.Spare, how.Output = r.store.User, r.Timeout, r.e.Observing(), r.output
-	if r.Confine || !r.store.User.IsCaller() {
-		spawn.SealInherited() // they were opened with rights that the task lacks
-	}
-	if r.Confine {
-		confinement, err := sandbox.Confine(cmd, r.bounds())
-		if err != nil {
-			return ExitNotClean, err
-		}
-		how.Confinement = confinement
-		defer func() { r.note(confinement.Notes()...) }()
-	}
-	if r.ending, err = spawn.Supervise(cmd, how); err != nil {
-		if errors.Is(err, sandbox.ErrNoExec) {
-			return exitNoExec, err
-		}
-		if _, unrunnable := errors.AsType[*os.PathError](err); r.Confine || !unrunnable {
-			return ExitNotClean, err
-		}
-		return exitNoExec, fault.New("check its first line, and that it is for this machine", "cannot start the task: %w", err)
-	}
-	return 0, nil
 }
 
 // noteEnding puts how the task ended into its receipt, and returns its exit code.
@@ -127,7 +154,7 @@ func (r *run) noteEnding() (code int) {
 
 // command prepares the task, or gives the code with which a shell would fail.
 func (r *run) command() (*exec.Cmd, int, error) {
-	if !isFolder(r.Dir+"/.") || !r.allowed(r.Dir, unix.X_OK) {
+	if r.plan == nil && (!isFolder(r.Dir+"/.") || !r.allowed(r.Dir, unix.X_OK)) {
 		return nil, ExitNotClean, fault.New("name another with --dir", "%s cannot enter %s on the clean machine", r.e.User.Name, r.Dir)
 	}
 	env := append(slices.Clip(r.env), "PWD="+r.Dir, "SCRUB_OUTPUT="+r.output)
@@ -151,45 +178,12 @@ func (r *run) command() (*exec.Cmd, int, error) {
 
 // lookPath finds a program as the task would: on its PATH, and with its rights.
 func (r *run) lookPath(name string) (found string, err error) {
-	folders := []string{""}
-	if !strings.Contains(name, "/") {
-		folders = filepath.SplitList(spawn.SystemPath)
-		for _, entry := range r.env {
-			if path, ok := strings.CutPrefix(entry, "PATH="); ok {
-				folders = filepath.SplitList(path)
-			}
-		}
+	if r.plan != nil { // only the view can say
+		return name, nil
 	}
-	err = spawn.OnThread(r.store.User, func() error {
-		failure := os.ErrNotExist
-		for _, folder := range folders {
-			if found = filepath.Join(folder, name); !filepath.IsAbs(found) {
-				found = filepath.Join(r.Dir, found)
-			}
-			info, err := os.Stat(found)
-			switch {
-			case err == nil && info.Mode().IsRegular() && unix.Access(found, unix.X_OK) == nil:
-				return nil
-			case err == nil, errors.Is(err, os.ErrPermission) && strings.Contains(name, "/"):
-				failure = os.ErrPermission
-			}
-		}
-		return failure
+	err = spawn.OnThread(r.store.User, func() (err error) {
+		found, err = spawn.Search(name, r.Dir, r.env)
+		return err
 	})
 	return found, err
-}
-
-func (r *run) bounds() sandbox.Bounds {
-	b := sandbox.Bounds{
-		User: r.store.User, OutputDir: r.output, Limits: r.e.Policy.Confine,
-		ReadOnly: r.Inputs, Guarded: []string{r.e.PolicyFile}, Hidden: []string{r.e.StateDir()},
-	}
-	for _, root := range r.e.Roots() {
-		if !r.inWipedRoot(root) {
-			b.Guarded = append(b.Guarded, root)
-		} else if !slices.Contains(r.Inputs, root) {
-			b.Writable = append(b.Writable, root)
-		}
-	}
-	return b
 }

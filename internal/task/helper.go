@@ -9,12 +9,10 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
@@ -34,8 +32,8 @@ var helpers = map[string]func(ctx context.Context, e *enrolment.Enrolment, run s
 // once that is ready. It keeps none of the caller's streams or variables, for
 // which a CI runner would wait, or by which it would find and kill it.
 func startHelper(name string, e *enrolment.Enrolment, run string, started func(pid int) error) error {
-	if !restartable.Load() {
-		return errNoStages
+	if err := spawn.CheckStages(); err != nil {
+		return err
 	}
 	answer, speaker, err := os.Pipe()
 	if err != nil {
@@ -69,7 +67,6 @@ func startHelper(name string, e *enrolment.Enrolment, run string, started func(p
 // HelperMain acts as one of the helpers if this process was started as one.
 // It then returns true, and the caller must exit with the code.
 func HelperMain(open func(user, policy, state string) (*enrolment.Enrolment, error)) (code int, handled bool) {
-	restartable.Store(true)
 	if len(os.Args) != 5 || helpers[os.Args[0]] == nil {
 		return 0, false
 	}
@@ -85,12 +82,6 @@ func HelperMain(open func(user, policy, state string) (*enrolment.Enrolment, err
 	}
 	return 0, true
 }
-
-// restartable says that this program looks for scrub's stages as it starts. Any
-// other would run its own main in their place.
-var restartable atomic.Bool
-
-var errNoStages = fault.New("call scrub.Stage first of all in main", "this program cannot be started again as one of scrub's helpers")
 
 // sayReady lets startHelper return.
 func sayReady() {

@@ -38,8 +38,21 @@ type Life struct {
 
 // CheckLife refuses whatever StartLife could refuse on any machine.
 func CheckLife(e *enrolment.Enrolment, o RunOptions) error {
-	_, err := newRun(e, o)
-	return err
+	if _, err := newRun(e, o); err != nil || !o.Fresh {
+		return err
+	}
+	return e.CheckFresh()
+}
+
+// Warnings says how the runner's view falls short of the usual.
+func (l *Life) Warnings() []string { return l.r.forewarn() }
+
+// abandon takes away what was made for a life that had no job.
+func (r *run) abandon(ctx context.Context) error {
+	if r.release(); r.plan != nil {
+		return handover.Discard(ctx, r.plan.Folder)
+	}
+	return handover.Discard(ctx, r.output)
 }
 
 // StartLife starts the runner as the task user, in a session of its own.
@@ -49,7 +62,7 @@ func StartLife(ctx context.Context, e *enrolment.Enrolment, o LifeOptions) (*Lif
 		return nil, err
 	}
 	r.receipt = r.ledger.NewReceipt(audit.ServeCommand)
-	if err := errors.Join(r.gather(ctx), r.ledger.Prepare()); err != nil {
+	if err := errors.Join(r.gather(ctx), r.ledger.Prepare(true)); err != nil {
 		return nil, err
 	}
 	cmd, _, err := r.setUp(ctx)
@@ -59,7 +72,7 @@ func StartLife(ctx context.Context, e *enrolment.Enrolment, o LifeOptions) (*Lif
 		cmd.Env = append(cmd.Env, "SCRUB_RUN="+r.receipt.Run)
 	}
 	if err != nil {
-		return nil, errors.Join(err, handover.Discard(ctx, r.output))
+		return nil, errors.Join(err, r.abandon(ctx))
 	}
 	l.stops = append(l.stops, r.keepWitness(ctx))
 	cmd.ExtraFiles, cmd.SysProcAttr.Setsid = o.Files, true
@@ -74,7 +87,7 @@ func StartLife(ctx context.Context, e *enrolment.Enrolment, o LifeOptions) (*Lif
 func (l *Life) Admit(ctx context.Context, ticket lifecycle.Ticket) (refusal string, err error) {
 	r := l.r
 	ticket.Holder, r.receipt.Started = os.Getpid(), time.Now().UTC()
-	refusal, err = r.ledger.Admit(ticket, r.receipt, lifecycle.Duties{Output: r.output, Watched: !r.NoWatch})
+	refusal, err = r.ledger.Admit(ticket, r.receipt, lifecycle.Duties{Output: r.outputFolder(), Watched: !r.NoWatch})
 	if l.admitted = refusal == "" && err == nil; l.admitted {
 		l.stops = append(l.stops, r.keepJournal(ctx))
 	}
@@ -111,13 +124,14 @@ func (l *Life) Finish(ctx context.Context, cutOff string) (Result, error) {
 	r := l.r
 	_, failure := l.Ending()
 	if !l.admitted {
-		return Result{}, handover.Discard(context.WithoutCancel(ctx), r.output)
+		return Result{}, r.abandon(context.WithoutCancel(ctx))
 	}
 	if r.ending.Cancelled = 0; failure == nil { // a runner that was asked to take no more jobs has finished its own
 		l.code = r.noteEnding()
 	} else {
-		cutOff = "it did not start"
+		cutOff = notStarted
 	}
 	r.receipt.CutOff = cmp.Or(cutOff, r.receipt.CutOff)
+	r.noteSighting()
 	return r.finish(ctx, Result{Code: ExitNotClean}, l.code, nil)
 }

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"os"
@@ -11,12 +12,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/tripwire"
+	"github.com/scrub/scrub/rules"
 )
 
 // readOptions refuses whatever can be refused before the gate changes anything.
@@ -24,8 +29,6 @@ func (r *run) readOptions() (err error) {
 	switch {
 	case len(r.Command) == 0 || r.Command[0] == "":
 		return fault.New("name it after --, as in `scrub run -- make test`", "there is no command to run")
-	case r.Confine && !restartable.Load():
-		return errNoStages
 	case r.Timeout < 0:
 		return fault.New("give a positive duration, such as 30m", "the timeout is negative")
 	}
@@ -35,17 +38,86 @@ func (r *run) readOptions() (err error) {
 	if r.Inputs, err = resolveInputs(r.Inputs); err != nil {
 		return err
 	}
-	if r.Dir != "" {
-		r.Dir, err = filepath.Abs(r.store.User.Expand(r.Dir))
-	} else if here, lost := unix.Getwd(); lost == nil && r.allowed(here, unix.X_OK) {
-		r.Dir = here
-	} else {
-		r.Dir = r.store.User.Expand(append(slices.Clip(r.e.Policy.Workspaces), "~")[0])
+	if err := r.readDir(); err != nil {
+		return err
 	}
-	if err != nil {
+	if err := cmp.Or(r.readBounds(), r.readEvidence()); err != nil {
+		return err
+	}
+	if err := spawn.CheckStages(); r.Confine && err != nil {
 		return err
 	}
 	return r.readCarries()
+}
+
+func (r *run) readDir() (err error) {
+	if r.implicitDir = r.Dir == ""; !r.implicitDir {
+		r.Dir, err = filepath.Abs(r.expand(r.Dir))
+	} else if here, lost := unix.Getwd(); lost == nil && r.allowed(here, unix.X_OK) {
+		r.Dir = here
+	} else {
+		r.Dir = r.workspace()
+	}
+	return err
+}
+
+// workspace returns the policy's innermost around the task's folder, or else its first, or the home.
+func (r *run) workspace() string {
+	var found string
+	for _, folder := range r.e.Policy.Workspaces {
+		if folder = r.expand(folder); pattern.Within(r.scope.Real(folder), r.scope.Real(r.Dir)) && len(folder) > len(found) {
+			found = folder
+		}
+	}
+	return cmp.Or(found, r.expand(append(slices.Clip(r.e.Policy.Workspaces), "~")[0]))
+}
+
+// expand reads "~" as the task user's home, and "~NAME" as a shell would.
+func (r *run) expand(path string) string {
+	first, rest, _ := strings.Cut(path, "/")
+	if name, ok := strings.CutPrefix(first, "~"); ok && name != "" {
+		if user, err := account.Lookup(name); err == nil {
+			return filepath.Join(user.Home, rest)
+		}
+	}
+	return r.store.User.Expand(path)
+}
+
+// absolute reads a path of a flag, from the task's folder.
+func (r *run) absolute(path string) string {
+	if path = r.expand(path); !filepath.IsAbs(path) {
+		return filepath.Join(r.Dir, path)
+	}
+	return filepath.Clean(path)
+}
+
+func (r *run) readEvidence() error {
+	if slices.Contains(slices.Concat(r.Tripwires, r.Collect, r.Bounds.Hide), "") {
+		return fault.New("name one; a variable may be unset", "a path to hide, collect or make a tripwire of is empty")
+	}
+	r.Tripwires, r.Collect = slices.Concat(r.e.Policy.Task.Tripwires, r.Tripwires), slices.Clone(r.Collect)
+	for i, wire := range r.Tripwires {
+		if r.Tripwires[i] = r.absolute(wire); r.Fresh { // it may exist only in the view
+			continue
+		}
+		r.Tripwires[i] = enrolment.Resolved(r.Tripwires[i])
+		if _, err := tripwire.Check(r.Tripwires[i]); err != nil {
+			return err
+		}
+	}
+	r.Tripwires = slices.Compact(slices.Sorted(slices.Values(r.Tripwires)))
+	for i, glob := range r.Collect {
+		if glob = r.expand(glob); !filepath.IsAbs(glob) {
+			glob = filepath.Join(rules.QuoteGlob(r.Dir), glob)
+		}
+		if r.Collect[i] = glob; !pattern.Valid(glob) {
+			return fault.New("write a glob such as 'reports/**/*.xml', in quotes", "cannot collect %q", glob)
+		}
+	}
+	if root := r.scope.Root(r.scope.Real(r.workspace())); r.Diff && (len(r.e.Policy.Workspaces) == 0 || root == nil || root.Zone != tree.Restore) {
+		return fault.New("name one under both workspaces and restore in the policy", "there is no workspace to make a diff of")
+	}
+	return nil
 }
 
 // readVariables makes the task's environment: the recorded login's, the
@@ -151,10 +223,20 @@ func (r *run) gather(ctx context.Context) error {
 		}
 		r.receipt.Inputs = append(r.receipt.Inputs, input)
 	}
-	if err := r.findBundles(ctx); err != nil {
+	for _, c := range r.carries {
+		r.receipt.Carried = append(r.receipt.Carried, audit.Carried{Name: c.Name})
+	}
+	if err := r.store.CheckCarries(ctx, r.carries, r.Labels()); err != nil {
 		return err
 	}
-	// It lies in a root, so that it goes even if this process is killed.
+	if r.receipt.Fresh = r.Fresh; r.Fresh {
+		return r.makeView()
+	}
+	return r.chooseOutput()
+}
+
+// chooseOutput picks a place in a root, so that it goes even if this process is killed.
+func (r *run) chooseOutput() error {
 	for _, parent := range append([]string{"/var/tmp", "/tmp", r.store.User.Home}, r.e.Roots()...) {
 		parent, err := filepath.EvalSymlinks(parent)
 		output := filepath.Join(parent, "scrub-output-"+strings.ToLower(rand.Text()[:12]))

@@ -3,19 +3,24 @@ package task
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/watch"
 )
 
 // The exit codes that are not the task's own. They are those of timeout(1).
@@ -41,6 +46,14 @@ type RunOptions struct {
 	Timeout time.Duration
 	Confine bool
 	NoWatch bool
+
+	Fresh        bool
+	Bounds       rules.Confine // hosts, hidden paths and ceilings, each of which implies Confine
+	ObserveHosts bool
+	Tripwires    []string
+	Diff         bool
+	Collect      []string
+	Capture      bool
 	// Admitted, if set, hears of a gate that opened, before the task starts.
 	Admitted func(gate *audit.Report)
 }
@@ -52,21 +65,35 @@ type Result struct {
 	Gate        *audit.Report  // may name another team's files
 	Report      *audit.Report  // of the scrub after the task; nil if the gate stayed shut
 	Receipt     *audit.Receipt // nil likewise
+	Patch       []byte         // if Diff was asked for
 }
 
 // run is one task in progress.
 type run struct {
 	RunOptions
-	e       *enrolment.Enrolment
-	ledger  lifecycle.Ledger
-	scope   *scope.Scope
-	store   handover.Store
-	receipt *audit.Receipt
-	env     []string
-	tokens  map[string]string // by variable; in memory only
-	carries []carry
-	output  string
-	ending  spawn.Ending
+	e           *enrolment.Enrolment
+	ledger      lifecycle.Ledger
+	scope       *scope.Scope
+	store       handover.Store
+	receipt     *audit.Receipt
+	env         []string
+	tokens      map[string]string // by variable; in memory only
+	carries     []handover.Carry
+	output      string // as the task names it
+	implicitDir bool
+	limits      rules.Confine
+	hidden      []string
+
+	plan          *layer.Plan                 // nil unless it is fresh
+	release       func()                      // gives up the claim on the view
+	joined        bool                        // it is one command of a task that begin has opened
+	othersJournal bool                        // whose watcher keeps the journal
+	comeBack      func(context.Context) error // takes the lock again, if it was given up
+	recorder      atomic.Pointer[func(watch.Event)]
+
+	ending               spawn.Ending
+	seen                 sighting
+	captured, captureCut string // the folder of its streams, and why they are not whole
 }
 
 func newRun(e *enrolment.Enrolment, o RunOptions) (*run, error) {
@@ -76,7 +103,29 @@ func newRun(e *enrolment.Enrolment, o RunOptions) (*run, error) {
 	}
 	o.Holder = os.Getpid()
 	r := &run{RunOptions: o, e: e, ledger: lifecycle.Of(e), scope: now, store: e.Handover()}
+	r.release, r.comeBack = func() {}, func(context.Context) error { return nil }
 	return r, r.readOptions()
+}
+
+func (r *run) duties() lifecycle.Duties {
+	lasting := func(name string) bool { return slices.Contains(r.e.Policy.Task.LastingSecrets, name) }
+	return lifecycle.Duties{Output: r.outputFolder(), Watched: !r.NoWatch, Secrets: slices.DeleteFunc(slices.Clone(r.Secrets), lasting), Confined: r.Fresh && r.Confine}
+}
+
+// forewarn says, before the task starts, what will not be as its caller may expect.
+func (r *run) forewarn() []string {
+	warnings := r.unusedTable()
+	if r.Fresh {
+		warnings = append(warnings, viewWarnings(r.e, r.Confine)...)
+	}
+	if r.e.RecordsLeak() && len(r.e.Policy.Ship) == 0 && (r.e.Policy.WholeSystem || r.Capture || len(r.Collect) > 0) {
+		warnings = append(warnings, "this task's outputs will be dropped, since "+r.e.Distrust()+"; a [[ship]] entry would save them")
+	}
+	return warnings
+}
+
+func (r *run) interrupted() bool {
+	return r.ending.Signal == syscall.SIGINT && r.ending.Cancelled == syscall.SIGINT
 }
 
 // Run gates, runs a command as the task user, ends all that it started,
@@ -85,15 +134,17 @@ func newRun(e *enrolment.Enrolment, o RunOptions) (*run, error) {
 // result's Code is valid even with an error.
 func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, error) {
 	result := Result{Code: ExitNotClean}
+	o.Fresh = o.Fresh || e.Policy.Task.Fresh
 	r, err := newRun(e, o)
 	if err != nil {
 		return result, err
 	}
 	var passed bool
-	if result.Gate, passed, err = r.ledger.Gate(ctx, r.Ticket, r.inputGuard()); err != nil || !passed {
+	if result.Gate, passed, err = r.ledger.Gate(ctx, r.Ticket, lifecycle.GateOptions{Fresh: r.Fresh, Confined: r.Confine, Object: r.inputGuard()}); err != nil || !passed {
 		return result, err
 	}
-	if o.Admitted != nil {
+	defer func() { r.release() }()
+	if result.Gate.Warn(audit.Anyone, r.forewarn()...); o.Admitted != nil {
 		o.Admitted(result.Gate)
 	}
 	r.receipt = r.ledger.NewReceipt(audit.RunCommand)
@@ -105,7 +156,7 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
-	if err := r.ledger.Open(r.Ticket, r.receipt, lifecycle.Duties{Output: r.output, Watched: !r.NoWatch, Secrets: r.Secrets}); err != nil {
+	if err := r.ledger.Open(r.Ticket, r.receipt, r.duties()); err != nil {
 		return result, err
 	}
 	code, failure := r.execute(ctx, signals)
@@ -116,30 +167,52 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 func (r *run) finish(ctx context.Context, result Result, code int, failure error) (_ Result, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), afterTime)
 	defer cancel()
-	if err := r.handOver(ctx, code); err != nil {
+	r.receipt.Exit = new(code)
+	stillLive := r.revoke(ctx)
+	if err := r.comeBack(ctx); err != nil {
+		return result, errors.Join(failure, err)
+	}
+	if result.Patch, err = r.handOver(ctx, stillLive); err != nil {
 		failure, code = errors.Join(failure, err), ExitNotClean
 	}
+	r.release()
 	if result.Report, err = r.ledger.Scrub(ctx, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask}); err != nil {
 		return result, errors.Join(failure, err)
 	}
 	result.Report.Command = r.receipt.Command
+	r.pointOutHome(result.Report)
 	if result.Receipt, err = state.ReadReceipt(r.e.StateDir(), r.receipt.Run); err != nil {
 		return result, errors.Join(failure, err)
 	}
 	if result.Report.Verdict() == audit.Clean || r.e.Observing() {
 		result.Code = code
-		result.Interrupted = r.ending.Signal == syscall.SIGINT && r.ending.Cancelled == syscall.SIGINT
+		result.Interrupted = r.interrupted()
 	}
 	return result, failure
 }
 
-// handOver does what is owed between a task and the scrub. Tokens come first,
-// and each step is recorded as it ends.
-func (r *run) handOver(ctx context.Context, code int) error {
-	r.receipt.Exit = &code
-	failure := errors.Join(r.revoke(ctx), r.ledger.Note(r.receipt))
-	r.saveBundles(ctx)
-	warnings, err := r.store.Collect(ctx, r.output, r.receipt)
+// pointOutHome tells someone who runs tasks under their own account what went from their home.
+func (r *run) pointOutHome(report *audit.Report) {
+	if !r.store.User.IsCaller() || r.Fresh || r.e.User.UID == 0 {
+		return
+	}
+	gone := slices.DeleteFunc(slices.Clone(report.Findings), func(f audit.Finding) bool {
+		return f.Surface != audit.File || f.Remains() || f.Kind != rules.Home || f.Within != ""
+	})
+	if len(gone) > 0 {
+		report.Warn(audit.Operator, fmt.Sprintf("%d changes in your home were undone, such as %s, whether or not the task made them; `scrub init --only FOLDER` enrols one folder", len(gone), gone[0].Name))
+	}
+}
+
+// handOver does what is owed between a task and the scrub, and returns the patch. Each
+// step is recorded as it ends.
+func (r *run) handOver(ctx context.Context, stillLive map[string]string) ([]byte, error) {
+	patch, failure := r.takeEvidence(ctx, errors.Join(r.ledger.Revoked(r.receipt.Run, stillLive), r.noteIsolation(), r.ledger.Note(r.receipt)))
+	return patch, r.collectOutputs(ctx, failure)
+}
+
+func (r *run) collectOutputs(ctx context.Context, failure error) error {
+	warnings, err := r.store.Collect(ctx, r.outputFolder(), r.receipt)
 	r.note(warnings...)
 	if state.IsFull(err) {
 		return errors.Join(failure, r.ledger.Note(r.receipt), r.ledger.LeaveOutputs(r.store))
@@ -150,7 +223,9 @@ func (r *run) handOver(ctx context.Context, code int) error {
 	if err := r.ledger.Collected(); err != nil {
 		return errors.Join(failure, err)
 	}
-	_ = handover.Discard(ctx, r.output) // what is left of it is residue, and the scrub says so
+	if r.plan == nil {
+		_ = handover.Discard(ctx, r.output) // what is left of it is residue, and the scrub says so
+	}
 	return failure
 }
 

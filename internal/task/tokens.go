@@ -12,9 +12,9 @@ import (
 	"github.com/scrub/scrub/rules"
 )
 
-// revoke ends the life of the task's secrets, all at once, and strikes those
-// that are dead from the task record.
-func (r *run) revoke(ctx context.Context) error {
+// revoke ends the life of the task's secrets, all at once. It returns why each of
+// those that it could not revoke is still live.
+func (r *run) revoke(ctx context.Context) map[string]string {
 	if len(r.Secrets) == 0 {
 		return nil
 	}
@@ -26,9 +26,13 @@ func (r *run) revoke(ctx context.Context) error {
 		fate := &r.receipt.Secrets[i]
 		fate.Name = name
 		ways := slices.DeleteFunc(slices.Clone(r.e.Policy.Revoke), func(rule rules.Revoke) bool { return rule.Secret != name })
+		if len(ways) == 0 && slices.Contains(r.e.Policy.Task.LastingSecrets, name) {
+			fate.Why = "the policy lists it under lasting_secrets"
+			continue
+		}
 		if len(ways) == 0 {
 			fate.Why = "the policy has no [[revoke]] for it"
-			r.note("the token in " + name + " is still live: " + fate.Why)
+			r.note("the token in " + name + " is still live: " + fate.Why + "; if it is meant to last, list it under lasting_secrets in [task]")
 			continue
 		}
 		group.Go(func() {
@@ -45,7 +49,7 @@ func (r *run) revoke(ctx context.Context) error {
 		})
 	}
 	group.Wait()
-	return r.ledger.Revoked(r.receipt.Run, stillLive)
+	return stillLive
 }
 
 func (r *run) revokeOne(ctx context.Context, rule rules.Revoke) error {

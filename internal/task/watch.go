@@ -43,29 +43,59 @@ func Watch(ctx context.Context, e *enrolment.Enrolment, o WatchOptions) error {
 	if err != nil {
 		return err
 	}
-	stop, err := record(ctx, e, run, o.Backend, o.Live)
+	how := watchOptions(e)
+	how.Backend, how.Live = o.Backend, o.Live
+	_, stop, err := record(ctx, e, run, how)
 	if err != nil {
-		return err
+		return errors.Join(err, withdraw(ctx, e))
 	}
-	o.Started(run, "writing its journal")
+	if open.Run == "" {
+		o.Started(run, "writing its journal; no task is open, so the next gate or scrub ends this watch, and `scrub begin --watch` would follow a task")
+	} else {
+		o.Started(run, "writing its journal")
+	}
 	outlast(ctx, e, run)
 	return stop()
 }
 
-// record adds what happens in the roots to a run's journal, until stop.
-func record(ctx context.Context, e *enrolment.Enrolment, run, backend string, live func(watch.Event)) (stop func() error, err error) {
-	journal, err := state.OpenRecord(state.RunPath(e.StateDir(), run, state.JournalFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
-	if err != nil {
-		return nil, err
+func withdraw(ctx context.Context, e *enrolment.Enrolment) error {
+	if err := e.AwaitLock(ctx); err != nil {
+		return err
 	}
-	watcher, err := watch.Start(context.WithoutCancel(ctx), watch.Options{
-		Roots: e.Roots(), Skip: e.Ignorer(), Journal: journal, MaxBytes: int64(e.Policy.Task.JournalSize), Backend: backend, Live: live,
-	})
+	defer e.Store.Unlock()
+	return lifecycle.Of(e).Withdraw(ctx)
+}
+
+func watchOptions(e *enrolment.Enrolment) watch.Options {
+	return watch.Options{Roots: e.Roots(), Skip: e.Ignorer(), MaxBytes: int64(e.Policy.Task.JournalSize)}
+}
+
+func openJournal(e *enrolment.Enrolment, run string) (*os.File, error) {
+	return state.OpenRecord(state.RunPath(e.StateDir(), run, state.JournalFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+}
+
+// record adds what happens in the roots to a run's journal, and what it is given, until stop.
+func record(ctx context.Context, e *enrolment.Enrolment, run string, o watch.Options) (add func(watch.Event), stop func() error, err error) {
+	journal, err := openJournal(e, run)
+	if err != nil {
+		return nil, nil, err
+	}
+	o.Journal = journal
+	watcher, err := watch.Start(context.WithoutCancel(ctx), o)
 	if err != nil {
 		journal.Close()
-		return nil, err
+		return nil, nil, err
 	}
-	return func() error { return errors.Join(watcher.Stop(), journal.Close()) }, nil
+	return watcher.Record, func() error { return errors.Join(watcher.Stop(), journal.Close()) }, nil
+}
+
+// appendTo is record for a journal that another process keeps.
+func appendTo(e *enrolment.Enrolment, run string) (add func(watch.Event), stop func() error, err error) {
+	journal, err := openJournal(e, run)
+	if err != nil {
+		return nil, nil, err
+	}
+	return watch.Appender(journal, int64(e.Policy.Task.JournalSize)), journal.Close, nil
 }
 
 // outlast returns when ctx ends, or when the run is no longer open.
@@ -129,7 +159,7 @@ func startWatcher(e *enrolment.Enrolment, run string) error {
 }
 
 func watchInBackground(ctx context.Context, e *enrolment.Enrolment, run string) error {
-	stop, err := record(ctx, e, run, "", nil)
+	_, stop, err := record(ctx, e, run, watchOptions(e))
 	if err != nil {
 		return err
 	}

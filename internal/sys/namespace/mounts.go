@@ -1,5 +1,5 @@
 // Package namespace furnishes new namespaces, for confined tasks and for boxes.
-// Call it only from inside them.
+// Call all but Attributes only from inside them.
 package namespace
 
 import (

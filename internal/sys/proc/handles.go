@@ -2,6 +2,9 @@ package proc
 
 import (
 	"errors"
+	"maps"
+	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -80,4 +83,15 @@ func SharedMappings(pid int) (handles []Handle, err error) {
 		}
 	}
 	return handles, err
+}
+
+// HeldPaths returns the folders that processes are in, and all that they have open.
+func HeldPaths() (paths []string) {
+	pids, _ := PIDs() // what cannot be read is no way in for a task either
+	for _, pid := range pids {
+		open, _ := Descriptors(pid)
+		folder, _ := os.Readlink(Path(pid, "cwd"))
+		paths = append(slices.AppendSeq(paths, maps.Values(open)), folder)
+	}
+	return paths
 }

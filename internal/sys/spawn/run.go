@@ -40,6 +40,7 @@ type Confinement interface {
 	Signal(syscall.Signal) error
 	Finish(*os.ProcessState) (ceiling string)
 	KilledBy() syscall.Signal
+	Relays() bool
 }
 
 // Ending says how a task ended.
@@ -58,7 +59,7 @@ type Ending struct {
 // that descends from it, however detached. The command shares the caller's
 // process group and terminal, so job control works as if it ran alone. It
 // dies if the caller does. Its streams must be files, and the caller must
-// start no other child meanwhile.
+// start no other child meanwhile, but by RunBeside.
 func Supervise(cmd *exec.Cmd, s Supervision) (ending Ending, err error) {
 	done := make(chan struct{})
 	go func() {
@@ -110,7 +111,7 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	tty := openTerminal()
 	defer tty.close()
 	streams := []int{0, 1, 2}
-	if confined != nil {
+	if confined != nil && confined.Relays() {
 		streams = streams[:1] // it writes to its supervisor's pipes
 	}
 	defer lendPipes(s.User, streams)()
@@ -124,7 +125,7 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 		if s.Patience != nil && cmd.ProcessState != nil {
 			family.await(s.Patience(cmd.ProcessState.ExitCode()))
 		}
-		ending.Writing = s.Output != "" && slices.ContainsFunc(family.members(), func(r proc.Stat) bool { return writesBelow(r.PID, s.Output) })
+		ending.Writing = s.Output != "" && slices.ContainsFunc(family.members(), func(r proc.Stat) bool { return WritesBelow(r.PID, s.Output) })
 		if !s.Spare || ending.TimedOut {
 			ending.Orphans, ending.Unstoppable = family.end()
 		}

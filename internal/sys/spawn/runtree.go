@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -49,7 +50,7 @@ func (f family) children() (children []proc.Stat) {
 		return nil
 	}
 	for _, child := range byParent()[os.Getpid()] {
-		if !f.earlier[child.PID] && (!f.outsiders || child.Session != f.session) {
+		if !f.earlier[child.PID] && !isBeside(child.PID) && (!f.outsiders || child.Session != f.session) {
 			children = append(children, child)
 		}
 	}
@@ -128,6 +129,10 @@ func reapUntil(main int) {
 		if err != nil || pid == main {
 			return
 		}
+		if isBeside(pid) {
+			time.Sleep(time.Millisecond)
+			continue
+		}
 		_, _ = unix.Wait4(pid, nil, unix.WNOHANG, nil) // it is known to have exited
 	}
 }
@@ -153,8 +158,8 @@ func byParent() map[int][]proc.Stat {
 	return tree
 }
 
-// writesBelow reports whether a process has a file below a folder open for writing.
-func writesBelow(pid int, folder string) bool {
+// WritesBelow reports whether a process has a file below a folder open for writing.
+func WritesBelow(pid int, folder string) bool {
 	open, _ := proc.Descriptors(pid) // it may have ended
 	for fd, path := range open {
 		link, err := os.Lstat(proc.DescriptorPath(pid, fd))
@@ -163,4 +168,38 @@ func writesBelow(pid int, folder string) bool {
 		}
 	}
 	return false
+}
+
+// beside holds the ids of the children that are scrub's own, and no task's.
+var beside struct {
+	sync.Mutex
+	pids map[int]bool
+}
+
+// RunBeside is cmd.Run for a command that may run while Supervise does, which would
+// otherwise reap it.
+func RunBeside(cmd *exec.Cmd) error {
+	beside.Lock()
+	err := cmd.Start()
+	if err != nil {
+		beside.Unlock()
+		return err
+	}
+	if beside.pids == nil {
+		beside.pids = map[int]bool{}
+	}
+	beside.pids[cmd.Process.Pid] = true
+	beside.Unlock()
+	defer func() {
+		beside.Lock()
+		defer beside.Unlock()
+		delete(beside.pids, cmd.Process.Pid)
+	}()
+	return cmd.Wait()
+}
+
+func isBeside(pid int) bool {
+	beside.Lock()
+	defer beside.Unlock()
+	return beside.pids[pid]
 }

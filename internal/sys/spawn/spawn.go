@@ -3,6 +3,7 @@ package spawn
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/sys/account"
 )
@@ -65,4 +68,32 @@ func Command(ctx context.Context, u *account.User, program string, args ...strin
 		return nil
 	}
 	return cmd
+}
+
+// Search finds a program as a shell would in this folder, with these variables and the
+// calling thread's rights. With os.ErrPermission it returns the file that cannot be run.
+func Search(name, dir string, env []string) (found string, err error) {
+	folders := []string{""}
+	if !strings.Contains(name, "/") {
+		folders = filepath.SplitList(SystemPath)
+		for _, entry := range env {
+			if path, ok := strings.CutPrefix(entry, "PATH="); ok {
+				folders = filepath.SplitList(path)
+			}
+		}
+	}
+	err = os.ErrNotExist
+	for _, folder := range folders {
+		path := filepath.Join(folder, name)
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(dir, path)
+		}
+		switch info, failure := os.Stat(path); {
+		case failure == nil && info.Mode().IsRegular() && unix.Access(path, unix.X_OK) == nil:
+			return path, nil
+		case failure == nil, errors.Is(failure, os.ErrPermission) && strings.Contains(name, "/"):
+			found, err = path, os.ErrPermission
+		}
+	}
+	return found, err
 }

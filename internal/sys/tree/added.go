@@ -13,6 +13,7 @@ type Contents struct {
 	Files, Bytes int64
 	Newest       int64 // the latest ctime in it
 	Parts        []Part
+	Entangled    bool // it holds a file with another name, or something that could not be read
 
 	mu sync.Mutex
 }
@@ -96,10 +97,11 @@ func (c *comparer) rule(abs string) string {
 
 // count passes over errors: the folder is residue whatever is in it.
 func (c *comparer) count(d *dir, rule string, sum *Contents) {
-	names, _ := d.names()
+	names, err := d.names()
+	sum.doubt(err)
 	c.each(d, len(names), func(i int) {
 		s, err := d.look(names[i])
-		if err != nil {
+		if sum.doubt(err); err != nil {
 			return
 		}
 		path := d.join(names[i])
@@ -108,10 +110,19 @@ func (c *comparer) count(d *dir, rule string, sum *Contents) {
 		if !s.IsDir() {
 			return
 		}
-		if below, err := d.descend(names[i]); err == nil {
+		below, err := d.descend(names[i])
+		if sum.doubt(err); err == nil {
 			c.within(below, func() { c.count(below, own, sum) })
 		}
 	})
+}
+
+func (sum *Contents) doubt(err error) {
+	if err != nil {
+		sum.mu.Lock()
+		defer sum.mu.Unlock()
+		sum.Entangled = true
+	}
 }
 
 func (sum *Contents) add(path string, s Stat, named bool) {
@@ -119,6 +130,7 @@ func (sum *Contents) add(path string, s Stat, named bool) {
 	defer sum.mu.Unlock()
 	sum.Newest = max(sum.Newest, s.Ctime)
 	if !s.IsDir() {
+		sum.Entangled = sum.Entangled || s.Links > 1
 		sum.Files++
 		sum.Bytes += s.Size
 	}

@@ -58,10 +58,15 @@ type Comparison struct {
 	Rule func(abs string) string
 	// Found hears of each change as soon as it is whole, one at a time.
 	Found func(Change)
+	// Only, if set, holds the recorded folders to enter. What it finds then proves nothing.
+	Only map[string]bool
 }
 
 // Compare reads the machine and returns how it differs from the scope's record.
 func Compare(ctx context.Context, scope *Scope, how Comparison) (*Difference, error) {
+	if scope.Layers != nil {
+		return compareLayers(ctx, scope, how)
+	}
 	c := &comparer{pool: newPool(ctx), Comparison: how, scope: scope, who: scope.Who, groups: map[uint32][]Change{}}
 	top := scope.top()
 	for i := range scope.Roots {
@@ -83,13 +88,17 @@ func Compare(ctx context.Context, scope *Scope, how Comparison) (*Difference, er
 		return nil, err
 	}
 	c.brokenGroups()
+	return c.result(), nil
+}
+
+func (c *comparer) result() *Difference {
 	out := &c.out
 	out.Entries, out.Learned = c.entries.Load(), c.learned.Load()
 	slices.SortFunc(out.Changes, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
 	slices.SortFunc(out.Kept, func(a, b Kept) int { return strings.Compare(a.Path, b.Path) })
 	slices.SortFunc(out.Blind, func(a, b Failure) int { return strings.Compare(a.Path, b.Path) })
 	slices.SortFunc(out.Foreign, func(a, b Foreign) int { return strings.Compare(a.Path, b.Path) })
-	return out, nil
+	return out
 }
 
 type comparer struct {
@@ -172,6 +181,9 @@ func (c *comparer) folder(root *Root, parent *dir, name string, s Stat, at curso
 			change.Path = parent.join(name)
 			c.found(change)
 		}
+	}
+	if c.Only != nil && !c.Only[parent.join(name)] {
+		return
 	}
 	if want.Opaque {
 		report()

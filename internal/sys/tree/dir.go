@@ -132,8 +132,10 @@ func (d *dir) names() (names []string, err error) {
 
 // above opens the folder that holds an absolute path, following no link, and
 // returns the path's last name.
-func above(abs string) (*dir, string, error) {
-	fd, err := openAt(unix.AT_FDCWD, "/", unix.O_PATH|unix.O_DIRECTORY)
+func above(abs string) (*dir, string, error) { return aboveIn("", abs) }
+
+func aboveIn(root, abs string) (*dir, string, error) {
+	fd, err := openAt(unix.AT_FDCWD, root+"/", unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return nil, "", err
 	}
@@ -173,8 +175,11 @@ func reach(root, abs string) (*dir, string, error) {
 
 // OpenFile opens a regular file for reading. No name in its absolute path may
 // be a link.
-func OpenFile(abs string) (*os.File, error) {
-	d, name, err := above(path.Clean("/" + abs))
+func OpenFile(abs string) (*os.File, error) { return OpenFileIn("", abs) }
+
+// OpenFileIn is OpenFile below another root folder, such as a process's.
+func OpenFileIn(root, abs string) (*os.File, error) {
+	d, name, err := aboveIn(root, path.Clean("/"+abs))
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: abs, Err: err}
 	}

@@ -23,6 +23,11 @@ type Scope struct {
 	// Handles, if set, lists the files that processes have open. It is asked only
 	// when a file is to be restored.
 	Handles func() []proc.Handle
+	// Trash, if set, returns a folder into which an added tree may be moved instead of
+	// being deleted, or "".
+	Trash func(path string) string
+	// Layers, if set, are compared with what lies below them, in place of the roots with their record.
+	Layers []Layer
 }
 
 // place is a node in the tree of the scope's literal paths.

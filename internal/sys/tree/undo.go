@@ -93,7 +93,9 @@ func (u *undoer) remove(d *dir, c Change) {
 			return
 		}
 	}
-	u.entry(d, name, u.top.at(c.Path), u.removal(c.Root))
+	if at := u.top.at(c.Path); !u.trashed(d, name, c, at) {
+		u.entry(d, name, at, u.removal(c.Root))
+	}
 }
 
 func (u *undoer) removal(root *Root) *removal {

@@ -1,0 +1,71 @@
+package audit
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// Evidence is what scrub saw a task do.
+type Evidence struct {
+	Tripwires   []string     `json:"tripwires,omitempty"`   // those that it opened
+	Connections []Connection `json:"connections,omitempty"` // through scrub's proxy, by destination
+	// Unobserved says what it could have done without that showing here.
+	Unobserved []string `json:"unobserved,omitempty"`
+
+	Diff      *Outputs `json:"diff,omitempty"`
+	Collected *Outputs `json:"collected,omitempty"`
+	Captured  *Outputs `json:"captured,omitempty"`
+}
+
+// Connection totals a task's attempts on one destination.
+type Connection struct {
+	Destination string `json:"destination"` // HOST:PORT, as the task named it
+	Allowed     int    `json:"allowed"`
+	Refused     int    `json:"refused"`
+	Why         string `json:"why,omitempty"` // of the last refusal
+	Unlisted    bool   `json:"unlisted,omitempty"`
+	Sent        int64  `json:"sent"`
+	Received    int64  `json:"received"`
+}
+
+// Add takes in the evidence of a later command of the same task. Its files replace the earlier ones.
+func (e *Evidence) Add(later Evidence) {
+	e.Tripwires = slices.Compact(slices.Sorted(slices.Values(slices.Concat(e.Tripwires, later.Tripwires))))
+	e.Unobserved = slices.Compact(slices.Sorted(slices.Values(slices.Concat(e.Unobserved, later.Unobserved))))
+	for _, c := range later.Connections {
+		i, known := slices.BinarySearchFunc(e.Connections, c, func(a, b Connection) int { return strings.Compare(a.Destination, b.Destination) })
+		if !known {
+			e.Connections = slices.Insert(e.Connections, i, c)
+			continue
+		}
+		sum := &e.Connections[i]
+		sum.Allowed, sum.Refused, sum.Sent, sum.Received = sum.Allowed+c.Allowed, sum.Refused+c.Refused, sum.Sent+c.Sent, sum.Received+c.Received
+		sum.Why, sum.Unlisted = cmp.Or(c.Why, sum.Why), sum.Unlisted || c.Unlisted
+	}
+	e.Diff, e.Collected, e.Captured = cmp.Or(later.Diff, e.Diff), cmp.Or(later.Collected, e.Collected), cmp.Or(later.Captured, e.Captured)
+}
+
+// Command is one that `scrub exec` ran in a task.
+type Command struct {
+	Program  string `json:"program,omitempty"`
+	Confined bool   `json:"confined,omitempty"`
+	Exit     int    `json:"exit"`
+	CutOff   string `json:"cut_off,omitempty"`
+}
+
+// Link names a finished receipt, with the SHA-256 of its file. The first names none.
+type Link struct {
+	Run    string `json:"run,omitempty"`
+	Digest string `json:"digest,omitempty"`
+}
+
+// Chain is the result of following the receipts' links.
+type Chain struct {
+	Schema    int      `json:"schema"`
+	Intact    bool     `json:"intact"`
+	Head      Link     `json:"head"`
+	Receipts  int      `json:"receipts"`  // that the head vouches for
+	Unchained int      `json:"unchained"` // older ones, for which it cannot
+	Faults    []string `json:"faults"`
+}

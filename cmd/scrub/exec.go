@@ -1,0 +1,67 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub/scrub"
+)
+
+const runUsage = "the task's `run`, if the caller holds several"
+
+func execCommand(g *globals) *cobra.Command {
+	var o scrub.RunOptions
+	var run string
+	cmd := &cobra.Command{
+		Use:   "exec [flags] -- COMMAND [ARG]...",
+		Short: "Run a command inside the task that begin opened",
+		Long: `Runs COMMAND as the task user in the open task, and in its view if it is fresh.
+It wipes nothing. So a set-up, an agent and a grader share files, while each has
+its own rights. --diff shows what this command alone has changed.
+
+Exit codes are those of "scrub run".`,
+		Example: "  scrub exec --allow api.example.com:443 --tripwire /srv/answers --diff agent.patch -- ./agent",
+	}
+	addCommandFlags(cmd, &o)
+	files := addEvidenceFlags(cmd, &o.Diff, &o.Collect)
+	cmd.Flags().StringVar(&run, "run", "", runUsage)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		o.Command = args
+		result, err := scrub.Exec(cmd.Context(), g.starter(), run, o)
+		if result.Receipt != nil {
+			remark(result.Receipt.Notes...)
+			remarkOnTask(result, o.ObserveHosts)
+		}
+		return exitAs(result, files, err)
+	}
+	return cmd
+}
+
+func endCommand(g *globals) *cobra.Command {
+	var o scrub.EndOptions
+	var run string
+	cmd := &cobra.Command{
+		Use:   "end",
+		Short: "End the task that begin opened: wipe, then prove",
+		Long: `Does what "scrub --verify" does, for one task. It can first take the task's diff
+from the baseline. A fresh task's view is dropped, and the tasks beside it go on.`,
+		Example: "  scrub end --receipt receipt.json",
+		Args:    cobra.NoArgs,
+	}
+	out := addOutput(cmd)
+	files := addEvidenceFlags(cmd, &o.Diff, &o.Collect)
+	cmd.Flags().StringVar(&run, "run", "", runUsage)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		result, err := scrub.End(cmd.Context(), g.caller(false), run, o)
+		if err = errors.Join(err, files.write(result, err)); result.Report == nil {
+			return err
+		}
+		verdict := out.emit(result.Report)
+		if err != nil {
+			return err
+		}
+		return verdict
+	}
+	return cmd
+}

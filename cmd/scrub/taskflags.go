@@ -1,0 +1,142 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/scrub"
+)
+
+// addLabels adds the flags that begin, run and serve share.
+func addLabels(cmd *cobra.Command, o *scrub.Task) {
+	flags := cmd.Flags()
+	flags.StringVar(&o.Repository, "repository", "", "the task's repository, a `label` for the reuse policy")
+	flags.StringVar(&o.Team, "team", "", "the task's team, a `label` for the reuse policy")
+	flags.StringVar(&o.Trust, "trust", "", "the task's trust level, a `label` for the reuse policy")
+	flags.Var(&checked{set: func(text string) error {
+		key, value, _ := strings.Cut(text, "=")
+		if key == "" || value == "" {
+			return errors.New("write KEY=VALUE")
+		}
+		o.More = o.More.With(map[string]string{key: value})
+		return nil
+	}}, "label", "add `KEY=VALUE` to the receipt's labels; may be repeated")
+	if threshold := flags.Lookup("fail-on"); threshold != nil {
+		threshold.Hidden = true
+	}
+}
+
+// addCommandFlags adds those that run and exec share.
+func addCommandFlags(cmd *cobra.Command, o *scrub.RunOptions) {
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.StringVar(&o.Dir, "dir", "", "start in this `folder` (default: here, if the task user may be)")
+	flags.StringArrayVar(&o.Env, "env", nil, "pass on the variable `NAME`, or set NAME=VALUE")
+	flags.StringArrayVar(&o.Secrets, "secret", nil, "pass on the variable `NAME`, and revoke its token as the policy's [[revoke]] says")
+	flags.DurationVar(&o.Timeout, "timeout", 0, "end the command after this long, such as 30m")
+	flags.BoolVar(&o.NoWatch, "no-watch", false, "keep no journal")
+	flags.StringArrayVar(&o.Tripwires, "tripwire", nil, "record in the receipt whether this `path` is opened")
+	flags.BoolVar(&o.Capture, "capture", false, "also save standard output and error with the run")
+
+	flags.BoolVar(&o.Confine, "confine", false, "bound the command's files, network, privileges and resources")
+	flags.StringArrayVar(&o.Bounds.Hosts, "allow", nil, "confine, and allow connections to `HOST:PORT` or *.DOMAIN:PORT")
+	flags.BoolVar(&o.ObserveHosts, "observe-hosts", false, "confine, allow any public host, and propose a list of those used")
+	flags.StringArrayVar(&o.Bounds.Hide, "hide", nil, "confine, and hide this `path`")
+	flags.IntVar(&o.Bounds.Processes, "processes", 0, "confine, with at most this `many` processes")
+	for _, ceiling := range []struct {
+		name, usage string
+		set         func([]byte) error
+	}{
+		{"cpu", "this `much` processor time, such as 10m", o.Bounds.CPU.UnmarshalText},
+		{"memory", "this `much` memory, such as 4GiB", o.Bounds.Memory.UnmarshalText},
+		{"max-output", "this `much` output, such as 100MiB", o.Bounds.Output.UnmarshalText},
+	} {
+		flags.Var(&checked{set: func(text string) error { return ceiling.set([]byte(text)) }}, ceiling.name, "confine, with at most "+ceiling.usage)
+	}
+}
+
+// evidenceFiles are where a harness wants a task's receipt and patch.
+type evidenceFiles struct{ receipt, diff string }
+
+func addEvidenceFlags(cmd *cobra.Command, diff *bool, collect *[]string) *evidenceFiles {
+	files, flags := &evidenceFiles{}, cmd.Flags()
+	flags.Var(fileFlag(&files.receipt), "receipt", "write the receipt to this `file`, as JSON, whatever happens")
+	flags.Var(&checked{set: func(path string) error {
+		*diff = true
+		return fileFlag(&files.diff).Set(path)
+	}}, "diff", "write what changed in the workspace to this `file`, as a patch for git apply")
+	flags.StringArrayVar(collect, "collect", nil, "save the files that match this `glob` with the run")
+	return files
+}
+
+// write leaves no earlier run's patch in place of one that was not made.
+func (files *evidenceFiles) write(result scrub.RunResult, failure error) (err error) {
+	if files.diff != "" {
+		err = fill(files.diff, func(w io.Writer) error {
+			_, err := w.Write(result.Patch)
+			return err
+		})
+	}
+	if files.receipt != "" {
+		err = errors.Join(err, fill(files.receipt, func(w io.Writer) error { return result.WriteReceipt(w, errors.Join(failure, err)) }))
+	}
+	if err != nil {
+		return fault.New("name a file outside the roots", "%w", err)
+	}
+	return nil
+}
+
+func fill(path string, write func(io.Writer) error) error {
+	f, err := openOutput(path, os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(f), f.Close())
+}
+
+// remarkOnTask says what a person at the terminal should not miss in a receipt.
+func remarkOnTask(result scrub.RunResult, observedHosts bool) {
+	receipt := result.Receipt
+	if receipt.Ceiling != "" || result.Code == scrub.ExitTimeout && receipt.CutOff != "" {
+		remark("the task was stopped: " + receipt.CutOff)
+	}
+	for _, wire := range receipt.Tripwires {
+		remark("the task opened the tripwire " + wire)
+	}
+	var refused, proposed []string
+	for _, c := range receipt.Connections {
+		if c.Refused > 0 {
+			refused = append(refused, c.Destination)
+		}
+		proposed = append(proposed, strconv.Quote(c.Destination))
+	}
+	if len(refused) > 0 {
+		remark("refused connections to " + strings.Join(refused[:min(len(refused), logLines)], ", "))
+	}
+	if observedHosts {
+		remark("to allow just what it asked for, put under [confine]: hosts = [" + strings.Join(proposed, ", ") + "]")
+	}
+	for _, saved := range savedFiles(receipt) {
+		if saved.name != "diff" {
+			remark(saved.name + ": " + outputsText(saved.Outputs))
+		}
+	}
+}
+
+type saved struct {
+	name string
+	*audit.Outputs
+}
+
+func savedFiles(r *audit.Receipt) []saved {
+	all := []saved{{"outputs", r.Outputs}, {"diff", r.Diff}, {"collected", r.Collected}, {"captured", r.Captured}}
+	return slices.DeleteFunc(all, func(s saved) bool { return s.Outputs == nil })
+}

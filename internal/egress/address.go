@@ -1,0 +1,42 @@
+package egress
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+)
+
+// special are the ranges, beyond those that netip knows, that lead into a private
+// network, to a cloud's metadata, or to an IPv4 address in disguise.
+var special = sync.OnceValue(func() (prefixes []netip.Prefix) {
+	for _, text := range []string{
+		"0.0.0.0/8", "100.64.0.0/10", "168.63.129.16/32", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4",
+		"::/96", "64:ff9b::/96", "64:ff9b:1::/48", "2001::/32", "2002::/16", "fec0::/10",
+	} {
+		prefixes = append(prefixes, netip.MustParsePrefix(text))
+	}
+	return prefixes
+})
+
+// public reports whether an address is out on the internet: not this machine's, loopback,
+// private or link-local.
+func public(address netip.Addr) bool {
+	address = address.Unmap().WithZone("")
+	own, err := net.InterfaceAddrs()
+	isOwn := slices.ContainsFunc(own, func(a net.Addr) bool {
+		prefix, err := netip.ParsePrefix(a.String())
+		return err == nil && prefix.Addr() == address
+	})
+	return address.IsGlobalUnicast() && !address.IsPrivate() && err == nil && !isOwn &&
+		!slices.ContainsFunc(special(), func(p netip.Prefix) bool { return p.Contains(address) })
+}
+
+// local returns the loopback address that a host's name spells, if it does.
+func local(name string) (netip.Addr, bool) {
+	if name == "localhost" {
+		name = "127.0.0.1"
+	}
+	address, err := netip.ParseAddr(name)
+	return address, err == nil && address.IsLoopback()
+}

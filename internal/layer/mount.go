@@ -1,0 +1,252 @@
+package layer
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/namespace"
+	"github.com/scrub/scrub/internal/sys/tree"
+)
+
+// View is a plan that is mounted.
+type View struct {
+	Layers []tree.Layer
+	// Lesser says that the kernel would not track renamed folders and hard links.
+	Lesser bool
+}
+
+// piece is a detached mount, with the path that it is for.
+type piece struct {
+	path string
+	tree *os.File
+}
+
+// Mount turns this process's mount namespace, which must be a new one, into a task's view.
+func (p *Plan) Mount() (*View, error) { return p.mount(true, nil) }
+
+// MountForScrub is Mount for scrub's own work on a view. It leaves the machine
+// writable, and shows scrub's folders as they really are.
+func (p *Plan) MountForScrub(own ...string) (*View, error) { return p.mount(false, own) }
+
+func (p *Plan) mount(seal bool, own []string) (*View, error) {
+	defer unix.Umask(unix.Umask(0))
+	if err := namespace.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return nil, err
+	}
+	if err := p.awaitLastMount(); err != nil {
+		return nil, err
+	}
+	v := &View{}
+	pieces, err := p.windows(own)
+	if err != nil {
+		return nil, err
+	}
+	for i, l := range p.Layers {
+		if err := p.mountLayer(i, v); err != nil {
+			return nil, fault.New(p.cure(i), "cannot lay a view over %s: %w", l.Path, err)
+		}
+		pieces = slices.Insert(pieces, i, piece{l.Path, v.Layers[i].Merged})
+	}
+	slices.SortStableFunc(pieces, func(a, b piece) int { return strings.Compare(a.path, b.path) })
+	switch {
+	case pieces[0].path == "/":
+		err, pieces = p.becomeRoot(pieces[0].tree), pieces[1:]
+	case seal:
+		err = namespace.SetFlags("/", unix.AT_RECURSIVE, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	}
+	for i := 0; i < len(pieces) && err == nil; i++ {
+		err = pieces[i].attach()
+	}
+	return v, err
+}
+
+// awaitLastMount takes a lock that lasts as long as this process. The task of a scrub that
+// was killed takes a moment to end.
+func (p *Plan) awaitLastMount() error {
+	fd, err := unix.Open(filepath.Join(p.Folder, planFile), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	for deadline := time.Now().Add(30 * time.Second); err == nil && unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) != nil; time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return ErrInUse
+		}
+	}
+	return err
+}
+
+func (p *Plan) windows(own []string) ([]piece, error) {
+	windows := slices.Clone(p.Windows)
+	for _, path := range own {
+		if p.Around(path) != nil {
+			windows = append(windows, Window{path, true})
+		}
+	}
+	output, err := clone(p.OutputFolder(), unix.AT_RECURSIVE)
+	if err != nil {
+		return nil, err
+	}
+	pieces := []piece{{p.Output, output}}
+	for _, w := range windows {
+		tree, err := clone(w.Path, unix.AT_RECURSIVE)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+			continue
+		}
+		if err == nil && !w.Writable {
+			err = unix.MountSetattr(int(tree.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+		}
+		if err != nil {
+			return nil, err
+		}
+		pieces = append(pieces, piece{w.Path, tree})
+	}
+	return pieces, nil
+}
+
+func clone(path string, flags uint) (*os.File, error) {
+	fd, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_NO_AUTOMOUNT|flags)
+	if err != nil {
+		return nil, &fs.PathError{Op: "copy the mount of", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+func (p *Plan) mountLayer(i int, v *View) (err error) {
+	l := tree.Layer{Path: p.Layers[i].Path}
+	if p.Layers[i].Empty {
+		l.Merged, err = clone(p.Upper(i), 0)
+		v.Layers = append(v.Layers, l)
+		return err
+	}
+	if l.Lower, err = openExactly(l.Path, unix.O_DIRECTORY); err != nil {
+		return err
+	}
+	if l.Upper, err = openExactly(p.Upper(i), unix.O_DIRECTORY); err != nil {
+		return err
+	}
+	lesser, err := p.overlay(i, l)
+	if err != nil {
+		return err
+	}
+	if l.Merged, err = clone(p.part(i, "view"), 0); err != nil {
+		return err
+	}
+	v.Layers, v.Lesser = append(v.Layers, l), v.Lesser || lesser
+	return unix.Unmount(p.part(i, "view"), unix.MNT_DETACH)
+}
+
+// overlay mounts a layer aside. It is volatile, since otherwise its end would wait for
+// the whole disk to be synced.
+func (p *Plan) overlay(i int, l tree.Layer) (lesser bool, err error) {
+	work, err := openExactly(p.part(i, "work"), unix.O_DIRECTORY)
+	if err != nil {
+		return false, err
+	}
+	defer work.Close()
+	if err := os.RemoveAll(p.part(i, "work/work/incompat")); err != nil { // the last mount's mark of being volatile
+		return false, err
+	}
+	var below unix.Statfs_t
+	if err := unix.Fstatfs(int(l.Lower.Fd()), &below); err != nil {
+		return false, err
+	}
+	flags := uintptr(below.Flags & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC))
+	folders := fmt.Sprintf("lowerdir=/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d,volatile,metacopy=off,", l.Lower.Fd(), l.Upper.Fd(), work.Fd())
+	options := "redirect_dir=on,index=on"
+	if lesser = InUserNamespace(); lesser {
+		options = "userxattr,index=off"
+	}
+	// The kernel may let go of the last mount a moment after its processes have ended.
+	for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		err = unix.Mount(p.source(), p.part(i, "view"), "overlay", flags, folders+options)
+		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return lesser, err
+		}
+	}
+}
+
+// InUserNamespace reports whether this process lacks the real root's ids.
+func InUserNamespace() bool {
+	ids, err := os.ReadFile("/proc/self/uid_map")
+	return err == nil && !slices.Equal(strings.Fields(string(ids)), []string{"0", "0", "4294967295"})
+}
+
+// source is the name of the view's overlays in the mount table.
+func (p *Plan) source() string { return "scrub-" + p.Name() }
+
+func (p *Plan) cure(i int) string {
+	const otherwise = "; or run without --fresh"
+	var disk unix.Statfs_t
+	switch {
+	case unix.Statfs(p.Folder, &disk) == nil && disk.Type == unix.OVERLAYFS_SUPER_MAGIC:
+		return "scrub's state folder is on an overlay itself, so put it on a volume" + otherwise
+	case InUserNamespace() && slices.ContainsFunc(p.MountPoints(), func(path string) bool { return path != p.Layers[i].Path && pattern.Within(p.Layers[i].Path, path) }):
+		return "in a user namespace a root may hold no mount from outside it, so run scrub as the real root" + otherwise
+	}
+	return "it needs Linux 5.12 with overlayfs, and a state folder on a local disk that is not full" + otherwise
+}
+
+func (p *Plan) becomeRoot(root *os.File) error {
+	aside := p.part(0, "view")
+	if err := unix.MoveMount(int(root.Fd()), "", unix.AT_FDCWD, aside, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return fmt.Errorf("mount the view of /: %w", err)
+	}
+	if err := errors.Join(unix.Chdir(aside), unix.PivotRoot(".", ".")); err != nil {
+		return fmt.Errorf("enter the view of /: %w", err)
+	}
+	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), unix.Chdir("/"))
+}
+
+// openExactly follows no link, which an earlier command of the task may have left.
+func openExactly(path string, flags uint64) (*os.File, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: flags | unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+func (c piece) attach() error {
+	info, err := c.tree.Stat()
+	if err != nil {
+		return err
+	}
+	point, err := mountPoint(c.path, info.IsDir())
+	if err == nil {
+		defer point.Close()
+		err = unix.MoveMount(int(c.tree.Fd()), "", int(point.Fd()), "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+	}
+	if err != nil {
+		return fmt.Errorf("mount %s in the view: %w", c.path, err)
+	}
+	return nil
+}
+
+// mountPoint opens a path, and makes it where an empty layer lacks it.
+func mountPoint(path string, folder bool) (*os.File, error) {
+	point, err := openExactly(path, 0)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return point, err
+	}
+	parent, err := mountPoint(filepath.Dir(path), true)
+	if err != nil {
+		return nil, err
+	}
+	defer parent.Close()
+	if folder {
+		err = unix.Mkdirat(int(parent.Fd()), filepath.Base(path), 0o755)
+	} else {
+		err = unix.Mknodat(int(parent.Fd()), filepath.Base(path), unix.S_IFREG|0o644, 0)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return openExactly(path, 0)
+}

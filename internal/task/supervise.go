@@ -1,0 +1,113 @@
+package task
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/egress"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sandbox"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/tripwire"
+	"github.com/scrub/scrub/watch"
+)
+
+// sighting is what was seen of a command while it ran. Another goroutine may have the receipt then.
+type sighting struct {
+	sandbox.Testimony
+	audit.Evidence
+	notes []string
+}
+
+// supervise runs the command to its end. The code goes with an error.
+func (r *run) supervise(cmd *exec.Cmd, how spawn.Supervision) (code int, err error) {
+	how.User, how.Timeout, how.Output = r.store.User, r.Timeout, r.output
+	how.Spare = r.e.Observing() || r.joined // a set-up's servers last until the scrub
+	if r.Confine || r.Fresh || !r.store.User.IsCaller() {
+		spawn.SealInherited() // they were opened with rights that the task lacks, or outside its view
+	}
+	b := r.bounds()
+	b.Tripwires, b.Tripped = r.Tripwires, r.tripped
+	if gate := r.openEgress(); gate != nil {
+		b.Listen, b.Listening, cmd.Env = gate.Addresses(), gate.Serve, append(cmd.Env, egress.Env()...)
+		defer func() { r.seen.Connections = gate.Close() }()
+	}
+	r.seen.Unobserved = r.unobserved()
+	inside, err := r.enclose(cmd, b)
+	switch {
+	case err != nil:
+		return ExitNotClean, err
+	case inside != nil:
+		how.Confinement = inside
+		defer func() { r.seen.Testimony, r.seen.notes = inside.Testimony(), inside.Notes() }()
+	case len(r.Tripwires) > 0:
+		stop, err := tripwire.Watch(r.Tripwires, r.tripped)
+		if err != nil {
+			return ExitNotClean, err
+		}
+		defer stop()
+		r.seen.Unobserved = append(r.seen.Unobserved, "who opened a tripwire: the task could have no namespaces, so any process counts")
+	}
+	r.ending, err = spawn.Supervise(cmd, how)
+	switch _, unrunnable := errors.AsType[*os.PathError](err); {
+	case err == nil:
+		return 0, nil
+	case errors.Is(err, sandbox.ErrNotFound):
+		return exitNotFound, err
+	case errors.Is(err, sandbox.ErrNoExec):
+		return exitNoExec, err
+	case inside != nil || !unrunnable:
+		return ExitNotClean, err
+	}
+	return exitNoExec, fault.New("check its first line, and that it is for this machine", "cannot start the task: %w", err)
+}
+
+// enclose returns nil for a command that needs no namespaces, or that wants them only
+// for its tripwires and cannot have them.
+func (r *run) enclose(cmd *exec.Cmd, b sandbox.Bounds) (*sandbox.Confinement, error) {
+	if r.Confine || r.Fresh {
+		return sandbox.Confine(cmd, b)
+	}
+	if len(r.Tripwires) == 0 || spawn.CheckStages() != nil || r.e.Observing() {
+		return nil, nil
+	}
+	inside, _ := sandbox.Confine(cmd, b) // it leaves the command as it was
+	return inside, nil
+}
+
+func (r *run) tripped(trip tripwire.Trip) {
+	if trip.Wire == "" {
+		r.seen.Unobserved = append(r.seen.Unobserved, "some openings of tripwires: the kernel's queue overflowed")
+		return
+	}
+	r.journal(watch.Event{Op: watch.Trip, Path: trip.File})
+	if !slices.Contains(r.seen.Tripwires, trip.Wire) {
+		r.seen.Tripwires = append(r.seen.Tripwires, trip.Wire)
+	}
+}
+
+// unobserved says what an empty list of tripwires or connections does not rule out.
+func (r *run) unobserved() (all []string) {
+	if len(r.Tripwires) == 0 {
+		all = append(all, "what it read: no tripwire was set")
+	} else {
+		all = append(all, "what it read but for the tripwires, such as a copy of one, or one through another mount")
+	}
+	for _, wire := range r.Tripwires {
+		if linked, _ := tripwire.Check(wire); linked { // arming it reports any error
+			all = append(all, "the opening of "+wire+" by another of its hard links")
+		}
+	}
+	if !r.Confine || len(r.limits.Ports) > 0 {
+		all = append(all, "its connections: it had the machine's network")
+	} else {
+		all = append(all, "connections that it tried without the proxy, all of which fail")
+	}
+	if r.Confine {
+		all = append(all, "attempts on hidden paths that are no tripwires, and other denials: the kernel does not tell scrub of them")
+	}
+	return all
+}

@@ -1,0 +1,101 @@
+// Package trash deletes, in the background, the trees that a scrub has moved into its
+// state folder. Nothing waits there unless tasks cannot reach it.
+package trash
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/tree"
+)
+
+const stageName = "scrub-trash"
+
+// Open returns the folder into which trees may be moved, or "" if they must be deleted
+// at once: the disk is short of room, or nobody could do it later.
+func Open(d *state.Dir) string {
+	folder := d.Path(state.TrashFolder)
+	if !d.Roomy() || spawn.CheckStages() != nil || os.MkdirAll(folder, 0o700) != nil {
+		return ""
+	}
+	return folder
+}
+
+// Move puts one of scrub's own trees into the trash if it can, and otherwise deletes it.
+func Move(ctx context.Context, d *state.Dir, path string) error {
+	if folder := Open(d); folder != "" && os.Rename(path, filepath.Join(folder, rand.Text())) == nil {
+		return nil
+	}
+	return tree.Remove(ctx, path)
+}
+
+// Waiting lists what is yet to be deleted.
+func Waiting(d *state.Dir) (paths []string) {
+	entries, _ := os.ReadDir(d.Path(state.TrashFolder) + "/") // made on first use; the slash keeps a pipe from being opened
+	for _, entry := range entries {
+		paths = append(paths, filepath.Join(d.Path(state.TrashFolder), entry.Name()))
+	}
+	return paths
+}
+
+// Empty deletes it all now.
+func Empty(ctx context.Context, d *state.Dir) (err error) {
+	for _, path := range Waiting(d) {
+		err = errors.Join(err, tree.Remove(ctx, path))
+	}
+	return err
+}
+
+// EmptyLater has a process of its own do that. It keeps none of the caller's streams or
+// variables, for which a CI runner would wait, or by which it would find and kill it.
+func EmptyLater(ctx context.Context, d *state.Dir) error {
+	if len(Waiting(d)) == 0 {
+		return nil
+	}
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{stageName, d.Path("")}, Dir: "/", Env: []string{}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	if Open(d) == "" {
+		return Empty(ctx, d)
+	}
+	spawn.SealInherited()
+	if cmd.Start() != nil {
+		return Empty(ctx, d)
+	}
+	go cmd.Wait() //nolint:errcheck // what it leaves, the next scrub names and deletes
+	return nil
+}
+
+// Main empties a trash if this process was started for that. It then returns true, and
+// the caller must exit with the code.
+func Main() (code int, handled bool) {
+	if len(os.Args) != 2 || os.Args[0] != stageName {
+		return 0, false
+	}
+	const group, idle = 2, 3 << 13
+	runtime.GOMAXPROCS(1)
+	_ = unix.Setpriority(unix.PRIO_PGRP, 0, 19) // at worst it hurries
+	_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, group, 0, idle)
+	_ = os.WriteFile("/proc/self/autogroup", []byte("19"), 0) // a session of its own would get a whole share
+	d := state.At(os.Args[1])
+	turn, err := os.Open(d.Path(state.TrashFolder))
+	if err != nil {
+		return 1, true
+	}
+	defer turn.Close()
+	// It looks again after giving up its turn: a later one that found the turn taken has left.
+	for len(Waiting(d)) > 0 && unix.Flock(int(turn.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+		if errors.Join(Empty(context.Background(), d), unix.Flock(int(turn.Fd()), unix.LOCK_UN)) != nil {
+			return 1, true
+		}
+	}
+	return 0, true
+}
