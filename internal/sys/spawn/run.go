@@ -172,6 +172,7 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 		_ = cmd.Wait() // ProcessState has the answer
 	}()
 	var timeout, kill <-chan time.Time
+	var asked bool
 	if s.Timeout > 0 {
 		timeout = time.After(s.Timeout)
 	}
@@ -193,6 +194,11 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 			ending.TimedOut, kill = true, time.After(grace)
 			family.terminate()
 		case <-kill:
+			if !asked && s.Confinement != nil { // its supervisor has yet to say how it ended
+				asked, kill = true, time.After(grace)
+				s.forward(cmd, unix.SIGKILL)
+				continue
+			}
 			_ = cmd.Process.Kill() // it may have died already
 		}
 	}
