@@ -58,11 +58,16 @@ linters:
           list-mode: lax
           deny: *project
           allow: [*sys]
+        secrets-credfile:
+          files: ["${base-path}/internal/secrets/credfile/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [&bounded github.com/scrub/scrub/internal/bounded$, *pattern]
         secrets:
           files: ["${base-path}/internal/secrets/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [&bounded github.com/scrub/scrub/internal/bounded$, *fault]
+          allow: [*bounded, *fault, github.com/scrub/scrub/internal/secrets/credfile$]
         rules:
           files: ["${base-path}/rules/*.go", "!$test"]
           list-mode: lax

@@ -2,7 +2,7 @@ package secrets
 
 import (
 	"bytes"
-	_ "embed" // for rules.toml
+	_ "embed" // for scrub's own rules
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +25,9 @@ const maxRulesFile = 1 << 20
 
 //go:embed rules.toml
 var ownRules string
+
+//go:embed tokens.toml
+var ownTokens string
 
 // ruleFile is gitleaks' configuration format. Its own loader goes through a
 // global viper, panics on a bad regex and compiles every rule up front.
@@ -53,6 +56,9 @@ type ruleSpec struct {
 		ID                         string
 		WithinLines, WithinColumns *int
 	}
+
+	builtin bool
+	yields  bool // to any other rule's match within its own, whose fingerprint a policy may hold
 }
 
 type allowSpec struct {
@@ -96,14 +102,20 @@ var builtin = sync.OnceValue(func() *ruleSet { return newRuleSet(builtinRules())
 var builtinRules = sync.OnceValue(func() []ruleSpec {
 	stock, errStock := parseRules([]byte(config.DefaultConfig))
 	own, errOwn := parseRules([]byte(ownRules))
-	if err := errors.Join(errStock, errOwn); err != nil {
-		panic(err) // both texts are compiled in
+	tokens, errTokens := parseRules([]byte(ownTokens))
+	if err := errors.Join(errStock, errOwn, errTokens); err != nil {
+		panic(err) // the texts are compiled in
 	}
 	for i := range own.Rules {
 		own.Rules[i].Allowlists = append(own.Rules[i].Allowlists, *stock.Allowlist)
+		own.Rules[i].yields = own.Rules[i].ID == "http-bearer-auth"
 	}
-	all := slices.Concat(stock.Rules, own.Rules)
+	for i := range tokens.Rules {
+		tokens.Rules[i].Entropy, tokens.Rules[i].yields = 3, true
+	}
+	all := slices.Concat(stock.Rules, own.Rules, tokens.Rules)
 	for i := range all {
+		all[i].builtin = true
 		harden(&all[i])
 	}
 	return all
@@ -112,19 +124,36 @@ var builtinRules = sync.OnceValue(func() []ruleSpec {
 // harden makes a rule find more, and never less.
 func harden(r *ruleSpec) {
 	// In a binary file or an environment, a control byte ends a token too.
-	r.Regex = strings.ReplaceAll(r.Regex, `(?:[\x60'"\s;]|\\[nr]|$)`, `(?:[\x00-\x20\x60'";]|\\[nr]|$)`)
+	end := `(?:[\x00-\x20\x60'";]|\\[nr]|$)`
+	if hasPrefix(r) {
+		// In JSON, XML or a transcript, so do punctuation and an escaped quote; and an escape may come before it.
+		end = `(?:\\[nr]|[\x00-\x20\x60'";,)\]}<>&\\]|$)`
+		r.Regex = strings.Replace(r.Regex, `\b(`, `(?:\b|\\[nrt])(`, 1)
+	}
+	r.Regex = strings.ReplaceAll(r.Regex, `(?:[\x60'"\s;]|\\[nr]|$)`, end)
 	var kept []allowSpec
 	for _, a := range r.Allowlists {
 		if len(a.Paths) > 0 && a.needsAll() {
 			continue
 		}
 		a.Paths = nil // a file's name excuses nothing
+		if !r.generic() {
+			a.StopWords = nil // they only lower the confidence; see madeUp
+		}
 		if i := slices.Index(a.Regexes, `(?i)^true|false|null$`); i >= 0 {
 			a.Regexes[i] = `(?i)^(?:true|false|null)$` // as written, it excuses any token that contains "false"
 		}
 		kept = append(kept, a)
 	}
 	r.Allowlists = kept
+}
+
+// hasPrefix reports whether one of gitleaks' rules starts with a prefix too long to be met by chance.
+func hasPrefix(r *ruleSpec) bool {
+	const shortest = 3
+	return strings.HasPrefix(strings.TrimPrefix(r.Regex, "(?i)"), `\b(`) &&
+		!slices.Contains([]string{"facebook-access-token", "sourcegraph-access-token"}, r.ID) && // these also match bare digits
+		!slices.ContainsFunc(r.Keywords, func(word string) bool { return len(word) < shortest })
 }
 
 // readRules reads extra rules. They can only add findings: their allowlists

@@ -11,7 +11,7 @@ import (
 
 func TestMemoVersion1(t *testing.T) {
 	state, content := NewKey([]byte("state")), NewKey([]byte("content"))
-	want := Result{Hits: []Hit{{"github-pat", 2, "0123456789abcdef", "a"}}, Opaque: "damaged", Fingerprint: "00"}
+	want := Result{Hits: []Hit{{Rule: "github-pat", Line: 2, Fingerprint: "0123456789abcdef", Inside: "a"}}, Opaque: "damaged", Fingerprint: "00"}
 	stored := must(os.ReadFile("../../testdata/formats/scan-memo-v1"))
 	m := OpenMemo(stored, "scanner")
 	if got, ok := m.ByState(state); !ok || !reflect.DeepEqual(got, want) || !bytes.Equal(m.Bytes(), stored) {

@@ -133,7 +133,7 @@ func (r *rule) confirm(ctx context.Context, name string, text []byte, part span)
 		start := at + max(0, strings.LastIndex(f.Match, f.Secret))
 		if f.Secret != "" && (!slices.Contains(r.Tags, "basic") || isBasic(f.Secret)) {
 			where := span{min(part.start+start, part.end), min(part.start+start+len(f.Secret), part.end)}
-			matches = append(matches, match{where, r.ID, f.Secret})
+			matches = append(matches, match{where, r, f.Secret})
 		}
 		at = min(len(excerpt), at+len(f.Match))
 		line = f.StartLine + strings.Count(f.Match, "\n")

@@ -12,6 +12,8 @@ import (
 // span is a range of offsets; end is the first outside it.
 type span struct{ start, end int }
 
+func (s span) overlaps(other span) bool { return s.start < other.end && other.start < s.end }
+
 // merge sorts spans and joins those that touch.
 func merge(spans []span) []span {
 	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
@@ -30,11 +32,18 @@ func merge(spans []span) []span {
 // is that of the whole encoded word.
 type match struct {
 	span
-	rule, secret string
+	rule   *rule
+	secret string
 }
 
 // search finds the secrets in a text, in whichever encoding, in order.
 func (set *ruleSet) search(ctx context.Context, name string, text []byte) ([]match, error) {
+	matches, err := set.everyMatch(ctx, name, text)
+	return distinct(matches), err
+}
+
+// everyMatch is search, with each rule's view of each secret, in no order.
+func (set *ruleSet) everyMatch(ctx context.Context, name string, text []byte) ([]match, error) {
 	matches, err := set.decoded(ctx, name, text)
 	view := func(text []byte, place func(span) span) {
 		more, moreErr := set.decoded(ctx, name, text)
@@ -45,7 +54,7 @@ func (set *ruleSet) search(ctx context.Context, name string, text []byte) ([]mat
 	}
 	wideText(text, view)
 	wrappedBase64(text, view)
-	return distinct(matches), cmp.Or(ctx.Err(), err)
+	return matches, cmp.Or(ctx.Err(), err)
 }
 
 // decoded searches a text, and then each layer of decoding where it differs
@@ -91,15 +100,8 @@ func (set *ruleSet) plain(ctx context.Context, name string, text []byte, changes
 	return matches
 }
 
-// distinct sorts matches, and drops each that only repeats one at the same
-// place: the same secret again, or a generic rule's view of a known token.
+// distinct sorts matches, and drops each that only repeats one at the same place.
 func distinct(matches []match) []match {
-	generic := func(m match) int {
-		if strings.Contains(m.rule, "generic") {
-			return 1
-		}
-		return 0
-	}
 	slices.SortStableFunc(matches, func(a, b match) int { return cmp.Compare(a.start, b.start) })
 	var kept []match
 	for i, m := range matches {
@@ -108,17 +110,27 @@ func distinct(matches []match) []match {
 		first := max(0, i-near)
 		repeats := false
 		for j, other := range matches[first:min(len(matches), i+near)] {
-			if other.start >= m.end || m.start >= other.end {
-				continue
-			}
-			better := cmp.Or(cmp.Compare(generic(other), generic(m)), cmp.Compare(other.end-other.start, m.end-m.start), cmp.Compare(first+j, i)) < 0
-			repeats = repeats || better && (other.secret == m.secret || generic(m) > generic(other) && strings.Contains(other.secret, m.secret))
+			repeats = repeats || m.overlaps(other.span) && m.repeats(other, first+j < i)
 		}
 		if !repeats {
 			kept = append(kept, m)
 		}
 	}
 	return kept
+}
+
+// repeats reports whether other says all that m does: it is a surer rule's view of
+// the same secret, or a token that m is a part of, or an older rule's part of m.
+func (m match) repeats(other match, otherIsFirst bool) bool {
+	surer := cmp.Compare(m.rule.vagueness(), other.rule.vagueness())
+	switch {
+	case other.secret == m.secret:
+		order := cmp.Or(surer, cmp.Compare(m.end-m.start, other.end-other.start))
+		return order > 0 || order == 0 && otherIsFirst
+	case m.rule.catchAll():
+		return !other.rule.catchAll() && strings.Contains(other.secret, m.secret)
+	}
+	return m.rule.yields && !other.rule.generic() && strings.Contains(m.secret, other.secret)
 }
 
 // layer lists, in order, what one pass of decoding replaced.

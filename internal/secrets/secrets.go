@@ -12,11 +12,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/zricethezav/gitleaks/v8/config"
+
+	"github.com/scrub/scrub/internal/secrets/credfile"
 )
 
 // The limits on one file. Past any of them the answer is an Opaque error.
@@ -39,7 +42,7 @@ const maxTime = 5 * time.Minute
 
 // readerVersion changes whenever the same rules could find something else in
 // the same bytes, so that remembered results are dropped.
-const readerVersion = 1
+const readerVersion = 2
 
 // Config adjusts a Scanner.
 type Config struct {
@@ -53,6 +56,9 @@ type Hit struct {
 	Line        int    `json:"line"` // from 1; 0 if the rule goes by the file's name
 	Fingerprint string `json:"fingerprint"`
 	Inside      string `json:"inside,omitempty"` // the member of an archive, with secrets masked
+
+	Confidence Confidence `json:"confidence,omitempty"`
+	Service    string     `json:"service,omitempty"` // what it opens, if its file says so; it holds no secret
 }
 
 // Opaque is the error for content that is damaged or past a limit. Unlike a
@@ -95,7 +101,7 @@ func (s *Scanner) Version() string {
 	h := sha256.New()
 	fmt.Fprintln(h, readerVersion, s.accept, len(s.extraText))
 	h.Write(s.extraText)
-	h.Write([]byte(ownRules + config.DefaultConfig))
+	h.Write([]byte(ownRules + ownTokens + config.DefaultConfig))
 	return fmt.Sprintf("%x", h.Sum(nil)[:16])
 }
 
@@ -111,7 +117,10 @@ func (s *Scanner) Class(name string) string {
 	if bytes.IndexByte(class, '1') >= 0 {
 		return string(class) + name // a rule without a regex fingerprints the name
 	}
-	return ""
+	if format := credfile.ByName(name); format != nil {
+		return fmt.Sprint(format.ID, path.Base(path.Dir(name)), "/", path.Base(name), format.Tool)
+	}
+	return string(roleByName(name))
 }
 
 // Accepts reports whether the configuration lists the fingerprint.
@@ -141,6 +150,7 @@ func (s *Scanner) Text(name string, data []byte) ([]Hit, error) {
 func (s *Scanner) scan(ctx context.Context, name string, dense io.Reader, whole *io.SectionReader, size int64) ([]Hit, error) {
 	j := &job{Scanner: s, ctx: ctx, budget: min(maxUnpacked, max(freeUnpacked, maxRatio*size))}
 	j.file(place{name: name}, dense, whole, size)
+	j.hits = slices.DeleteFunc(j.hits, func(h Hit) bool { return h.Confidence == harmless })
 	slices.SortFunc(j.hits, func(a, b Hit) int {
 		return cmp.Or(cmp.Compare(a.Inside, b.Inside), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Fingerprint, b.Fingerprint))
 	})
@@ -150,12 +160,17 @@ func (s *Scanner) scan(ctx context.Context, name string, dense io.Reader, whole 
 // Mask returns data with every secret replaced by "[redacted]", accepted ones
 // too. An encoded secret goes with the whole encoded word. Archives are not opened.
 func (s *Scanner) Mask(data []byte) []byte {
-	matches, _ := s.rules().search(context.Background(), "", data) // what is encoded too deeply cannot be read off either
+	matches, _ := s.rules().everyMatch(context.Background(), "", data) // what is encoded too deeply cannot be read off either
 	if len(matches) == 0 {
 		return data
 	}
 	var secret []span
 	for _, m := range matches {
+		if m.rule.yields && m.end-m.start == len(m.secret) { // the match that it yields to may be only its start
+			secret = append(secret, m.span)
+		}
+	}
+	for _, m := range distinct(matches) {
 		secret = append(secret, m.span)
 	}
 	var masked []byte

@@ -7,6 +7,8 @@ import (
 	"io"
 	"path"
 	"sync"
+
+	"github.com/scrub/scrub/internal/secrets/credfile"
 )
 
 // A stream is searched a window at a time. Each answers for its middle, and
@@ -21,13 +23,14 @@ var windows = sync.Pool{New: func() any { return new([windowSize]byte) }}
 // job is the scan of one file.
 type job struct {
 	*Scanner
-	ctx       context.Context
-	budget    int64 // bytes that may still be unpacked
-	members   int
-	hits      []Hit
-	guessable map[string]bool
-	doubt     error // the first part that could not be read; the others still are
-	stopped   error // why nothing more is read
+	ctx     context.Context
+	budget  int64 // bytes that may still be unpacked
+	members int
+	hits    []Hit
+	alarms  allowance
+	hints   allowance
+	doubt   error // the first part that could not be read; the others still are
+	stopped error // why nothing more is read
 }
 
 // place says where in a file a stream comes from.
@@ -51,14 +54,18 @@ type sink struct {
 	answered int // bytes at the start that an earlier window answered for
 	line     int // of the first byte
 	found    []Hit
-	seen     map[Hit]bool
+	seen     map[hitKey]int // the index in found
+	started  bool           // a window was searched
+	role     role
+	login    loginFile
 }
 
 func (j *job) newSink(p place) *sink {
-	s := &sink{job: j, place: p, buffer: windows.Get().(*[windowSize]byte), line: 1}
+	s := &sink{job: j, place: p, buffer: windows.Get().(*[windowSize]byte), line: 1, role: roleByName(p.name)}
+	s.login.format = credfile.ByName(p.name)
 	for _, r := range j.rules().rules {
 		if r.names(p.name) {
-			s.add(r.ID, 0, "a file that a rule finds by its name; "+path.Base(p.name)+" is no secret in itself")
+			s.add(Hit{Rule: r.ID, Confidence: Certain}, "a file that a rule finds by its name; "+path.Base(p.name)+" is no secret in itself")
 		}
 	}
 	return s
@@ -110,6 +117,10 @@ func aligned(text []byte, cut int) int {
 }
 
 func (s *sink) search(text []byte, limit int) {
+	if !s.started {
+		s.started, s.role = true, roleByContent(text, s.role)
+	}
+	s.login.keep(text, s.line, s.answered, limit)
 	if bytes.Count(text, []byte{0}) == len(text) {
 		_ = s.stop(s.ctx.Err())
 		return
@@ -118,31 +129,12 @@ func (s *sink) search(text []byte, limit int) {
 	_ = s.stop(s.ctx.Err())
 	s.doubt = cmp.Or(s.doubt, err)
 	line, counted := s.line, 0
+	around := surroundings{role: s.role, text: text}
 	for _, m := range matches {
-		if m.end > s.answered && m.start < limit && s.stopped == nil {
+		if m.end > s.answered && m.start < limit && s.stopped == nil && !m.sealed() {
 			line, counted = line+bytes.Count(text[counted:m.start], []byte{'\n'}), m.start
-			s.add(m.rule, line, m.secret)
+			s.add(Hit{Rule: m.rule.ID, Line: line, Confidence: around.confidence(m)}, m.secret)
 		}
-	}
-}
-
-func (s *sink) add(rule string, line int, secret string) {
-	if s.guessable == nil {
-		s.guessable = map[string]bool{}
-	}
-	if guessable(secret) {
-		s.guessable[secret] = true
-	}
-	if len(s.hits)+len(s.found) >= maxHits || len(s.guessable) > maxGuessable {
-		_ = s.stop(opaque("it holds more than %d secrets or %d short ones; the rest were not listed", maxHits, maxGuessable))
-		return
-	}
-	hit := Hit{Rule: rule, Line: line, Fingerprint: s.fingerprint(secret)}
-	if s.seen == nil {
-		s.seen = map[Hit]bool{}
-	}
-	if !s.seen[hit] && !s.Accepts(hit.Fingerprint) {
-		s.seen[hit], s.found = true, append(s.found, hit)
 	}
 }
 
@@ -153,6 +145,7 @@ func (s *sink) close(members int) {
 	if s.size > s.answered && s.ctx.Err() == nil {
 		s.search(s.buffer[:s.size], s.size)
 	}
+	s.readLogins()
 	_ = s.stop(s.ctx.Err())
 	windows.Put(s.buffer)
 	if len(s.found) == 0 {
