@@ -68,6 +68,7 @@ type Finding struct {
 
 	Line        int    `json:"line,omitempty"`        // of a secret
 	Fingerprint string `json:"fingerprint,omitempty"` // of a secret
+	Service     string `json:"service,omitempty"`     // what a secret opens, if its file says so
 
 	At time.Time `json:"at,omitzero"`  // when it was made, from the journal
 	By string    `json:"by,omitempty"` // by which process, from the journal
@@ -77,8 +78,14 @@ type Finding struct {
 	Identity string `json:"identity,omitempty"`
 }
 
-// Remains reports whether the residue is still on the machine.
-func (f Finding) Remains() bool { return f.Outcome != Removed && f.Outcome != Restored }
+// Remains reports whether the residue is still on the machine. A hint is no residue.
+func (f Finding) Remains() bool { return f.Outcome != Removed && f.Outcome != Restored && !f.Hint() }
+
+// Hint reports whether this is a match of the scan that is probably no secret.
+// It is listed, and changes no verdict.
+func (f Finding) Hint() bool {
+	return f.Fingerprint != "" && f.Kind == rules.Credential && f.Severity == rules.Low
+}
 
 type findingFields Finding
 

@@ -18,7 +18,7 @@ func (r *Report) Masked() *Report {
 	for _, findings := range [][]Finding{masked.Findings, masked.AtRisk} {
 		for i := range findings {
 			f := &findings[i]
-			texts = append(texts, &f.Name, &f.Within, &f.By, &f.Detail, &f.Error)
+			texts = append(texts, &f.Name, &f.Within, &f.By, &f.Detail, &f.Error, &f.Service)
 			if f.Surface != File { // elsewhere an identity may be the name
 				texts = append(texts, &f.Identity)
 			}

@@ -35,12 +35,19 @@ type ScanOptions struct {
 	Remember bool
 	// Skip leaves out a path and all below it. Several goroutines call it.
 	Skip func(path string) bool
+	// KnownAs, if not nil, gives the name by which a file's format is known, for
+	// one that a variable has moved. Several goroutines call it.
+	KnownAs func(path string) string
 }
 
 // ScanResult is what Scan learned.
 type ScanResult struct {
 	Findings []Finding
-	Check    Check
+	// Hints are the matches of low severity, which are probably no secrets. See Finding.Hint.
+	Hints []Finding
+	// Unread are the paths, masked, that were not scanned in full.
+	Unread []string
+	Check  Check
 	// Memo lets the next scan of the same paths read only what has changed.
 	Memo []byte
 }
@@ -50,7 +57,7 @@ const maxScanRows = 200
 
 // Scan looks for secrets in content, names, link targets and extended
 // attributes. Its check passes only if a synthetic token was detected, all was
-// read, and nothing was found. The error is for bad extra rules, or it is ctx's,
+// read, and nothing but hints was found. The error is for bad extra rules, or it is ctx's,
 // and then comes with the findings so far and no check.
 func Scan(ctx context.Context, o ScanOptions) (ScanResult, error) {
 	config := secrets.Config{RulesFile: o.Policy.Rules}
@@ -61,7 +68,7 @@ func Scan(ctx context.Context, o ScanOptions) (ScanResult, error) {
 	if err != nil {
 		return ScanResult{}, err
 	}
-	s := &secretScan{ctx: ctx, scanner: scanner, memo: secrets.OpenMemo(o.Memo, scanner.Version()), remember: o.Remember, skip: o.Skip}
+	s := &secretScan{ctx: ctx, scanner: scanner, memo: secrets.OpenMemo(o.Memo, scanner.Version()), remember: o.Remember, skip: o.Skip, knownAs: o.KnownAs}
 	control := Row{Name: "control", Result: CheckPassed, Detail: "a synthetic token was detected"}
 	if err := scanner.Control(); err != nil {
 		control.Result, control.Detail = CheckUnproven, err.Error()
@@ -73,12 +80,21 @@ func Scan(ctx context.Context, o ScanOptions) (ScanResult, error) {
 	slices.SortFunc(s.findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Detail, b.Detail), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Fingerprint, b.Fingerprint))
 	})
-	s.findings = slices.Compact(s.findings)
-	result := ScanResult{Findings: s.findings}
+	var result ScanResult
+	for _, f := range slices.Compact(s.findings) {
+		if f.Hint() {
+			result.Hints = append(result.Hints, f)
+		} else {
+			result.Findings = append(result.Findings, f)
+		}
+	}
+	for _, doubt := range s.doubts {
+		result.Unread = append(result.Unread, doubt.Name)
+	}
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
-	if result.Check = s.check(control, len(o.Texts)); o.Remember {
+	if result.Check = s.check(control, result, len(o.Texts)); o.Remember {
 		result.Memo = s.memo.Bytes()
 	}
 	return result, nil
@@ -89,6 +105,7 @@ type secretScan struct {
 	scanner *secrets.Scanner
 	memo    *secrets.Memo
 	skip    func(string) bool
+	knownAs func(string) string
 
 	remember bool // files are also noted by their state, for the next scan
 
@@ -99,13 +116,16 @@ type secretScan struct {
 	doubts   []Row
 }
 
-func (s *secretScan) check(control Row, texts int) Check {
+func (s *secretScan) check(control Row, found ScanResult, texts int) Check {
 	summary := Row{Name: "secrets", Result: CheckPassed}
-	summary.Detail = fmt.Sprintf("%d found; files read: %d, known from before: %d", len(s.findings), s.read.Load(), s.remembered.Load())
+	summary.Detail = fmt.Sprintf("%d found; files read: %d, known from before: %d", len(found.Findings), s.read.Load(), s.remembered.Load())
 	if texts > 0 {
 		summary.Detail += fmt.Sprintf("; environments: %d", texts)
 	}
-	if len(s.findings) > 0 {
+	if len(found.Hints) > 0 {
+		summary.Detail += fmt.Sprintf("; low-confidence matches: %d", len(found.Hints))
+	}
+	if len(found.Findings) > 0 {
 		summary.Result = CheckFailed
 	}
 	slices.SortFunc(s.doubts, func(a, b Row) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Detail, b.Detail)) })
@@ -224,13 +244,17 @@ func (s *secretScan) file(path string, e *tree.Entry, state secrets.Key) error {
 	if err != nil {
 		return err
 	}
-	content := secrets.NewKey(append(digest[:], s.scanner.Class(path)...))
+	name := path
+	if s.knownAs != nil {
+		name = s.knownAs(path)
+	}
+	content := secrets.NewKey(append(digest[:], s.scanner.Class(name)...))
 	result, known := s.memo.ByContent(content)
 	if known {
 		s.remembered.Add(1)
 	} else {
 		s.read.Add(1)
-		result.Hits, err = s.scanner.File(s.ctx, path, f)
+		result.Hits, err = s.scanner.File(s.ctx, name, f)
 		if opaque, ok := errors.AsType[secrets.Opaque](err); ok {
 			result.Opaque, result.Fingerprint, err = opaque, fmt.Sprintf("%x", digest[:16]), nil
 		}
@@ -269,9 +293,13 @@ func (s *secretScan) report(surface Surface, name, where string, hits []secrets.
 		f := Finding{
 			Surface: surface, Name: name, Change: Added, Kind: rules.Credential, Severity: rules.Critical, Rule: hit.Rule, Outcome: Found,
 			Risk: "The next task can read this secret and act as its owner.", Detail: where, Line: hit.Line, Fingerprint: hit.Fingerprint,
+			Service: hit.Service,
 		}
-		if strings.Contains(hit.Rule, "generic") {
+		switch hit.Confidence {
+		case secrets.Likely:
 			f.Severity, f.Risk = rules.High, "This looks like a secret, and the next task can read it."
+		case secrets.Possible:
+			f.Severity, f.Risk = rules.Low, "This has the look of a secret, but lies in source, documentation or test data."
 		}
 		if hit.Inside != "" {
 			f.Detail = strings.TrimSpace(where + " inside " + hit.Inside)

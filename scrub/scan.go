@@ -43,7 +43,7 @@ func Scan(ctx context.Context, o Options, paths []string) (*audit.Report, error)
 	}
 	return &audit.Report{
 		Command: audit.ScanCommand, Started: started, Seconds: time.Since(started).Seconds(),
-		Findings: result.Findings, Checks: []audit.Check{result.Check},
+		Findings: append(result.Findings, result.Hints...), Checks: []audit.Check{result.Check},
 	}, nil
 }
 

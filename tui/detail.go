@@ -92,6 +92,7 @@ func (r *residueTab) writeFinding(s *sheet, n *node) {
 		s.field("detail", safe(f.Detail))
 	}
 	s.field("secret", safe(f.Fingerprint))
+	s.field("for", safe(f.Service))
 	if f.Within != f.Name {
 		s.field("inside", safe(f.Within))
 	}

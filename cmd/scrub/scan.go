@@ -11,13 +11,18 @@ func scanCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "scan PATH...",
 		Short: "Look for secrets in files and folders; changes nothing",
-		Long: `Looks for secrets with gitleaks' rules and a few more, in content of every
-kind, archives, names, link targets and extended attributes. Nothing in the
-scanned tree can switch it off. It prints fingerprints, never secrets.
+		Long: `Looks for secrets with gitleaks' rules and more, in content of every kind,
+archives, names, link targets and extended attributes, and reads credential
+files by their format. Nothing in the scanned tree can switch it off. It prints
+fingerprints, never secrets.
+
+A known prefix or a value in a credential file is critical. A generic match is
+high, or low if it lies in source, documentation or test data. Low matches are
+counted; --all lists them, and they fail the scan only with --fail-on low.
 
 Extra rules and accepted fingerprints come from [scan] in the policy, if there
-is one. It exits 0 if nothing was found, 1 if something was, and 2 if part of
-the paths could not be read.`,
+is one. It exits 0 if no secret was found, 1 if one was, and 2 if part of the
+paths could not be read.`,
 		Example: "  scrub scan ~/.config /srv/artifacts\n  scrub scan --format sarif --output secrets.sarif .",
 		Args: func(_ *cobra.Command, paths []string) error {
 			if len(paths) == 0 {

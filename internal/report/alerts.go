@@ -39,7 +39,7 @@ func (v *view) alerts() []alert {
 		a := alert{cmp.Or(f.Rule, string(f.Kind)), cmp.Or(f.Risk, "Residue of an earlier task."), levelNote, string(f.Surface), f.Name, sentence(f), &v.sorted[i]}
 		if blocks(f, v.FailOn) {
 			a.level = levelError
-		} else if f.Remains() || secret(f) {
+		} else if f.Remains() || exposed(f) {
 			a.level = levelWarning
 		}
 		list = append(list, a)
@@ -104,8 +104,8 @@ func Annotations(w io.Writer, r *audit.Report, o Options) error {
 	if v.Observe {
 		summary = trialNotice + " " + summary
 	}
-	if len(v.Findings) > 0 {
-		summary += ". Residue: " + tally(v.Findings)
+	if len(v.residue) > 0 {
+		summary += ". Residue: " + tally(v.residue)
 	}
 	annotate(&out, command, v.title(), summary+". Next: "+v.next())
 	if _, err := out.WriteTo(w); err != nil {

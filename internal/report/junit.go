@@ -122,7 +122,7 @@ func residueSuite(v *view) junitSuite {
 		result := audit.CheckPassed
 		if blocks(f, v.FailOn) {
 			result = audit.CheckFailed
-		} else if f.Remains() {
+		} else if f.Remains() || f.Hint() {
 			result = audit.NotApplicable
 		}
 		suite.add("residue."+string(f.Kind), subject(f), result, sentence(f))

@@ -7,12 +7,13 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/escape"
+	"github.com/scrub/scrub/rules"
 )
 
 // These keep a summary well inside the 1 MiB that GitHub allows a step.
 const (
-	mostPerTable   = 100
-	mostBytes = 768 << 10
+	mostPerTable = 100
+	mostBytes    = 768 << 10
 )
 
 type markdownWriter struct {
@@ -37,7 +38,7 @@ func writeMarkdown(out *bytes.Buffer, v *view) {
 	for _, warning := range v.Warnings {
 		fmt.Fprintf(out, "\n**Warning:** %s\n", code(strings.ReplaceAll(warning, "`", "'")))
 	}
-	m.residue()
+	m.findings()
 	m.checks()
 	m.allowed()
 }
@@ -81,16 +82,20 @@ func (m markdownWriter) table(title string, head []string, rows [][]string, limi
 	}
 }
 
-func (m markdownWriter) residue() {
+func (m markdownWriter) findings() {
 	var totals, failures, others [][]string
-	for _, group := range byKind(m.sorted) {
+	for _, group := range byKind(m.residue) {
 		totals = append(totals, []string{word(group[0].Kind), word(group[0].Severity), tally(group)})
 	}
 	m.table("Residue", []string{"Kind", "Worst", "Findings"}, totals, len(totals))
 	if m.CountsOnly {
 		return
 	}
-	for _, f := range m.sorted {
+	listed := m.residue
+	if m.All || m.FailOn == rules.Low {
+		listed = m.sorted
+	}
+	for _, f := range listed {
 		if failed(f) {
 			failures = append(failures, []string{word(f.Severity), word(f.Kind), code(subject(f)), code(particulars(f))})
 		} else {

@@ -80,8 +80,9 @@ func Write(w io.Writer, r *audit.Report, f Format, o Options) error {
 type view struct {
 	*audit.Report // without names, under CountsOnly
 	Options
-	exit   int
-	sorted []audit.Finding // worst first
+	exit           int
+	sorted         []audit.Finding // worst first
+	residue, hints []audit.Finding // the two parts of sorted
 }
 
 func newView(r *audit.Report, o Options) *view {
@@ -93,6 +94,7 @@ func newView(r *audit.Report, o Options) *view {
 	}
 	v.sorted = slices.Clone(v.Findings)
 	slices.SortStableFunc(v.sorted, worstFirst)
+	v.residue, v.hints = slices.DeleteFunc(slices.Clone(v.sorted), audit.Finding.Hint), filter(v.sorted, audit.Finding.Hint)
 	return v
 }
 
@@ -181,10 +183,11 @@ func byKind(sorted []audit.Finding) [][]audit.Finding {
 	return groups
 }
 
-func secret(f audit.Finding) bool { return f.Fingerprint != "" }
-func failed(f audit.Finding) bool { return f.Outcome == audit.Failed }
-func open(g audit.Gap) bool       { return !g.Acknowledged }
-func marked(row audit.Row) bool   { return row.Marker != nil }
+func secret(f audit.Finding) bool  { return f.Fingerprint != "" }
+func exposed(f audit.Finding) bool { return secret(f) && !f.Hint() }
+func failed(f audit.Finding) bool  { return f.Outcome == audit.Failed }
+func open(g audit.Gap) bool        { return !g.Acknowledged }
+func marked(row audit.Row) bool    { return row.Marker != nil }
 
 // troubled reports whether a result stands in the way of a clean verdict.
 func troubled(result audit.Result) bool {

@@ -39,7 +39,8 @@ const trialNotice = "This is a trial: scrub only observes. It removed nothing, a
 
 func writeText(out *bytes.Buffer, v *view) {
 	t := textWriter{v, out}
-	t.residue()
+	t.kinds()
+	t.lowMatches()
 	t.checks()
 	t.survivors()
 	t.gaps()
@@ -80,12 +81,27 @@ func (t textWriter) more(n int) {
 	}
 }
 
-func (t textWriter) residue() {
-	if len(t.sorted) == 0 {
+// lowMatches counts the hints, and lists them only if they were asked for.
+func (t textWriter) lowMatches() {
+	if len(t.hints) == 0 {
 		return
 	}
-	t.line(bold, "Residue: %s", tally(t.sorted))
-	for _, group := range byKind(t.sorted) {
+	t.paragraph()
+	const title = "Low-confidence matches: %d in source, documentation or test data"
+	if t.CountsOnly || !t.All && t.FailOn != rules.Low {
+		t.line(faint, title+"; --all lists them", len(t.hints))
+		return
+	}
+	t.line(bold, title, len(t.hints))
+	t.findings(t.hints, mostPerList)
+}
+
+func (t textWriter) kinds() {
+	if len(t.residue) == 0 {
+		return
+	}
+	t.line(bold, "Residue: %s", tally(t.residue))
+	for _, group := range byKind(t.residue) {
 		worst := group[0]
 		t.line(severityStyle(worst.Severity), "  %s (%s): %s", worst.Kind, worst.Severity, tally(group))
 		if t.CountsOnly {

@@ -17,6 +17,7 @@ const (
 // ExitCode returns 0 for clean, 1 for residue or a leak, 2 for unproven and 3
 // for retire. Residue less severe than failOn does not count; "" counts all.
 // No threshold excuses a failed removal, a leak or anything left unchecked.
+// A hint counts only if failOn is low.
 func ExitCode(r *audit.Report, failOn rules.Severity) int {
 	gated := audit.Report{Retired: r.Retired, Gaps: r.Gaps, Checks: slices.Clone(r.Checks)}
 	gated.Findings = filter(r.Findings, func(f audit.Finding) bool { return blocks(f, failOn) })
@@ -29,19 +30,22 @@ func ExitCode(r *audit.Report, failOn rules.Severity) int {
 			gated.Checks[i].Result = audit.CheckUnproven
 		}
 	}
-	switch gated.Verdict() {
-	case audit.Clean:
-		return exitClean
-	case audit.Dirty:
-		return exitDirty
-	case audit.Retire:
+	switch verdict := gated.Verdict(); {
+	case verdict == audit.Retire:
 		return exitRetire
+	case verdict == audit.Dirty, len(gated.Findings) > 0:
+		return exitDirty
+	case verdict == audit.Clean:
+		return exitClean
 	}
 	return exitUnproven
 }
 
 // blocks reports whether a finding fails the gate. An unknown severity does.
 func blocks(f audit.Finding, failOn rules.Severity) bool {
+	if f.Hint() {
+		return failOn == rules.Low
+	}
 	rank := f.Severity.Rank()
 	return f.Remains() && (failed(f) || rank == 0 || rank >= failOn.Rank())
 }
@@ -76,6 +80,9 @@ func (v *view) conclusion() string {
 	}
 	switch verdict {
 	case audit.Clean:
+		if v.exit == exitDirty {
+			reasons = append(reasons, "but --fail-on low counts low-confidence matches")
+		}
 	case audit.Retire:
 		reasons = append(reasons, v.Retired)
 	case audit.Dirty:
@@ -127,7 +134,9 @@ func (v *view) next() string {
 		return "run `scrub --verify` to wipe and prove"
 	case verdict == audit.Unproven:
 		return "mend what kept the check from running, then run `" + v.title() + "` again"
-	case slices.ContainsFunc(v.Findings, secret):
+	case v.exit == exitDirty:
+		return "remove each match, or accept its fingerprint under [[scan.accept]] in the policy"
+	case slices.ContainsFunc(v.Findings, exposed):
 		return "rotate the exposed secrets; the machine is ready for the next task"
 	case v.Command == audit.VerifyCommand:
 		return "nothing; the machine is ready for the next task"

@@ -75,7 +75,10 @@ func particulars(f audit.Finding) string {
 	parts := []string{string(f.Change)}
 	if secret(f) {
 		parts = []string{f.Rule, "fingerprint " + f.Fingerprint}
-		if !strings.Contains(f.Detail, "rotate") {
+		if f.Service != "" {
+			parts[0] += " for " + f.Service
+		}
+		if !strings.Contains(f.Detail, "rotate") && !f.Hint() {
 			parts = append(parts, "exposed: rotate it")
 		}
 	}
