@@ -14,7 +14,8 @@ var catalogueFiles embed.FS
 
 // catalogueData is the content of the embedded files.
 type catalogueData struct {
-	Rule []Rule `toml:"rule"`
+	Rule  []Rule  `toml:"rule"`
+	Plain []plain `toml:"plain"`
 	// Moves maps a variable to the default paths that it stands in for.
 	Moves map[string][]string `toml:"moves"`
 }
@@ -37,6 +38,7 @@ var builtin = sync.OnceValue(func() catalogueData {
 			panic(fmt.Errorf("embedded %s: %w", entry.Name(), err))
 		}
 		all.Rule = append(all.Rule, part.Rule...)
+		all.Plain = append(all.Plain, part.Plain...)
 		for variable, places := range part.Moves {
 			all.Moves[variable] = append(all.Moves[variable], places...)
 		}
@@ -76,6 +78,9 @@ func NewCatalogue(home string, extra []Rule, getenv func(string) string) *Catalo
 // ancestor, or nil. Of several, an extra rule wins, and then the glob that
 // spells out the most.
 func (c *Catalogue) File(absPath string) *Rule { return c.index().file(absPath) }
+
+// Usual returns the path that a file would have if no variable had moved it.
+func (c *Catalogue) Usual(absPath string) string { return c.index().usual(absPath) }
 
 // Variable returns the rule for an environment variable's name, or nil.
 func (c *Catalogue) Variable(name string) *Rule { return c.index().variable(name) }

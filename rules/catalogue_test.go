@@ -95,7 +95,7 @@ func TestFile(t *testing.T) {
 	c := NewCatalogue("/home/[ci]/", extra, func(name string) string { return env[name] })
 	for name, want := range map[string]string{
 		"/home/[ci]/.pypirc":          "python-index-login",
-		"/home/c/.pypirc":             "", // the home is not a glob
+		"/home/c/.aws":                "", // the home is not a glob
 		"/home/[ci]":                  "",
 		"/":                           "",
 		"":                            "",

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -17,7 +18,11 @@ type index struct {
 	home   string
 	getenv func(string) string
 	root   node
+	moves  []move // the innermost first
 }
+
+// move says that a variable has put a default place elsewhere.
+type move struct{ from, to string }
 
 // node is the state after some parts of a path have matched.
 type node struct {
@@ -50,9 +55,11 @@ func newIndex(rules []Rule, moves map[string][]string, home string, getenv func(
 		for _, dir := range x.valuesOf(variable) {
 			for _, place := range places {
 				moved[place] = append(moved[place], dir)
+				x.moves = append(x.moves, move{strings.Replace(place, "~", x.home, 1), dir})
 			}
 		}
 	}
+	slices.SortFunc(x.moves, func(a, b move) int { return cmp.Or(len(b.to)-len(a.to), strings.Compare(a.from, b.from)) })
 	for i, rule := range rules {
 		for _, braced := range rule.Paths {
 			for _, glob := range pattern.Alternatives(braced) {
@@ -67,6 +74,19 @@ func newIndex(rules []Rule, moves map[string][]string, home string, getenv func(
 		}
 	}
 	return x
+}
+
+// usual undoes the move by which a path has its rule.
+func (x *index) usual(name string) string {
+	for _, m := range x.moves {
+		if !pattern.Within(m.to, name) || pattern.Within(m.to, x.home) {
+			continue
+		}
+		if there := m.from + name[len(m.to):]; x.file(there) == x.file(name) {
+			return there
+		}
+	}
+	return name
 }
 
 // valuesOf notes a variable as a mover, and returns the absolute paths in it.

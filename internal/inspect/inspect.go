@@ -56,7 +56,9 @@ type inspector struct {
 
 func (look inspector) inspect(ctx context.Context, scan rules.Scan) (_ *Inspection, err error) {
 	f := look.finding
-	if look.mask, err = redact.New(scan, f.Kind == rules.Credential && f.Surface == audit.File); err != nil {
+	// A file that was judged to hold no secret may hold one that was accepted, or that no rule knows.
+	store := f.Surface == audit.File && (f.Kind == rules.Credential || rules.SometimesCredential(f.Rule))
+	if look.mask, err = redact.New(scan, store); err != nil {
 		return nil, err
 	}
 	switch {
@@ -127,6 +129,7 @@ func (look inspector) deleted() (*Inspection, error) {
 	if err != nil {
 		return nil, err
 	}
+	look.mask = look.mask.For(look.finding.Name, was)
 	return look.preview("as in the baseline", was), nil
 }
 
@@ -140,6 +143,7 @@ func (look inspector) file() (*Inspection, error) {
 	if err != nil {
 		return nil, err
 	}
+	look.mask = look.mask.For(look.finding.Name, now)
 	if look.finding.Change != audit.Modified {
 		return look.preview("preview", now), nil
 	}
@@ -149,6 +153,7 @@ func (look inspector) file() (*Inspection, error) {
 	case err != nil:
 		return nil, err
 	default:
+		look.mask = look.mask.For(look.finding.Name, was)
 		return look.diff(was, now), nil
 	}
 }

@@ -143,3 +143,21 @@ func TestInspectMasksArguments(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestInspectHidesValuesThatOnlyAFormatMakesSecret(t *testing.T) {
+	folder := inspectFolder(t)
+	for name, test := range map[string]struct{ rule, text string }{
+		"db.yaml": {"workspace-file", "kind: Secret\nstringData:\n  dsn: hunter\n"},
+		"pgpass":  {"workspace-file", "db:5432:shop:ci:hunter\n"},
+		"moved":   {"dotenv", "DSN=hunter\n"},
+	} {
+		path := filepath.Join(folder, name)
+		if err := os.WriteFile(path, []byte(test.text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		got := inspected(t, audit.Finding{Name: path, Change: audit.Added, Kind: rules.Workspace, Rule: test.rule}, "")
+		if strings.Contains(got, "hunter") || !strings.Contains(got, "[redacted]") {
+			t.Errorf("%s: %s", name, got)
+		}
+	}
+}

@@ -33,8 +33,7 @@ func Audit(ctx context.Context, v reset.Viewer, report *audit.Report, o AuditOpt
 	if err := lookFurther(ctx, v, view, o.Full); err != nil {
 		return err
 	}
-	report.Findings = view.Findings
-	report.Findings = append(report.Findings, Exposed(ctx, v.Setup, report, view.Findings)...)
+	report.Findings = Exposed(ctx, v.Setup, v.Baseline.Login, report, view.Findings).Explain(view.Findings)
 	conclude(v, report, view)
 	return ctx.Err()
 }
@@ -53,7 +52,7 @@ func AuditKnown(ctx context.Context, s enrolment.Setup, workspaces []string) (*a
 	if err != nil {
 		return nil, err
 	}
-	report.Findings = append(report.Findings, Exposed(ctx, s, report, report.Findings)...)
+	report.Findings = Exposed(ctx, s, nil, report, report.Findings).Explain(report.Findings)
 	report.Command, report.User = audit.AuditCommand, s.User.Name
 	report.Started, report.Seconds = started, time.Since(started).Seconds()
 	return report, nil

@@ -3,6 +3,7 @@ package proof
 import (
 	"context"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -15,13 +16,27 @@ import (
 // The wipe must not wait long for advice, however much a task left to read.
 const exposureTime = 10 * time.Second
 
-// Exposed returns the secrets in credential and history residue. Wiping one
-// does not take it back from whoever has read it.
-func Exposed(ctx context.Context, s enrolment.Setup, report *audit.Report, findings []audit.Finding) []audit.Finding {
+// mostManifests bounds the files that are read although no rule names them.
+const mostManifests = 200
+
+// Exposure is what the content of credential and history residue showed.
+type Exposure struct {
+	secrets []audit.Finding
+	plain   map[string]*rules.Rule // by name, the findings that are no credentials after all
+}
+
+// Exposed reads credential and history residue, which must still be there. Wiping a
+// secret does not take it back from whoever has read it. login is the baseline's, or nil.
+func Exposed(ctx context.Context, s enrolment.Setup, login []string, report *audit.Report, findings []audit.Finding) Exposure {
 	var holders []audit.Finding
 	var paths []string
+	manifests := 0
 	for _, f := range findings {
-		if mayHoldSecrets(f) {
+		manifest := manifests < mostManifests && mayBeManifest(f)
+		if manifest {
+			manifests++
+		}
+		if manifest || mayHoldSecrets(f) {
 			holders = append(holders, f)
 			if len(paths) == 0 || !pattern.Within(paths[len(paths)-1], f.Name) {
 				paths = append(paths, f.Name)
@@ -29,61 +44,125 @@ func Exposed(ctx context.Context, s enrolment.Setup, report *audit.Report, findi
 		}
 	}
 	if len(paths) == 0 {
-		return nil
+		return Exposure{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, exposureTime)
 	defer cancel()
-	result, err := audit.Scan(ctx, audit.ScanOptions{Paths: paths, Policy: s.ScanPolicy()})
+	catalogue := s.Catalogue(login)
+	result, err := audit.Scan(ctx, audit.ScanOptions{Paths: paths, Policy: s.ScanPolicy(), KnownAs: catalogue.Usual})
+	index := &holderIndex{holders: holders, scan: s.ScanPolicy()}
+	e := Exposure{secrets: index.attribute(result), plain: map[string]*rules.Rule{}}
 	if err != nil {
 		report.Warnings = append(report.Warnings, "credential and history residue was not all searched for secrets ("+err.Error()+"); assume that it held some")
+		return e
 	}
-	attribute(s.ScanPolicy(), result.Findings, holders)
-	return result.Findings
-}
-
-// attribute gives each secret its innermost holder. The scan has masked the
-// tokens in a secret's path, so a holder goes by its masked name too.
-func attribute(scan rules.Scan, secrets, holders []audit.Finding) {
-	if len(secrets) == 0 {
-		return
-	}
-	byName := make(map[string]*audit.Finding, len(holders))
-	mask, err := redact.New(scan, false)
-	for i, holder := range holders {
-		if byName[holder.Name] = &holders[i]; err == nil {
-			byName[mask.Path(holder.Name)] = &holders[i]
+	suspect := index.suspects(result)
+	for _, f := range holders {
+		if rules.SometimesCredential(f.Rule) && !suspect[f.Name] && ctx.Err() == nil {
+			e.plain[f.Name] = withoutSecret(ctx, catalogue, f)
 		}
 	}
-	for i := range secrets {
-		secret := &secrets[i]
-		secret.Detail = "exposed: rotate it"
-		for path := secret.Name; len(path) > 1; path = filepath.Dir(path) {
-			if holder := byName[path]; holder != nil {
-				secret.Within, secret.Change = holder.Name, holder.Change
-				break
+	return e
+}
+
+// Explain returns the findings as their content explains them, and then the secrets,
+// each with the outcome of the finding that held it.
+func (e Exposure) Explain(findings []audit.Finding) []audit.Finding {
+	if len(e.secrets)+len(e.plain) == 0 {
+		return findings
+	}
+	all, at := slices.Concat(findings, e.secrets), make(map[string]int, len(findings))
+	for i, f := range findings {
+		at[f.Name] = i
+		if rule := e.plain[f.Name]; rule != nil && rule.ID == f.Rule {
+			all[i].Kind, all[i].Severity, all[i].Risk = rule.Kind, rule.Severity, rule.Risk
+		}
+	}
+	for i, secret := range e.secrets {
+		if j, ok := at[secret.Within]; ok {
+			all[len(findings)+i].Outcome, all[len(findings)+i].Error = findings[j].Outcome, findings[j].Error
+		}
+	}
+	return all
+}
+
+// holderIndex finds holders by path. The scan has masked the tokens in the paths
+// that it returns, so a holder goes by its masked name too.
+type holderIndex struct {
+	holders []audit.Finding
+	scan    rules.Scan
+	byName  map[string][]*audit.Finding // made on first use
+}
+
+// above returns the holders of a path, innermost first.
+func (x *holderIndex) above(path string) (holders []*audit.Finding) {
+	if x.byName == nil {
+		x.byName = make(map[string][]*audit.Finding, len(x.holders))
+		mask, err := redact.New(x.scan, false)
+		for i, holder := range x.holders {
+			x.byName[holder.Name] = append(x.byName[holder.Name], &x.holders[i])
+			if err != nil {
+				continue
+			}
+			if masked := mask.Path(holder.Name); masked != holder.Name {
+				x.byName[masked] = append(x.byName[masked], &x.holders[i])
 			}
 		}
 	}
+	for ; len(path) > 1; path = filepath.Dir(path) {
+		holders = append(holders, x.byName[path]...)
+	}
+	return holders
 }
 
-// shareOutcomes gives each secret the outcome of the finding that held it.
-func shareOutcomes(secrets, findings []audit.Finding) []audit.Finding {
-	if len(secrets) == 0 {
-		return nil
+// attribute returns a scan's secrets, each with its innermost holder. A hint is
+// one if the catalogue names its very file, which then is no mere source.
+func (x *holderIndex) attribute(result audit.ScanResult) []audit.Finding {
+	secrets := slices.Clone(result.Findings)
+	for _, hint := range result.Hints {
+		if holders := x.above(hint.Name); len(holders) > 0 && holders[0].Name == hint.Name && holders[0].Kind == rules.Credential {
+			hint.Severity, hint.Risk = rules.High, holders[0].Risk
+			secrets = append(secrets, hint)
+		}
 	}
-	at := make(map[string]int, len(findings))
-	for j := range findings {
-		at[findings[j].Name] = j
-	}
-	for i, secret := range secrets {
-		if j, ok := at[secret.Within]; ok {
-			secrets[i].Outcome, secrets[i].Error = findings[j].Outcome, findings[j].Error
+	secrets = slices.DeleteFunc(secrets, func(secret audit.Finding) bool { // of a file that no rule names, only what is certain counts
+		holders := x.above(secret.Name)
+		return len(holders) == 1 && !mayHoldSecrets(*holders[0]) && secret.Severity != rules.Critical
+	})
+	for i := range secrets {
+		secret := &secrets[i]
+		secret.Detail = "exposed: rotate it"
+		if holders := x.above(secret.Name); len(holders) > 0 {
+			secret.Within, secret.Change = holders[0].Name, holders[0].Change
 		}
 	}
 	return secrets
 }
 
+// suspects names the holders in which a scan found anything, or that it could not read in full.
+func (x *holderIndex) suspects(result audit.ScanResult) map[string]bool {
+	paths := slices.Clone(result.Unread)
+	for _, f := range slices.Concat(result.Findings, result.Hints) {
+		paths = append(paths, f.Name)
+	}
+	suspect := map[string]bool{}
+	for _, path := range paths {
+		for _, holder := range x.above(path) {
+			suspect[holder.Name] = true
+		}
+	}
+	return suspect
+}
+
 func mayHoldSecrets(f audit.Finding) bool {
 	hasContent := f.Change == audit.Added || f.Change == audit.Modified && f.Bytes > 0
 	return f.Surface == audit.File && hasContent && (f.Kind == rules.Credential || f.Kind == rules.History)
+}
+
+// mayBeManifest reports whether a finding is one file that could be a Kubernetes Secret
+// or a kubeconfig, which can have any name.
+func mayBeManifest(f audit.Finding) bool {
+	const largest = 1 << 20
+	single := f.Surface == audit.File && f.Change != audit.Deleted && f.Files == 0 && 0 < f.Bytes && f.Bytes <= largest
+	return single && !mayHoldSecrets(f) && slices.Contains([]string{".yaml", ".yml"}, filepath.Ext(f.Name))
 }

@@ -3,6 +3,7 @@ package proof
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
@@ -61,16 +62,16 @@ func WipeAndProve(ctx context.Context, engine *reset.Engine, report *audit.Repor
 }
 
 func (p *verification) firstWipe(ctx context.Context) error {
-	var secrets []audit.Finding
+	var exposure Exposure
 	wiped, err := p.engine.Wipe(ctx, reset.WipeOptions{Full: p.Full, BeforeFiles: func(found []audit.Finding) ([]audit.Finding, error) {
-		secrets = Exposed(ctx, p.Setup, p.report, found)
+		exposure = Exposed(ctx, p.Setup, p.Baseline.Login, p.report, found)
 		return p.BeforeWipe()
 	}})
 	if err != nil {
 		return err
 	}
 	p.learned = wiped.Learned
-	p.report.Findings = slices.Concat(wiped.Findings, shareOutcomes(secrets, wiped.Findings))
+	p.report.Findings = exposure.Explain(wiped.Findings)
 	p.report.Warn(audit.Operator, p.Sources.Flush(ctx)...)
 	return nil
 }
@@ -134,8 +135,23 @@ func (p *verification) scanSurvivors(ctx context.Context, kept []string, environ
 		_ = p.Store.Write("scan.memo", result.Memo) // only a saving
 	}
 	p.report.Findings = append(p.report.Findings, result.Findings...)
+	result.Check.Rows = append(result.Check.Rows, hintRows(result.Hints)...)
 	p.report.Checks = append(p.report.Checks, result.Check)
 	return nil
+}
+
+// hintRows lists the first of a scan's hints as evidence. They are not findings,
+// since no count of residue should include them.
+func hintRows(hints []audit.Finding) (rows []audit.Row) {
+	const most = 200
+	for _, f := range hints[:min(len(hints), most)] {
+		detail := fmt.Sprintf("a low-confidence match (%s, fingerprint %s)", f.Rule, f.Fingerprint)
+		rows = append(rows, audit.Row{Name: fmt.Sprintf("%s:%d", f.Name, f.Line), Result: audit.NotApplicable, Detail: detail})
+	}
+	if more := len(hints) - most; more > 0 {
+		rows = append(rows, audit.Row{Name: fmt.Sprintf("%d more", more), Result: audit.NotApplicable, Detail: "`scrub scan --all` lists them"})
+	}
+	return rows
 }
 
 var errStillThere = errors.New("the final audit found it after the wipe")

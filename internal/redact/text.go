@@ -36,6 +36,12 @@ func New(scan rules.Scan, values bool) (Masker, error) {
 	return Masker{scanner, values}, err
 }
 
+// For returns a Masker that shows keys alone if the file has the format of a credential file.
+func (k Masker) For(name string, data []byte) Masker {
+	k.values = k.values || secrets.IsCredentialFile(name, data)
+	return k
+}
+
 // Path masks the tokens in a path.
 func (k Masker) Path(path string) string { return k.scanner.MaskPath(path) }
 
