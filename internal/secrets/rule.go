@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -141,9 +142,18 @@ func (r *rule) confirm(ctx context.Context, name string, text []byte, part span)
 	return matches
 }
 
+// selects reports whether a file's path matches the rule's. The built-in patterns look
+// at the last part alone, and a regex is slow to pass over the rest.
+func (r *rule) selects(name string) bool {
+	if r.builtin {
+		_, name = path.Split(name)
+	}
+	return r.path().MatchString(name)
+}
+
 // names reports whether the rule, having no regex, finds a file by its name.
 func (r *rule) names(name string) bool {
-	return r.Regex == "" && !r.SkipReport && r.path().MatchString(name) &&
+	return r.Regex == "" && !r.SkipReport && r.selects(name) &&
 		len(r.detector().Detect(detect.Fragment{FilePath: name})) > 0 //nolint:staticcheck // Detect takes no other type
 }
 

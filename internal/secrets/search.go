@@ -88,7 +88,7 @@ func (set *ruleSet) plain(ctx context.Context, name string, text []byte, changes
 	defer spareSightings.Put(found)
 	for _, i := range set.keywords.find(found, text) {
 		r := set.rules[i]
-		if ctx.Err() != nil || r.Path != "" && !r.path().MatchString(name) {
+		if ctx.Err() != nil || r.Path != "" && !r.selects(name) {
 			continue
 		}
 		for _, part := range r.gate().parts(text, found) {

@@ -108,9 +108,13 @@ func (s *Scanner) Version() string {
 // Class is equal for two names if the same content has the same hits under both.
 func (s *Scanner) Class(name string) string {
 	var class []byte
+	part := name
+	if s.extraText == nil { // see rule.selects
+		_, part = path.Split(name)
+	}
 	for _, pattern := range s.rules().paths() {
 		class = append(class, '0')
-		if pattern.MatchString(name) {
+		if pattern.MatchString(part) {
 			class[len(class)-1] = '1'
 		}
 	}
