@@ -2,6 +2,7 @@ package rules
 
 import (
 	"bytes"
+	"path"
 	"regexp"
 	"slices"
 	"sync"
@@ -44,10 +45,21 @@ func (c *Catalogue) WithoutSecret(id, absPath string, content func() ([]byte, bo
 	usual := c.Usual(absPath)
 	for _, p := range builtin().Plain {
 		if p.Rule == id && p.names(usual) && (p.Inert == "" || p.allInert(content)) {
-			return &Rule{ID: id, Kind: p.Kind, Severity: p.Severity, Risk: p.Risk}
+			return x.placed(Rule{ID: id, Kind: p.Kind, Severity: p.Severity, Risk: p.Risk}, path.Dir(usual))
 		}
 	}
 	return nil
+}
+
+// placed adjusts what a plain file is to its folder, whose severity it never lowers.
+func (x *index) placed(r Rule, folder string) *Rule {
+	if above := x.file(folder); above != nil && above.Kind != Credential && above.Severity.Rank() > r.Severity.Rank() {
+		r.Kind, r.Severity, r.Risk = above.Kind, above.Severity, above.Risk
+	}
+	if r.Kind == Workspace && (folder == x.home || pattern.Within(x.home+"/.config", folder)) {
+		r.Kind = Home
+	}
+	return &r
 }
 
 func (p plain) names(absPath string) bool {

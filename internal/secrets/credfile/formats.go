@@ -36,7 +36,7 @@ var formats = sync.OnceValue(func() []*Format {
 		// Source control
 		keyed("netrc-credential", "", "{.,_,}netrc", parseNetrc),
 		keyed("git-credential", "git", ".git-credentials git/credentials", eachLineAs("address")),
-		{ID: "git-credential", Tool: "git", names: "{.,}gitconfig {.,}git/config{,.worktree} git-credentials-*.config", Strict: true, parse: shellLike.parse, pick: pickGit},
+		{ID: "git-credential", Tool: "git", names: "{.,}gitconfig {.,}git/config{,.worktree} .git/modules/*/config git-credentials-*.config", Strict: true, parse: shellLike.parse, pick: pickGit},
 		keyed("forge-credential", "GitHub", "gh/hosts.yml", parseYAML),
 		keyed("forge-credential", "GitLab", "glab-cli/config.yml", parseYAML),
 
