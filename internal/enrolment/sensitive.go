@@ -40,4 +40,6 @@ func (s Setup) Sensitive(record *state.Manifest) (found []audit.Finding) {
 
 // InEveryCheckout is true of a file that a checkout needs, and that is only
 // sensitive if the scan says so.
-func InEveryCheckout(f audit.Finding) bool { return strings.HasSuffix(f.Name, "/.git/config") }
+func InEveryCheckout(f audit.Finding) bool {
+	return strings.HasSuffix(f.Name, "/.git/config") || slices.Contains([]string{"build-settings", "kubernetes-secret", "nuget-login"}, f.Rule)
+}
