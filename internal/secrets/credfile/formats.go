@@ -1,9 +1,6 @@
 package credfile
 
-import (
-	"bytes"
-	"sync"
-)
+import "sync"
 
 // The formats that content alone can show.
 var (
@@ -96,21 +93,11 @@ var formats = sync.OnceValue(func() []*Format {
 
 		// Names that say less, as when a file was moved out of its folder
 		{ID: "saved-credential", names: "auth.json", parse: parseJSON, pick: withoutWords(pickAuth)},
-		{ID: "saved-credential", names: "{.,}credentials.json oauth_creds.json", parse: parseJSON, pick: withoutWords(byKey())},
+		{ID: "saved-credential", names: "{.,}credentials.json oauth_creds.json accesstokens.json secrets.json", parse: parseJSON, pick: withoutWords(byKey())},
 		{ID: "saved-credential", names: "credentials.toml", parse: parseTOML, pick: byKey()},
-		{ID: "saved-credential", names: "credentials", parse: parseCredentials, pick: byKey()},
+		{ID: "saved-credential", names: "credentials", parse: parseCredentials, pick: pickCredentials},
+		{ID: "saved-credential", names: "hosts.yml", parse: parseYAML, pick: byKey()},
 		{ID: maven.ID, Tool: maven.Tool, names: "settings{,-security}.xml", parse: parseXML, pick: pickMaven},
 		{ID: "dotenv-secret", names: ".env{,.local,.development,.production,.staging,.*.local}", Mixed: true, parse: shellLike.parse, pick: byKey()},
 	}
 })
-
-// parseCredentials reads AWS's, Cargo's or RubyGems' file of that name. The last starts its keys with a colon.
-func parseCredentials(text []byte) (*node, error) {
-	if bytes.HasPrefix(text, []byte("#!")) {
-		return &node{}, errMalformed
-	}
-	if bytes.HasPrefix(text, []byte("---")) || bytes.HasPrefix(text, []byte(":")) {
-		return parseYAML(text)
-	}
-	return shellLike.parse(text)
-}

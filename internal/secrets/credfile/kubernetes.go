@@ -9,6 +9,9 @@ import (
 
 // isManifest reports whether a text may hold a Secret, a SealedSecret or a kubeconfig.
 func isManifest(text []byte) bool {
+	if bytes.Contains(text, []byte("users:")) && bytes.Contains(text, []byte("clusters:")) { // a kubeconfig needs no kind
+		return true
+	}
 	for rest := text; ; {
 		var found bool
 		if _, rest, found = bytes.Cut(rest, []byte("kind")); !found {

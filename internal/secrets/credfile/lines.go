@@ -70,9 +70,10 @@ func (d dialect) unquote(text string) (value string, skipped int) {
 	}
 	if quote := text[0]; quote == '"' || quote == '\'' {
 		for i := 1; i < len(text); i++ {
-			if text[i] == '\\' {
+			switch text[i] {
+			case '\\':
 				i++
-			} else if text[i] == quote {
+			case quote:
 				return text[1:i], 1
 			}
 		}
@@ -91,9 +92,10 @@ func parsePgpass(text []byte) (*node, error) {
 	for at, line := range lines(text) {
 		var colons []int
 		for i := 0; i < len(line) && len(colons) < 4; i++ {
-			if line[i] == '\\' {
+			switch line[i] {
+			case '\\':
 				i++
-			} else if line[i] == ':' {
+			case ':':
 				colons = append(colons, i)
 			}
 		}

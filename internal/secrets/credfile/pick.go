@@ -88,7 +88,9 @@ func (p *picker) named(root *node, account string, moreKeys ...string) {
 		switch key := keyOf(n); {
 		case n.value == "":
 			p.logins(n)
-		case key == "auth", strings.HasSuffix(key, "_auth"), strings.HasSuffix(key, "AuthIdent"):
+		case key == "_auth", strings.HasSuffix(key, ":_auth"), key == "npmAuthIdent":
+			p.secret(n, n.value, account)
+		case key == "auth":
 			if login := cmp.Or(fromBase64(n.value), n.value); strings.Contains(strings.TrimSuffix(login, ":"), ":") {
 				p.secret(n, n.value, account)
 			}

@@ -1,6 +1,7 @@
 package credfile
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strings"
@@ -147,6 +148,26 @@ func pickCopilot(p *picker, root *node) {
 	for _, document := range root.children {
 		for _, key := range []string{"copilot_tokens", "copilotTokens"} {
 			p.allOf(document.get(key), "")
+		}
+	}
+	p.named(root, "")
+}
+
+// parseCredentials reads AWS's, Cargo's or RubyGems' file of that name. The last starts its keys with a colon.
+func parseCredentials(text []byte) (*node, error) {
+	if bytes.HasPrefix(text, []byte("#!")) {
+		return &node{}, errMalformed
+	}
+	if bytes.HasPrefix(text, []byte("---")) || bytes.HasPrefix(text, []byte(":")) {
+		return parseYAML(text)
+	}
+	return shellLike.parse(text)
+}
+
+func pickCredentials(p *picker, root *node) {
+	for n := range root.all() {
+		if name, ok := strings.CutPrefix(n.key, ":"); ok {
+			p.secret(n, n.value, name)
 		}
 	}
 	p.named(root, "")
