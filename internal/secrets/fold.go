@@ -23,7 +23,7 @@ var lookalikes = [...]struct {
 // fold lowers text, into buffer if that is large enough.
 func fold(buffer, text []byte) folded {
 	f := folded{text: slices.Grow(buffer[:0], len(text))[:len(text)]}
-	if lowerASCII(f.text, text) {
+	if lowerASCII(f.text, text) || !hasLookalike(text) {
 		return f
 	}
 	kept := 0
@@ -44,6 +44,15 @@ func fold(buffer, text []byte) folded {
 	}
 	f.text = f.text[:kept]
 	return f
+}
+
+func hasLookalike(text []byte) bool {
+	for _, l := range lookalikes {
+		if bytes.Contains(text, []byte(l.encoded)) {
+			return true
+		}
+	}
+	return false
 }
 
 // lowerASCII copies src in lower case, eight bytes at a time, and reports
