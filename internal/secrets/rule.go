@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -133,7 +134,7 @@ func (r *rule) confirm(ctx context.Context, name string, text []byte, part span)
 		start := at + max(0, strings.LastIndex(f.Match, f.Secret))
 		if f.Secret != "" && (!slices.Contains(r.Tags, "basic") || isBasic(f.Secret)) {
 			where := span{min(part.start+start, part.end), min(part.start+start+len(f.Secret), part.end)}
-			matches = append(matches, match{where, r.ID, f.Secret})
+			matches = append(matches, match{where, r, f.Secret})
 		}
 		at = min(len(excerpt), at+len(f.Match))
 		line = f.StartLine + strings.Count(f.Match, "\n")
@@ -141,9 +142,18 @@ func (r *rule) confirm(ctx context.Context, name string, text []byte, part span)
 	return matches
 }
 
+// selects reports whether a file's path matches the rule's. The built-in patterns look
+// at the last part alone, and a regex is slow to pass over the rest.
+func (r *rule) selects(name string) bool {
+	if r.builtin {
+		_, name = path.Split(name)
+	}
+	return r.path().MatchString(name)
+}
+
 // names reports whether the rule, having no regex, finds a file by its name.
 func (r *rule) names(name string) bool {
-	return r.Regex == "" && !r.SkipReport && r.path().MatchString(name) &&
+	return r.Regex == "" && !r.SkipReport && r.selects(name) &&
 		len(r.detector().Detect(detect.Fragment{FilePath: name})) > 0 //nolint:staticcheck // Detect takes no other type
 }
 
