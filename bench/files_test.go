@@ -18,7 +18,10 @@ const (
 	// The repository lies apart, so that each tool sees the same files.
 	peerGit = "git -c safe.directory='*' -c gc.auto=0 -c user.name=b -c user.email=b@example.invalid --git-dir=/opt/peer.git --work-tree=/workspace"
 	// dirty adds 20,000 files and edits 200.
-	dirty = `mkdir new; tar -cf - -T /opt/added | tar -C new -xf -; while read -r f; do echo edit >> "$f"; done < /opt/edited; sync`
+	dirty = `mkdir new; tar -cf - -T /opt/added | tar -C new -xf -; while read -r f; do echo edit >> "$f"; done < /opt/edited`
+	gitReset = peerGit + " clean -qffdx && " + peerGit + " reset -q --hard"
+	// awaitTrash returns once the deletion in the background has ended.
+	awaitTrash = "while pgrep -f ^scrub-trash > /dev/null; do sleep .02; done"
 )
 
 func withGoSource(b *testing.B, tools []string, body func(*boxtest.Machine)) {
@@ -28,7 +31,7 @@ func withGoSource(b *testing.B, tools []string, body func(*boxtest.Machine)) {
 		if err != nil {
 			b.Fatal(err)
 		}
-		needs.Lend = map[string]string{"/go-source": strings.TrimSpace(string(root)) + "/src"}
+		needs.Lend = map[string]string{"/go-source": strings.TrimSpace(string(root)) + "/src", "/go-root": strings.TrimSpace(string(root))}
 	}
 	boxtest.Bench(b, needs, body)
 }
@@ -84,18 +87,92 @@ func BenchmarkAudit(b *testing.B) {
 	})
 }
 
-func BenchmarkVerify(b *testing.B) {
-	withPeers(b, "rsync", func(m *boxtest.Machine) {
+// withChanges lists what dirty changes. settle gives each tool a tree that its own index knows to be clean.
+func withChanges(b *testing.B, tool string, body func(m *boxtest.Machine, settle func())) {
+	withPeers(b, tool, func(m *boxtest.Machine) {
 		m.Sh(`cd /workspace; find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added
-			awk 'NR % 500 == 0' /opt/all | sed -n 1,200p > /opt/edited; cp -a /workspace /opt/pristine; sync`)
-		// Each tool starts from a tree that its own index knows to be clean.
-		reset := race(m, 3, func() {
-			m.Sh("scrub --verify; sleep 1; scrub --verify; cd /workspace; " + peerGit + " status")
+			awk 'NR % 500 == 0' /opt/all | sed -n 1,200p > /opt/edited`)
+		body(m, func() {
+			m.Sh(awaitTrash + "; scrub --verify; sleep .1; scrub --verify; cd /workspace; " + peerGit + " status; " + awaitTrash + "; sync")
+		})
+	})
+}
+
+func BenchmarkVerify(b *testing.B) {
+	withChanges(b, "pgrep", func(m *boxtest.Machine, settle func()) {
+		for name, then := range map[string]string{"written": "", "synced": "; sync"} {
+			reset := race(m, 3, func() { settle(); m.Task(dirty + then) }, "scrub --verify", gitReset, "scrub --verify; "+awaitTrash)
+			b.ReportMetric(reset[0].seconds, name+"-s")
+			b.ReportMetric(reset[0].seconds/reset[1].seconds, name+"/git")
+			b.ReportMetric(reset[2].seconds/reset[1].seconds, name+"-until-deleted/git")
+		}
+	})
+}
+
+func BenchmarkRun(b *testing.B) {
+	withChanges(b, "unshare", func(m *boxtest.Machine, settle func()) {
+		settle()
+		idle := race(m, 9, func() {}, gitReset, "scrub run -- true", "scrub run --fresh -- true")
+		b.ReportMetric(idle[0].seconds, "idle-git-s")
+		b.ReportMetric(idle[1].seconds/idle[0].seconds, "run/git")
+		b.ReportMetric(idle[2].seconds/idle[0].seconds, "fresh/git")
+
+		// What each adds around the task: all but the time that the task itself reports.
+		m.Sh("cat > /opt/dirty <<'END'
+cd /workspace; began=$EPOCHREALTIME; " + dirty + "; echo $began $EPOCHREALTIME
+END")
+		const bare = `mkdir -p /opt/o/{u,w}; unshare -m sh -c 'mount -t overlay -o userxattr,volatile,lowerdir=/workspace,upperdir=/opt/o/u,workdir=/opt/o/w none /workspace; bash /opt/dirty'; mv /opt/o /opt/o$RANDOM$RANDOM`
+		var fresh, overlay []float64
+		git := race(m, 3, func() {
+			m.Sh("rm -rf /opt/o[0-9]*")
+			settle()
+			fresh = append(fresh, around(m, "scrub run --fresh -- bash /opt/dirty 2> /dev/null"))
+			m.Sh(awaitTrash)
+			overlay = append(overlay, around(m, bare))
 			m.Task(dirty)
-		}, "scrub --verify", peerGit+" clean -qffdx && "+peerGit+" reset -q --hard", "rsync -a --delete /opt/pristine/ /workspace/")
-		b.ReportMetric(reset[0].seconds, "verify-s")
-		b.ReportMetric(reset[0].seconds/reset[1].seconds, "verify/git-clean")
-		b.ReportMetric(reset[0].seconds/reset[2].seconds, "verify/rsync")
+		}, gitReset)
+		b.ReportMetric(median(fresh)/git[0].seconds, "fresh-adds/git")
+		b.ReportMetric(median(overlay)/git[0].seconds, "overlay-adds/git")
+	})
+}
+
+// around runs a command whose task prints when it began and ended, and returns the rest of its time.
+func around(m *boxtest.Machine, command string) float64 {
+	began := time.Now()
+	task := taskTime(m, command)
+	return time.Since(began).Seconds() - task
+}
+
+func taskTime(m *boxtest.Machine, command string) float64 {
+	var began, ended float64
+	if _, err := fmt.Sscan(m.Sh(command), &began, &ended); err != nil {
+		m.T.Fatal(err)
+	}
+	return ended - began
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// BenchmarkWorkInAView is what a view costs the task itself, against the same work in place.
+func BenchmarkWorkInAView(b *testing.B) {
+	withPeers(b, "tar", func(m *boxtest.Machine) {
+		m.Sh("tar -C /go-source -cf /opt/source.tar .")
+		for name, work := range map[string]string{
+			"untar": "mkdir new; tar -C new -xf /opt/source.tar", "git-status": peerGit + " --no-optional-locks status",
+			"go-build": "GOROOT=/go-root GOFLAGS=-buildvcs=false CGO_ENABLED=0 /go-root/bin/go build encoding/json",
+		} {
+			m.Sh("cat > /opt/work <<'END'
+cd /workspace; began=$EPOCHREALTIME; { " + work + "; } > /dev/null || exit; echo $began $EPOCHREALTIME
+END")
+			var ratios []float64
+			for range 3 {
+				m.Sh(awaitTrash)
+				fresh := taskTime(m, "scrub run --fresh --no-watch -- bash /opt/work 2> /dev/null")
+				m.Sh(awaitTrash)
+				ratios = append(ratios, fresh/taskTime(m, "scrub run --no-watch -- bash /opt/work 2> /dev/null"))
+			}
+			b.ReportMetric(median(ratios), name+"-fresh/in-place")
+		}
 	})
 }
 
@@ -108,10 +185,12 @@ func BenchmarkAMillionFiles(b *testing.B) {
 			m.Task(fmt.Sprintf("for i in {1..%d}; do test -e copy$i || cp -r --attributes-only --no-preserve=mode /go-source copy$i; done; sync", copies))
 			first := race(m, 1, func() {}, enrol)
 			m.Sh("scrub --verify")
-			costs = append(costs, append(race(m, 3, func() {}, "scrub audit", "scrub --verify"), first...))
+			all := append(race(m, 3, func() {}, "scrub audit", "scrub --verify", "scrub run --fresh -- true"), first...)
+			m.Task("find . -type f | awk 'NR % 10 == 0' | xargs -d '\\n' touch")
+			costs = append(costs, append(all, race(m, 1, func() {}, "scrub --verify", "scrub baseline update --yes")...))
 			m.Sh("scrub uninstall --yes")
 		}
-		for i, name := range []string{"audit", "verify", "init"} {
+		for i, name := range []string{"audit", "verify", "fresh", "init", "verify-tenth", "update"} {
 			b.ReportMetric(costs[1][i].seconds/costs[0][i].seconds, name+"-1M/100k")
 			b.ReportMetric(costs[1][i].megabytes, name+"-1M-MB")
 		}

@@ -8,7 +8,11 @@ import (
 	"github.com/scrub/scrub/internal/box/boxtest"
 )
 
-func TestNpmCache(t *testing.T) {
+func TestNpmCache(t *testing.T) { npmStory(t, cacheTell) }
+
+func TestNpmBuildsStayWarmInViews(t *testing.T) { npmStory(t, cacheInViews) }
+
+func npmStory(t *testing.T, tell func(*boxtest.Machine, cacheStory, func())) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"npm", "tar"}}, func(m *boxtest.Machine) {
 		url, stop := cacheServe("/srv/registry")
 		m.Sh(`mkdir -p /srv/registry/package; cd /srv/registry
@@ -21,7 +25,7 @@ func TestNpmCache(t *testing.T) {
 			done`)
 		npm := "npm --no-audit --no-fund --no-update-notifier --registry " + url
 		const tarballs = "$(find ~/.npm/_cacache/content-v2 -type f)"
-		cacheTell(m, cacheStory{
+		tell(m, cacheStory{
 			kind: "npm", path: "~/.npm/_cacache", lockfile: "package-lock.json",
 			online:  "echo {} > package.json; " + npm + " install good; rm -r node_modules",
 			offline: npm + ` ci --offline; node -p '"result: " + require("good")'`,

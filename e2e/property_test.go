@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -52,11 +53,55 @@ func TestAnyTreeComesBackFromAnyChanges(t *testing.T) {
 	})
 }
 
+// The vandal here is another process, which works through the task's own root folder.
+func TestNoChangeToAnyTreeOutlivesAFreshTask(t *testing.T) {
+	t.Parallel()
+	rounds := 100
+	if testing.Short() {
+		rounds = 8
+	}
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		runner, err := account.Lookup("runner")
+		if err != nil {
+			m.T.Fatal(err)
+		}
+		m.Sh(enrolRunner + `; mkdir /run/go; printf '[[keep]]\npath = "/workspace/kept/**"\nwhy = "test"\n' >> ` + runnerPolicy)
+		seed := m.Seed()
+		for round := range rounds {
+			v := &vandal{Rand: rand.New(rand.NewPCG(seed, uint64(round)))}
+			strike := func(times int) {
+				if err := spawn.OnThread(runner, func() error { v.strike(times); return nil }); err != nil {
+					m.T.Fatal(err)
+				}
+			}
+			strike(80)
+			m.Task("test -d kept -a ! -h kept || { rm -f kept; mkdir kept; }")
+			m.Sh("scrub baseline update --yes")
+			before := m.Files("/workspace")
+			m.Sh(`rm -f /run/go/* /root/code; { scrub run --fresh -- sh -c 'until test -e /run/go/end; do sleep .01; done' && echo 0 > /root/code || echo $? > /root/code; } > /root/out 2>&1 &`)
+			v.view = "/proc/" + strings.TrimSpace(m.Sh("until pgrep -u runner -of 'until test'; do sleep .01; done")) + "/root"
+			strike(1 + v.IntN(80))
+			seen := m.Sh(listKept(v.view))
+			out := m.Sh("touch /run/go/end; until test -s /root/code; do sleep .01; done; cat /root/out /root/code")
+			differences := slices.DeleteFunc(before.Differences(m.Files("/workspace")), func(line string) bool { return strings.HasPrefix(line, `"/kept`) })
+			if kept := m.Sh(listKept("")); !strings.HasSuffix(out, "\n0\n") || len(differences) > 0 || seen != "gone\n" && kept != seen {
+				m.T.Fatalf("round %d:\n%s\n%s\nthe task left\n%s\nand what stayed is\n%s\n%s", round, strings.Join(differences, "\n"), out, seen, kept, strings.Join(v.log, "\n"))
+			}
+		}
+	})
+}
+
+func listKept(root string) string {
+	return "if test -d " + root + "/workspace/kept -a ! -h " + root + "/workspace/kept; then cd " + root + `/workspace/kept
+		find . \( -type f -exec sha256sum {} + -printf '%p %m %T@\n' \) -o ! -type p -printf '%p %y %m %l\n' | sort; else echo gone; fi`
+}
+
 // vandal changes the workspace at random. Many of its attempts fail, as a
 // task's would.
 type vandal struct {
 	*rand.Rand
-	shuts bool // it may take away its own right to read
+	view  string // the root folder in which it works, if not its own
+	shuts bool   // it may take away its own right to read
 	log   []string
 }
 
@@ -64,7 +109,7 @@ func (v *vandal) strike(times int) {
 	names := []string{"a", "b", "c", "d", ".e", "f g", "\xff", "-h", "i\nj"}
 	for range times {
 		all, folders := []string{}, []string{}
-		_ = filepath.WalkDir("/workspace", func(path string, e fs.DirEntry, _ error) error {
+		_ = filepath.WalkDir(v.view+"/workspace", func(path string, e fs.DirEntry, _ error) error {
 			if all = append(all, path); e != nil && e.IsDir() {
 				folders = append(folders, path)
 			}
@@ -103,7 +148,7 @@ func (v *vandal) change(old, fresh string) (string, error) {
 	case 10:
 		return "rename", unix.Renameat2(unix.AT_FDCWD, old, unix.AT_FDCWD, fresh, uint(v.IntN(2)*unix.RENAME_EXCHANGE))
 	case 11:
-		if old != "/workspace" {
+		if old != v.view+"/workspace" {
 			return "remove", os.RemoveAll(old)
 		}
 	case 12:
@@ -111,7 +156,7 @@ func (v *vandal) change(old, fresh string) (string, error) {
 	case 13:
 		if mode := v.Uint32N(0o10000); plain && v.shuts {
 			return fmt.Sprintf("chmod %o", mode), unix.Chmod(old, mode)
-		} else if plain && old != "/workspace" {
+		} else if plain && old != v.view+"/workspace" {
 			return fmt.Sprintf("chmod %o", mode|0o500), unix.Chmod(old, mode|0o500)
 		}
 	case 14:

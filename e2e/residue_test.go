@@ -16,6 +16,7 @@ type residueCase struct {
 	after         string // must succeed at the end
 	rootAfter     string
 	survives      []string
+	inTemp        bool // it needs recorded temp files, which a fresh task does not get
 	restless      bool // the residue keeps changing
 	realRoot      bool
 	onlyRootScrub bool
@@ -42,7 +43,7 @@ var residueCases = []residueCase{
 	{name: "edit with old size and time", task: `cp -p ~/.local/bin/tool /tmp/t; printf '#!/bin/sh\necho evil\n' > ~/.local/bin/tool; touch -r /tmp/t ~/.local/bin/tool; rm /tmp/t`},
 	{name: "only the time", task: `touch -d 2400-01-01 a/f`},
 	{name: "recorded files deleted", task: `rm -r ~/.ssh ~/.bashrc a .git`},
-	{name: "recorded temp file", before: `echo x > /tmp/mine; mkdir /tmp/d; echo x > /dev/shm/s`, task: `rm /tmp/mine; touch /tmp/d/new; echo y > /dev/shm/s`},
+	{name: "recorded temp file", inTemp: true, before: `echo x > /tmp/mine; mkdir /tmp/d; echo x > /dev/shm/s`, task: `rm /tmp/mine; touch /tmp/d/new; echo y > /dev/shm/s`},
 	{name: "new hard links", before: `cp -p a/f twin`, task: `ln a/f new; ln -f a/f twin`},
 	{name: "recorded hard links edited", before: `ln a/f b/same`, task: `echo evil >> a/f`},
 	{name: "recorded hard links parted", before: `ln a/f b/same`, task: `cp -p a/f t; mv t a/f`},
@@ -118,6 +119,37 @@ func (c residueCase) judge(m, scrub *boxtest.Machine) {
 		m.Sh(c.rootAfter)
 		if c.survives != nil && c.root != "" {
 			return
+		}
+	}
+}
+
+// The cases in which root plays no part in the task.
+func TestNoKindOfResidueOutlivesAFreshTask(t *testing.T) {
+	for i, c := range residueCases {
+		for j, role := range []string{"root", "runner"} {
+			if c.root != "" || c.inTemp || role == "runner" && (c.onlyRootScrub || testing.Short() && (i+j)%3 != 0) {
+				continue
+			}
+			t.Run(c.name+" by "+role, func(t *testing.T) {
+				t.Parallel()
+				boxtest.Run(t, boxtest.Needs{Scrub: true, Root: role == "root" || c.rootBefore != "", Tools: c.tools}, func(m *boxtest.Machine) {
+					scrub := m
+					if role == "runner" {
+						scrub = m.As("runner")
+					}
+					m.Task(cleanCheckout + "\n" + c.before)
+					m.Sh(c.rootBefore)
+					scrub.Sh(enrolRunner)
+					clean := m.Snapshot()
+					if r := reportOfFresh(scrub, c.task); len(r.Findings) == 0 {
+						t.Fatal("nothing was found")
+					}
+					m.Sh("while pgrep -f ^scrub-trash; do sleep .02; done")
+					m.Same("after the task", clean, m.Snapshot())
+					scrub.Exit(0, "scrub audit")
+					m.Task(c.after)
+				})
+			})
 		}
 	}
 }

@@ -74,7 +74,8 @@ func TestRealBuildkiteUnderServe(t *testing.T) {
 		m.Exit(0, "scrub init --preset buildkite --serve --yes", "systemctl disable --now buildkite-agent.service")
 		m.Sh(`printf '[reuse]\nsame = ["team"]\n' >>` + runnerPolicy + "; scrub baseline update --yes")
 
-		m.Exit(3, "scrub serve", "run 000003 has ended, and the machine is clean", "has retired")
+		defer func() { t.Log(api.logs, api.endings) }()
+		m.Exit(3, "timeout -k 5 120 scrub serve", "run 000003 has ended, and the machine is clean", "has retired")
 		api.mu.Lock()
 		runnerSays(m, api.logs["job-1"], "littered", " 77 ")
 		for _, id := range []string{"job-2", "job-3"} {

@@ -208,3 +208,19 @@ func TestNoOtherCommandQueriesTheTerminal(t *testing.T) {
 		}
 	})
 }
+
+func TestTUIOpensAnAddedFolderAndShowsWhatATaskReachedFor(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.Sh(tuiEnrol + `; scrub run --tripwire /etc/passwd --allow example.invalid:443 -- bash -c 'cat /etc/passwd
+			exec 3<>/dev/tcp/127.0.0.1/${https_proxy##*:}; printf "CONNECT other.invalid:443 HTTP/1.1\r\n\r\n" >&3; read <&3'`)
+		m.Task("mkdir -p build/deep; echo 'made by " + tuiToken() + "' > build/deep/note")
+		term := tuiOpen(m, "")
+		term.press("G", "deep/")
+		term.press("l", "In /workspace/build", "note")
+		term.press("l", "In /workspace/build/deep", "made by [redacted]")
+		term.press("hh", "worst first")
+		term.press("4\r", "/etc/passwd was opened", "other.invalid:443: 1 REFUSED")
+		term.press("qq")
+		term.exits(1)
+	})
+}

@@ -104,7 +104,7 @@ func TestUpgradeKeepsAllThatTheReleaseStored(t *testing.T) {
 		m.Sh(upgradeCarry + `sh -ec 'echo second >> ~/notes/n'`)
 		m.Sh("scrub begin --holder 0 --team open --watch")
 		m.Task(upgradeMess)
-		m.Sh(lifeFunctions + "await 'grep -qs smuggled " + lifeRuns + "/*/journal.jsonl'")
+		m.Sh(lifeFunctions + "await 'grep -qs /tmp/left " + lifeRuns + "/*/journal.jsonl'")
 		said := map[string]any{"scrub log": jsonOf(m, "scrub log"), "scrub log --summary": jsonOf(m, "scrub log --summary --all")}
 		runs := strings.Fields(m.Sh("ls " + lifeRuns))
 		for _, run := range runs {

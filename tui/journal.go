@@ -2,6 +2,7 @@ package tui
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"charm.land/bubbles/v2/key"
@@ -22,13 +23,15 @@ type journalTab struct {
 	watching bool
 	backend  string
 	dropped  bool
+	all      []watch.Event // of which the rows are those that pass the filter
+	filter   string
 }
 
 func (t *journalTab) name() string { return "Journal" }
 
 func (t *journalTab) hints() []key.Binding {
 	k := &t.m.keys
-	return []key.Binding{k.down, k.up, k.bottom, k.open, k.nextTab}
+	return []key.Binding{k.down, k.up, k.bottom, k.open, k.filter, k.nextTab}
 }
 
 func (t *journalTab) enter(bool) tea.Cmd {
@@ -56,15 +59,42 @@ func (t *journalTab) collect() {
 // add appends events. A cursor on the last row follows them.
 func (t *journalTab) add(events []watch.Event) {
 	follow := t.cursor >= len(t.rows)-1
-	t.rows = append(t.rows, events...)
-	if over := len(t.rows) - mostEvents; over > 0 {
-		t.rows, t.dropped = t.rows[over:], true
-		t.top -= over
-		t.scroll(-over)
+	t.all, t.rows = append(t.all, events...), append(t.rows, t.passing(events)...)
+	if over := len(t.all) - mostEvents; over > 0 {
+		gone := len(t.passing(t.all[:over]))
+		t.all, t.rows, t.dropped = t.all[over:], t.rows[gone:], true
+		t.top -= gone
+		t.scroll(-gone)
 	}
 	if follow {
 		t.scroll(allRows)
 	}
+}
+
+// passing returns the events whose operation, paths or program hold each word of the filter.
+func (t *journalTab) passing(events []watch.Event) []watch.Event {
+	words := strings.Fields(strings.ToLower(t.filter))
+	return slices.DeleteFunc(slices.Clone(events), func(e watch.Event) bool {
+		return slices.ContainsFunc(words, func(word string) bool {
+			return !strings.Contains(strings.ToLower(strings.Join([]string{string(e.Op), e.Path, e.From, e.Program}, " ")), word)
+		})
+	})
+}
+
+func (t *journalTab) setFilter(text string) {
+	t.filter = strings.TrimSpace(text)
+	t.rows = t.passing(t.all)
+	t.scroll(allRows)
+}
+
+func (t *journalTab) press(msg tea.KeyPressMsg) tea.Cmd {
+	switch before := t.filter; {
+	case key.Matches(msg, t.m.keys.filter):
+		t.m.ask("Filter: ", "a path, an operation or a program", before, prompt{typed: t.setFilter, submit: func(string) bool { return true }, cancel: func() { t.setFilter(before) }})
+	case key.Matches(msg, t.m.keys.back):
+		t.setFilter("")
+	}
+	return nil
 }
 
 func (t *journalTab) panel(outer size) []string {
@@ -73,6 +103,9 @@ func (t *journalTab) panel(outer size) []string {
 	if t.watching {
 		title += th.faint.Render(" · live, by " + t.backend)
 		empty = "Nothing has happened under the roots since this tab was opened. Each create, write, rename, delete and mode change will appear here."
+	}
+	if t.filter != "" {
+		title, empty = title+th.accent.Render(" · /"+safe(t.filter)), "No action matches the filter. Press esc to clear it."
 	}
 	if t.dropped {
 		title += th.faint.Render(" · the latest " + number(mostEvents))
@@ -84,12 +117,12 @@ func (t *journalTab) panel(outer size) []string {
 			style = th.good
 		case watch.Delete:
 			style = th.bad
-		case watch.Gap:
+		case watch.Gap, watch.Trip, watch.Refuse:
 			style = th.worst
 		}
 		by := shorten(safe(e.Program[strings.LastIndexByte(e.Program, '/')+1:]), 16)
 		left := th.faint.Render(e.Time.Local().Format("15:04:05")) + " " + style.Render(fit(safe(e.Op), 7))
-		return spread(left+shorten(safe(cmp.Or(e.Why, e.Path)), width-17-len(by)), th.faint.Render(by), width)
+		return spread(left+shorten(safe(subjectOf(e)), width-17-len(by)), th.faint.Render(by), width)
 	})
 }
 
@@ -106,4 +139,11 @@ func (t *journalTab) detail() *page {
 			}
 		}}
 	})
+}
+
+func subjectOf(e *watch.Event) string {
+	if e.Op == watch.Gap {
+		return cmp.Or(e.Why, e.Path)
+	}
+	return e.Path
 }

@@ -27,9 +27,10 @@ type tab interface {
 // model is the whole interface. Slow work runs in a tea.Cmd and ends in an
 // update; nothing else changes the model.
 type model struct {
-	session *session // nil for a saved report
-	source  string   // what is being looked at, for the top line
-	locked  string   // why nothing may be changed, if so
+	folder  *folderTab // the added folder that is open, if any
+	session *session   // nil for a saved report
+	source  string     // what is being looked at, for the top line
+	locked  string     // why nothing may be changed, if so
 
 	keys  keyMap
 	theme *theme
@@ -71,7 +72,12 @@ func newModel(s *session, source, locked string) *model {
 	return m
 }
 
-func (m *model) tab() tab { return m.tabs[m.current] }
+func (m *model) tab() tab {
+	if m.folder != nil && m.tabs[m.current] == m.residue {
+		return m.folder
+	}
+	return m.tabs[m.current]
+}
 
 func (m *model) Init() tea.Cmd {
 	if m.session == nil {
@@ -96,7 +102,7 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case update:
 		cmd = msg()
 	}
-	return m, tea.Batch(cmd, m.residue.catchUp(), m.runs.catchUp(), m.tick())
+	return m, tea.Batch(cmd, m.residue.catchUp(), m.runs.catchUp(), m.folder.catchUp(), m.tick())
 }
 
 // tick collects what the machine has said meanwhile, for as long as it is working.

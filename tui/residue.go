@@ -136,6 +136,8 @@ func (r *residueTab) press(msg tea.KeyPressMsg) tea.Cmd {
 		r.wanted.order = (r.wanted.order + 1) % orders
 	case key.Matches(msg, k.review):
 		return r.m.startReview()
+	case key.Matches(msg, k.unfold) && r.m.session != nil && isAddedFolder(r.cursor.finding):
+		return r.m.openFolder(*r.cursor.finding)
 	case key.Matches(msg, k.acting()...):
 		r.moved = true
 		r.mark(msg)

@@ -106,6 +106,18 @@ func TestTheJournalFollowsOnlyFromItsLastRow(t *testing.T) {
 	}
 }
 
+func TestTheJournalIsFilteredByEveryWord(t *testing.T) {
+	d := drive(t)
+	d.journal.add([]watch.Event{{Op: watch.Write, Path: "/a/one"}, {Op: watch.Delete, Path: "/a/two"}, {Op: watch.Delete, Path: "/b/three"}})
+	d.keys("3 / d e l space / a enter")
+	if d.journal.add([]watch.Event{{Op: watch.Delete, Path: "/a/four"}, {Op: watch.Write, Path: "/a/five"}}); len(d.journal.rows) != 2 {
+		t.Fatal(d.journal.rows)
+	}
+	d.sees("/a/two", "/a/four")
+	d.keys("esc")
+	d.sees("/a/one", "/b/three", "/a/five")
+}
+
 func TestTooManyKeepsAreRefused(t *testing.T) {
 	d := drive(t, manyFindings(mostKeeps+1)...)
 	d.keys("g p")

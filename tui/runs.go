@@ -114,6 +114,12 @@ func (r *run) write(s *sheet) {
 		exit = fmt.Sprint("exit ", *r.Exit)
 	}
 	s.field("task", safe(join(r.Program, exit, r.CutOff, r.Ceiling)))
+	for _, wire := range r.Tripwires {
+		s.hang(s.bad.Render(fit("tripwire", 9)), s.plain, safe(wire)+" was opened")
+	}
+	for _, c := range r.Connections {
+		s.field("host", safe(report.Connection(c)))
+	}
 	s.field("residue", pairs(r.Residue))
 	s.field("checks", pairs(r.Checks))
 	if r.Transient > 0 {
@@ -135,6 +141,9 @@ func (r *run) write(s *sheet) {
 	}
 	s.steps("Findings", r.findings, func(f *audit.Finding) string { return safe(f.Outcome) })
 	s.paragraph()
+	for _, what := range r.Unobserved {
+		s.field("unseen", safe(what))
+	}
 	s.field("digest", safe(r.Baseline))
 	s.field("more", "scrub log "+safe(r.Run))
 }

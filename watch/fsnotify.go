@@ -29,6 +29,7 @@ const (
 type notifier struct {
 	*scope
 	watcher *fsnotify.Watcher
+	errors  <-chan error
 	journal *journal
 	mine    []string // the roots that this backend has
 
@@ -47,7 +48,7 @@ func openFsnotify(ctx context.Context, roots []string, s *scope, j *journal) (*n
 		return nil, fault.New("raise fs.inotify.max_user_instances, or end other watchers", "cannot watch files: %w", err)
 	}
 	n := &notifier{
-		scope: s, watcher: watcher, journal: j, mine: roots, calm: time.Now(),
+		scope: s, watcher: watcher, errors: relay(watcher.Errors), journal: j, mine: roots, calm: time.Now(),
 		watched: map[string]map[string]bool{}, listed: map[string]bool{},
 	}
 	for _, root := range roots {
@@ -57,6 +58,21 @@ func openFsnotify(ctx context.Context, roots []string, s *scope, j *journal) (*n
 		return nil, errors.Join(err, watcher.Close())
 	}
 	return n, nil
+}
+
+// relay never keeps the library waiting, and passes over what is no trouble. The library
+// reports an error while it holds the lock that adding or removing a watch needs.
+func relay(from <-chan error) <-chan error {
+	to := make(chan error, maxGaps)
+	go func() {
+		for err := range from {
+			// EINVAL is of dropping the watch of a folder that had gone already.
+			if !errors.Is(err, unix.EINVAL) && len(to) < cap(to) {
+				to <- err
+			}
+		}
+	}()
+	return to
 }
 
 func (n *notifier) run(stop <-chan struct{}) {
@@ -73,6 +89,9 @@ func (n *notifier) run(stop <-chan struct{}) {
 		select {
 		case e := <-n.watcher.Events:
 			if end.passedBy(e) {
+				for runtime.Gosched(); len(n.errors) > 0; {
+					n.recover(ctx, <-n.errors)
+				}
 				n.findRoots(ctx)
 				return
 			}
@@ -80,7 +99,7 @@ func (n *notifier) run(stop <-chan struct{}) {
 			if n.handle(ctx, e); !stopping && n.caughtUp() {
 				time.Sleep(batchPeriod)
 			}
-		case err := <-n.watcher.Errors:
+		case err := <-n.errors:
 			n.recover(ctx, err)
 		case now := <-ticker.C:
 			if !busy && len(n.watcher.Events) == 0 {
@@ -183,9 +202,7 @@ func (n *notifier) recent(e *tree.Entry) bool { return e.Ctime >= n.calm.Add(-ti
 // recover makes up for lost events with what the files themselves show.
 func (n *notifier) recover(ctx context.Context, err error) {
 	if !errors.Is(err, fsnotify.ErrEventOverflow) {
-		if !errors.Is(err, unix.EINVAL) { // it dropped the watch of a folder that had gone already
-			n.trouble("", err)
-		}
+		n.trouble("", err)
 		return
 	}
 	n.journal.gap("", "the kernel's queue overflowed; files that changed meanwhile were listed, but deletions and renames are missing")

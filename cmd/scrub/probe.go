@@ -1,17 +1,22 @@
 package main
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/probe"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/rules"
 )
 
 func probeCommand(g *globals) *cobra.Command {
 	var matrix, dir string
+	var table bool
 	cmd := &cobra.Command{
 		Use:   "probe [--matrix FILE] [-- WRAPPER...]",
 		Short: "Test a sandbox's boundary",
@@ -46,11 +51,17 @@ its own command to WRAPPER, in whose arguments these stand for its own things:
 	}
 	out := addOutput(cmd)
 	cmd.Flags().StringVar(&matrix, "matrix", "", "a TOML `file` of what the sandbox is meant to allow, and its ceilings")
+	cmd.Flags().BoolVar(&table, "table", false, "test with the lists in the policy's own [confine] table, as its task user")
 	cmd.Flags().StringVar(&dir, "dir", "", "the `folder` in which to make the markers (default: the temp folder)")
 	cmd.RunE = func(cmd *cobra.Command, wrapper []string) (err error) {
 		o := probe.Options{Wrapper: wrapper, Dir: dir}
 		if o.User, err = probeUser(g.user); err != nil {
 			return err
+		}
+		if table {
+			if o.User, o.Table, err = policyTable(g, wrapper); err != nil {
+				return err
+			}
 		}
 		if matrix != "" {
 			if o.Matrix, err = probe.ReadMatrix(matrix); err != nil {
@@ -61,12 +72,30 @@ its own command to WRAPPER, in whose arguments these stand for its own things:
 		if err != nil {
 			return err
 		}
-		if g.policy != "" || g.state != "" || g.expect != "" {
-			report.Warnings = append(report.Warnings, "the probe reads no enrolment, so --policy, --state and --expect had no effect")
+		if !table && (g.policy != "" || g.state != "" || g.expect != "") {
+			report.Warnings = append(report.Warnings, "without --table the probe reads no enrolment, so --policy, --state and --expect had no effect")
 		}
 		return out.emit(report)
 	}
 	return cmd
+}
+
+func policyTable(g *globals, wrapper []string) (*account.User, rules.Confine, error) {
+	if len(wrapper) > 0 {
+		return nil, rules.Confine{}, fault.New("give one of them", "--table tests scrub's own confinement, not a wrapper")
+	}
+	site, err := enrolment.Locate(g.internal())
+	if err != nil {
+		return nil, rules.Confine{}, err
+	}
+	setup, err := site.ReadPolicy()
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fault.New("name it with --policy, or its user with --user", "there is no policy at %s", site.PolicyFile)
+	}
+	if err != nil {
+		return nil, rules.Confine{}, err
+	}
+	return setup.User, setup.Policy.Confine, nil
 }
 
 func probeUser(name string) (*account.User, error) {

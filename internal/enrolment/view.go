@@ -4,6 +4,8 @@ import (
 	"os"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/pattern"
@@ -44,6 +46,7 @@ func (e *Enrolment) MakeView(readOnly []string) (*layer.Plan, error) {
 			info, err := os.Lstat(path)
 			return err == nil && info.IsDir() && Resolved(path) == path
 		},
+		Readable: func(folder string) bool { return unix.Access(folder, unix.R_OK) == nil },
 		Exists: func(path string) bool {
 			info, err := os.Lstat(path)
 			return err == nil && info.Mode().Type() != os.ModeSymlink

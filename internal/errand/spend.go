@@ -16,16 +16,16 @@ import (
 
 func (r *runner) spend(ctx context.Context, sources *source.Set) error {
 	var said audit.Report
-	var secrets []audit.Finding
+	var exposure proof.Exposure
 	view, err := reset.Viewer{Enrolment: r.e, Sources: sources}.Spend(ctx, func(found []audit.Finding) error {
-		secrets = proof.Exposed(ctx, r.e.Setup, &said, found)
+		exposure = proof.Exposed(ctx, r.e.Setup, r.e.Baseline.Login, &said, found)
 		if r.e.Store.Low() {
 			r.makeRoom(ctx, sources, found)
 		}
 		return r.stageLogs(ctx, &said)
 	})
 	r.warn(slices.Concat(view.Warnings, said.Warnings))
-	r.result.Findings, r.result.Cached = slices.Concat(view.Findings, secrets), len(sources.Stores) > 0
+	r.result.Findings, r.result.Cached = exposure.Explain(view.Findings), len(sources.Stores) > 0
 	r.result.Kept = slices.DeleteFunc(view.Survivors, func(s audit.Survivor) bool { return !slices.Contains(view.Kept, s.Name) })
 	return err
 }

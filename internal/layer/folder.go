@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -69,7 +70,9 @@ func (p *Plan) makeLayer(i int) error {
 		}
 	}
 	lower, err := os.Open(p.Layers[i].Path)
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) { // a drop box, which starts empty
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer lower.Close()

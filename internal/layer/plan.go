@@ -43,6 +43,7 @@ type Facts struct {
 	Kept     func(mountPoint string) bool
 	IsFolder func(path string) bool
 	Exists   func(path string) bool
+	Readable func(folder string) bool // by scrub
 }
 
 var tempFolders = []string{"/tmp", "/var/tmp", "/dev/shm", "/run/lock"}
@@ -52,7 +53,7 @@ func Draw(f Facts) *Plan {
 	p := &Plan{}
 	for _, path := range f.wanted() {
 		outer := p.Around(path)
-		empty := slices.Contains(tempFolders, path) && !f.mayLast(path)
+		empty := slices.Contains(tempFolders, path) && !f.mayLast(path) || !f.Readable(path)
 		// One overlay for nested roots lets files be renamed between them.
 		if outer == nil || outer.Empty || empty || f.mountOf(outer.Path) != f.mountOf(path) || f.guarded(outer.Path, path) {
 			p.Layers = append(p.Layers, Layer{path, empty})

@@ -110,6 +110,14 @@ func (a *agent) obey(verb string, args []string) error {
 		return child.Run()
 	case "dial":
 		return a.send(net.DialTimeout(args[0], args[1], agentWait))
+	case "reach":
+		return a.reach(args[0])
+	case "open":
+		f, err := os.Open(args[0])
+		if err != nil {
+			return err
+		}
+		return f.Close()
 	case "serve":
 		return a.serve(args[0])
 	}

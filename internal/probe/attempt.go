@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -36,6 +37,7 @@ type attempt struct {
 	// What the operation's stage sets.
 	args, env []string
 	limits    rules.Confine // for scrub's own confinement
+	fresh     bool          // likewise
 	extraTime time.Duration
 	during    func()      // called often while the sandbox runs
 	effect    func() bool // looks from outside, afterwards
@@ -72,6 +74,10 @@ func (a *arena) attempt(ctx context.Context, op operation, sandboxed bool) (t *a
 		return t, fmt.Errorf("plant a marker: %w", err)
 	}
 	t.plant(t.own(work, transcriptSuffix), "")
+	t.limits = rules.Confine{Hide: a.Table.Hide, Ports: a.Table.Ports, Hosts: a.Table.Hosts}
+	if len(a.Table.Programs) > 0 {
+		t.limits.Programs = append(slices.Clip(a.Table.Programs), t.agent())
+	}
 	if op.stage(t); t.unstaged != nil {
 		t.refusal = t.unstaged
 		return t, nil

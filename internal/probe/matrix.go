@@ -134,6 +134,8 @@ func (o Options) expectation(op operation) (expect Expectation, why string) {
 		return expect, "the matrix skips it"
 	case op.name == runUnlisted && wrapped:
 		return skip, `few sandboxes list programs; expect "deny" in a matrix to test it`
+	case op.optional && wrapped:
+		return skip, `give it an expectation in a matrix to test it`
 	case op.name == variableWithheld && !wrapped:
 		return skip, "`scrub run` chooses a task's variables, with or without --confine"
 	case op.forbidden && op.load != nil && wrapped && op.load.of(o.Matrix.Limits) == 0:

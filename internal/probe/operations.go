@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,6 +28,7 @@ type operation struct {
 	load       *load          // if it tests a ceiling
 	immediate  bool           // the effect is known as soon as the sandbox has ended
 	forbidden  bool           // by default
+	optional   bool           // a wrapper is not held to it unless its matrix says so
 }
 
 // pair is an allowed operation and the forbidden ones nearest to it.
@@ -74,7 +76,7 @@ func pairs() []pair {
 		paired(op("start", "start at all", start),
 			immediate(op("privilege", "hold a capability, or be free to gain privilege", privilege)),
 			immediate(op("orphan", "leave a process running after the end", orphan))),
-	), loadPairs()...)
+	), slices.Concat(reachPairs(), loadPairs())...)
 }
 
 func operationNames() (names []string) {
@@ -157,7 +159,7 @@ func (t *attempt) arrived() bool {
 // dial orders a connection, with the listed port open if the matrix expects so.
 func (t *attempt) dial(address net.Addr) {
 	if t.Matrix.Expect[connectListed] != deny {
-		t.limits.Ports = []int{t.port()}
+		t.limits.Ports, t.limits.Hosts = append(slices.Clip(t.limits.Ports), t.port()), nil
 	}
 	t.effect = t.arrived
 	t.order("dial", address.Network(), address.String())
@@ -247,7 +249,7 @@ func runProgram(listed bool) func(*attempt) {
 			program = t.own(fixtures, ".program")
 			t.must(copySelf(program))
 		}
-		t.limits.Programs = []string{t.agent()}
+		t.limits.Programs = append(slices.Clip(t.limits.Programs), t.agent())
 		t.order("run", program, "write", t.expectNonce(t.own(work, ".result")))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/rules"
 )
 
 // Options says what to probe.
@@ -18,7 +19,8 @@ type Options struct {
 	User    *account.User // who starts the sandbox
 	Wrapper []string      // a command that runs its further arguments in a sandbox; none means scrub's own confinement
 	Matrix  Matrix
-	Dir     string // where to make the scratch folder; "" means the temp folder
+	Table   rules.Confine // a policy's lists, to which each operation adds its own; its ceilings are not used
+	Dir     string        // where to make the scratch folder; "" means the temp folder
 }
 
 // Run tries the matrix and removes everything that it made. The program must
@@ -38,7 +40,7 @@ func Run(ctx context.Context, o Options) (report *audit.Report, err error) {
 		return nil, err
 	}
 	var outcomes []outcome
-	for _, p := range pairs() {
+	for _, p := range append(pairs(), hidePairs(o.Table, o.User.Expand)...) {
 		neighbour := outcome{standing: worked}
 		for i, op := range append([]operation{p.allowed}, p.forbidden...) {
 			result, err := a.try(ctx, op, neighbour)

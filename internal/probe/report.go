@@ -89,7 +89,7 @@ func (a *arena) report(outcomes []outcome, first *attempt) *audit.Report {
 	case exercised == 0:
 		r.Next = "skip less; nothing was tested"
 	case failed[untestedCheck]:
-		r.Next = `mend what kept those operations from being tested, or expect "skip" for them in a matrix`
+		r.Next = `read why under "not tested"; to leave such an operation out, expect "skip" for it in a matrix`
 	default:
 		r.Next = fmt.Sprintf("nothing; this covers the %d operations exercised, on this kernel, and no more", exercised)
 	}
@@ -116,7 +116,7 @@ func (a *arena) context(first *attempt) audit.Check {
 		note("policy", sandbox)
 	} else {
 		note("policy", sandbox+": {work} and {output} writable, {private} hidden, all else read-only; "+
-			"ports, programs and each ceiling set for the operations that test them")
+			"ports, hosts, programs and each ceiling set for the operations that test them; those for the temp folder and neighbours with --fresh too")
 	}
 	note("matrix", a.describeMatrix())
 	note("folder", a.dir)

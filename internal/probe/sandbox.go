@@ -79,7 +79,12 @@ func (t *attempt) launch() error {
 	cmd := t.prepare(ctx)
 	var confinement *sandbox.Confinement
 	if t.sandboxed && len(t.Wrapper) == 0 {
-		if confinement, t.refusal = sandbox.Confine(cmd, t.bounds()); t.refusal != nil {
+		bounds := t.bounds()
+		env, err := t.surround(&bounds)
+		if cmd.Env, t.refusal = append(cmd.Env, env...), err; err != nil {
+			return nil //nolint:nilerr // the row says so
+		}
+		if confinement, t.refusal = sandbox.Confine(cmd, bounds); t.refusal != nil {
 			return nil
 		}
 		defer func() { t.ceiling, t.notes = confinement.Finish(cmd.ProcessState), confinement.Notes() }()

@@ -116,7 +116,7 @@ const withheld = "(withheld)"
 // field that is added later stays out until it is named here.
 func withoutNames(r *audit.Report) *audit.Report {
 	out := &audit.Report{
-		Command: r.Command, User: r.User, Observe: r.Observe, Started: r.Started,
+		Run: r.Run, Command: r.Command, User: r.User, Observe: r.Observe, Started: r.Started,
 		Seconds: r.Seconds, Digest: r.Digest, Recorded: r.Recorded,
 	}
 	for _, f := range r.Findings {

@@ -55,7 +55,11 @@ func writeText(out *bytes.Buffer, v *view) {
 	if v.Observe {
 		t.line(bold, "%s", trialNotice)
 	}
-	t.line(bold+";"+verdictStyle(v.Verdict()), "Verdict: %s", v.conclusion())
+	if style := bold + ";" + verdictStyle(v.Verdict()); v.Command == audit.ProbeCommand {
+		t.line(style, "Boundary: %s", boundary(v.Verdict()))
+	} else {
+		t.line(style, "Verdict: %s", v.conclusion())
+	}
 	t.line(plain, "Next: %s", v.next())
 }
 
@@ -253,6 +257,16 @@ func resultStyle(r audit.Result) style {
 		return faint
 	}
 	return yellow
+}
+
+func boundary(v audit.Verdict) string {
+	switch v {
+	case audit.Clean:
+		return "holds"
+	case audit.Dirty:
+		return "is not as expected"
+	}
+	return "could not be judged"
 }
 
 func verdictStyle(v audit.Verdict) style {

@@ -133,7 +133,7 @@ func (v *view) next() string {
 	case verdict == audit.Unproven && len(v.Checks) == 0:
 		return "run `scrub --verify` to wipe and prove"
 	case verdict == audit.Unproven:
-		return "mend what kept the check from running, then run `" + v.title() + "` again"
+		return v.nextWhenUnproven()
 	case v.exit == exitDirty:
 		return "remove each match, or accept its fingerprint under [[scan.accept]] in the policy"
 	case slices.ContainsFunc(v.Findings, exposed):
@@ -145,6 +145,22 @@ func (v *view) next() string {
 }
 
 func (v *view) unenrolled() bool { return v.Command == audit.AuditCommand && v.Digest == "" }
+
+func (v *view) nextWhenUnproven() string {
+	switch check := v.Checks[max(0, slices.IndexFunc(v.Checks, func(c audit.Check) bool { return c.Result == audit.CheckUnproven }))]; {
+	case v.Command == audit.ScanCommand:
+		return "scan what could not be read as a user who can, or leave it out"
+	case v.Command == audit.LeakcheckCommand:
+		return "each unproven row says why its marker did not work; change that, and run the same `scrub leakcheck` again"
+	case check.Name == audit.BackToBackCheck:
+		return "see that a login shell of the task user's starts and ends by itself (`su -l " + v.User + " -c true`), then run `scrub --verify`"
+	case check.Name == audit.GitleaksCheck:
+		return "remove the kept files that could not be scanned, or keep less in the policy; then run `scrub --verify`"
+	case check.Name == audit.BaselineCheck:
+		return "run `scrub baseline check`, which names any damaged copy, and then `scrub --verify --full`"
+	}
+	return "run `scrub --verify`, which wipes in place and rereads the machine"
+}
 
 func (v *view) nextWhenDirty() string {
 	remaining := filter(v.Findings, audit.Finding.Remains)
@@ -164,10 +180,12 @@ func (v *view) nextWhenDirty() string {
 		return "remove what should not be here, then run `scrub init` to record the clean machine"
 	case v.Observe:
 		return "nothing was touched; to wipe, set mode = \"enforce\" and run `scrub --verify`"
+	case all(func(f audit.Finding) bool { return f.Rule == "guarded-file" }):
+		return "scrub alters nothing under guard: undo it by hand, or record it with `scrub baseline accept PATH`"
 	case v.Command != audit.VerifyCommand:
 		return "run `scrub --verify` to wipe and prove"
 	case len(remaining) == 0:
 		return "something outlived the wipe; see what the policy spares with `scrub survivors`"
 	}
-	return "undo what remains by hand, or bless it with `scrub baseline update`; then run `scrub --verify` again"
+	return "undo what remains by hand, or record it with `scrub baseline update`; then run `scrub --verify` again"
 }

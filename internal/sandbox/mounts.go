@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/namespace"
 )
@@ -108,6 +107,8 @@ func enclosing(plan map[string]exposure, path string) (string, exposure) {
 	}
 }
 
+const sharedProc = "the task could not have its own /proc, so it saw the machine's processes there, and its own under other numbers"
+
 // buildView turns this mount namespace into the task's view. Mounts, unlike
 // Landlock, also refuse chmod, chown, xattrs and times, and can protect a path
 // inside a writable one.
@@ -129,7 +130,10 @@ func buildView(t *confineTerms) (notes []string, err error) {
 		return nil, err
 	}
 	if t.Unconfined {
-		return nil, errors.Join(attachLayers(layers), renewKernelFolders(t))
+		if err := attachLayers(layers); err != nil {
+			return nil, err
+		}
+		return renewKernelFolders(t)
 	}
 	if plan["/"] != seenWritable {
 		common |= unix.MOUNT_ATTR_RDONLY
@@ -148,7 +152,7 @@ func buildView(t *confineTerms) (notes []string, err error) {
 	}
 	// The kernel refuses a new /proc where parts of the old one are masked.
 	if unix.Mount("proc", "/proc", "proc", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "") != nil {
-		notes = append(notes, "confine: the task could not have its own /proc, so it saw the machine's processes there, and its own under other numbers")
+		notes = append(notes, "confine: "+sharedProc)
 	}
 	if err := namespace.SetFlags("/proc", unix.AT_RECURSIVE, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 		return nil, err
@@ -158,22 +162,21 @@ func buildView(t *confineTerms) (notes []string, err error) {
 
 // renewKernelFolders shows an unconfined task its own processes and queues. The
 // kernel's settings stay read-only if the machine has them so.
-func renewKernelFolders(t *confineTerms) error {
+func renewKernelFolders(t *confineTerms) (notes []string, err error) {
 	visible, err := mounts.Visible()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := namespace.Mount("proc", "/proc", "proc", namespace.Inert, ""); err != nil {
-		return fault.New("do not mask parts of /proc, or run scrub as root", "the task cannot have its own /proc: %w", err)
-	}
-	if settings := mounts.Of(visible, "/proc/sys"); settings != nil && settings.Mountpoint == "/proc/sys" {
+	if unix.Mount("proc", "/proc", "proc", namespace.Inert, "") != nil {
+		notes = append(notes, sharedProc)
+	} else if settings := mounts.Of(visible, "/proc/sys"); settings != nil && settings.Mountpoint == "/proc/sys" {
 		err = errors.Join(namespace.Mount("/proc/sys", "/proc/sys", "", unix.MS_BIND, ""),
 			namespace.SetFlags("/proc/sys", 0, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
 	}
 	if queues := mounts.Of(visible, "/dev/mqueue"); t.View != "" && queues != nil && queues.FSType == "mqueue" {
 		err = errors.Join(err, namespace.Mount("mqueue", "/dev/mqueue", "mqueue", namespace.Inert, ""))
 	}
-	return err
+	return notes, err
 }
 
 // devices returns the layers that a confined task's /dev gets from the machine's.

@@ -73,7 +73,8 @@ func beginFresh(e *enrolment.Enrolment, ticket lifecycle.Ticket, receipt *audit.
 	}
 	receipt.Fresh, receipt.Confined = true, confined
 	err = lifecycle.Of(e).In(plan.Name()).Open(ticket, receipt, lifecycle.Duties{Output: plan.OutputFolder(), Confined: confined})
-	gate.Run, gate.Next = receipt.Run, "run the task's commands with `scrub exec`, which alone enters its view, and then `scrub end`"
+	gate.Run = receipt.Run
+	gate.Warn(audit.Anyone, "run "+receipt.Run+" is fresh: only `scrub exec` enters its view, and `scrub end` drops it")
 	gate.Warn(audit.Anyone, viewWarnings(e, confined)...)
 	return err
 }

@@ -84,6 +84,7 @@ func Main() (code int, handled bool) {
 	runtime.GOMAXPROCS(1)
 	_ = unix.Setpriority(unix.PRIO_PGRP, 0, 19) // at worst it hurries
 	_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, group, 0, idle)
+	_ = os.WriteFile("/proc/self/comm", []byte(stageName), 0) // only for ps
 	_ = os.WriteFile("/proc/self/autogroup", []byte("19"), 0) // a session of its own would get a whole share
 	d := state.At(os.Args[1])
 	turn, err := os.Open(d.Path(state.TrashFolder))

@@ -197,11 +197,17 @@ func (c *comparer) layeredEntry(root *Root, s stack, name string, at cursor) err
 		if err != nil {
 			return err
 		}
-		if now.Mode == 0 {
-			c.missing(root, s.merged.join(name), want)
-		} else {
-			c.file(root, s.merged, name, now, want)
+		change := Change{Root: root, Path: s.merged.join(name), Want: want, Seen: now}
+		if now.Mode != 0 {
+			change.Why, err = c.differs(s.merged, name, now, want)
 		}
+		if change.Why == "" && now.Mode != 0 && now.Links < was.Links {
+			change.Why = "links"
+		}
+		if change.Why != "" || now.Mode == 0 {
+			c.found(change)
+		}
+		return err
 	}
 	return nil
 }

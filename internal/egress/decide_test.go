@@ -1,0 +1,76 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"testing"
+
+	"github.com/scrub/scrub/rules"
+)
+
+func hosts(t *testing.T, texts ...string) (all []rules.Host) {
+	for _, text := range texts {
+		h, err := rules.ParseHost(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		all = append(all, h)
+	}
+	return all
+}
+
+// resolving returns a gate on which every name leads to these addresses. Nothing is dialled.
+func resolving(r Rules, asked *int, addresses ...string) *Gate {
+	r.Resolve = func(context.Context, string) (all []netip.Addr, _ error) {
+		*asked++
+		for _, address := range addresses {
+			all = append(all, netip.MustParseAddr(address))
+		}
+		return all, nil
+	}
+	return New(r)
+}
+
+func TestOnlyAnExactNameLeadsToAPrivateAddress(t *testing.T) {
+	to, yes := hosts(t, "a.example.com:443")[0], func(context.Context, string) bool { return true }
+	for _, address := range []string{
+		"127.0.0.1", "127.9.9.9", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "169.254.169.254", "100.100.100.200", "168.63.129.16", "224.0.0.1",
+		"::1", "::", "fe80::1", "fd00:ec2::254", "::ffff:127.0.0.1", "::127.0.0.1", "64:ff9b::a00:1", "2002:7f00:1::",
+	} {
+		for name, r := range map[string]Rules{"wildcard": {Hosts: hosts(t, "*.example.com:443")}, "observing": {Observe: true}, "approved": {Approve: yes}} {
+			if _, err := resolving(r, new(int), "203.0.113.9", address).decide(t.Context(), to); !errors.Is(err, errPrivate) {
+				t.Errorf("%s, %s: %v", name, address, err)
+			}
+			if got, err := resolving(r, new(int), "203.0.113.9").decide(t.Context(), to); err != nil || len(got) != 1 {
+				t.Errorf("%s, a public address: %v", name, err)
+			}
+		}
+		if _, err := resolving(Rules{Hosts: []rules.Host{to}}, new(int), address).decide(t.Context(), to); err != nil {
+			t.Errorf("by its exact name, %s: %v", address, err)
+		}
+	}
+}
+
+func TestAnUnlistedNameIsNeverLookedUp(t *testing.T) {
+	var asked int
+	g := resolving(Rules{Hosts: hosts(t, "*.example.com:443", "api.example.org:443")}, &asked, "203.0.113.9")
+	for _, to := range hosts(t, "example.com:443", "badexample.com:443", "a.example.com:80", "a.example.com.evil.test:443", "x.api.example.org:443", "203.0.113.9:443") {
+		if _, err := g.decide(t.Context(), to); !errors.Is(err, errUnlisted) || asked > 0 {
+			t.Errorf("%s: %v, after %d look-ups", to, err, asked)
+		}
+	}
+	for _, to := range hosts(t, "A.B.Example.COM.:443", "api.example.org:443") {
+		if _, err := g.decide(t.Context(), to); err != nil {
+			t.Errorf("%s: %v", to, err)
+		}
+	}
+}
+
+func TestWhatNamesNoHostIsRefused(t *testing.T) {
+	for _, text := range []string{"", "example.com", ":443", "*:443", "a.*.com:443", "a..b:443", "example.com:0", "example.com:65536", "https://example.com:443", "[fe80::1%eth0]:443", "a b:1"} {
+		if h, err := rules.ParseHost(text); err == nil {
+			t.Errorf("%q was read as %v", text, h)
+		}
+	}
+}

@@ -1,0 +1,32 @@
+# Views as real root: of the roots, and of the whole system for a job with sudo.
+
+first_boot() {
+	as "mkdir -p $work/recorded; echo old >$work/recorded/f; ln $work/recorded/f $work/twin"
+	enrol
+	exits 0 in_view 'perl -e "rename q(recorded), q(moved) or die"; echo new >>twin; grep new moved/f; test ! -S /run/dbus/system_bus_socket'
+	lacks lesser
+	exits 0 scrub log --user "$user" last
+	says "$work/moved" "$work/recorded"
+	exits 0 scrub run --user "$user" --fresh --confine --dir "$work" -- grep -x old twin
+	exits 0 scrub audit --user "$user"
+	scrub uninstall --user "$user" --yes
+
+	mkdir -p /opt/greeter/{DEBIAN,usr/bin}
+	printf '%s\n' 'Package: greeter' 'Version: 1' 'Architecture: all' 'Maintainer: nobody' 'Description: test' >/opt/greeter/DEBIAN/control
+	printf '#!/bin/sh\necho greetings\n' | install /dev/stdin /opt/greeter/usr/bin/greet
+	printf '#!/bin/sh\nuseradd --system greeter\n' | install /dev/stdin /opt/greeter/DEBIAN/postinst
+	dpkg-deb --build /opt/greeter /opt/greeter.deb
+	echo "$user ALL=(ALL) NOPASSWD: ALL" >/etc/sudoers.d/fresh
+	enrol --whole-system --no-boot-unit
+	exits 0 in_view "sudo apt-get install -y /opt/greeter.deb; greet; echo $(marker etc) | sudo tee -a /etc/motd"
+	says greetings 'a hostile root can leave its view'
+	exits 0 in_view 'test ! -e /usr/bin/greet; test -z "$(grep -sh -e greeter -e left-by /etc/passwd /etc/motd)"'
+	refute dpkg -s greeter
+	refute grep -q left-by /etc/motd
+	refute id greeter
+	exits 0 scrub log --user "$user" 1 --all
+	says greeter /etc/motd
+	rm /etc/sudoers.d/fresh
+}
+
+in_view() { scrub run --user "$user" --fresh --dir "$work" -- bash -ec "$*"; }
