@@ -18,7 +18,7 @@ const (
 	// The repository lies apart, so that each tool sees the same files.
 	peerGit = "git -c safe.directory='*' -c gc.auto=0 -c user.name=b -c user.email=b@example.invalid --git-dir=/opt/peer.git --work-tree=/workspace"
 	// dirty adds 20,000 files and edits 200.
-	dirty = `mkdir new; tar -cf - -T /opt/added | tar -C new -xf -; while read -r f; do echo edit >> "$f"; done < /opt/edited`
+	dirty    = `mkdir new; tar -cf - -T /opt/added | tar -C new -xf -; while read -r f; do echo edit >> "$f"; done < /opt/edited`
 	gitReset = peerGit + " clean -qffdx && " + peerGit + " reset -q --hard"
 	// awaitTrash returns once the deletion in the background has ended.
 	awaitTrash = "while pgrep -f ^scrub-trash > /dev/null; do sleep .02; done"
@@ -118,9 +118,7 @@ func BenchmarkRun(b *testing.B) {
 		b.ReportMetric(idle[2].seconds/idle[0].seconds, "fresh/git")
 
 		// What each adds around the task: all but the time that the task itself reports.
-		m.Sh("cat > /opt/dirty <<'END'
-cd /workspace; began=$EPOCHREALTIME; " + dirty + "; echo $began $EPOCHREALTIME
-END")
+		m.Sh("cat > /opt/dirty <<'END'\ncd /workspace; began=$EPOCHREALTIME; " + dirty + "; echo $began $EPOCHREALTIME\nEND")
 		const bare = `mkdir -p /opt/o/{u,w}; unshare -m sh -c 'mount -t overlay -o userxattr,volatile,lowerdir=/workspace,upperdir=/opt/o/u,workdir=/opt/o/w none /workspace; bash /opt/dirty'; mv /opt/o /opt/o$RANDOM$RANDOM`
 		var fresh, overlay []float64
 		git := race(m, 3, func() {
@@ -161,9 +159,7 @@ func BenchmarkWorkInAView(b *testing.B) {
 			"untar": "mkdir new; tar -C new -xf /opt/source.tar", "git-status": peerGit + " --no-optional-locks status",
 			"go-build": "GOROOT=/go-root GOFLAGS=-buildvcs=false CGO_ENABLED=0 /go-root/bin/go build encoding/json",
 		} {
-			m.Sh("cat > /opt/work <<'END'
-cd /workspace; began=$EPOCHREALTIME; { " + work + "; } > /dev/null || exit; echo $began $EPOCHREALTIME
-END")
+			m.Sh("cat > /opt/work <<'END'\ncd /workspace; began=$EPOCHREALTIME; { " + work + "; } > /dev/null || exit; echo $began $EPOCHREALTIME\nEND")
 			var ratios []float64
 			for range 3 {
 				m.Sh(awaitTrash)
