@@ -53,6 +53,20 @@ linters:
           files: ["${base-path}/tui/internal/hush/*.go", "!$test"]
           list-mode: lax
           deny: *project
+        patch:
+          files: ["${base-path}/internal/patch/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+        tripwire:
+          files: ["${base-path}/internal/tripwire/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*fault]
+        layer:
+          files: ["${base-path}/internal/layer/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*fault, *pattern, *sys]
         box:
           files: ["${base-path}/internal/box/*.go", "!$test"]
           list-mode: lax
@@ -93,7 +107,8 @@ linters:
           files: ["${base-path}/internal/sandbox/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*fault, *sys, *rules]
+          allow: [*fault, *sys, *rules,
+            &layer github.com/scrub/scrub/internal/layer$, &tripwire github.com/scrub/scrub/internal/tripwire$]
         scope:
           files: ["${base-path}/internal/scope/*.go", "!$test"]
           list-mode: lax
@@ -120,11 +135,17 @@ linters:
           list-mode: lax
           deny: *project
           allow: [&audit github.com/scrub/scrub/audit$, *fault, *redact, *source-surface, *sys, *rules]
+        egress:
+          files: ["${base-path}/internal/egress/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *redact, *rules]
         probe:
           files: ["${base-path}/internal/probe/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*audit, *bounded, *fault, &sandbox github.com/scrub/scrub/internal/sandbox$, *secrets, *sys, *rules]
+          allow: [*audit, *bounded, *fault, &sandbox github.com/scrub/scrub/internal/sandbox$, *secrets, *sys, *rules,
+            &egress github.com/scrub/scrub/internal/egress$, *layer]
         report:
           files: ["${base-path}/internal/report/*.go", "!$test"]
           list-mode: lax
@@ -151,18 +172,25 @@ linters:
           deny: *project
           allow: [*audit, *fault, *pattern, *redact, &scope github.com/scrub/scrub/internal/scope$,
             &state github.com/scrub/scrub/internal/state$, *sys, *rules]
+        trash:
+          files: ["${base-path}/internal/trash/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*state, *sys]
         enrolment:
           files: ["${base-path}/internal/enrolment/*.go", "!$test"]
           list-mode: lax
           deny: *project
           allow: [*audit, *fault, &handover github.com/scrub/scrub/internal/handover$, *pattern, *scope, *state, *sys,
-            *rules]
+            *rules,
+            *layer]
         source:
           files: ["${base-path}/internal/source/*.go", "!$test"]
           list-mode: lax
           deny: *project
           allow: [*audit, &enrolment github.com/scrub/scrub/internal/enrolment$, *fault, *handover, *pattern, *scope,
-            &source-cache github.com/scrub/scrub/internal/source/cache$, *source-surface, *state, *sys, *rules]
+            &source-cache github.com/scrub/scrub/internal/source/cache$, *source-surface, *state, *sys, *rules,
+            *layer, &trash github.com/scrub/scrub/internal/trash$]
         reset:
           files: ["${base-path}/internal/reset/*.go", "!$test"]
           list-mode: lax
@@ -173,14 +201,22 @@ linters:
           list-mode: lax
           deny: *project
           allow: [*audit, *enrolment, *pattern, *redact, &reset github.com/scrub/scrub/internal/reset$, *scope, *source,
-            *state, *sys, &leakcheck github.com/scrub/scrub/leakcheck$, *rules]
+            *state, *sys, &leakcheck github.com/scrub/scrub/leakcheck$, *rules,
+            *layer, *sandbox]
+        errand:
+          files: ["${base-path}/internal/errand/*.go", "!$test"]
+          list-mode: lax
+          deny: *project
+          allow: [*audit, *enrolment, *fault, *handover, *layer, github.com/scrub/scrub/internal/patch$, *pattern,
+            &proof github.com/scrub/scrub/internal/proof$, *redact, *reset, *scope, *source, *state, *sys, *rules]
         lifecycle:
           files: ["${base-path}/internal/lifecycle/*.go", "!$test"]
           list-mode: lax
           deny: *project
-          allow: [*audit, *enrolment, *fault, *handover, *pattern, &proof github.com/scrub/scrub/internal/proof$, *redact,
+          allow: [*audit, *enrolment, *fault, *handover, *pattern, *proof, *redact,
             &report github.com/scrub/scrub/internal/report$, *reset, *scope, *source, *state, *sys, *rules,
-            &watch github.com/scrub/scrub/watch$]
+            &watch github.com/scrub/scrub/watch$,
+            &errand github.com/scrub/scrub/internal/errand$, *layer, *trash]
         baseline:
           files: ["${base-path}/internal/baseline/*.go", "!$test"]
           list-mode: lax
@@ -193,7 +229,8 @@ linters:
           deny: *project
           allow: [*audit, *enrolment, *fault, *handover,
             &handover-revoke github.com/scrub/scrub/internal/handover/revoke$, *lifecycle, *pattern, *redact, *sandbox,
-            *scope, *source, *state, *sys, *rules, *watch]
+            *scope, *source, *state, *sys, *rules, *watch,
+            *egress, *errand, *layer, *proof, *tripwire]
         preset:
           files: ["${base-path}/internal/preset/*.go", "!$test"]
           list-mode: lax
@@ -217,7 +254,8 @@ linters:
           deny: *project
           allow: [*audit, *baseline, *enrolment, *fault, &inspect github.com/scrub/scrub/internal/inspect$, *lifecycle,
             *preset, *proof, *report, *reset, *sandbox, *scope, &serve github.com/scrub/scrub/internal/serve$, *source,
-            *state, *sys, *task, &upkeep github.com/scrub/scrub/internal/upkeep$, *rules]
+            *state, *sys, *task, &upkeep github.com/scrub/scrub/internal/upkeep$, *rules,
+            *errand, *escape, *redact, *trash]
         compat:
           files: ["${base-path}/*.go", "!$test"]
           list-mode: lax
@@ -246,7 +284,8 @@ linters:
           allow: [*audit, *box, &box-coverage github.com/scrub/scrub/internal/box/coverage$,
             &demo github.com/scrub/scrub/internal/demo$, *enrolment, *escape, *fault, *lifecycle, *preset,
             &probe github.com/scrub/scrub/internal/probe$, *redact, *report, *state, *sys, *task, *leakcheck, *rules,
-            *scrub, &tui github.com/scrub/scrub/tui$, *watch]
+            *scrub, &tui github.com/scrub/scrub/tui$, *watch,
+            *serve]
   exclusions:
     rules:
       - path: ^(cmd/|tools/|internal/box/boxtest/)|_test\.go$

@@ -126,7 +126,7 @@ func TestObservingTouchesNothing(t *testing.T) {
 	})
 }
 
-func TestUpdateShowsWhatItWouldBless(t *testing.T) {
+func TestUpdateShowsWhatItWouldRecord(t *testing.T) {
 	inBothRoles(t, func(m, scrub *boxtest.Machine) {
 		m.Task("echo retired-content > old")
 		scrub.Sh(enrolRunner)
@@ -318,7 +318,7 @@ func TestAWritablePlaceIsFoundBehindALongACL(t *testing.T) {
 	})
 }
 
-func TestUpdateScansWhatItWouldBless(t *testing.T) {
+func TestUpdateScansWhatItWouldRecord(t *testing.T) {
 	inBothRoles(t, func(m, scrub *boxtest.Machine) {
 		scrub.Sh(enrolRunner + "; scrub begin --holder 0")
 		token := syntheticPAT()

@@ -20,7 +20,7 @@ func buildkiteBox(t *testing.T, body func(*boxtest.Machine)) {
 	}
 	boxtest.Run(t, needs, func(m *boxtest.Machine) {
 		m.Sh("/testdata/runners/sudo.sh; /testdata/runners/buildkite/install.sh")
-		// As docs/buildkite.md has it.
+		// As docs/reference/buildkite.md has it.
 		m.Sh("install -d -o runner /etc/buildkite-agent/plugins; chown root: /etc/buildkite-agent /etc/buildkite-agent/hooks")
 		m.Exit(0, "scrub init --preset buildkite --user runner --yes", "nothing to add")
 		body(m)

@@ -31,7 +31,7 @@ func (t *trial) takeBack() error {
 		errs = append(errs, t.takeBackFiles())
 	})
 	if err := errors.Join(append(errs, err)...); err != nil {
-		return fault.New("remove them by hand, or mend the cause and run the test again", "some markers could not be taken back: %w", err)
+		return fault.New("remove them by hand; each has scrub-marker in its name or on its line", "some markers could not be taken back: %w", err)
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ lay_out() {
 	cp -R bin/share "$2/"
 	mkdir -p "$doc/examples"
 	cp -R README.md docs "$doc/"
-	cp -R packaging/container packaging/systemd "$doc/examples/"
+	cp -R examples/harness packaging/container packaging/systemd "$doc/examples/"
 	cp LICENSE "$doc/copyright"
 	chmod -R u=rwX,go=rX "$2"
 }

@@ -10,7 +10,7 @@ import (
 
 func manual(t *testing.T) string {
 	t.Helper()
-	text, err := os.ReadFile("../docs/policy.md")
+	text, err := os.ReadFile("../docs/reference/policy.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,14 +42,14 @@ func TestTheManualHasEveryKeyUnderItsTable(t *testing.T) {
 			case inner.Kind() == reflect.Struct:
 				check(body, inner)
 			case !strings.Contains(body, "`"+key+"`"):
-				t.Errorf("docs/policy.md lacks the key %s of %s", key, table.Name())
+				t.Errorf("docs/reference/policy.md lacks the key %s of %s", key, table.Name())
 			}
 		}
 	}
 	check(section("## Top-level keys"), reflect.TypeFor[Policy]())
 	for _, folder := range systemFolders {
 		if !strings.Contains(text, "`"+folder+"`") {
-			t.Errorf("docs/policy.md lacks the system folder %s", folder)
+			t.Errorf("docs/reference/policy.md lacks the system folder %s", folder)
 		}
 	}
 }

@@ -56,7 +56,7 @@ func (m *Machine) Summary() Summary {
 // not look at the machine.
 func (m *Machine) Check() *audit.Report { return baseline.Check(m.e) }
 
-// Update records the machine as it is now as the baseline. That blesses any
+// Update records the machine as it is now as the baseline. That records any
 // residue, so approve first gets an audit that shows it, with what the policy keeps
 // and what the next scrub would remove, and may stop the update with an error.
 func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error) error {
@@ -67,7 +67,7 @@ func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error)
 var ErrNotClean = errors.New("the machine is not clean")
 
 // Maintain scrubs as Verify does and, if that ends clean, does some work and then an
-// Update. So nothing but the work can be blessed. It returns the scrub's report.
+// Update. So nothing but the work can be recorded. It returns the scrub's report.
 func (m *Machine) Maintain(ctx context.Context, work, approve func(*audit.Report) error) (*audit.Report, error) {
 	if err := cmp.Or(m.e.CheckReach(), baseline.CheckUpdate(ctx, m.e)); err != nil {
 		return nil, err
@@ -87,7 +87,7 @@ func (m *Machine) Maintain(ctx context.Context, work, approve func(*audit.Report
 
 // MaintainFiles is Maintain for work that warms a cache: it records the work's files
 // alone. Before that it undoes the rest, so no build daemon, key or container of the
-// work's is blessed. If any of that stays, nothing is recorded.
+// work's is recorded. If any of that stays, nothing is recorded.
 func (m *Machine) MaintainFiles(ctx context.Context, work, approve func(*audit.Report) error) (*audit.Report, error) {
 	if m.e.Observing() {
 		return nil, reset.ErrObserving

@@ -86,7 +86,7 @@ func TestTriageDoesNotTakeWhatItCannotSeeForGone(t *testing.T) {
 	})
 }
 
-func TestAcceptingAFolderAboveAKeptPathBlessesNothingInIt(t *testing.T) {
+func TestAcceptingAFolderAboveAKeptPathRecordsNothingInIt(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Tools: []string{"setfattr"}}, func(box *boxtest.Machine) {
 		m := enrolledInBox(t, rules.Keep{Path: "/workspace/agent/logs", Why: "logs"})
 		box.Task("mkdir -p agent/logs; touch agent/memory; setfattr -n user.note -v x agent")

@@ -25,7 +25,7 @@ It shows the changes and asks first. "~/" is the task user's home.`,
 			return turn.take(cmd, g, func(m *scrub.Machine) error {
 				before := m.Digest()
 				err := m.AcceptPaths(cmd.Context(), paths, func(r *audit.Report) error {
-					showBlessing(r)
+					showWhatIsRecorded(r)
 					return confirm(cmd, yes || len(r.Findings) == 0, "Give these to every later task?")
 				})
 				if m.Digest() != before {

@@ -65,15 +65,15 @@ func baselineUpdate(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "update [--yes] [--wait] [[--files-only] -- COMMAND...]",
 		Short: "Record the machine as it is now",
-		Long: `Record the machine as it is now as the baseline. That would bless a task's
+		Long: `Record the machine as it is now as the baseline. That would record a task's
 residue too, so it shows what differs and asks first.
 
 With a command, it WIPES the machine as --verify does, runs the command as the
 caller, and records the result without asking: nothing but the command's own
-work can be blessed. If the scrub or the command fails, nothing is recorded.
+work can be recorded. If the scrub or the command fails, nothing is recorded.
 
 With --files-only, it ends what the command left running, and undoes all else that
-is no file, before it records. Use that to warm a cache without blessing its daemon.
+is no file, before it records. Use that to warm a cache without recording its daemon.
 
 With --wait, it first waits for the running job, and lets no other in until it is done.`,
 		Example: `  sudo scrub baseline update -- runuser -l runner -c 'rustup toolchain install stable'
@@ -97,7 +97,7 @@ With --wait, it first waits for the running job, and lets no other in until it i
 
 func updateBaseline(cmd *cobra.Command, m *scrub.Machine, command []string, yes, filesOnly bool) (err error) {
 	approve := func(r *audit.Report) error {
-		showBlessing(r)
+		showWhatIsRecorded(r)
 		return confirm(cmd, yes || len(command) > 0, "Make this the baseline for every later task?")
 	}
 	if len(command) > 0 {
@@ -137,8 +137,8 @@ func maintain(ctx context.Context, m *scrub.Machine, command []string, filesOnly
 	return err
 }
 
-// showBlessing lists everything, since what is not shown would be blessed unseen.
-func showBlessing(r *audit.Report) {
+// showWhatIsRecorded lists everything, since what is not shown would be recorded unseen.
+func showWhatIsRecorded(r *audit.Report) {
 	if len(r.Findings) == 0 {
 		say("Nothing differs from the baseline.")
 	} else {

@@ -29,9 +29,9 @@ func (p *Proposal) findSensitive(ctx context.Context) error {
 	return err
 }
 
-// scanBlessed adds to an update's report the secrets in what it would bless.
+// scanRecorded adds to an update's report the secrets in what it would record.
 // The record keeps its note of those that were there before.
-func (r *recording) scanBlessed(ctx context.Context, old *enrolment.Enrolment, report *audit.Report) error {
+func (r *recording) scanRecorded(ctx context.Context, old *enrolment.Enrolment, report *audit.Report) error {
 	var paths []string
 	for _, f := range report.Findings {
 		if f.Surface == audit.File && f.Change != audit.Deleted && f.Within == "" && f.Fingerprint == "" {

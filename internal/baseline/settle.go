@@ -12,7 +12,7 @@ import (
 )
 
 // LeaveOnlyFiles undoes all that differs from the baseline but files, so that an
-// Update blesses no daemon, key or container. It fails if any of that stays.
+// Update records no daemon, key or container. It fails if any of that stays.
 func LeaveOnlyFiles(ctx context.Context, e *enrolment.Enrolment) error {
 	viewer, err := lifecycle.Of(e).Viewer()
 	if err != nil {

@@ -19,7 +19,7 @@ import (
 )
 
 // Update records the machine as it is now as the baseline, and returns the
-// enrolment with that. It blesses any residue, so approve first gets an audit that
+// enrolment with that. It records any residue, so approve first gets an audit that
 // shows it, and may stop the update with an error. An error that comes with an
 // enrolment is about tidying up after it.
 func Update(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Report) error) (*enrolment.Enrolment, error) {
@@ -123,5 +123,5 @@ func (r *recording) explain(ctx context.Context, old *enrolment.Enrolment, repor
 	if open, _ := lifecycle.Of(old).Task(); open.Run != "" && len(report.Findings) > 0 { // MayAct has read the record
 		report.Warn(audit.Operator, "run "+open.Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")
 	}
-	return r.scanBlessed(ctx, old, report)
+	return r.scanRecorded(ctx, old, report)
 }

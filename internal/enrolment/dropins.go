@@ -41,7 +41,7 @@ func (s Site) WithDropIns(text []byte) (*rules.Policy, error) {
 		}
 		more, err := PolicyText(path)
 		if err != nil { // not wrapped, or it would pass for a policy that is missing
-			return nil, fault.New("mend it, or remove it", "cannot read a drop-in: %s", err.Error())
+			return nil, fault.New("make it a readable file, or remove it", "cannot read a drop-in: %s", err.Error())
 		}
 		dropIns = append(dropIns, rules.File{Name: path, Text: more})
 	}

@@ -110,7 +110,7 @@ func buildkiteOwn(j *Job) {
 func buildkiteJob(j *Job) error {
 	j.ID = j.getenv("BUILDKITE_JOB_ID")
 	if !regexp.MustCompile(`^[\w-]{1,64}$`).MatchString(j.ID) {
-		return fault.New("call this hook from the agent, as docs/buildkite.md shows", "BUILDKITE_JOB_ID is not a job's id")
+		return fault.New("call this hook from the agent, as docs/reference/buildkite.md shows", "BUILDKITE_JOB_ID is not a job's id")
 	}
 	daemon, _ := j.daemon() // else nobody
 	j.Holder = daemon.PID

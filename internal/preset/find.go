@@ -201,5 +201,5 @@ func owner(path string) string {
 }
 
 func damaged(path string, err error) error {
-	return fault.New("mend the file, or register the runner again", "%w", fmt.Errorf("read %s: %w", path, err))
+	return fault.New("correct the file, or register the runner again", "%w", fmt.Errorf("read %s: %w", path, err))
 }

@@ -122,7 +122,7 @@ func gitlabJob(j *Job) error {
 	j.Labels.Repository, j.Labels.Team = env("CI_PROJECT_PATH"), env("CI_PROJECT_ROOT_NAMESPACE")
 	j.Labels.Trust = trust(env("CI_MERGE_REQUEST_SOURCE_PROJECT_PATH") != env("CI_MERGE_REQUEST_PROJECT_PATH"))
 	if env("CI_JOB_ID") == "" {
-		return fault.New("call this hook from the runner, as docs/gitlab.md shows", "CI_JOB_ID is not set")
+		return fault.New("call this hook from the runner, as docs/reference/gitlab.md shows", "CI_JOB_ID is not set")
 	}
 	// A job can set its own CI_JOB_ID, but does not know the last job's token.
 	digest := sha256.Sum256([]byte(env("CI_JOB_ID") + "\x00" + env("CI_JOB_TOKEN")))

@@ -110,7 +110,7 @@ func (r *Runner) Install(e Enrolment, w io.Writer) error {
 	}
 	for _, f := range files {
 		if err := f.write(); err != nil {
-			return fault.New("mend that, then run the same `scrub init` with --if-missing", "write %s: %w", f.path, err)
+			return fault.New("make that path writable, then run the same `scrub init` with --if-missing", "write %s: %w", f.path, err)
 		}
 		fmt.Fprintf(w, "wrote %s\n", f.path)
 	}

@@ -62,13 +62,13 @@ func TestABadMatrixIsRefusedWithCauseAndCure(t *testing.T) {
 }
 
 func TestTheManualListsEveryOperation(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/probe.md")
+	manual, err := os.ReadFile("../../docs/reference/probe.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, name := range operationNames() {
 		if !strings.Contains(string(manual), "`"+name+"`") {
-			t.Errorf("docs/probe.md does not mention %s", name)
+			t.Errorf("docs/reference/probe.md does not mention %s", name)
 		}
 	}
 }

@@ -292,14 +292,14 @@ func TestATrialAnnotatesNoError(t *testing.T) {
 }
 
 func TestTheManualNamesEveryFieldAndMetric(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/reports.md")
+	manual, err := os.ReadFile("../../docs/reference/reports.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	output := written(t, tainted("\xff"), JSON, Options{}) + string(metrics(sample(), noon))
 	for _, match := range regexp.MustCompile(`"(\w+)": |# TYPE (\w+)`).FindAllStringSubmatch(output, -1) {
 		if name := match[1] + match[2]; !regexp.MustCompile("[`\"]" + name + "[`\"]").Match(manual) {
-			t.Fatalf("docs/reports.md lacks %s", name)
+			t.Fatalf("docs/reference/reports.md lacks %s", name)
 		}
 	}
 }

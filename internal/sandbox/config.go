@@ -109,7 +109,7 @@ func (t *confineTerms) resolve() error {
 		return err != nil || info.Mode().Type() != fs.ModeSocket
 	})
 	if err := cmp.Or(errs[:]...); err != nil {
-		return fault.New("mend that path, or take it out of the policy", "cannot confine: %w", err)
+		return fault.New("correct that path, or take it out of the policy", "cannot confine: %w", err)
 	}
 	return t.resolveTripwires()
 }

@@ -159,7 +159,7 @@ func hasPrefix(r *ruleSpec) bool {
 // readRules reads extra rules. They can only add findings: their allowlists
 // apply to them alone, and they cannot replace or disable a built-in rule.
 func readRules(path string) ([]byte, []ruleSpec, error) {
-	const cure = "mend the file that `rules` names under [scan] in the policy"
+	const cure = "correct the file that `rules` names under [scan] in the policy"
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, nil, fault.New(cure, "read the scan's rules: %w", err)

@@ -102,7 +102,7 @@ func RecordItems(ctx context.Context, s enrolment.Setup, record *state.Manifest,
 		listing, err := on.List(ctx)
 		if err != nil {
 			// An empty record would make all that is there residue later.
-			return nil, fault.New("mend that, or take it out of the policy", "cannot record the %s surface: %w", on.Name(), err)
+			return nil, fault.New("start what does not answer, or take it out of the policy; then run this command again", "cannot record the %s surface: %w", on.Name(), err)
 		}
 		all[on.Name()] = slices.DeleteFunc(listing.Items, func(item surface.Item) bool { return item.Spared != "" })
 		for _, note := range listing.Gaps {

@@ -27,7 +27,7 @@ func PinLockfiles(e *enrolment.Enrolment) error {
 	defer cancel()
 	for _, c := range cachesOf(e, now) {
 		if err := pin(ctx, e, c); err != nil {
-			return fault.New("mend it, or the [[cache]] for "+c.Path+" in "+e.PolicyFile, "read a cache's lockfile: %w", err)
+			return fault.New("correct the lockfile, or the [[cache]] for "+c.Path+" in "+e.PolicyFile, "read a cache's lockfile: %w", err)
 		}
 	}
 	return nil

@@ -52,7 +52,7 @@ verify() { exits 0 scrub --verify --all --user "$user" "$@"; }
 # marker NAME prints a text to look for later.
 marker() { echo "left-by-$user-$1"; }
 
-# enrol_runner installs the stand-in GitHub runner as a service, and follows docs/github-actions.md.
+# enrol_runner installs the stand-in GitHub runner as a service, and follows docs/reference/github-actions.md.
 enrol_runner() {
 	local dir=/home/$user/actions-runner unit=actions.runner.$user.service
 	as "/testdata/runners/github/install.sh $dir; echo $unit >$dir/.service"

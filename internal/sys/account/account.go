@@ -40,7 +40,7 @@ func Lookup(name string) (*User, error) {
 	uid, okUID := number(entry[2])
 	gid, okGID := number(entry[3])
 	if !okUID || !okGID {
-		return nil, fault.New("mend its line in /etc/passwd", "user %q has no numeric ids", name)
+		return nil, fault.New("correct its line in /etc/passwd", "user %q has no numeric ids", name)
 	}
 	u := &User{Name: entry[0], UID: uid, GID: gid, Home: filepath.Clean(entry[5]), Shell: entry[6]}
 	if u.Shell == "" {
