@@ -83,7 +83,7 @@ func TestProbePassesConfinement(t *testing.T) {
 			t.Parallel()
 			boxtest.Run(t, boxtest.Needs{Scrub: true, Root: how.needsRoot}, func(m *boxtest.Machine) {
 				rows := probeRows(m.As(how.user), 0, how.args)
-				probeCounts(t, rows, map[string]int{"denied attempts/passed": 19, "allowed operations/passed": 15, "limit behaviour/passed": 12})
+				probeCounts(t, rows, map[string]int{"denied attempts/passed": 26, "allowed operations/passed": 18, "limit behaviour/passed": 12})
 				for _, name := range []string{"kernel", "policy", "mount /", "mount /dev/null"} {
 					if !slices.Contains(rows["context/not applicable"], name) {
 						t.Errorf("the context lacks %q", name)

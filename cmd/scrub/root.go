@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"os"
 	"runtime/debug"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -119,7 +121,8 @@ func refuseUnknown(cmd *cobra.Command, args []string) error {
 	}
 	cure := "see `" + cmd.CommandPath() + " --help`"
 	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-		cure = "did you mean `" + cmd.CommandPath() + " " + near[0] + "`?"
+		slices.Sort(near)
+		cure = "did you mean `" + cmd.CommandPath() + " " + strings.Join(near, "` or `"+cmd.CommandPath()+" ") + "`?"
 	}
 	if !cmd.HasParent() {
 		switch args[0] {

@@ -73,7 +73,7 @@ func tainted(text string) *audit.Report {
 			}
 		case v.Type() == reflect.TypeFor[string]():
 			switch field {
-			case "Report.Command", "Report.User", "Report.Digest", "Check.Name", "Finding.Rule":
+			case "Report.Command", "Report.User", "Report.Digest", "Report.Run", "Check.Name", "Finding.Rule":
 			default:
 				v.SetString(text)
 			}

@@ -49,7 +49,7 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	if others.Baseline, err = recordedItems(e); err != nil {
 		return nil, err
 	}
-	others.Runner = e.Options.Job.Runner
+	others.Runner, others.Detached = e.Options.Job.Runner, e.Options.Job.Holder
 	others.Baseline[string(audit.Process)] = withSightings(others.Baseline[string(audit.Process)], readSightings(e))
 	s := &Set{e: e, subject: audit.Subject{Store: e.Copies(), Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
 	for _, workspace := range e.Policy.Workspaces {

@@ -87,3 +87,16 @@ job() {
 }
 
 job_ended() { grep -q '^job ended' < <(tail -n "+$1" "/root/$user.log"); }
+
+# feed_jobs_to UNIT prepares a unit of `scrub serve` for the stand-in, which reads its jobs from standard input.
+feed_jobs_to() {
+	local unit=$1
+	touch "/root/$user.log"
+	mkdir "/etc/systemd/system/$unit.d"
+	printf '%s\n' '[Unit]' "Requires=jobs-$user.socket" "After=jobs-$user.socket" '[Service]' StandardInput=socket \
+		"StandardOutput=append:/root/$user.log" StandardError=inherit >"/etc/systemd/system/$unit.d/jobs.conf"
+	printf '%s\n' '[Socket]' "ListenFIFO=/root/$user.jobs" "Service=$unit" >"/etc/systemd/system/jobs-$user.socket"
+	systemctl daemon-reload
+}
+
+send() { echo "acme/app $*" >"/root/$user.jobs"; }

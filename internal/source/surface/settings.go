@@ -185,6 +185,9 @@ func (p *process) putBack(was proc.Settings) error {
 // started them before the gate could put it right.
 func (c *census) heirsOf(runner *process) (heirs []*process) {
 	depth := slices.Index(c.ancestors, runner.Process)
+	if depth < 0 && runner.PID == c.Detached {
+		depth = len(c.ancestors)
+	}
 	if depth < 0 || !slices.Contains(c.Runner, runner.PID) {
 		return nil
 	}

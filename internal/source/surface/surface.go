@@ -45,6 +45,8 @@ type Scope struct {
 	Login   []string // the task user's recorded login environment
 	Spare   []int    // processes of the live job, beyond scrub's ancestors
 	Runner  []int    // a CI runner's daemon and then its ancestors
+	// Detached is the runner whose job has called scrub, if that does not descend from it.
+	Detached int
 
 	// Privileged says that the task can become root, although User is not root.
 	Privileged bool

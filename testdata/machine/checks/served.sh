@@ -4,17 +4,12 @@ first_boot() {
 	local dir=/home/$user/actions-runner unit=scrub-serve-$user.service
 	as "/testdata/runners/github/install.sh $dir"
 	install -d -o "$user" /srv/served-data
-	touch /srv/served-data/precious "/root/$user.log"
+	touch /srv/served-data/precious
 	exits 0 scrub init --preset github-actions --serve --runner-dir "$dir" --yes
 	says "systemctl start $unit"
 	refute test -e "/etc/sudoers.d/scrub-$user"
 
-	# The stand-in reads its jobs from standard input.
-	mkdir "/etc/systemd/system/$unit.d"
-	printf '%s\n' '[Unit]' "Requires=jobs-$user.socket" "After=jobs-$user.socket" '[Service]' StandardInput=socket \
-		"StandardOutput=append:/root/$user.log" StandardError=inherit >"/etc/systemd/system/$unit.d/jobs.conf"
-	printf '%s\n' '[Socket]' "ListenFIFO=/root/$user.jobs" "Service=$unit" >"/etc/systemd/system/jobs-$user.socket"
-	systemctl daemon-reload
+	feed_jobs_to "$unit"
 	systemctl start "$unit"
 	await in_phase idle
 
@@ -60,5 +55,4 @@ second_boot() {
 	rm -r /srv/served-data
 }
 
-send() { echo "acme/app $*" >"/root/$user.jobs"; }
 in_phase() { grep -q "\"phase\": \"$1\"" < <(scrub status --user "$user" --format json); }
