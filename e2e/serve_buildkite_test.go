@@ -65,7 +65,7 @@ func TestRealBuildkiteUnderServe(t *testing.T) {
 		const look = runnerLook + " && ls /etc/buildkite-agent/hooks && tail -n1 /etc/buildkite-agent/buildkite-agent.cfg && echo limit $(ulimit -n) && cat source"
 		api := &buildkiteAPI{logs: map[string]string{}, endings: map[string]string{}, queue: []queuedJob{
 			{"acme", runnerLitter + " /etc/buildkite-agent/buildkite-agent.cfg /etc/buildkite-agent/hooks/environment && " +
-				"rm /etc/buildkite-agent/hooks/pre-bootstrap && prlimit --pid " + agent + " --nofile=77:77 && grep 'open files' /proc/" + agent + "/limits"},
+				"rm -f /etc/buildkite-agent/hooks/pre-bootstrap && prlimit --pid " + agent + " --nofile=77:77 && grep 'open files' /proc/" + agent + "/limits"},
 			{"acme", look}, {"acme", look}, {"rival", "echo wrong step"},
 		}}
 		server := httptest.NewServer(api)
@@ -74,8 +74,7 @@ func TestRealBuildkiteUnderServe(t *testing.T) {
 		m.Exit(0, "scrub init --preset buildkite --serve --yes", "systemctl disable --now buildkite-agent.service")
 		m.Sh(`printf '[reuse]\nsame = ["team"]\n' >>` + runnerPolicy + "; scrub baseline update --yes")
 
-		defer func() { t.Log(api.logs, api.endings) }()
-		m.Exit(3, "timeout -k 5 120 scrub serve", "run 000003 has ended, and the machine is clean", "has retired")
+		m.Exit(3, "timeout -k 5 60 scrub serve", "run 000003 has ended, and the machine is clean", "has retired")
 		api.mu.Lock()
 		runnerSays(m, api.logs["job-1"], "littered", " 77 ")
 		for _, id := range []string{"job-2", "job-3"} {

@@ -94,7 +94,8 @@ func (j *journal) gap(path, why string) {
 }
 
 func (j *journal) record(e Event) {
-	if wanted := true; j.rewrite != nil {
+	if j.rewrite != nil {
+		var wanted bool
 		if e, wanted = j.rewrite(e); !wanted {
 			return
 		}

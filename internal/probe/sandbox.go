@@ -82,7 +82,7 @@ func (t *attempt) launch() error {
 		bounds := t.bounds()
 		env, err := t.surround(&bounds)
 		if cmd.Env, t.refusal = append(cmd.Env, env...), err; err != nil {
-			return nil //nolint:nilerr // the row says so
+			return nil // the row says so
 		}
 		if confinement, t.refusal = sandbox.Confine(cmd, bounds); t.refusal != nil {
 			return nil

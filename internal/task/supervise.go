@@ -71,7 +71,8 @@ func (r *run) enclose(cmd *exec.Cmd, b sandbox.Bounds) (*sandbox.Confinement, er
 	if r.Confine || r.Fresh {
 		return sandbox.Confine(cmd, b)
 	}
-	if len(r.Tripwires) == 0 || spawn.CheckStages() != nil || r.e.Observing() {
+	canRestart := spawn.CheckStages() == nil
+	if len(r.Tripwires) == 0 || !canRestart || r.e.Observing() {
 		return nil, nil
 	}
 	inside, _ := sandbox.Confine(cmd, b) // it leaves the command as it was
