@@ -15,6 +15,9 @@ type Policy struct {
 	Shared      []string `toml:"shared"`       // undo what the task user added or could edit
 	Guard       []string `toml:"guard"`        // a change is a finding; never altered
 	Exclude     []string `toml:"exclude"`      // globs left out of the baseline, so the next scrub removes them
+	// SystemState names the folders that the system's daemons keep changing. They are
+	// never compared or put back, and a fresh task's changes there go with its view.
+	SystemState []string `toml:"system_state"`
 
 	Keep       []Keep     `toml:"keep"`
 	Cache      []Cache    `toml:"cache"`

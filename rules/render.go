@@ -23,6 +23,7 @@ var explanations = map[string]string{
 	"shared":       "Undo what the task user added or could edit, and leave the rest.",
 	"guard":        "A change is a finding, but nothing here is ever altered.",
 	"exclude":      "Left out of the baseline, so the next scrub removes it.",
+	"system_state": "The running system's own folders: never compared, and never put back.",
 	"keep":         "What may outlive a scrub. Each entry has a why, and one of: path, process,\nunit, mount, variable, container, gap. Kept paths are scanned for secrets.",
 	"cache":        "Dependency caches whose entries stay while they match a trusted lockfile.",
 	"rule":         "Names for your own residue, beside the built-in catalogue.",

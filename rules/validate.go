@@ -19,6 +19,7 @@ func (p *Policy) validate() *problem {
 		p.checkRoots(),
 		each("workspaces", p.Workspaces, checkPath),
 		each("exclude", p.Exclude, checkFloatingGlob),
+		each("system_state", p.SystemState, p.checkSystemState),
 		each("keep", p.Keep, checkKeep),
 		each("cache", p.Cache, checkCache),
 		unique("cache", "path", p.Cache, func(c Cache) string { return path.Clean(c.Path) }),
@@ -120,6 +121,17 @@ func (p *Policy) checkRoots() *problem {
 		return nil
 	}
 	return cmp.Or(each("restore", p.Restore, check), each("shared", p.Shared, check), each("guard", p.Guard, check))
+}
+
+func (p *Policy) checkSystemState(at, folder string) *problem {
+	isRoot := func(root string) bool { return path.Clean(root) == path.Clean(folder) }
+	switch {
+	case !p.WholeSystem:
+		return problemf(at, "name the folder in a [[keep]] instead", "system_state goes only with whole_system")
+	case slices.ContainsFunc(slices.Concat(p.Restore, p.Shared, p.Guard), isRoot):
+		return problemf(at, "leave it in one list", "%.200q is both a root and system_state", folder)
+	}
+	return checkPath(at, folder)
 }
 
 func checkKeep(at string, k Keep) *problem {

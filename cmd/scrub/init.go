@@ -201,6 +201,7 @@ func showProposal(p *scrub.Proposal) {
 	}
 	section("Every scrub will WIPE these back to how they are now:", p.Policy.Restore)
 	section("In these it will undo only what "+p.Policy.User+" added or could edit:", p.Policy.Shared)
+	section("These are the running system's own, and are never put back:", p.Policy.SystemState)
 	section("These may be someone's data, so a change is reported and never undone:", p.Policy.Guard)
 	section("These stay:", kept)
 	showReach(p.Keeps, p.AtRisk)

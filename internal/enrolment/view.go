@@ -41,7 +41,8 @@ func (e *Enrolment) MakeView(readOnly []string) (*layer.Plan, error) {
 	}
 	kept, caches := e.Lasting(now)
 	plan := layer.Draw(layer.Facts{
-		Roots: e.PresentRoots(), Lasting: slices.Concat(kept, caches), ReadOnly: readOnly, Mounts: visible, Kept: e.KeptMounts(),
+		Roots: e.PresentRoots(), Lasting: slices.Concat(kept, caches), ReadOnly: readOnly, Unrecorded: e.Policy.SystemState,
+		Mounts: visible, Kept: e.KeptMounts(),
 		IsFolder: func(path string) bool {
 			info, err := os.Lstat(path)
 			return err == nil && info.IsDir() && Resolved(path) == path

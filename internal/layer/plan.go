@@ -36,14 +36,15 @@ type Window struct {
 
 // Facts is what a plan rests on. All paths are real.
 type Facts struct {
-	Roots    []tree.Root
-	Lasting  []string // globs for what outlives the task: kept paths and caches
-	ReadOnly []string
-	Mounts   []*mounts.Mount // the visible ones
-	Kept     func(mountPoint string) bool
-	IsFolder func(path string) bool
-	Exists   func(path string) bool
-	Readable func(folder string) bool // by scrub
+	Roots      []tree.Root
+	Lasting    []string // globs for what outlives the task: kept paths and caches
+	ReadOnly   []string
+	Unrecorded []string        // folders of no root, which the task may write to all the same
+	Mounts     []*mounts.Mount // the visible ones
+	Kept       func(mountPoint string) bool
+	IsFolder   func(path string) bool
+	Exists     func(path string) bool
+	Readable   func(folder string) bool // by scrub
 }
 
 var tempFolders = []string{"/tmp", "/var/tmp", "/dev/shm", "/run/lock"}
@@ -86,6 +87,7 @@ func (f Facts) wanted() []string {
 			paths = append(paths, root.Path)
 		}
 	}
+	paths = append(paths, f.Unrecorded...)
 	for _, glob := range f.Lasting {
 		for _, base := range pattern.Bases(glob) {
 			for !f.IsFolder(base) && base != "/" {

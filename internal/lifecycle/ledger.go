@@ -322,7 +322,7 @@ func (l Ledger) Starting(duties Duties) error {
 }
 
 // Witnessed records how a command of a fresh task was isolated, and the IPC objects that
-// it left. Without rows, its view was never mounted.
+// it left. Without rows, nothing ran in its view.
 func (l Ledger) Witnessed(rows []audit.Row, objects []string, only bool) error {
 	return l.changeSoon(ofOpen(func(open *openTask) {
 		if last := len(open.Isolation) - 1; last >= 0 && open.Isolation[last] == unwitnessed {

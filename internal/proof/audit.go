@@ -86,6 +86,9 @@ func conclude(v reset.Viewer, report *audit.Report, view *reset.View) {
 			report.Gaps = append(report.Gaps, audit.Gap{Name: keep.Gap, Why: keep.Why, Acknowledged: true})
 		}
 	}
+	for _, folder := range v.Policy.SystemState {
+		report.Gaps = append(report.Gaps, audit.Gap{Name: folder, Why: "it is under system_state, so what a task puts there stays, unless the task is fresh", Acknowledged: true})
+	}
 	if v.Policy.FilesOnly {
 		report.Gaps = append(report.Gaps, audit.Gap{Name: "all but the files of the roots", Why: "the policy sets files_only, so nothing else is looked at", Acknowledged: true})
 	}

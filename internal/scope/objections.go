@@ -84,7 +84,7 @@ func (s *Scope) Lasting() (globs []string) {
 		}
 	}
 	for _, p := range s.places {
-		if p.Treatment == OtherName {
+		if p.Treatment == OtherName || p.Treatment == System {
 			globs = appendNew(globs, rules.QuoteGlob(p.path))
 		}
 	}

@@ -25,6 +25,7 @@ const (
 	Guard     Treatment = "guard"      // compared, and never changed
 	Own       Treatment = "own"        // scrub's policies and state
 	Cache     Treatment = "cache"      // left to the cache's own check
+	System    Treatment = "system"     // the system's daemons keep changing it
 	Output    Treatment = "output"     // the policy tells scrub to write here
 	InUse     Treatment = "in use"     // the running job needs it
 	Kept      Treatment = "kept"       // by the policy
@@ -123,6 +124,9 @@ func Build(f Facts) *Scope {
 	}
 	for _, cache := range f.Policy.Cache {
 		s.protect(s.Real(cache.Path), Decision{Cache, "it is a " + cache.Kind + " cache"})
+	}
+	for _, folder := range f.Policy.SystemState {
+		s.protect(s.Real(folder), Decision{System, "it is the running system's own"})
 	}
 	s.separateRoots()
 

@@ -66,7 +66,7 @@ func (r *run) noteIsolation() error {
 		return nil
 	}
 	var rows []audit.Row
-	if r.seen.Written+len(r.seen.Tables) > 0 || r.receipt.CutOff != notStarted {
+	if len(r.seen.Tables) > 0 || r.receipt.CutOff != notStarted {
 		rows = proof.Isolation(r.plan, r.seen.Testimony, r.Confine || r.receipt.CutOff == notStarted)
 	}
 	return r.ledger.Witnessed(rows, r.seen.Objects, !r.joined)

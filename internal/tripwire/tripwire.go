@@ -2,6 +2,7 @@
 package tripwire
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ func Check(wire string) (linked bool, err error) {
 	var entries, bytes int64
 	err = filepath.WalkDir(wire, func(path string, _ fs.DirEntry, err error) error {
 		var s unix.Stat_t
-		if err := errors.Join(err, unix.Lstat(path, &s)); err != nil {
+		if err := cmp.Or(err, unix.Lstat(path, &s)); err != nil {
 			return err
 		}
 		if s.Mode&unix.S_IFMT == unix.S_IFREG {
@@ -116,7 +117,7 @@ func (w *watcher) tell(events []byte) {
 func Copy(wire, twin string, hollow bool) error {
 	return filepath.WalkDir(wire, func(path string, entry fs.DirEntry, err error) error {
 		var s unix.Stat_t
-		if err := errors.Join(err, unix.Lstat(path, &s)); err != nil {
+		if err := cmp.Or(err, unix.Lstat(path, &s)); err != nil {
 			return err
 		}
 		to := twin + strings.TrimPrefix(path, wire)

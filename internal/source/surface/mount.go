@@ -114,6 +114,8 @@ func (s mounted) excuse(m *mountinfo.Info, familiar bool) string {
 	switch owner, fuse := fuseOwner(m); {
 	case why != "" || s.recording():
 		return why
+	case s.inSystemState(m.Mountpoint):
+		return "the running system's own"
 	case fresh && !familiar:
 		return "a tmpfs that this boot mounted at a root; its files are compared"
 	case fresh && m.Mountpoint == "/run/user/"+itoa(s.User.UID):
@@ -128,4 +130,12 @@ func fuseOwner(m *mountinfo.Info) (uid uint32, ok bool) {
 	_, rest, ok := strings.Cut(m.VFSOptions, ",user_id=")
 	id, _, _ := strings.Cut(rest, ",")
 	return uint32(number(id)), ok && strings.HasPrefix(m.FSType, "fuse")
+}
+
+// inSystemState reports whether a path lies in such a folder, and in no root inside that.
+func (s mounted) inSystemState(path string) bool {
+	return s.Policy != nil && slices.ContainsFunc(s.Policy.SystemState, func(folder string) bool {
+		between := func(root string) bool { return pattern.Within(folder, root) && pattern.Within(root, path) }
+		return pattern.Within(folder, path) && !slices.ContainsFunc(s.Roots, between)
+	})
 }

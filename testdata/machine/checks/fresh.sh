@@ -17,7 +17,12 @@ first_boot() {
 	printf '#!/bin/sh\nuseradd --system greeter\n' | install /dev/stdin /opt/greeter/DEBIAN/postinst
 	dpkg-deb --build /opt/greeter /opt/greeter.deb
 	echo "$user ALL=(ALL) NOPASSWD: ALL" >/etc/sudoers.d/fresh
+	# To hash these under emulation would take minutes.
+	mkdir -p "/etc/scrub/$user.d"
+	printf '%s\n' 'whole_system = true' 'system_state = ["/usr/lib/modules", "/usr/share/locale", "/usr/share/doc"]' >"/etc/scrub/$user.d/quick.toml"
 	enrol --whole-system --no-boot-unit
+	logger "$(marker logged)"
+	ssh -n localhost true
 	exits 0 in_view "sudo apt-get install -y /opt/greeter.deb; greet; echo $(marker etc) | sudo tee -a /etc/motd"
 	says greetings 'a hostile root can leave its view'
 	exits 0 in_view 'test ! -e /usr/bin/greet; test -z "$(grep -sh -e greeter -e left-by /etc/passwd /etc/motd)"'
@@ -26,7 +31,10 @@ first_boot() {
 	refute id greeter
 	exits 0 scrub log --user "$user" 1 --all
 	says greeter /etc/motd
-	rm /etc/sudoers.d/fresh
+	refute grep -q greeter /var/log/dpkg.log
+	verify
+	exits 0 journalctl --grep "$(marker logged)"
+	rm -r /etc/sudoers.d/fresh "/etc/scrub/$user.d"
 }
 
 in_view() { scrub run --user "$user" --fresh --dir "$work" -- bash -ec "$*"; }
