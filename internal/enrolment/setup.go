@@ -134,6 +134,9 @@ func (s Setup) Facts(roots []tree.Root, links map[string]string) (f scope.Facts,
 			f.Own = append(f.Own, flag)
 		}
 	}
+	if target, _ := os.Readlink("/etc/mtab"); target == "/proc/mounts" && s.Policy.WholeSystem { // and Podman this link
+		f.Own = append(f.Own, "/etc/mtab")
+	}
 	f.Mounts, err = mounts.All()
 	return f, err
 }
