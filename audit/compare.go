@@ -59,14 +59,14 @@ func (s *Subject) CompareFiles(ctx context.Context, o *Observation, how tree.Com
 	if err != nil {
 		return err
 	}
-	var residue []Residue
+	residue := make([]Residue, 0, len(diff.Changes))
 	for i := range diff.Changes {
 		residue = s.appendFile(residue, diff.Changes[i:i+1:i+1])
 	}
 	if s.Others.Policy.WholeSystem {
 		residue = s.byPackage(residue)
 	}
-	o.Residue = append(o.Residue, residue...)
+	o.Residue = slices.Insert(residue, 0, o.Residue...) // there may be very many, and seldom any before them
 	for _, kept := range diff.Kept {
 		o.Kept = append(o.Kept, kept.Path)
 		o.Survivors = append(o.Survivors, Survivor{kept.Path, s.KeepWhy[kept.Glob]})

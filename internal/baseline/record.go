@@ -33,6 +33,7 @@ type recording struct {
 	links  map[string]string // those to follow on the way to what the policy names
 
 	uncovered []tree.Root // the writable places that the policy leaves out
+	replaced  []tree.Root // of the baseline that an update replaces
 }
 
 // newRecording starts a manifest of the policy's roots, with nothing in it yet.
@@ -111,7 +112,9 @@ func (r *recording) readFiles(ctx context.Context, exclude []string) (*tree.Tall
 	}
 	tally := &tree.Tally{}
 	defer r.ShowProgress("reading", &tally.Files, &tally.Bytes)()
-	err = tree.Record(ctx, now.Walk(), now.Globs(slices.Concat(r.Policy.Exclude, exclude)...), tally)
+	walk := now.Walk()
+	walk.Earlier = r.replaced
+	err = tree.Record(ctx, walk, now.Globs(slices.Concat(r.Policy.Exclude, exclude)...), tally)
 	if failure, ok := errors.AsType[tree.Failure](err); ok {
 		return nil, fault.New("remove it, or name it under exclude or [[keep]] in the policy", "cannot record %w", failure)
 	}

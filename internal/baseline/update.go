@@ -82,7 +82,7 @@ func startUpdate(ctx context.Context, e *enrolment.Enrolment) (next *recording, 
 
 // readAgain fills the record of a machine that has an old one.
 func (r *recording) readAgain(ctx context.Context, old *state.Manifest) error {
-	r.record.Key, r.record.Login = old.Key, old.Login
+	r.record.Key, r.record.Login, r.replaced = old.Key, old.Login, old.Roots
 	now, err := r.scope()
 	if err != nil {
 		return err

@@ -169,7 +169,15 @@ func storeReport(path string, r audit.Report) error {
 			}
 			return f.Severity.Rank()
 		}
-		r.Findings = slices.SortedStableFunc(slices.Values(r.Findings), func(a, b audit.Finding) int { return weight(b) - weight(a) })[:maxStoredNames]
+		worst := make([]audit.Finding, 0, maxStoredNames)
+		for level := 2 * rules.Critical.Rank(); level >= 0; level-- {
+			for _, f := range r.Findings {
+				if weight(f) == level && len(worst) < maxStoredNames {
+					worst = append(worst, f)
+				}
+			}
+		}
+		r.Findings = worst
 		r.Warnings = append(slices.Clip(r.Warnings), fmt.Sprintf("only the worst %d of %d findings were retained", maxStoredNames, all))
 	}
 	data, err := json.Marshal(r)

@@ -37,3 +37,24 @@ func TestAStampThatProvedWrongIsNotTrustedAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestARecordSharesOnlyWhatIsUnchanged(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
+		record := func(earlier []tree.Root) []tree.Root {
+			scope := &tree.Scope{Roots: []tree.Root{{Path: "/workspace", Zone: tree.Restore}}, Who: tree.Access{User: lookUp(t, "runner")}, Earlier: earlier}
+			if err := tree.Record(t.Context(), scope, nil, &tree.Tally{}); err != nil {
+				t.Fatal(err)
+			}
+			return scope.Roots
+		}
+		m.Task("mkdir -p {same,edited}/deep; echo one | tee {same,edited}/deep/f; sleep .1")
+		old := record(nil)
+		m.Task("echo two > edited/deep/f; sleep .1")
+		now := record(old)
+		for path, shared := range map[string]bool{"same/deep": true, "same/deep/f": true, "edited/deep": false, "edited/deep/f": false} {
+			if path = "/workspace/" + path; (old[0].Find(path) == now[0].Find(path)) != shared {
+				t.Errorf("%s is shared: %v", path, !shared)
+			}
+		}
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,7 +33,7 @@ func Record(ctx context.Context, scope *Scope, exclude []string, tally *Tally) e
 	wider := *scope
 	wider.Keep = slices.Concat(scope.Keep, exclude)
 	top := wider.top()
-	r := &recorder{pool: newPool(ctx), who: scope.Who, tally: tally, groups: map[[3]uint64]uint32{}}
+	r := &recorder{pool: newPool(ctx), who: scope.Who, earlier: scope.Earlier, tally: tally, groups: map[[3]uint64]uint32{}}
 	for i := range scope.Roots {
 		root := &scope.Roots[i]
 		root.Node = &Node{Name: path.Base(root.Path)}
@@ -57,8 +58,9 @@ func Record(ctx context.Context, scope *Scope, exclude []string, tally *Tally) e
 
 type recorder struct {
 	*pool
-	who   Access
-	tally *Tally
+	who     Access
+	earlier []Root
+	tally   *Tally
 
 	mu     sync.Mutex
 	groups map[[3]uint64]uint32 // by mount and inode
@@ -179,12 +181,16 @@ func (r *recorder) folder(root *Root, parent *dir, name string, c cursor, n *Nod
 		d.close()
 		return err
 	}
+	was := r.earlierNode(parent, name)
 	n.Children = make([]Node, len(names))
 	d.after = func() {
 		n.Children = slices.DeleteFunc(n.Children, func(child Node) bool {
 			return child.Mode == 0 || child.Foreign && len(child.Children) == 0
 		})
 		n.Trusted = len(n.Children) == len(names) && settled(d.stat, r.began) && honest(d.fd, d.stat)
+		if was != nil && slices.EqualFunc(was.Children, n.Children, interchangeable) {
+			n.Children = was.Children
+		}
 	}
 	r.within(d, func() {
 		r.each(d, len(names), func(i int) {
@@ -193,6 +199,27 @@ func (r *recorder) folder(root *Root, parent *dir, name string, c cursor, n *Nod
 		})
 	})
 	return nil
+}
+
+func (r *recorder) earlierNode(parent *dir, name string) *Node {
+	if r.earlier == nil {
+		return nil
+	}
+	abs := parent.join(name)
+	if root := Innermost(r.earlier, abs); root != nil {
+		return root.Find(abs)
+	}
+	return nil
+}
+
+// interchangeable reports whether two nodes say the same, stamps included. Folders
+// must share their children already.
+func interchangeable(a, b Node) bool {
+	if len(a.Children) != len(b.Children) || len(a.Children) > 0 && &a.Children[0] != &b.Children[0] {
+		return false
+	}
+	a.Children, b.Children = nil, nil
+	return reflect.DeepEqual(&a, &b)
 }
 
 func (r *recorder) link(root *Root, s Stat, n *Node) {

@@ -8,10 +8,14 @@ import (
 // Scope is the part of a machine that is recorded, compared and restored, in the
 // form that a walk can carry down. Package scope decides what goes into it.
 type Scope struct {
-	Roots  []Root
-	Who    Access
-	Keep   []string // absolute globs: what matches is left alone, with all below it
-	Skip   []string // absolute paths that are not looked at
+	Roots []Root
+	Who   Access
+	Keep  []string // absolute globs: what matches is left alone, with all below it
+	Skip  []string // absolute paths that are not looked at
+
+	// Earlier is another record that stays in memory. Record shares its unchanged folders.
+	Earlier []Root
+
 	Pinned []string // folders that stay, though their entries do not
 	Stale  []string // absolute paths that are not kept, though a glob matches them
 	// Claim, if set, says why another user needs an entry under a shared root, or
