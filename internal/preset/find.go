@@ -23,17 +23,9 @@ const (
 	separate   = "give each runner a user of its own (`useradd -m NAME`, move its folders to that home, `chown -R NAME:` them, User= in its service), then enrol each"
 )
 
-// Find returns the one installation of a CI system that lies in dir and belongs
+// find returns the one installation of the CI system that lies in dir and belongs
 // to user; either may be empty. It refuses a user that runs several jobs at
 // once, since the scrub after one would wreck the others.
-func Find(name, dir, user string) (*Runner, error) {
-	s, err := lookup(name)
-	if err != nil {
-		return nil, err
-	}
-	return s.find(dir, user)
-}
-
 func (s system) find(dir, user string) (r *Runner, err error) {
 	if user != "" {
 		u, err := account.Lookup(user)

@@ -14,7 +14,7 @@ import (
 
 func mustFind(t *testing.T, name, dir string) *Runner {
 	t.Helper()
-	r, err := Find(name, dir, "")
+	r, err := findNamed(name, dir, "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -38,12 +38,12 @@ func TestFindRefuses(t *testing.T) {
 			{"buildkite", ".buildkite-agent/buildkite-agent.cfg", "name=a\n", "lacks build-path"},
 		} {
 			m.Task("cd; mkdir -p $(dirname " + c.file + "); cat >" + c.file + " <<'END'\n" + c.text + "\nEND")
-			_, err := Find(c.preset, "", "")
+			_, err := findNamed(c.preset, "", "")
 			refused(t, err, c.cause)
 			m.Task("rm ~/" + c.file)
 		}
 		m.Task("cd; echo {} >r/.runner; mkdir j; touch j/agent.jar")
-		_, err := Find("jenkins", "", "")
+		_, err := findNamed("jenkins", "", "")
 		refused(t, err, "two runners")
 	})
 }
@@ -114,4 +114,12 @@ func TestSeveralAgentsAreNoticedHoweverTheyAreAskedFor(t *testing.T) {
 			t.Errorf("%q: want %t", text, want)
 		}
 	}
+}
+
+func findNamed(name, dir, user string) (*Runner, error) {
+	s, err := lookup(name)
+	if err != nil {
+		return nil, err
+	}
+	return s.find(dir, user)
 }
