@@ -19,7 +19,7 @@ first_boot() {
 	echo "$user ALL=(ALL) NOPASSWD: ALL" >/etc/sudoers.d/fresh
 	# To hash these under emulation would take minutes.
 	mkdir -p "/etc/scrub/$user.d"
-	printf '%s\n' 'whole_system = true' 'system_state = ["/usr/lib/modules", "/usr/share/locale", "/usr/share/doc"]' >"/etc/scrub/$user.d/quick.toml"
+	printf 'system_state = [%s]\n' "$(printf '"%s", ' /usr/lib/{modules,x86_64-linux-gnu} /usr/share /usr/sbin/dockerd /usr/bin/{docker,containerd,ctr})" >"/etc/scrub/$user.d/quick.toml"
 	enrol --whole-system --no-boot-unit
 	logger "$(marker logged)"
 	ssh -n localhost true
