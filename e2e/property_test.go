@@ -76,7 +76,8 @@ func TestNoChangeToAnyTreeOutlivesAFreshTask(t *testing.T) {
 			}
 			strike(80)
 			m.Task("test -d kept -a ! -h kept || { rm -f kept; mkdir kept; }")
-			m.Sh("scrub baseline update --yes")
+			// A kept name that goes would change the link count of a file that is not kept.
+			m.Sh("cd /workspace; cp -a kept apart; rm -rf kept; mv apart kept; scrub baseline update --yes")
 			before := m.Files("/workspace")
 			m.Sh(`rm -f /run/go/* /root/code; { scrub run --fresh -- sh -c 'until test -e /run/go/end; do sleep .01; done' && echo 0 > /root/code || echo $? > /root/code; } > /root/out 2>&1 &`)
 			v.view = "/proc/" + strings.TrimSpace(m.Sh("until pgrep -u runner -of 'until test'; do sleep .01; done")) + "/root"

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"sort"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -98,7 +99,8 @@ func (n *Node) EachPath(abs string, visit func(abs string, n *Node) bool) {
 }
 
 func (n *Node) index(name string) (int, bool) {
-	return slices.BinarySearchFunc(n.Children, name, func(c Node, name string) int { return strings.Compare(c.Name, name) })
+	// No child is copied, since another worker may be setting its stamp.
+	return sort.Find(len(n.Children), func(i int) int { return strings.Compare(name, n.Children[i].Name) })
 }
 
 // Zone says what may be done under a root.

@@ -30,7 +30,7 @@ first_boot() {
 	refute grep -q left-by /etc/motd
 	refute id greeter
 	exits 0 scrub log --user "$user" 1 --all
-	says greeter /etc/motd
+	says 'residue   package' persistence
 	refute grep -q greeter /var/log/dpkg.log
 	verify
 	exits 0 journalctl --grep "$(marker logged)"
