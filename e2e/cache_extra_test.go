@@ -30,7 +30,7 @@ func npmStory(t *testing.T, tell func(*boxtest.Machine, cacheStory, func())) {
 			online:  "echo {} > package.json; " + npm + " install good; rm -r node_modules",
 			offline: npm + ` ci --offline; node -p '"result: " + require("good")'`,
 			tamper:  "echo poison | tee -a " + tarballs, tampered: "grep -rq poison ~/.npm",
-			addEvil: npm + " install evil; grep -q evil package-lock.json", evil: "{ zcat -f " + tarballs + "; cat ~/.npm/_cacache/index-v5/*/*/* || :; } | grep -aq evil",
+			addEvil: npm + " install evil; grep -q evil package-lock.json", evil: "{ zcat -f " + tarballs + "; cat ~/.npm/_cacache/index-v5/*/*/* || :; } | grep -ac evil",
 		}, stop)
 	})
 }
