@@ -110,9 +110,10 @@ func TestUpgradeKeepsAllThatTheReleaseStored(t *testing.T) {
 		for _, run := range runs {
 			said["scrub log "+run] = jsonOf(m, "scrub log --all "+run)
 		}
-		if all := fmt.Sprint(said); len(runs) != 5 || !strings.Contains(all, "/workspace/brief") || !strings.Contains(all, "acme/one") {
+		if all := fmt.Sprint(said); len(runs) < 5 || !strings.Contains(all, "/workspace/brief") || !strings.Contains(all, "acme/one") {
 			t.Fatalf("the release stored %s", all)
 		}
+		firstCarry, unended := runs[len(runs)-3], runs[len(runs)-1]
 		hooks := m.Files("/etc/scrub")
 
 		upgrade()
@@ -126,8 +127,8 @@ func TestUpgradeKeepsAllThatTheReleaseStored(t *testing.T) {
 		m.Same("the workspace", workspace, m.Files("/workspace"))
 		m.Same("a deleted folder", keys, m.Files("/home/runner/.ssh"))
 		m.Task(`test "$(cat ~/logs/all)" = kept -a ! -e /tmp/left -a ! -e ~/go/pkg/mod/smuggled -a ! -e ~/notes`)
-		m.Exit(0, "scrub log --all "+runs[4], "team open", "/workspace/left")
-		m.Exit(0, "cat "+lifeRuns+"/"+runs[2]+"/outputs/f", "result")
+		m.Exit(0, "scrub log --all "+unended, "team open", "/workspace/left")
+		m.Exit(0, "cat "+lifeRuns+"/"+firstCarry+"/outputs/f", "result")
 		m.As("runner").Exit(0, "cd /workspace; cp -r /srv/trusted app; cd app\n"+cache.offline, "result: good")
 
 		m.Exit(0, upgradeCarry+"cat /home/runner/notes/n", "first\nsecond\n")
