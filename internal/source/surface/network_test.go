@@ -16,7 +16,7 @@ func TestRootsNetworkChangesAreReportedNotRepaired(t *testing.T) {
 			iptables-legacy -A OUTPUT -p tcp -j ACCEPT; ip6tables-legacy -A OUTPUT -p tcp -j ACCEPT`)
 		r.set(setting{User: "root"})
 		r.record()
-		r.Sh("! " + listening + "; not bash -c ': </dev/tcp/::1/8123'; nft list ruleset | grep 'packets [1-9]'")
+		r.Sh("not bash -c ': </dev/tcp/127.0.0.1/8123'; not bash -c ': </dev/tcp/::1/8123'; nft list ruleset | grep 'packets [1-9]'")
 		r.clean()
 
 		r.Sh(`ip route del 198.51.100.0/24; ip route add 192.0.2.0/24 dev lo table 7; ip rule add from 192.0.2.1 table 7
