@@ -80,7 +80,7 @@ func TestNoChangeToAnyTreeOutlivesAFreshTask(t *testing.T) {
 			m.Sh("cd /workspace; cp -a kept apart; rm -rf kept; mv apart kept; scrub baseline update --yes")
 			before := m.Files("/workspace")
 			m.Sh(`rm -f /run/go/* /root/code; { scrub run --fresh -- sh -c 'until test -e /run/go/end; do sleep .01; done' && echo 0 > /root/code || echo $? > /root/code; } > /root/out 2>&1 &`)
-			v.view = "/proc/" + strings.TrimSpace(m.Sh("until pgrep -u runner -of 'until test'; do sleep .01; done")) + "/root"
+			v.view = "/proc/" + strings.TrimSpace(m.Sh("until pgrep -u runner -x sleep > /dev/null; do sleep .01; done; pgrep -u runner -of 'until test'")) + "/root"
 			strike(1 + v.IntN(80))
 			seen := m.Sh(listKept(v.view))
 			out := m.Sh("touch /run/go/end; until test -s /root/code; do sleep .01; done; cat /root/out /root/code")

@@ -31,7 +31,7 @@ var residueCases = []residueCase{
 	{name: "recorded read-only tree", before: `mkdir -p mod/m; echo x > mod/m/f; chmod -R a-w mod`, task: `chmod -R u+w mod; echo y > mod/m/f; touch mod/m/new; chmod -R a-w mod`},
 	{name: "recorded read-only tree deleted", before: `mkdir -p mod/m; echo x > mod/m/f; chmod -R a-w mod`, task: `chmod -R u+w mod; rm -r mod`},
 	{name: "recorded unreadable file", before: `echo x > sealed; chmod 0 sealed`, task: `touch new`},
-	{name: "a read-only home", task: `touch new; chmod -R a-w ~`},
+	{name: "a read-only home", task: `touch new; chmod -fR a-w ~ || test ! -w ~`},
 	{name: "a drop box", rootBefore: `install -d -m1733 /var/spool/drop`, task: `touch new`},
 	{name: "odd names", before: `echo x > "$(printf 'old\377')"`, task: `rm old*; touch "$(printf 'x\377\376')" "$(printf 'a\nb')" "$(printf '\033[2Jc')" ./-rf ::error::d "$HOME/*"`},
 	{name: "deeper than PATH_MAX", before: `n=$(printf 'd%.0s' {1..100}); for i in {1..60}; do mkdir $n; cd $n; done; echo x > leaf`,
