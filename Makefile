@@ -33,8 +33,10 @@ test: build
 	$(TEST) -short $(PACKAGES)
 
 # The same tests, with the race detector in them and in scrub, and scrub's coverage. It needs root and a C compiler.
+# Package idler says why it is left out.
+covered = $(GO) list -tags boxcoverage ./... | grep -v /sys/idler | paste -sd,
 test-race:
-	CGO_ENABLED=1 $(GO) build -race -cover -tags boxcoverage,osusergo,netgo -o bin/race/scrub ./cmd/scrub
+	CGO_ENABLED=1 $(GO) build -race -coverpkg "$$($(covered))" -tags boxcoverage,osusergo,netgo -o bin/race/scrub ./cmd/scrub
 	rm -rf bin/coverage && mkdir -p bin/coverage && mkdir -m 777 bin/coverage/counters
 	SCRUB_TEST_BINARY='$(CURDIR)/bin/race/scrub' SCRUB_TEST_COVERAGE='$(CURDIR)/bin/coverage' \
 		GORACE='halt_on_error=1 atexit_sleep_ms=0' CGO_ENABLED=1 $(GO) test $(TESTFLAGS) -race -short $(PACKAGES)
