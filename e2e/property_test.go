@@ -26,25 +26,16 @@ func TestAnyTreeComesBackFromAnyChanges(t *testing.T) {
 		rounds = 15
 	}
 	inBothRoles(t, func(m, scrub *boxtest.Machine) {
-		runner, err := account.Lookup("runner")
-		if err != nil {
-			m.T.Fatal(err)
-		}
 		scrub.Sh(enrolRunner)
 		seed := m.Seed()
 		for round := range rounds {
 			v := &vandal{Rand: rand.New(rand.NewPCG(seed, uint64(round)))}
-			strike := func(times int) {
-				if err := spawn.OnThread(runner, func() error { v.strike(times); return nil }); err != nil {
-					m.T.Fatal(err)
-				}
-			}
-			strike(80)
+			v.strikeAsRunner(m, 80)
 			scrub.Sh("scrub baseline update --yes")
 			before := m.Files("/workspace")
 			v.shuts = true
 			v.log = append(v.log, "-- the baseline was recorded here")
-			strike(1 + v.IntN(50))
+			v.strikeAsRunner(m, 1+v.IntN(50))
 			out, code := scrub.Try("scrub --verify")
 			if differences := before.Differences(m.Files("/workspace")); code != 0 || len(differences) > 0 {
 				m.T.Fatalf("round %d: exit %d\n%s\n%s\n%s", round, code, strings.Join(differences, "\n"), out, strings.Join(v.log, "\n"))
@@ -61,27 +52,18 @@ func TestNoChangeToAnyTreeOutlivesAFreshTask(t *testing.T) {
 		rounds = 8
 	}
 	asBoxRoot(t, func(m *boxtest.Machine) {
-		runner, err := account.Lookup("runner")
-		if err != nil {
-			m.T.Fatal(err)
-		}
 		m.Sh(enrolRunner + `; mkdir /run/go; printf '[[keep]]\npath = "/workspace/kept/**"\nwhy = "test"\n' >> ` + runnerPolicy)
 		seed := m.Seed()
 		for round := range rounds {
 			v := &vandal{Rand: rand.New(rand.NewPCG(seed, uint64(round)))}
-			strike := func(times int) {
-				if err := spawn.OnThread(runner, func() error { v.strike(times); return nil }); err != nil {
-					m.T.Fatal(err)
-				}
-			}
-			strike(80)
+			v.strikeAsRunner(m, 80)
 			m.Task("test -d kept -a ! -h kept || { rm -f kept; mkdir kept; }")
 			// A kept name that goes would change the link count of a file that is not kept.
 			m.Sh("cd /workspace; cp -a kept apart; rm -rf kept; mv apart kept; scrub baseline update --yes")
 			before := m.Files("/workspace")
 			m.Sh(`rm -f /run/go/* /root/code; { scrub run --fresh -- sh -c 'until test -e /run/go/end; do sleep .01; done' && echo 0 > /root/code || echo $? > /root/code; } > /root/out 2>&1 &`)
 			v.view = "/proc/" + strings.TrimSpace(m.Sh("until pgrep -u runner -x sleep > /dev/null; do sleep .01; done; pgrep -u runner -of 'until test'")) + "/root"
-			strike(1 + v.IntN(80))
+			v.strikeAsRunner(m, 1+v.IntN(80))
 			seen := m.Sh(listKept(v.view))
 			out := m.Sh("touch /run/go/end; until test -s /root/code; do sleep .01; done; cat /root/out /root/code")
 			differences := slices.DeleteFunc(before.Differences(m.Files("/workspace")), func(line string) bool { return strings.HasPrefix(line, `"/kept`) })
@@ -104,6 +86,16 @@ type vandal struct {
 	view  string // the root folder in which it works, if not its own
 	shuts bool   // it may take away its own right to read
 	log   []string
+}
+
+func (v *vandal) strikeAsRunner(m *boxtest.Machine, times int) {
+	runner, err := account.Lookup("runner")
+	if err != nil {
+		m.T.Fatal(err)
+	}
+	if err := spawn.OnThread(runner, func() error { v.strike(times); return nil }); err != nil {
+		m.T.Fatal(err)
+	}
 }
 
 func (v *vandal) strike(times int) {

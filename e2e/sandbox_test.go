@@ -100,6 +100,8 @@ func TestFiftyRootTasksOnOverlayfsAllEndClean(t *testing.T) {
 		}
 		m.Same("after the last round", clean, m.Files("/opt/pod"))
 		pod.exec(0, `test "$(cat /etc/hosts)" = "127.0.0.1 pod" -a ! -e /dev/hidden -a ! -e /var/lib/scrub/note`)
+		// What passes for a runtime's own stays only while it is empty, and is named.
+		pod.exec(0, "touch /.dockerenv; ln -sf /proc/mounts /etc/mtab; scrub --verify --all", "/.dockerenv: a container's runtime", "/etc/mtab: a container's runtime")
 	})
 }
 

@@ -65,8 +65,8 @@ func baselineUpdate(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "update [--yes] [--wait] [[--files-only] -- COMMAND...]",
 		Short: "Record the machine as it is now",
-		Long: `Record the machine as it is now as the baseline. That would record a task's
-residue too, so it shows what differs and asks first.
+		Long: `Make the machine's present state the baseline. Whatever a task has left would
+become part of it, so it shows what differs and asks first.
 
 With a command, it WIPES the machine as --verify does, runs the command as the
 caller, and records the result without asking: nothing but the command's own

@@ -31,7 +31,7 @@ func Boot(ctx context.Context, e *enrolment.Enrolment) (booted *enrolment.Enrolm
 		return nil, nil, err
 	}
 	if use.Task {
-		return nil, nil, fault.New("reboot, and run it before the first task", "a task has run in this boot, so recording it now could record residue")
+		return nil, nil, fault.New("reboot, and run it before the first task", "a task has already run in this boot, so what it left could be taken for the boot's own")
 	}
 	if err := source.AwaitManager(ctx, e); err != nil {
 		return nil, nil, err

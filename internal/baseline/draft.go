@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -18,7 +16,6 @@ import (
 	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/mounts"
-	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
@@ -147,12 +144,10 @@ func draftFoundRoots(s enrolment.Setup, found []tree.Root) error {
 			}
 		}
 	}
-	if s.Policy.WholeSystem && !proc.InContainer() {
-		found = setSystemStateApart(s.Policy, found)
-	}
+	draftSystemState(s)
+	found = slices.DeleteFunc(found, func(root tree.Root) bool { return root.Zone != tree.Shared && inSystemState(s.Policy, root.Path) })
 	for _, path := range surface.Awaited(s.User) {
-		inSystemState := slices.ContainsFunc(s.Policy.SystemState, func(folder string) bool { return pattern.Within(folder, path) })
-		if inSystemState || tree.Innermost(found, path) == nil {
+		if inSystemState(s.Policy, path) || tree.Innermost(found, path) == nil {
 			found = append(found, tree.Root{Path: path, Zone: tree.Restore})
 		}
 	}
@@ -176,20 +171,18 @@ func draftFoundRoots(s enrolment.Setup, found []tree.Root) error {
 	return nil
 }
 
-// setSystemStateApart names the folders in which a booted machine's daemons work, since to
-// put those back would break the daemons and lose the operator's logs. It returns the other roots.
-func setSystemStateApart(p *rules.Policy, found []tree.Root) []tree.Root {
-	usual, _ := filepath.Glob("/var/lib/*") // the pattern is valid
-	daemons := strings.Fields("NetworkManager amazon chrony cloud containerd containers dhcp dhcpcd docker kubelet logrotate private snapd systemd waagent")
-	usual = slices.DeleteFunc(usual, func(folder string) bool { return !slices.Contains(daemons, filepath.Base(folder)) })
-	p.SystemState = append([]string{"/run", "/dev/hugepages", "/var/log", "/var/backups", "/var/spool/postfix", "/var/spool/dma"}, usual...)
-	p.SystemState = slices.DeleteFunc(p.SystemState, func(folder string) bool {
-		info, err := os.Lstat(folder)
-		return err != nil || !info.IsDir()
-	})
-	return slices.DeleteFunc(found, func(root tree.Root) bool {
-		return root.Zone != tree.Shared && slices.ContainsFunc(p.SystemState, func(folder string) bool { return pattern.Within(folder, root.Path) })
-	})
+// draftSystemState names where a booted machine's daemons write.
+func draftSystemState(s enrolment.Setup) {
+	s.Policy.SystemState = s.UsualSystemState()
+	for _, place := range s.ServiceData() {
+		if !inSystemState(s.Policy, place) {
+			s.Policy.SystemState = append(s.Policy.SystemState, place)
+		}
+	}
+}
+
+func inSystemState(p *rules.Policy, path string) bool {
+	return slices.ContainsFunc(p.SystemState, func(folder string) bool { return pattern.Within(folder, path) })
 }
 
 // reviewPolicy finds what an existing policy does not cover.

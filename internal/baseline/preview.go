@@ -64,7 +64,11 @@ func (r *recording) warnings(ctx context.Context) []string {
 	if err != nil { // recording the files has reported it
 		return nil
 	}
-	return append(r.rootWarnings(), source.StatefulServers(ctx, r.Setup, r.record, now)...)
+	warnings := r.rootWarnings()
+	for _, place := range enrolment.ServiceDataAtRisk(now, r.record.Reach.ServiceData) {
+		warnings = append(warnings, "no scrub will start, because it would put back a service's data in "+place+"; "+enrolment.ServiceDataCure)
+	}
+	return append(warnings, source.StatefulServers(ctx, r.Setup, r.record, now)...)
 }
 
 // rootWarnings says which roots do not exist, and which places they leave out.

@@ -86,6 +86,7 @@ func newBaseline(ctx context.Context, s enrolment.Setup, links map[string]string
 		return nil, fault.New(slips[0].Cure, "%s: %q looks like a slip, since %s%s", s.PolicyFile, slips[0].Glob, slips[0].Cause, enrolment.NothingDone)
 	}
 	r.record.Reach = s.Reach(now, links)
+	r.record.Reach.ServiceData = s.ServiceData()
 	return r, source.CheckCaches(s, now)
 }
 

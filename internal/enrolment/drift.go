@@ -64,6 +64,9 @@ func (e *Enrolment) Drifts() ([]Drift, error) {
 		{"the policy reaches further than the baseline looked",
 			"`scrub baseline update` shows what is at risk, and records it; or undo the edit", e.widerReach(now)},
 	}
+	if reach := e.Baseline.Reach; reach != nil {
+		drifts = append(drifts, Drift{"each scrub would put back a service's data", ServiceDataCure, ServiceDataAtRisk(now, reach.ServiceData)})
+	}
 	if e.PolicyEdited() { // a policy that is recorded still loads, with a warning
 		for _, slip := range e.Slips(context.Background(), now) {
 			drifts = append(drifts, Drift{"a glob in the policy looks like a slip: " + slip.Cause, slip.Cure, []string{slip.Glob}})

@@ -40,6 +40,9 @@ func (s Site) ReadPolicy() (Setup, error) {
 		return Setup{}, s.notFor(policy.User)
 	}
 	setup := Setup{Site: s, Policy: policy, FilesOnly: policy.FilesOnly}
+	if policy.SystemState == nil {
+		policy.SystemState = setup.UsualSystemState()
+	}
 	if policy.Scan.Rules == "" {
 		return setup, nil
 	}
@@ -129,16 +132,22 @@ func (s Setup) Facts(roots []tree.Root, links map[string]string) (f scope.Facts,
 	for _, folder := range s.OtherStateDirs() { // other enrolments are not this one's to reset
 		f.Own = append(f.Own, folder, Resolved(filepath.Join(SystemPolicies, filepath.Base(folder)+".toml")))
 	}
-	for _, flag := range []string{"/.dockerenv", "/run/.containerenv"} { // a runtime adds these to each container
-		if info, err := os.Lstat(flag); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
-			f.Own = append(f.Own, flag)
-		}
-	}
-	if target, _ := os.Readlink("/etc/mtab"); target == "/proc/mounts" && s.Policy.WholeSystem { // and Podman this link
-		f.Own = append(f.Own, "/etc/mtab")
-	}
+	f.RuntimeFlags = runtimeFlags()
 	f.Mounts, err = mounts.All()
 	return f, err
+}
+
+// runtimeFlags returns what a runtime adds to each container, as long as it holds nothing.
+func runtimeFlags() (paths []string) {
+	for _, flag := range []string{"/.dockerenv", "/run/.containerenv"} {
+		if info, err := os.Lstat(flag); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			paths = append(paths, flag)
+		}
+	}
+	if target, _ := os.Readlink("/etc/mtab"); target == "/proc/mounts" { // Podman's
+		paths = append(paths, "/etc/mtab")
+	}
+	return paths
 }
 
 // ScopeOf is the scope that Facts gives.

@@ -100,7 +100,7 @@ func (f Facts) wanted() []string {
 	}
 	slices.Sort(paths)
 	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool {
-		mount := mounts.Of(f.Mounts, path)
+		mount := f.mountOf(path)
 		noOverlay := mount != nil && mount.FSType == "hugetlbfs" // so it stays read-only
 		return !f.IsFolder(path) || noOverlay || slices.Contains(f.ReadOnly, path) || f.Kept(path) && f.zone(path) == ""
 	})

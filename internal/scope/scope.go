@@ -26,6 +26,7 @@ const (
 	Own       Treatment = "own"        // scrub's policies and state
 	Cache     Treatment = "cache"      // left to the cache's own check
 	System    Treatment = "system"     // the system's daemons keep changing it
+	Runtime   Treatment = "runtime"    // each new container has it
 	Output    Treatment = "output"     // the policy tells scrub to write here
 	InUse     Treatment = "in use"     // the running job needs it
 	Kept      Treatment = "kept"       // by the policy
@@ -77,7 +78,9 @@ type Facts struct {
 	Policy *rules.Policy
 	Roots  []tree.Root
 	Job    Job
-	Own    []string // the policies and state folders of all enrolments, and a runtime's flags
+	Own    []string // the policies and state folders of all enrolments
+	// RuntimeFlags are the empty files and the link that a container's runtime adds.
+	RuntimeFlags []string
 
 	// Links gives the absolute target of each link that no task can have chosen.
 	Links  map[string]string
@@ -127,6 +130,9 @@ func Build(f Facts) *Scope {
 	}
 	for _, folder := range f.Policy.SystemState {
 		s.protect(s.Real(folder), Decision{System, "it is the running system's own"})
+	}
+	for _, path := range f.RuntimeFlags {
+		s.protect(path, Decision{Runtime, "a container's runtime adds it; it has no content, but keeps its owner, times and attributes"})
 	}
 	s.separateRoots()
 

@@ -92,6 +92,11 @@ func (s files) scope(seen *audit.Observation) (*scope.Scope, error) {
 			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: point, Why: "a mount that was recorded or is kept; scrub does not enter it"})
 		}
 	}
+	for _, flag := range facts.RuntimeFlags {
+		if now.Root(flag) != nil {
+			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: flag, Why: now.Decide(flag).Why})
+		}
+	}
 	return now, nil
 }
 

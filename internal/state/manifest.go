@@ -78,6 +78,8 @@ type Reach struct {
 	Caches     []string    `json:"caches,omitempty"`     // each a kind and a path
 	Keeps      []string    `json:"keeps,omitempty"`      // those that name no path
 	Lasting    []string    `json:"lasting,omitempty"`    // globs for the files that were left out
+	// ServiceData is where the services of a whole, booted system were writing.
+	ServiceData []string `json:"service_data,omitempty"`
 	// Links are those on the way to what the policy names, with their targets.
 	Links map[string]string `json:"links,omitempty"`
 }

@@ -20,7 +20,9 @@ first_boot() {
 	# To hash these under emulation would take minutes.
 	mkdir -p "/etc/scrub/$user.d"
 	printf 'system_state = [%s]\n' "$(printf '"%s", ' /usr/lib/{modules,x86_64-linux-gnu} /usr/share /usr/sbin/dockerd /usr/bin/{docker,containerd,ctr})" >"/etc/scrub/$user.d/quick.toml"
+	start_service early /var/lib/early/db nobody
 	enrol --whole-system --no-boot-unit
+	echo row >>/var/lib/early/db/table
 	logger "$(marker logged)"
 	ssh -n localhost true
 	exits 0 in_view "sudo apt-get install -y /opt/greeter.deb; greet; echo $(marker etc) | sudo tee -a /etc/motd"
@@ -34,7 +36,26 @@ first_boot() {
 	refute grep -q greeter /var/log/dpkg.log
 	verify
 	exits 0 journalctl --grep "$(marker logged)"
-	rm -r /etc/sudoers.d/fresh "/etc/scrub/$user.d"
+	exits 0 grep row /var/lib/early/db/table
+
+	start_service late /srv/late/db root
+	exits 0 scrub baseline update --user "$user" --yes
+	says "a service's data in /srv/late/db"
+	echo row >>/srv/late/db/table
+	exits 2 scrub --verify --user "$user"
+	says /srv/late/db system_state
+	echo 'system_state = ["/srv/late/db"]' >"/etc/scrub/$user.d/late.toml"
+	verify
+	exits 0 grep row /srv/late/db/table
+	systemctl stop early late
+	rm -r /etc/sudoers.d/fresh "/etc/scrub/$user.d" /var/lib/early /srv/late
+}
+
+# start_service NAME FOLDER ACCOUNT starts one that holds a file in the folder open.
+start_service() {
+	install -d -o "$3" "$2"
+	systemd-run --quiet --unit "$1" --uid "$3" sh -c "exec sleep infinity 3>>$2/table"
+	await test -e "$2/table"
 }
 
 in_view() { scrub run --user "$user" --fresh --dir "$work" -- bash -ec "$*"; }
