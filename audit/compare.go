@@ -43,9 +43,22 @@ type Observation struct {
 	Learned   bool     // stamps are worth saving
 }
 
-// CompareFiles adds how the roots differ from their record. found, if not nil,
-// hears of findings as they come.
-func (s *Subject) CompareFiles(ctx context.Context, o *Observation, how tree.Comparison, found func(Finding)) error {
+// FileResidue is the findings about files, and by the same index the changes that
+// each stands for. There may be very many, so the findings are a list that a Report
+// can take over. It serves scrub.Machine, as Subject does.
+type FileResidue struct {
+	Findings []Finding
+	Changes  [][]tree.Change // of a file, or of all that a package installed
+}
+
+func (r *FileResidue) add(f Finding, changes []tree.Change) {
+	r.Findings = append(r.Findings, f)
+	r.Changes = append(r.Changes, changes)
+}
+
+// FindFiles returns how the roots differ from their record, and adds all else that
+// it learns to o. found, if not nil, hears of findings as they come.
+func (s *Subject) FindFiles(ctx context.Context, o *Observation, how tree.Comparison, found func(Finding)) (*FileResidue, error) {
 	how.Rule = func(abs string) string {
 		if rule := s.Catalogue.File(abs); rule != nil {
 			return rule.ID
@@ -57,16 +70,12 @@ func (s *Subject) CompareFiles(ctx context.Context, o *Observation, how tree.Com
 	}
 	diff, err := tree.Compare(ctx, s.Files, how)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	residue := make([]Residue, 0, len(diff.Changes))
-	for i := range diff.Changes {
-		residue = s.appendFile(residue, diff.Changes[i:i+1:i+1])
-	}
+	residue := s.explainChanges(diff.Changes)
 	if s.Others.Policy.WholeSystem {
 		residue = s.byPackage(residue)
 	}
-	o.Residue = slices.Insert(residue, 0, o.Residue...) // there may be very many, and seldom any before them
 	for _, kept := range diff.Kept {
 		o.Kept = append(o.Kept, kept.Path)
 		o.Survivors = append(o.Survivors, Survivor{kept.Path, s.KeepWhy[kept.Glob]})
@@ -87,21 +96,31 @@ func (s *Subject) CompareFiles(ctx context.Context, o *Observation, how tree.Com
 		gaps = append(gaps, s.Gap(blind.Path, "it could not be read: "+blind.Err.Error()))
 	}
 	o.Learned = o.Learned || diff.Learned
-	o.conclude("file", fmt.Sprintf("%d entries in %d roots", diff.Entries, len(s.Files.Roots)), len(residue), gaps)
-	return nil
+	o.conclude("file", fmt.Sprintf("%d entries in %d roots", diff.Entries, len(s.Files.Roots)), len(residue.Findings), gaps)
+	return residue, nil
 }
 
-func (s *Subject) appendFile(residue []Residue, change []tree.Change) []Residue {
-	c := &change[0]
-	residue = append(residue, Residue{Finding: s.fileFinding(c), Changes: change})
-	if c.Tree == nil {
-		return residue
+// explainChanges makes a finding of each change, and of each part of an added folder.
+func (s *Subject) explainChanges(changes []tree.Change) *FileResidue {
+	count := len(changes)
+	for _, c := range changes {
+		if c.Tree != nil {
+			count += len(c.Tree.Parts)
+		}
 	}
-	for _, part := range c.Tree.Parts {
-		inner := []tree.Change{{Root: c.Root, Path: part.Path, Seen: part.Seen}}
-		finding := s.fileFinding(&inner[0])
-		finding.Within = c.Path
-		residue = append(residue, Residue{Finding: finding, Changes: inner})
+	residue := &FileResidue{make([]Finding, 0, count), make([][]tree.Change, 0, count)}
+	for i := range changes {
+		c := &changes[i]
+		residue.add(s.fileFinding(c), changes[i:i+1:i+1])
+		if c.Tree == nil {
+			continue
+		}
+		for _, part := range c.Tree.Parts {
+			inner := []tree.Change{{Root: c.Root, Path: part.Path, Seen: part.Seen}}
+			finding := s.fileFinding(&inner[0])
+			finding.Within = c.Path
+			residue.add(finding, inner)
+		}
 	}
 	return residue
 }

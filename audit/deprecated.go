@@ -1,9 +1,12 @@
 package audit
 
 import (
+	"context"
+
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/scrub/scrub/internal/sys/mounts"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // Local reports whether a mount holds this machine's own files.
@@ -30,3 +33,17 @@ func VisibleMounts() ([]*mountinfo.Info, error) { return mounts.Visible() }
 //
 // Deprecated: as for Local.
 func MountOf(visible []*mountinfo.Info, abs string) *mountinfo.Info { return mounts.Of(visible, abs) }
+
+// CompareFiles is FindFiles, with the findings added to o as well.
+//
+// Deprecated: as for Local.
+func (s *Subject) CompareFiles(ctx context.Context, o *Observation, how tree.Comparison, found func(Finding)) error {
+	residue, err := s.FindFiles(ctx, o, how, found)
+	if err != nil {
+		return err
+	}
+	for i, f := range residue.Findings {
+		o.Residue = append(o.Residue, Residue{Finding: f, Changes: residue.Changes[i]})
+	}
+	return nil
+}

@@ -13,7 +13,8 @@ func (r *Report) Masked() *Report {
 	masked := *r
 	masked.Findings, masked.Survivors, masked.Gaps = slices.Clone(r.Findings), slices.Clone(r.Survivors), slices.Clone(r.Gaps)
 	masked.Checks, masked.Warnings = slices.Clone(r.Checks), slices.Clone(r.Warnings)
-	texts := []*string{&masked.Retired, &masked.Next}
+	const textsOfAFinding = 7
+	texts := append(make([]*string, 0, textsOfAFinding*len(r.Findings)), &masked.Retired, &masked.Next)
 	masked.AtRisk, masked.Keeps, masked.ForAnyone = slices.Clone(r.AtRisk), slices.Clone(r.Keeps), slices.Clone(r.ForAnyone)
 	for _, findings := range [][]Finding{masked.Findings, masked.AtRisk} {
 		for i := range findings {
@@ -41,7 +42,7 @@ func (r *Report) Masked() *Report {
 			texts = append(texts, &check.Rows[j].Name, &check.Rows[j].Detail)
 		}
 	}
-	redact.Names(slices.Concat(texts, each(masked.Warnings), each(masked.ForAnyone))...)
+	redact.Names(append(texts, slices.Concat(each(masked.Warnings), each(masked.ForAnyone))...)...)
 	return &masked
 }
 

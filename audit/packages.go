@@ -17,33 +17,33 @@ var installed = plainRule("installed-package", rules.Package, rules.Medium, "Lat
 // byPackage folds the files of each package that was installed, upgraded or
 // removed into one finding. A package's list of files is the task's word, so it
 // only decides how findings are shown, and never folds away a serious one.
-func (s *Subject) byPackage(residue []Residue) []Residue {
+func (s *Subject) byPackage(residue *FileResidue) *FileResidue {
 	owners, changes := map[string]string{}, map[string]Change{}
-	for _, r := range residue {
+	for i, r := range residue.Findings {
 		if r.Within != "" {
 			continue
 		}
-		if name, files := s.packageAt(&r.Changes[0]); name != "" {
+		if name, files := s.packageAt(&residue.Changes[i][0]); name != "" {
 			changes[name] = r.Change
 			for _, file := range files {
 				owners[file] = name
 			}
 		}
 	}
-	var folded []Residue
+	folded := &FileResidue{}
 	at := map[string]int{}
-	for _, r := range residue {
+	for i, r := range residue.Findings {
 		name := ownerOf(owners, r.Name)
 		if name == "" || r.Within != "" || r.Severity.Rank() >= rules.High.Rank() && r.Rule != inSettings.ID {
-			folded = append(folded, r)
+			folded.add(r, residue.Changes[i])
 			continue
 		}
 		if _, ok := at[name]; !ok {
-			at[name] = len(folded)
-			folded = append(folded, Residue{Finding: explained(Finding{Surface: File, Name: name, Change: changes[name]}, installed)})
+			at[name] = len(folded.Findings)
+			folded.add(explained(Finding{Surface: File, Name: name, Change: changes[name]}, installed), nil)
 		}
-		whole := &folded[at[name]]
-		whole.Changes = append(whole.Changes, r.Changes...)
+		folded.Changes[at[name]] = append(folded.Changes[at[name]], residue.Changes[i]...)
+		whole := &folded.Findings[at[name]]
 		whole.Files, whole.Bytes, whole.Identity = whole.Files+max(r.Files, 1), whole.Bytes+r.Bytes, max(whole.Identity, r.Identity)
 	}
 	return folded

@@ -28,12 +28,13 @@ func Explain(journal io.Reader, findings []audit.Finding) (cameAndWent, gaps []E
 		gaps = append(gaps, Event{Time: last.Time, Op: Gap, Why: "the journal has no end: the watcher was killed, or still runs"})
 	}
 	// The journal has each name as it was masked.
-	masked, names := slices.Clone(findings), make([]*string, len(findings))
-	for i := range masked {
-		names[i] = &masked[i].Name
+	names := make([]*string, len(findings))
+	for i, f := range findings {
+		names[i] = new(f.Name)
 	}
 	redact.Names(names...)
-	for i, f := range masked {
+	for i, f := range findings {
+		f.Name = *names[i]
 		if e := h.cause(f); e != nil {
 			findings[i].At, findings[i].By = e.Time, e.By()
 		}

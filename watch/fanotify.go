@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/pattern"
@@ -62,7 +61,7 @@ func openFanotify(s *scope, j *journal) (f *fanotify, rest []string, err error) 
 		return nil, rest, err
 	}
 	f.markPrograms()
-	f.noteMounts()
+	f.noteMounts(f.mine, j)
 	f.buffer = make([]byte, 256<<10)
 	return f, rest, err
 }
@@ -94,33 +93,8 @@ func (f *fanotify) markPrograms() {
 	}
 }
 
-func (f *fanotify) noteMounts() {
-	mounts, err := mountinfo.GetMounts(nil)
-	if err != nil {
-		f.journal.gap("", "cannot tell what is mounted below the roots: "+err.Error())
-	}
-	for _, m := range mounts {
-		if f.has(m.Mountpoint) && !f.isRoot(m.Mountpoint) {
-			f.journal.gap(m.Mountpoint, mounted)
-		}
-	}
-}
-
 func (f *fanotify) has(path string) bool {
 	return slices.ContainsFunc(f.mine, func(root string) bool { return pattern.Within(root, path) }) && !f.skips(path)
-}
-
-// hides reports whether folder, or one between it and its root, is skipped.
-func (f *fanotify) hides(folder string) bool {
-	for ; f.skip != nil && folder != "/" && folder != "."; folder = filepath.Dir(folder) {
-		if f.skip(folder) {
-			return true
-		}
-		if f.isRoot(folder) {
-			break
-		}
-	}
-	return false
 }
 
 func (f *fanotify) close() {

@@ -52,8 +52,9 @@ func openFsnotify(ctx context.Context, roots []string, s *scope, j *journal) (*n
 		watched: map[string]map[string]bool{}, listed: map[string]bool{},
 	}
 	for _, root := range roots {
-		n.cover(ctx, root, func(*tree.Entry) bool { return false })
+		n.cover(ctx, root, nil)
 	}
+	n.noteMounts(roots, j) // a file can be one too
 	if err := ctx.Err(); err != nil {
 		return nil, errors.Join(err, watcher.Close())
 	}
@@ -222,15 +223,20 @@ func (n *notifier) findRoots(ctx context.Context) {
 }
 
 // cover watches the folders from top down, and records the entries that are news.
+// If news is nil there is none, and the files are not looked at.
 func (n *notifier) cover(ctx context.Context, top string, news func(*tree.Entry) bool) {
-	err := tree.Walk(ctx, top, func(e *tree.Entry) bool {
+	walk := tree.Walk
+	if news == nil {
+		walk = tree.WalkFolders
+	}
+	err := walk(ctx, top, func(e *tree.Entry) bool {
 		path := e.Path()
 		if n.skips(path) {
 			return false
 		}
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		if news(e) && !n.listed[path] {
+		if news != nil && news(e) && !n.listed[path] {
 			if len(n.listed) >= maxListed {
 				clear(n.listed) // at worst a line is repeated
 			}

@@ -14,7 +14,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/moby/sys/mountinfo"
+
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 )
 
 // The backends.
@@ -164,6 +167,33 @@ func newScope(o Options) (*scope, error) {
 func (s *scope) skips(path string) bool { return path == s.journal || s.skip != nil && s.skip(path) }
 
 func (s *scope) isRoot(path string) bool { return slices.Contains(s.roots, path) }
+
+// hides reports whether folder, or one between it and its root, is skipped.
+func (s *scope) hides(folder string) bool {
+	for ; s.skip != nil && folder != "/" && folder != "."; folder = filepath.Dir(folder) {
+		if s.skip(folder) {
+			return true
+		}
+		if s.isRoot(folder) {
+			break
+		}
+	}
+	return false
+}
+
+// noteMounts records a gap for each mount below some of the roots.
+func (s *scope) noteMounts(roots []string, j *journal) {
+	mounts, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		j.gap("", "cannot tell what is mounted below the roots: "+err.Error())
+	}
+	for _, m := range mounts {
+		below := slices.ContainsFunc(roots, func(root string) bool { return pattern.Within(root, m.Mountpoint) })
+		if below && !s.isRoot(m.Mountpoint) && !s.skips(m.Mountpoint) && !s.hides(filepath.Dir(m.Mountpoint)) {
+			j.gap(m.Mountpoint, mounted)
+		}
+	}
+}
 
 func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 

@@ -212,6 +212,14 @@ func TestRunningOutOfWatchesIsAGap(t *testing.T) {
 	})
 }
 
+func TestAMountedFileIsAGap(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Root: true}, func(m *boxtest.Machine) {
+		m.Sh("mkdir " + root + "; cd " + root + "; touch file /opt/other; mount --bind /opt/other file")
+		journal := record(m, watch.Options{Roots: []string{root}, Backend: watch.Fsnotify}, "touch f")
+		requireActions(m, journal, "create f", "gap file another filesystem is mounted here, and is not watched")
+	})
+}
+
 func TestEachRootGetsTheBestBackendThatItAllows(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{RealRoot: true}, func(m *boxtest.Machine) {
 		m.Sh("mkdir " + root + "; cd " + root + "; mkdir ram share; mount -t ramfs none ram; mount -t tmpfs none share")

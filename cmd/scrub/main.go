@@ -53,13 +53,13 @@ func main() {
 // ballast is never touched, so it takes no memory.
 var ballast []byte //nolint:unused // the collector counts it
 
-// tuneCollector lets the heap grow by 12% plus 32 MB between collections. Most
+// tuneCollector lets the heap grow by 7% plus 28 MB between collections. Most
 // of it is the manifest, which lives to the end: by default a small one is
 // traced over and over while it loads, and a large one doubles the memory used.
 func tuneCollector() {
 	if os.Getenv("GOGC") == "" {
-		ballast = make([]byte, 256<<20)
-		debug.SetGCPercent(12)
+		ballast = make([]byte, 384<<20)
+		debug.SetGCPercent(7)
 	}
 }
 

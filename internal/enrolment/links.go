@@ -74,8 +74,8 @@ func (e *Enrolment) trustedEntries(folder string) (names []string) {
 		return liveLinks.entries(folder)
 	}
 	if node := root.Find(folder); node != nil {
-		for i := range node.Children {
-			names = append(names, node.Children[i].Name)
+		for i := range node.Children() {
+			names = append(names, node.Children()[i].Name)
 		}
 	}
 	for _, path := range e.Baseline.Unrecorded {

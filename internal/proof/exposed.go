@@ -71,15 +71,21 @@ func (e Exposure) Explain(findings []audit.Finding) []audit.Finding {
 	if len(e.secrets)+len(e.plain) == 0 {
 		return findings
 	}
-	all, at := slices.Concat(findings, e.secrets), make(map[string]int, len(findings))
+	at := map[string]int{} // of each finding that held a secret
+	for _, secret := range e.secrets {
+		at[secret.Within] = -1
+	}
+	all := slices.Concat(findings, e.secrets)
 	for i, f := range findings {
-		at[f.Name] = i
+		if _, held := at[f.Name]; held {
+			at[f.Name] = i
+		}
 		if rule := e.plain[f.Name]; rule != nil && rule.ID == f.Rule {
 			all[i].Kind, all[i].Severity, all[i].Risk = rule.Kind, rule.Severity, rule.Risk
 		}
 	}
 	for i, secret := range e.secrets {
-		if j, ok := at[secret.Within]; ok {
+		if j := at[secret.Within]; j >= 0 {
 			all[len(findings)+i].Outcome, all[len(findings)+i].Error = findings[j].Outcome, findings[j].Error
 		}
 	}

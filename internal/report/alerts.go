@@ -35,8 +35,8 @@ func (v *view) alerts() []alert {
 	if v.Retired != "" {
 		list = append(list, alert{"retired", "The machine must not take another task.", levelError, "machine", "retired", v.Retired, nil})
 	}
-	for i, f := range v.sorted {
-		a := alert{cmp.Or(f.Rule, string(f.Kind)), cmp.Or(f.Risk, "Residue of an earlier task."), levelNote, string(f.Surface), f.Name, sentence(f), &v.sorted[i]}
+	for _, f := range v.sorted {
+		a := alert{cmp.Or(f.Rule, string(f.Kind)), cmp.Or(f.Risk, "Residue of an earlier task."), levelNote, string(f.Surface), f.Name, sentence(f), f}
 		if blocks(f, v.FailOn) {
 			a.level = levelError
 		} else if f.Remains() || exposed(f) {

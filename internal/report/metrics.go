@@ -90,7 +90,7 @@ func metrics(r *audit.Report, now time.Time) []byte {
 		}
 	}
 	e.gauge("exposed_secrets", "Secrets that the last scrub found, whether or not it removed them.")
-	e.sample(float64(len(filter(r.Findings, secret))))
+	e.sample(float64(len(filter(pointers(r.Findings), secret))))
 	e.gauge("survivors", "Things that were allowed to outlive the last scrub.")
 	e.sample(float64(len(r.Survivors)))
 	e.gauge("gaps", "Things that the last scrub could not see.")

@@ -81,8 +81,8 @@ type view struct {
 	*audit.Report // without names, under CountsOnly
 	Options
 	exit           int
-	sorted         []audit.Finding // worst first
-	residue, hints []audit.Finding // the two parts of sorted
+	sorted         []*audit.Finding // worst first
+	residue, hints []*audit.Finding // the two parts of sorted
 }
 
 func newView(r *audit.Report, o Options) *view {
@@ -92,10 +92,19 @@ func newView(r *audit.Report, o Options) *view {
 	} else {
 		v.Report = r.Masked()
 	}
-	v.sorted = slices.Clone(v.Findings)
+	v.sorted = pointers(v.Findings)
 	slices.SortStableFunc(v.sorted, worstFirst)
-	v.residue, v.hints = slices.DeleteFunc(slices.Clone(v.sorted), audit.Finding.Hint), filter(v.sorted, audit.Finding.Hint)
+	v.residue, v.hints = slices.DeleteFunc(slices.Clone(v.sorted), (*audit.Finding).Hint), filter(v.sorted, (*audit.Finding).Hint)
 	return v
+}
+
+// pointers lets a long list be sorted and filtered without a copy of each finding.
+func pointers(findings []audit.Finding) []*audit.Finding {
+	all := make([]*audit.Finding, len(findings))
+	for i := range findings {
+		all[i] = &findings[i]
+	}
+	return all
 }
 
 // title names the command that made the report.
@@ -124,7 +133,7 @@ func withoutNames(r *audit.Report) *audit.Report {
 			Surface: f.Surface, Name: withheld, Change: f.Change, Kind: f.Kind, Severity: f.Severity,
 			Rule: f.Rule, Outcome: f.Outcome, Files: f.Files, Bytes: f.Bytes,
 		}
-		if secret(f) {
+		if secret(&f) {
 			bare.Fingerprint = withheld
 		}
 		out.Findings = append(out.Findings, bare)
@@ -152,8 +161,8 @@ func withoutNames(r *audit.Report) *audit.Report {
 }
 
 // worstFirst orders findings by severity, then kind, then what is still there.
-func worstFirst(a, b audit.Finding) int {
-	gone := func(f audit.Finding) int {
+func worstFirst(a, b *audit.Finding) int {
+	gone := func(f *audit.Finding) int {
 		if f.Remains() {
 			return 0
 		}
@@ -171,10 +180,10 @@ func worstFirst(a, b audit.Finding) int {
 var kinds = rules.Kinds()
 
 // byKind splits sorted findings by kind, the kind with the worst finding first.
-func byKind(sorted []audit.Finding) [][]audit.Finding {
-	var groups [][]audit.Finding
+func byKind(sorted []*audit.Finding) [][]*audit.Finding {
+	var groups [][]*audit.Finding
 	for _, f := range sorted {
-		i := slices.IndexFunc(groups, func(group []audit.Finding) bool { return group[0].Kind == f.Kind })
+		i := slices.IndexFunc(groups, func(group []*audit.Finding) bool { return group[0].Kind == f.Kind })
 		if i < 0 {
 			i, groups = len(groups), append(groups, nil)
 		}
@@ -183,11 +192,11 @@ func byKind(sorted []audit.Finding) [][]audit.Finding {
 	return groups
 }
 
-func secret(f audit.Finding) bool  { return f.Fingerprint != "" }
-func exposed(f audit.Finding) bool { return secret(f) && !f.Hint() }
-func failed(f audit.Finding) bool  { return f.Outcome == audit.Failed }
-func open(g audit.Gap) bool        { return !g.Acknowledged }
-func marked(row audit.Row) bool    { return row.Marker != nil }
+func secret(f *audit.Finding) bool  { return f.Fingerprint != "" }
+func exposed(f *audit.Finding) bool { return secret(f) && !f.Hint() }
+func failed(f *audit.Finding) bool  { return f.Outcome == audit.Failed }
+func open(g audit.Gap) bool         { return !g.Acknowledged }
+func marked(row audit.Row) bool     { return row.Marker != nil }
 
 // troubled reports whether a result stands in the way of a clean verdict.
 func troubled(result audit.Result) bool {
@@ -195,5 +204,11 @@ func troubled(result audit.Result) bool {
 }
 
 func filter[T any](list []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(list), func(v T) bool { return !keep(v) })
+	var kept []T
+	for _, v := range list {
+		if keep(v) {
+			kept = append(kept, v)
+		}
+	}
+	return kept
 }

@@ -112,14 +112,14 @@ func (t textWriter) kinds() {
 			continue
 		}
 		// Secrets need rotating even when they are gone, so they have their own allowance.
-		t.findings(filter(group, func(f audit.Finding) bool { return secret(f) && !failed(f) }), mostPerList)
-		t.findings(filter(group, func(f audit.Finding) bool { return !secret(f) && !failed(f) }), mostPerKind)
+		t.findings(filter(group, func(f *audit.Finding) bool { return secret(f) && !failed(f) }), mostPerList)
+		t.findings(filter(group, func(f *audit.Finding) bool { return !secret(f) && !failed(f) }), mostPerKind)
 	}
 }
 
 // findings lists what remains before what is gone, and explains the first.
-func (t textWriter) findings(list []audit.Finding, limit int) {
-	list = append(filter(list, audit.Finding.Remains), filter(list, func(f audit.Finding) bool { return !f.Remains() })...)
+func (t textWriter) findings(list []*audit.Finding, limit int) {
+	list = append(filter(list, (*audit.Finding).Remains), filter(list, func(f *audit.Finding) bool { return !f.Remains() })...)
 	shown := t.most(len(list), limit)
 	explained := map[string]bool{"": true}
 	for i, f := range list[:shown] {

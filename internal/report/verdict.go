@@ -20,7 +20,7 @@ const (
 // A hint counts only if failOn is low.
 func ExitCode(r *audit.Report, failOn rules.Severity) int {
 	gated := audit.Report{Retired: r.Retired, Gaps: r.Gaps, Checks: slices.Clone(r.Checks)}
-	gated.Findings = filter(r.Findings, func(f audit.Finding) bool { return blocks(f, failOn) })
+	blocked := slices.ContainsFunc(r.Findings, func(f audit.Finding) bool { return blocks(&f, failOn) })
 	for i, c := range gated.Checks {
 		if !excused(r, c, failOn) {
 			continue
@@ -33,7 +33,7 @@ func ExitCode(r *audit.Report, failOn rules.Severity) int {
 	switch verdict := gated.Verdict(); {
 	case verdict == audit.Retire:
 		return exitRetire
-	case verdict == audit.Dirty, len(gated.Findings) > 0:
+	case verdict == audit.Dirty, blocked:
 		return exitDirty
 	case verdict == audit.Clean:
 		return exitClean
@@ -42,7 +42,7 @@ func ExitCode(r *audit.Report, failOn rules.Severity) int {
 }
 
 // blocks reports whether a finding fails the gate. An unknown severity does.
-func blocks(f audit.Finding, failOn rules.Severity) bool {
+func blocks(f *audit.Finding, failOn rules.Severity) bool {
 	if f.Hint() {
 		return failOn == rules.Low
 	}
@@ -51,14 +51,14 @@ func blocks(f audit.Finding, failOn rules.Severity) bool {
 }
 
 // explains reports whether a finding is a reason for a check's failure.
-func explains(f audit.Finding, c audit.Check) bool {
+func explains(f *audit.Finding, c audit.Check) bool {
 	return f.Remains() && (c.Name == audit.BaselineCheck && !secret(f) || c.Name == audit.GitleaksCheck && secret(f))
 }
 
 // excused reports whether a check failed only for findings below the threshold.
 func excused(r *audit.Report, c audit.Check, failOn rules.Severity) bool {
 	explained := false
-	for _, f := range r.Findings {
+	for _, f := range pointers(r.Findings) {
 		if explains(f, c) {
 			if blocks(f, failOn) {
 				return false
@@ -86,7 +86,7 @@ func (v *view) conclusion() string {
 	case audit.Retire:
 		reasons = append(reasons, v.Retired)
 	case audit.Dirty:
-		add(len(filter(v.Findings, audit.Finding.Remains)), "finding remains", "findings remain")
+		add(len(filter(v.sorted, (*audit.Finding).Remains)), "finding remains", "findings remain")
 		for _, c := range v.Checks {
 			if c.Result == audit.CheckFailed && !v.explained(c) {
 				reasons = append(reasons, "the "+c.Name+" check failed")
@@ -110,7 +110,7 @@ func (v *view) conclusion() string {
 }
 
 func (v *view) explained(c audit.Check) bool {
-	return slices.ContainsFunc(v.Findings, func(f audit.Finding) bool { return explains(f, c) })
+	return slices.ContainsFunc(v.sorted, func(f *audit.Finding) bool { return explains(f, c) })
 }
 
 // next is the report's own next step, or else the one that its findings imply.
@@ -136,7 +136,7 @@ func (v *view) next() string {
 		return v.nextWhenUnproven()
 	case v.exit == exitDirty:
 		return "remove each match, or accept its fingerprint under [[scan.accept]] in the policy"
-	case slices.ContainsFunc(v.Findings, exposed):
+	case slices.ContainsFunc(v.sorted, exposed):
 		return "rotate the exposed secrets; the machine is ready for the next task"
 	case v.Command == audit.VerifyCommand:
 		return "nothing; the machine is ready for the next task"
@@ -163,14 +163,14 @@ func (v *view) nextWhenUnproven() string {
 }
 
 func (v *view) nextWhenDirty() string {
-	remaining := filter(v.Findings, audit.Finding.Remains)
-	all := func(is func(audit.Finding) bool) bool {
+	remaining := filter(v.sorted, (*audit.Finding).Remains)
+	all := func(is func(*audit.Finding) bool) bool {
 		return len(remaining) > 0 && len(filter(remaining, is)) == len(remaining)
 	}
 	switch {
 	case v.Command == audit.LeakcheckCommand:
 		return "make the cleanup reach each surface that leaked, or let scrub do it: `scrub init`, then `scrub --verify`"
-	case all(func(f audit.Finding) bool { return f.Surface == audit.Variable }) && !v.unenrolled():
+	case all(func(f *audit.Finding) bool { return f.Surface == audit.Variable }) && !v.unenrolled():
 		return "run `eval \"$(scrub env)\"` in the calling shell, or start a fresh one"
 	case slices.ContainsFunc(remaining, failed):
 		return "remove what could not be undone (root may be needed), then run `scrub --verify` again"
@@ -180,7 +180,7 @@ func (v *view) nextWhenDirty() string {
 		return "remove what should not be here, then run `scrub init` to record the clean machine"
 	case v.Observe:
 		return "nothing was touched; to wipe, set mode = \"enforce\" and run `scrub --verify`"
-	case all(func(f audit.Finding) bool { return f.Rule == "guarded-file" }):
+	case all(func(f *audit.Finding) bool { return f.Rule == "guarded-file" }):
 		return "scrub alters nothing under guard: undo it by hand, or record it with `scrub baseline accept PATH`"
 	case v.Command != audit.VerifyCommand:
 		return "run `scrub --verify` to wipe and prove"

@@ -59,7 +59,7 @@ func (v *view) most(n, limit int) int {
 }
 
 // subject names a finding: a path, with a secret's line, or a surface and a name.
-func subject(f audit.Finding) string {
+func subject(f *audit.Finding) string {
 	name := f.Name
 	if f.Line > 0 {
 		name = fmt.Sprintf("%s:%d", name, f.Line)
@@ -71,7 +71,7 @@ func subject(f audit.Finding) string {
 }
 
 // particulars says all that is known of a finding beyond its name and outcome.
-func particulars(f audit.Finding) string {
+func particulars(f *audit.Finding) string {
 	parts := []string{string(f.Change)}
 	if secret(f) {
 		parts = []string{f.Rule, "fingerprint " + f.Fingerprint}
@@ -98,7 +98,7 @@ func particulars(f audit.Finding) string {
 }
 
 // sentence describes a finding on its own.
-func sentence(f audit.Finding) string {
+func sentence(f *audit.Finding) string {
 	outcome := string(f.Outcome)
 	if failed(f) {
 		outcome = "could not be undone"
@@ -107,7 +107,7 @@ func sentence(f audit.Finding) string {
 }
 
 // tally counts findings by outcome, as in "3 removed, 1 failed".
-func tally(findings []audit.Finding) string {
+func tally(findings []*audit.Finding) string {
 	counts := map[audit.Outcome]int{}
 	for _, f := range findings {
 		counts[f.Outcome]++

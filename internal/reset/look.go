@@ -67,11 +67,21 @@ func (view *View) add(ctx context.Context, how source.How, at stage, sources ...
 			return err
 		}
 		view.parts = append(view.parts, part{seen.Residue, len(view.Findings), len(seen.Findings), at})
-		view.Findings = append(view.Findings, seen.Findings...)
+		view.Findings = join(view.Findings, seen.Findings)
 		view.Add(seen.Notes)
 	}
 	slices.SortStableFunc(view.parts, func(a, b part) int { return cmp.Compare(a.stage, b.stage) })
 	return nil
+}
+
+// join is slices.Concat, but takes over a list that has no other to be joined to.
+// That spares the copy of what is often the one long list, of files.
+func join(lists ...[]audit.Finding) []audit.Finding {
+	lists = slices.DeleteFunc(lists, func(list []audit.Finding) bool { return len(list) == 0 })
+	if len(lists) == 1 {
+		return lists[0]
+	}
+	return slices.Concat(lists...)
 }
 
 // Gone is the index of a finding that a View lacks.

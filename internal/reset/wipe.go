@@ -16,8 +16,8 @@ const maxRounds = 32
 // WipeOptions adjust a wipe.
 type WipeOptions struct {
 	Full bool // believe no stamp and no memo
-	// BeforeFiles runs once nothing else can write to the files, with all that was
-	// found so far. If it fails, the wipe ends there. It returns whatever it has
+	// BeforeFiles runs once nothing else can write to the files, with what was
+	// found among them. If it fails, the wipe ends there. It returns whatever it has
 	// itself undone, to make room.
 	BeforeFiles func(found []audit.Finding) (undone []audit.Finding, err error)
 	// SpareInStores, if set, names what stays in the caches and the state folder,
@@ -49,7 +49,7 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 	}
 	var early []audit.Finding
 	if o.BeforeFiles != nil {
-		if early, err = o.BeforeFiles(slices.Concat(stopped, view.Findings)); err != nil {
+		if early, err = o.BeforeFiles(view.Findings); err != nil {
 			return Wiped{}, err
 		}
 	}
@@ -72,7 +72,7 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 	}
 	how.Full = false
 	wiped, err := e.wipeFiles(ctx, view, how)
-	wiped.Findings = slices.Concat(stopped, notAmong(early, wiped.Findings), wiped.Findings, inStores.Findings)
+	wiped.Findings = join(stopped, notAmong(early, wiped.Findings), wiped.Findings, inStores.Findings)
 	if err == nil && !slices.ContainsFunc(wiped.Findings, source.Stuck) {
 		wiped.Findings = append(wiped.Findings, e.viewer.Sources.Revive(ctx)...)
 	}
@@ -130,7 +130,7 @@ func (e *Engine) wipeFiles(ctx context.Context, view *View, how source.How) (wip
 		if err != nil {
 			return wiped, err
 		}
-		wiped.Findings = slices.Concat(wiped.Findings, view.Findings, left)
+		wiped.Findings = join(wiped.Findings, view.Findings, left)
 		wiped.Learned = wiped.Learned || view.Learned
 		progress := slices.ContainsFunc(view.Findings, func(f audit.Finding) bool { return !f.Remains() })
 		if len(view.Gaps) == 0 || !progress || round == maxRounds {

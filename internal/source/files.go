@@ -34,7 +34,8 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 		subject.KeepWhy = append(subject.KeepWhy, entry.Why)
 	}
 	comparison := tree.Comparison{Full: how.Full || s.e.DoubtsShortcuts(), Learn: how.Quiet, Only: how.Only}
-	if err := subject.CompareFiles(ctx, seen, comparison, how.Found); err != nil {
+	found, err := subject.FindFiles(ctx, seen, comparison, how.Found)
+	if err != nil {
 		return nil, err
 	}
 	addDoubts(seen)
@@ -45,15 +46,15 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 		s.addKeptElsewhere(ctx, now, seen)
 		seen.Survivors = append(seen.Survivors, untimed(s.e.Baseline.Roots)...)
 	}
-	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: seen.Residue, retimed: seen.Retimed}
+	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: found, retimed: seen.Retimed}
 	var guardChanges []tree.Change
-	for _, r := range seen.Residue {
-		if r.Changes[0].Root.Zone == tree.Guard {
-			guardChanges = append(guardChanges, r.Changes...)
+	for _, changes := range found.Changes {
+		if changes[0].Root.Zone == tree.Guard {
+			guardChanges = append(guardChanges, changes...)
 		}
 	}
 	residue.guarded = tree.MovedFromGuard(guardChanges)
-	o := observed(seen, residue)
+	o := observed(seen, found.Findings, residue)
 	o.LostFromGuard = residue.guarded != nil
 	return o, nil
 }

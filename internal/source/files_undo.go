@@ -18,7 +18,7 @@ type fileResidue struct {
 	e       *enrolment.Enrolment
 	scope   *scope.Scope
 	subject *audit.Subject
-	found   []audit.Residue
+	found   *audit.FileResidue
 	retimed []string
 	guarded *tree.Guarded
 }
@@ -27,11 +27,12 @@ var errInside = errors.New("something in it could not be put right")
 
 func (r fileResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 	owners := make(map[string]int, len(chosen)) // the finding that each changed path belongs to
-	var changes []tree.Change
+	changes := make([]*tree.Change, 0, len(chosen))
 	var failures []tree.Failure
 	for _, i := range chosen {
-		_, goesWithAnother := owners[r.found[i].Within]
-		for _, change := range r.found[i].Changes {
+		_, goesWithAnother := owners[r.found.Findings[i].Within]
+		for j := range r.found.Changes[i] {
+			change := &r.found.Changes[i][j]
 			owners[change.Path] = i
 			if goesWithAnother {
 				continue
@@ -44,9 +45,9 @@ func (r fileResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 			}
 		}
 	}
-	slices.SortFunc(changes, func(a, b tree.Change) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(changes, func(a, b *tree.Change) int { return strings.Compare(a.Path, b.Path) })
 	left, err := tree.Undo(ctx, r.subject.Files, r.subject.Store, changes, r.guarded)
-	if len(chosen) == len(r.found) && err == nil { // times belong to no one finding
+	if len(chosen) == len(r.found.Findings) && err == nil { // times belong to no one finding
 		left = append(left, tree.RestoreTimes(r.subject.Files.Roots, r.retimed, changes)...)
 	}
 	return r.blame(chosen, owners, append(failures, left...)), err
@@ -60,15 +61,15 @@ func (r fileResidue) blame(chosen []int, owners map[string]int, failures []tree.
 		left, isFinding := r.subject.PathFinding(failure.Path), false
 		note := func(i int, cause error) {
 			undone.Failed[i] = cause
-			left.Within, left.Change = r.found[i].Name, r.found[i].Change
-			isFinding = isFinding || r.found[i].Name == failure.Path
+			left.Within, left.Change = r.found.Findings[i].Name, r.found.Findings[i].Change
+			isFinding = isFinding || r.found.Findings[i].Name == failure.Path
 		}
 		if i, ok := owners[failure.Path]; ok {
 			note(i, failure.Err)
 		}
 		for folder := failure.Path; folder != "/"; {
 			folder = filepath.Dir(folder)
-			if i, ok := owners[folder]; ok && includesEntries(r.found[i]) {
+			if i, ok := owners[folder]; ok && r.includesEntries(i) {
 				note(i, errInside)
 			}
 		}
@@ -77,7 +78,7 @@ func (r fileResidue) blame(chosen []int, owners map[string]int, failures []tree.
 		}
 	}
 	for _, i := range chosen {
-		if cause := failedAt[r.found[i].Within]; cause != nil {
+		if cause := failedAt[r.found.Findings[i].Within]; cause != nil {
 			undone.Failed[i] = cause
 		}
 	}
@@ -85,18 +86,18 @@ func (r fileResidue) blame(chosen []int, owners map[string]int, failures []tree.
 }
 
 // includesEntries is false of a finding about a folder's own attributes.
-func includesEntries(r audit.Residue) bool {
-	change := r.Changes[0]
-	return change.Tree != nil || !change.Seen.IsDir() || r.Within != ""
+func (r fileResidue) includesEntries(i int) bool {
+	change := r.found.Changes[i][0]
+	return change.Tree != nil || !change.Seen.IsDir() || r.found.Findings[i].Within != ""
 }
 
 func (r fileResidue) Accept(i int, into *Amendment) error {
-	root := r.found[i].Changes[0].Root
+	root := r.found.Changes[i][0].Root
 	ofThisBoot := audit.Volatile(*root) || !slices.Contains(r.e.Roots(), root.Path)
 	if ofThisBoot && r.e.ThisBoot() != r.e.Baseline {
 		return errOtherBoot
 	}
-	for _, change := range r.found[i].Changes {
+	for _, change := range r.found.Changes[i] {
 		tree.Innermost(into.Roots, change.Path).Adopt(tree.Innermost(into.Recorded, change.Path), &change)
 	}
 	return nil

@@ -27,7 +27,7 @@ func (s items) Look(ctx context.Context, how How) (*Observation, error) {
 	for i := 0; how.Found != nil && i < len(seen.Residue); i++ {
 		how.Found(seen.Residue[i].Finding)
 	}
-	return observed(seen, itemResidue{s, seen.Residue}), ctx.Err()
+	return observed(seen, seen.Findings(), itemResidue{s, seen.Residue}), ctx.Err()
 }
 
 type itemResidue struct {

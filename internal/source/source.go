@@ -79,8 +79,8 @@ func (n *Notes) Add(more Notes) {
 }
 
 // observed takes over what the comparison in package audit found.
-func observed(seen *audit.Observation, residue Residue) *Observation {
-	return &Observation{seen.Findings(), residue, Notes{
+func observed(seen *audit.Observation, findings []audit.Finding, residue Residue) *Observation {
+	return &Observation{findings, residue, Notes{
 		Survivors: seen.Survivors, Gaps: seen.Gaps, Warnings: seen.Warnings, Rows: seen.Rows, Kept: seen.Kept, Learned: seen.Learned,
 	}}
 }

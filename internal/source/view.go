@@ -44,14 +44,15 @@ func (s layers) Look(ctx context.Context, how How) (*Observation, error) {
 	for _, entry := range s.scope.Entries() {
 		subject.KeepWhy = append(subject.KeepWhy, entry.Why)
 	}
-	if err := subject.CompareFiles(ctx, seen, tree.Comparison{}, how.Found); err != nil {
+	found, err := subject.FindFiles(ctx, seen, tree.Comparison{}, how.Found)
+	if err != nil {
 		return nil, err
 	}
 	for _, gap := range seen.Gaps { // it goes with the layer all the same
 		seen.Warnings = append(seen.Warnings, "the findings leave out "+gap.Name+", since "+gap.Why)
 	}
 	seen.Gaps, seen.Rows = nil, nil
-	return observed(seen, layerResidue{s}), nil
+	return observed(seen, found.Findings, layerResidue{s}), nil
 }
 
 type layerResidue struct{ layers }

@@ -81,7 +81,7 @@ func (e *encoder) node(n *tree.Node) {
 		}
 	}
 	if n.IsDir() {
-		e.numbers(uint64(len(n.Children)))
+		e.numbers(uint64(len(n.Children())))
 	}
 }
 
@@ -90,6 +90,7 @@ type decoder struct {
 	*bufio.Reader
 	budget int64 // of bytes; no count may promise more than the file can hold
 	names  strings.Builder
+	nodes  []tree.Node // not yet given out
 	err    error
 }
 
@@ -137,6 +138,21 @@ func (d *decoder) text() string {
 	d.names.Write(raw)
 	_, _ = d.Discard(length)
 	return d.names.String()[d.names.Len()-length:]
+}
+
+// newNodes shares large allocations among small folders, each of which would
+// otherwise be rounded up.
+func (d *decoder) newNodes(count int) []tree.Node {
+	const batch = 4096
+	if count > batch/16 {
+		return make([]tree.Node, count)
+	}
+	if count > len(d.nodes) {
+		d.nodes = make([]tree.Node, batch)
+	}
+	nodes := d.nodes[:count:count]
+	d.nodes = d.nodes[count:]
+	return nodes
 }
 
 // header reads all but the roots' files.
@@ -213,11 +229,12 @@ func (d *decoder) node(n *tree.Node, depth int) {
 
 // children refuses any name that could lead out of its folder.
 func (d *decoder) children(n *tree.Node, depth int) {
-	n.Children = make([]tree.Node, d.count(smallestNode))
+	children := d.newNodes(d.count(smallestNode))
+	n.SetChildren(children)
 	previous := ""
-	for i := 0; i < len(n.Children) && d.err == nil; i++ {
-		d.node(&n.Children[i], depth+1)
-		name := n.Children[i].Name
+	for i := 0; i < len(children) && d.err == nil; i++ {
+		d.node(&children[i], depth+1)
+		name := children[i].Name
 		if name <= previous || name == "." || name == ".." || strings.IndexByte(name, '/') >= 0 || strings.IndexByte(name, 0) >= 0 {
 			d.err = errMalformed
 		}

@@ -141,7 +141,7 @@ func FuzzManifest(f *testing.F) {
 			return // a time that JSON can read but not write
 		}
 		back, err := decodeManifest(bytes.NewReader(again.Bytes()), int64(again.Len()))
-		if err != nil || len(back.Roots) != len(m.Roots) || len(m.Roots) > 0 && !cmp.Equal(back.Roots[0].Node, m.Roots[0].Node) {
+		if err != nil || len(back.Roots) != len(m.Roots) || len(m.Roots) > 0 && !cmp.Equal(back.Roots[0].Node, m.Roots[0].Node, cmp.AllowUnexported(tree.Node{})) {
 			t.Fatalf("it does not survive being written again: %v", err)
 		}
 	})

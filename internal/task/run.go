@@ -196,11 +196,14 @@ func (r *run) pointOutHome(report *audit.Report) {
 	if !r.store.User.IsCaller() || r.Fresh || r.e.User.UID == 0 {
 		return
 	}
-	gone := slices.DeleteFunc(slices.Clone(report.Findings), func(f audit.Finding) bool {
-		return f.Surface != audit.File || f.Remains() || f.Kind != rules.Home || f.Within != ""
-	})
+	var gone []string
+	for _, f := range report.Findings {
+		if f.Surface == audit.File && !f.Remains() && f.Kind == rules.Home && f.Within == "" {
+			gone = append(gone, f.Name)
+		}
+	}
 	if len(gone) > 0 {
-		report.Warn(audit.Operator, fmt.Sprintf("%d changes in your home were undone, such as %s, whether or not the task made them; `scrub init --only FOLDER` enrols one folder", len(gone), gone[0].Name))
+		report.Warn(audit.Operator, fmt.Sprintf("%d changes in your home were undone, such as %s, whether or not the task made them; `scrub init --only FOLDER` enrols one folder", len(gone), gone[0]))
 	}
 }
 

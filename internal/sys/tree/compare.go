@@ -197,10 +197,10 @@ func (c *comparer) folder(root *Root, parent *dir, name string, s Stat, at curso
 		return
 	}
 	c.within(d, func() {
-		c.entries.Add(int64(len(want.Children)))
+		c.entries.Add(int64(len(want.Children())))
 		if !c.Full && want.Trusted && want.Stamp == d.stat.stamp() && change.Why == "" {
-			c.each(d, len(want.Children), func(i int) {
-				child := &want.Children[i]
+			c.each(d, len(want.Children()), func(i int) {
+				child := &want.Children()[i]
 				c.entry(root, d, child.Name, at.step(child.Name), child)
 			})
 			return
@@ -229,11 +229,11 @@ func (c *comparer) listing(root *Root, d *dir, at cursor, want *Node) (allRecord
 		return false
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { _, ok := want.index(name); return ok })
-	c.each(d, len(want.Children)+len(names), func(i int) {
+	c.each(d, len(want.Children())+len(names), func(i int) {
 		if i < len(names) {
 			c.entry(root, d, names[i], at.step(names[i]), nil)
 		} else {
-			child := &want.Children[i-len(names)]
+			child := &want.Children()[i-len(names)]
 			c.entry(root, d, child.Name, at.step(child.Name), child)
 		}
 	})

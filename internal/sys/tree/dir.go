@@ -110,7 +110,14 @@ var buffers = sync.Pool{New: func() any { return new([blockSize]byte) }}
 
 // names lists a freshly opened folder whole, in order. Nothing is deleted
 // until the listing has ended, since that can make the kernel skip entries.
-func (d *dir) names() (names []string, err error) {
+func (d *dir) names() ([]string, error) { return d.namesOf(func(uint8) bool { return true }) }
+
+// folderNames is names without those that the listing shows to be no folders.
+func (d *dir) folderNames() ([]string, error) {
+	return d.namesOf(func(kind uint8) bool { return kind == unix.DT_DIR || kind == unix.DT_UNKNOWN })
+}
+
+func (d *dir) namesOf(wanted func(kind uint8) bool) (names []string, err error) {
 	buf := buffers.Get().(*[blockSize]byte)
 	defer buffers.Put(buf)
 	for {
@@ -123,6 +130,9 @@ func (d *dir) names() (names []string, err error) {
 			return slices.Compact(names), err
 		}
 		for rest := buf[:n]; len(rest) > 0; rest = rest[binary.NativeEndian.Uint16(rest[16:]):] {
+			if !wanted(rest[18]) {
+				continue
+			}
 			if name := string(rest[19 : 19+bytes.IndexByte(rest[19:], 0)]); name != "." && name != ".." {
 				names = append(names, name)
 			}

@@ -140,7 +140,7 @@ func openDespiteLocks(handle int) (int, error) {
 // names. One that was moved to where it is about to be removed goes back, and one that
 // was deleted gets its recorded content. It returns the removals that are still to do.
 // What it cannot mend, the process surface names.
-func (u *undoer) recoverHeld(changes, added []Change) []Change {
+func (u *undoer) recoverHeld(changes, added []*Change) []*Change {
 	for _, c := range changes {
 		if c.Added() || c.Root.Zone != Restore || c.Root.InPlace {
 			continue
@@ -148,7 +148,7 @@ func (u *undoer) recoverHeld(changes, added []Change) []Change {
 		c.Want.EachPath(c.Path, func(abs string, want *Node) bool {
 			atItsName := abs == c.Path && c.Seen.Ino == want.Stamp.Ino
 			if want.IsRegular() && !want.Opaque && !atItsName && len(u.holding(want.Stamp.Ino)) > 0 && !u.top.at(abs).kept() {
-				added = u.recoverFile(c, abs, want, added)
+				added = u.recoverFile(*c, abs, want, added)
 			}
 			return !c.Seen.IsDir() // the entries of a folder that is there are changes of their own
 		})
@@ -156,16 +156,16 @@ func (u *undoer) recoverHeld(changes, added []Change) []Change {
 	return added
 }
 
-func (u *undoer) recoverFile(c Change, abs string, want *Node, added []Change) []Change {
+func (u *undoer) recoverFile(c Change, abs string, want *Node, added []*Change) []*Change {
 	for _, h := range u.holding(want.Stamp.Ino) {
-		doomed := slices.IndexFunc(added, func(a Change) bool { return pattern.Within(a.Path, h.Path) })
+		doomed := slices.IndexFunc(added, func(a *Change) bool { return pattern.Within(a.Path, h.Path) })
 		switch {
 		case h.FD < 0:
 		case h.Links == 0 && h.Path == abs:
 			u.refillNameless(h, want)
 			return added
 		case h.Links == 1 && doomed >= 0 && abs == c.Path && u.moveBack(added[doomed].Root, h, c) == nil:
-			return slices.DeleteFunc(added, func(a Change) bool { return a.Path == h.Path })
+			return slices.DeleteFunc(added, func(a *Change) bool { return a.Path == h.Path })
 		}
 	}
 	return added

@@ -20,7 +20,7 @@ type Digest = [sha256.Size]byte
 // rare lies behind a pointer.
 type Node struct {
 	Name           string
-	Children       []Node // in order of name
+	children       *[]Node // never altered through the pointer, which copies of the node share
 	Rare           *Rare
 	Digest         Digest
 	Size           int64
@@ -64,6 +64,22 @@ func (n *Node) rare() *Rare {
 	return n.Rare
 }
 
+// Children returns a folder's entries, in order of name.
+func (n *Node) Children() []Node {
+	if n.children == nil {
+		return nil
+	}
+	return *n.children
+}
+
+// SetChildren gives a folder its entries, which must be in order of name.
+func (n *Node) SetChildren(children []Node) {
+	n.children = nil
+	if len(children) > 0 {
+		n.children = new(children)
+	}
+}
+
 // IsDir reports whether the node is a folder.
 func (n *Node) IsDir() bool { return n.Mode&unix.S_IFMT == unix.S_IFDIR }
 
@@ -82,8 +98,9 @@ func (n *Node) HasContent() bool { return n.IsRegular() && !n.Opaque && n.Size >
 // Each visits n and all below it, each folder before its entries.
 func (n *Node) Each(visit func(*Node)) {
 	visit(n)
-	for i := range n.Children {
-		n.Children[i].Each(visit)
+	children := n.Children()
+	for i := range children {
+		children[i].Each(visit)
 	}
 }
 
@@ -93,14 +110,16 @@ func (n *Node) EachPath(abs string, visit func(abs string, n *Node) bool) {
 	if !visit(abs, n) {
 		return
 	}
-	for i := range n.Children {
-		n.Children[i].EachPath(strings.TrimSuffix(abs, "/")+"/"+n.Children[i].Name, visit)
+	children := n.Children()
+	for i := range children {
+		children[i].EachPath(strings.TrimSuffix(abs, "/")+"/"+children[i].Name, visit)
 	}
 }
 
 func (n *Node) index(name string) (int, bool) {
 	// No child is copied, since another worker may be setting its stamp.
-	return sort.Find(len(n.Children), func(i int) int { return strings.Compare(name, n.Children[i].Name) })
+	children := n.Children()
+	return sort.Find(len(children), func(i int) int { return strings.Compare(name, children[i].Name) })
 }
 
 // Zone says what may be done under a root.
@@ -139,7 +158,7 @@ func (r *Root) Find(abs string) *Node {
 		if !ok {
 			return nil
 		}
-		n = &n.Children[i]
+		n = &n.Children()[i]
 	}
 	return n
 }
@@ -188,9 +207,9 @@ func (r *Root) adopt(from *Root, abs string) {
 	}
 	switch {
 	case was != nil && now != nil && was.IsDir() && now.IsDir():
-		children := was.Children
+		children := was.children
 		*was = *now
-		was.Children, was.Trusted = children, false
+		was.children, was.Trusted = children, false
 		return
 	case abs == r.Path:
 		r.Node = now
@@ -203,10 +222,10 @@ func (r *Root) adopt(from *Root, abs string) {
 	parent.Trusted = false
 	i, found := parent.index(path.Base(abs))
 	if found {
-		parent.Children = slices.Delete(slices.Clone(parent.Children), i, i+1)
+		parent.SetChildren(slices.Delete(slices.Clone(parent.Children()), i, i+1))
 	}
 	if now != nil {
-		parent.Children = slices.Insert(slices.Clip(parent.Children), i, *now)
+		parent.SetChildren(slices.Insert(slices.Clip(parent.Children()), i, *now))
 	}
 }
 
@@ -221,7 +240,7 @@ func (r *Root) adoptFolder(from *Root, abs string) *Node {
 	}
 	r.adopt(from, abs)
 	n := r.Find(abs)
-	n.Children, n.Trusted = nil, false
+	n.children, n.Trusted = nil, false
 	return n
 }
 

@@ -31,8 +31,8 @@ func (n *Node) pipes(abs string, yield func(string, *Node) bool) bool {
 	if n.isPipe() {
 		return yield(abs, n)
 	}
-	for i := range n.Children {
-		child := &n.Children[i]
+	for i := range n.Children() {
+		child := &n.Children()[i]
 		if (child.IsDir() || child.isPipe()) && !child.pipes(strings.TrimSuffix(abs, "/")+"/"+child.Name, yield) {
 			return false
 		}

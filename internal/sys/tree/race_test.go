@@ -59,7 +59,11 @@ func TestNothingOutsideIsTouchedWhileFoldersAreSwapped(t *testing.T) {
 				for round := int64(0); round < least || !enough() && round < 200_000; round++ {
 					diff, err := tree.Compare(t.Context(), scope, tree.Comparison{})
 					if err == nil {
-						_, err = tree.Undo(t.Context(), scope, noCopies{}, diff.Changes, nil)
+						var changes []*tree.Change
+						for i := range diff.Changes {
+							changes = append(changes, &diff.Changes[i])
+						}
+						_, err = tree.Undo(t.Context(), scope, noCopies{}, changes, nil)
 					}
 					if err != nil {
 						t.Error(err)

@@ -182,20 +182,20 @@ func (r *recorder) folder(root *Root, parent *dir, name string, c cursor, n *Nod
 		return err
 	}
 	was := r.earlierNode(parent, name)
-	n.Children = make([]Node, len(names))
+	children := make([]Node, len(names))
 	d.after = func() {
-		n.Children = slices.DeleteFunc(n.Children, func(child Node) bool {
-			return child.Mode == 0 || child.Foreign && len(child.Children) == 0
-		})
-		n.Trusted = len(n.Children) == len(names) && settled(d.stat, r.began) && honest(d.fd, d.stat)
-		if was != nil && slices.EqualFunc(was.Children, n.Children, interchangeable) {
-			n.Children = was.Children
+		n.SetChildren(slices.DeleteFunc(children, func(child Node) bool {
+			return child.Mode == 0 || child.Foreign && child.children == nil
+		}))
+		n.Trusted = len(n.Children()) == len(names) && settled(d.stat, r.began) && honest(d.fd, d.stat)
+		if was != nil && slices.EqualFunc(was.Children(), n.Children(), interchangeable) {
+			n.children = was.children
 		}
 	}
 	r.within(d, func() {
 		r.each(d, len(names), func(i int) {
-			n.Children[i].Name = names[i]
-			r.entry(root, d, names[i], c.step(names[i]), &n.Children[i])
+			children[i].Name = names[i]
+			r.entry(root, d, names[i], c.step(names[i]), &children[i])
 		})
 	})
 	return nil
@@ -215,10 +215,10 @@ func (r *recorder) earlierNode(parent *dir, name string) *Node {
 // interchangeable reports whether two nodes say the same, stamps included. Folders
 // must share their children already.
 func interchangeable(a, b Node) bool {
-	if len(a.Children) != len(b.Children) || len(a.Children) > 0 && &a.Children[0] != &b.Children[0] {
+	if a.children != b.children {
 		return false
 	}
-	a.Children, b.Children = nil, nil
+	a.children, b.children = nil, nil
 	return reflect.DeepEqual(&a, &b)
 }
 

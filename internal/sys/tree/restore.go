@@ -75,7 +75,7 @@ func (u *undoer) makeFolder(parent *dir, root *Root, name string, want *Node) er
 	}
 	d.after = func() { u.fail(d.path, finishFolder(d, want)) }
 	u.within(d, func() {
-		u.each(d, len(want.Children), func(i int) { u.restore(d, root, want.Children[i].Name, &want.Children[i]) })
+		u.each(d, len(want.Children()), func(i int) { u.restore(d, root, want.Children()[i].Name, &want.Children()[i]) })
 	})
 	return nil
 }

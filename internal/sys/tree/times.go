@@ -40,7 +40,7 @@ func (c *comparer) noteTime(root *Root, d *dir, name string, s Stat, want *Node)
 
 // RestoreTimes puts back the times of a comparison's Retimed, and of whatever
 // undoing its changes has touched.
-func RestoreTimes(roots []Root, retimed []string, changes []Change) (failures []Failure) {
+func RestoreTimes(roots []Root, retimed []string, changes []*Change) (failures []Failure) {
 	paths := slices.Clone(retimed)
 	for _, c := range changes {
 		if parent := path.Dir(c.Path); len(paths) == 0 || paths[len(paths)-1] != parent {

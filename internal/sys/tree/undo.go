@@ -17,10 +17,10 @@ var ErrGuard = errors.New("it is under guard, where scrub alters nothing")
 // Undo reverts changes, given in order of path, and returns every path that it
 // could not put right. It removes before it restores, so a task that filled the
 // disk cannot stop it. What is guarded is not removed.
-func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guarded *Guarded) ([]Failure, error) {
+func Undo(ctx context.Context, scope *Scope, store Store, changes []*Change, guarded *Guarded) ([]Failure, error) {
 	u := &undoer{remover: remover{pool: newRemovalPool(ctx), guarded: guarded}, store: store, scope: scope, top: scope.top(), fresh: map[uint32]Change{}}
-	var added, overlong []Change
-	byRoot := map[string][]Change{}
+	var added, overlong []*Change
+	byRoot := map[string][]*Change{}
 	for _, c := range changes {
 		switch {
 		case c.Root.Zone == Guard:
@@ -28,7 +28,7 @@ func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guar
 		case c.Added():
 			added = append(added, c)
 		case c.Want.IsDir() && c.Seen.IsDir():
-			if err := mendFolder(c); errors.Is(err, errOverlong) { // first, since its mode may bar the way to the rest
+			if err := mendFolder(*c); errors.Is(err, errOverlong) { // first, since its mode may bar the way to the rest
 				overlong = append(overlong, c)
 			} else {
 				u.fail(c.Path, err)
@@ -42,7 +42,7 @@ func Undo(ctx context.Context, scope *Scope, store Store, changes []Change, guar
 		u.inParents(byRoot[root], func(d *dir, c Change) { u.restore(d, c.Root, path.Base(c.Path), c.Want) })
 	}
 	for _, c := range slices.Backward(overlong) {
-		u.fail(c.Path, u.renew(c))
+		u.fail(c.Path, u.renew(*c))
 	}
 	u.relink()
 	slices.SortFunc(u.failures, func(a, b Failure) int { return strings.Compare(a.Path, b.Path) })
@@ -59,7 +59,7 @@ type undoer struct {
 }
 
 // inParents opens each folder that holds changes once, and waits for the work.
-func (u *undoer) inParents(changes []Change, work func(*dir, Change)) {
+func (u *undoer) inParents(changes []*Change, work func(*dir, Change)) {
 	type parent struct {
 		root *Root
 		path string
@@ -79,7 +79,7 @@ func (u *undoer) inParents(changes []Change, work func(*dir, Change)) {
 				return
 			}
 			d.after = d.unlock()
-			u.within(d, func() { u.each(d, len(group), func(i int) { work(d, changes[group[i]]) }) })
+			u.within(d, func() { u.each(d, len(group), func(i int) { work(d, *changes[group[i]]) }) })
 		})
 	}
 	u.busy.Wait()

@@ -58,6 +58,11 @@ func Walk(ctx context.Context, abs string, visit func(*Entry) (descend bool), fa
 	return walk{visit: visit, fail: fail}.from(ctx, abs)
 }
 
+// WalkFolders is Walk, but may leave out any entry below abs that is no folder.
+func WalkFolders(ctx context.Context, abs string, visit func(*Entry) (descend bool), fail func(path string, err error)) error {
+	return walk{visit: visit, fail: fail, onlyFolders: true}.from(ctx, abs)
+}
+
 func (w walk) from(ctx context.Context, abs string) error {
 	d, name, err := above(path.Clean("/" + abs))
 	if err != nil {
@@ -78,8 +83,9 @@ type walk struct {
 	visit func(*Entry) bool
 	fail  func(string, error)
 
-	listings *Listings // nil to list every folder
-	notable  func(*Entry) bool
+	onlyFolders bool
+	listings    *Listings // nil to list every folder
+	notable     func(*Entry) bool
 }
 
 func (w walk) entry(parent *dir, name string, s Stat) {
@@ -104,7 +110,11 @@ func (w walk) entry(parent *dir, name string, s Stat) {
 }
 
 func (w walk) list(d *dir) []string {
-	names, err := d.names()
+	list := d.names
+	if w.onlyFolders {
+		list = d.folderNames
+	}
+	names, err := list()
 	w.report(d.path, err)
 	if w.listings.learning() {
 		w.listings.learnFolder(d, len(names), err == nil && settled(d.stat, w.began) && honest(d.fd, d.stat))
