@@ -108,7 +108,8 @@ func (s *Subject) explainChanges(changes []tree.Change) *FileResidue {
 			count += len(c.Tree.Parts)
 		}
 	}
-	residue := &FileResidue{make([]Finding, 0, count), make([][]tree.Change, 0, count)}
+	spare := count / 32 // so that a long list need not be copied to take in the findings about all else
+	residue := &FileResidue{make([]Finding, 0, count+spare), make([][]tree.Change, 0, count)}
 	for i := range changes {
 		c := &changes[i]
 		residue.add(s.fileFinding(c), changes[i:i+1:i+1])

@@ -182,11 +182,13 @@ func BenchmarkAMillionFiles(b *testing.B) {
 			first := race(m, 1, func() {}, enrol)
 			m.Sh("scrub --verify")
 			all := append(race(m, 3, func() {}, "scrub audit", "scrub --verify", "scrub run --fresh -- true"), first...)
-			m.Task("find . -type f | awk 'NR % 10 == 0' | xargs -d '\\n' touch")
-			costs = append(costs, append(all, race(m, 1, func() {}, "scrub --verify", "scrub baseline update --yes")...))
+			all = append(all, race(m, 1, func() {}, "scrub baseline update --yes")...)
+			editATenth := func() { m.Task("find . -type f | awk 'NR % 10 == 0' | xargs -d '\\n' touch") }
+			all = append(all, race(m, 1, editATenth, "scrub --verify", "scrub --verify --format json", "scrub baseline update --yes")...)
+			costs = append(costs, all)
 			m.Sh("scrub uninstall --yes")
 		}
-		for i, name := range []string{"audit", "verify", "fresh", "init", "verify-tenth", "update"} {
+		for i, name := range []string{"audit", "verify", "fresh", "init", "update", "verify-tenth", "json-tenth", "update-tenth"} {
 			b.ReportMetric(costs[1][i].seconds/costs[0][i].seconds, name+"-1M/100k")
 			b.ReportMetric(costs[1][i].megabytes, name+"-1M-MB")
 		}

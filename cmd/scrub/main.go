@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -46,21 +45,10 @@ func main() {
 			os.Exit(code)
 		}
 	}
-	tuneCollector()
-	os.Exit(execute())
-}
-
-// ballast is never touched, so it takes no memory.
-var ballast []byte //nolint:unused // the collector counts it
-
-// tuneCollector lets the heap grow by 7% plus 28 MB between collections. Most
-// of it is the manifest, which lives to the end: by default a small one is
-// traced over and over while it loads, and a large one doubles the memory used.
-func tuneCollector() {
 	if os.Getenv("GOGC") == "" {
-		ballast = make([]byte, 384<<20)
-		debug.SetGCPercent(7)
+		tuneCollector()
 	}
+	os.Exit(execute())
 }
 
 func execute() int {

@@ -66,7 +66,7 @@ func Exposed(ctx context.Context, s enrolment.Setup, login []string, report *aud
 }
 
 // Explain returns the findings as their content explains them, and then the secrets,
-// each with the outcome of the finding that held it.
+// each with the outcome of the finding that held it. It takes over the list, as append does.
 func (e Exposure) Explain(findings []audit.Finding) []audit.Finding {
 	if len(e.secrets)+len(e.plain) == 0 {
 		return findings
@@ -75,7 +75,7 @@ func (e Exposure) Explain(findings []audit.Finding) []audit.Finding {
 	for _, secret := range e.secrets {
 		at[secret.Within] = -1
 	}
-	all := slices.Concat(findings, e.secrets)
+	all := append(findings, e.secrets...)
 	for i, f := range findings {
 		if _, held := at[f.Name]; held {
 			at[f.Name] = i

@@ -90,12 +90,26 @@ func newView(r *audit.Report, o Options) *view {
 	if o.CountsOnly {
 		v.Report = withoutNames(r)
 	} else {
-		v.Report = r.Masked()
+		v.Report = masked(r)
 	}
 	v.sorted = pointers(v.Findings)
 	slices.SortStableFunc(v.sorted, worstFirst)
 	v.residue, v.hints = slices.DeleteFunc(slices.Clone(v.sorted), (*audit.Finding).Hint), filter(v.sorted, (*audit.Finding).Hint)
 	return v
+}
+
+// masked is r.Masked, but shares a list of findings in which there is nothing to mask.
+func masked(r *audit.Report) *audit.Report {
+	for batch := range slices.Chunk(r.Findings, 1024) {
+		if part := (&audit.Report{Findings: batch}); !slices.Equal(batch, part.Masked().Findings) {
+			return r.Masked()
+		}
+	}
+	rest := *r
+	rest.Findings = nil
+	whole := rest.Masked()
+	whole.Findings = r.Findings
+	return whole
 }
 
 // pointers lets a long list be sorted and filtered without a copy of each finding.

@@ -67,21 +67,23 @@ func (view *View) add(ctx context.Context, how source.How, at stage, sources ...
 			return err
 		}
 		view.parts = append(view.parts, part{seen.Residue, len(view.Findings), len(seen.Findings), at})
-		view.Findings = join(view.Findings, seen.Findings)
+		view.Findings = extend(view.Findings, seen.Findings)
 		view.Add(seen.Notes)
 	}
 	slices.SortStableFunc(view.parts, func(a, b part) int { return cmp.Compare(a.stage, b.stage) })
 	return nil
 }
 
-// join is slices.Concat, but takes over a list that has no other to be joined to.
-// That spares the copy of what is often the one long list, of files.
-func join(lists ...[]audit.Finding) []audit.Finding {
-	lists = slices.DeleteFunc(lists, func(list []audit.Finding) bool { return len(list) == 0 })
-	if len(lists) == 1 {
-		return lists[0]
+// extend is append, but takes over the second list if there is no first. That spares
+// the copy of what is often the one long list, of files.
+func extend(first, second []audit.Finding) []audit.Finding {
+	switch {
+	case len(first) == 0:
+		return second
+	case len(first) < len(second): // keep the room that the long one has
+		return append(append(make([]audit.Finding, 0, len(first)+cap(second)), first...), second...)
 	}
-	return slices.Concat(lists...)
+	return append(first, second...)
 }
 
 // Gone is the index of a finding that a View lacks.

@@ -72,7 +72,8 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 	}
 	how.Full = false
 	wiped, err := e.wipeFiles(ctx, view, how)
-	wiped.Findings = join(stopped, notAmong(early, wiped.Findings), wiped.Findings, inStores.Findings)
+	before := slices.Concat(stopped, notAmong(early, wiped.Findings))
+	wiped.Findings = append(slices.Insert(wiped.Findings, 0, before...), inStores.Findings...)
 	if err == nil && !slices.ContainsFunc(wiped.Findings, source.Stuck) {
 		wiped.Findings = append(wiped.Findings, e.viewer.Sources.Revive(ctx)...)
 	}
@@ -130,7 +131,7 @@ func (e *Engine) wipeFiles(ctx context.Context, view *View, how source.How) (wip
 		if err != nil {
 			return wiped, err
 		}
-		wiped.Findings = join(wiped.Findings, view.Findings, left)
+		wiped.Findings = append(extend(wiped.Findings, view.Findings), left...)
 		wiped.Learned = wiped.Learned || view.Learned
 		progress := slices.ContainsFunc(view.Findings, func(f audit.Finding) bool { return !f.Remains() })
 		if len(view.Gaps) == 0 || !progress || round == maxRounds {
