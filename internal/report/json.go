@@ -5,16 +5,59 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-
-	"github.com/scrub/scrub/internal/bounded"
-	"github.com/scrub/scrub/internal/escape"
+	"slices"
+	"strings"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/bounded"
+	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 )
 
-func writeJSON[T *audit.Report | *sarifLog](out *bytes.Buffer, document T) error {
-	return escape.JSON(out, document, "  ")
+const indent = "  "
+
+// writeJSON writes what one encoding of the masked report r would, but a batch of
+// findings at a time, since an encoding holds its whole text several times over.
+func writeJSON(w io.Writer, r *audit.Report) error {
+	if len(r.Findings) <= batchSize {
+		return escape.JSON(w, r, indent)
+	}
+	// One finding stands for them all: one that remains, if any does, for the verdict's sake.
+	decisive := max(slices.IndexFunc(r.Findings, audit.Finding.Remains), 0)
+	frame := *r
+	frame.Findings = r.Findings[decisive : decisive+1]
+	head, _, tail, err := encodeInParts(&frame)
+	if err != nil {
+		return err
+	}
+	lead := head + findingsOpen
+	for batch := range slices.Chunk(r.Findings, batchSize) {
+		_, findings, _, err := encodeInParts(&audit.Report{Findings: batch})
+		if err != nil {
+			return err
+		}
+		if _, err := io.WriteString(w, lead+findings); err != nil {
+			return err
+		}
+		lead = ",\n"
+	}
+	_, err = io.WriteString(w, findingsClose+tail)
+	return err
+}
+
+// No string can imitate these, since JSON escapes a line end in one.
+const (
+	findingsOpen  = "\n" + indent + `"findings": [` + "\n"
+	findingsClose = "\n" + indent + "]"
+)
+
+// encodeInParts cuts the JSON of a report with findings at findingsOpen and findingsClose.
+func encodeInParts(r *audit.Report) (head, findings, tail string, err error) {
+	var text strings.Builder
+	err = escape.JSON(&text, r, indent)
+	head, rest, _ := strings.Cut(text.String(), findingsOpen)
+	findings, tail, _ = strings.Cut(rest, findingsClose)
+	return head, findings, tail, err
 }
 
 const (

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/rules"
 )
@@ -49,7 +50,7 @@ type Options struct {
 	FailOn     rules.Severity // as for ExitCode
 }
 
-// Write writes r in one call to w. It does not modify r.
+// Write writes r in one call to w, unless it is JSON with many findings. It does not modify r.
 func Write(w io.Writer, r *audit.Report, f Format, o Options) error {
 	var out bytes.Buffer
 	var err error
@@ -57,9 +58,9 @@ func Write(w io.Writer, r *audit.Report, f Format, o Options) error {
 	case Text:
 		writeText(&out, v)
 	case JSON:
-		err = writeJSON(&out, v.Report)
+		err = writeJSON(w, v.Report)
 	case SARIF:
-		err = writeJSON(&out, newSARIF(v))
+		err = escape.JSON(&out, newSARIF(v), indent)
 	case JUnit:
 		err = writeJUnit(&out, v)
 	case Markdown:
@@ -98,9 +99,12 @@ func newView(r *audit.Report, o Options) *view {
 	return v
 }
 
+// batchSize is how many findings are copied at once.
+const batchSize = 1024
+
 // masked is r.Masked, but shares a list of findings in which there is nothing to mask.
 func masked(r *audit.Report) *audit.Report {
-	for batch := range slices.Chunk(r.Findings, 1024) {
+	for batch := range slices.Chunk(r.Findings, batchSize) {
 		if part := (&audit.Report{Findings: batch}); !slices.Equal(batch, part.Masked().Findings) {
 			return r.Masked()
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/xeipuuv/gojsonschema"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/rules"
 )
@@ -333,6 +334,29 @@ func TestRead(t *testing.T) {
 	} {
 		if _, err := Read(strings.NewReader(bad)); fault.Cure(err) == "" || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %s", bad, err, want)
+		}
+	}
+}
+
+func TestJSONInBatchesIsTheSameText(t *testing.T) {
+	for _, size := range []int{batchSize, batchSize + 1, 2 * batchSize, 2*batchSize + 7} {
+		for _, last := range []audit.Outcome{audit.Removed, audit.Failed} {
+			r := &audit.Report{Checks: []audit.Check{{Name: audit.BaselineCheck, Result: audit.CheckPassed}}, AtRisk: sample().Findings}
+			for i := range size {
+				name := fmt.Sprintf("/work/%d ##[%s%s", i, findingsOpen, findingsClose)
+				r.Findings = append(r.Findings, audit.Finding{Surface: audit.File, Name: name, Outcome: audit.Removed})
+			}
+			r.Findings[size-1].Outcome = last
+			var want strings.Builder
+			if err := escape.JSON(&want, r, indent); err != nil {
+				t.Fatal(err)
+			}
+			if diff := cmp.Diff(want.String(), written(t, r, JSON, Options{})); diff != "" {
+				t.Errorf("%d findings, the last %s:\n%s", size, last, diff)
+			}
+			if err := Write(fullDisk{}, r, JSON, Options{}); !errors.Is(err, syscall.ENOSPC) {
+				t.Errorf("%d findings on a full disk: %v", size, err)
+			}
 		}
 	}
 }
