@@ -75,21 +75,22 @@ func (e Exposure) Explain(findings []audit.Finding) []audit.Finding {
 	for _, secret := range e.secrets {
 		at[secret.Within] = -1
 	}
-	all := append(findings, e.secrets...)
 	for i, f := range findings {
 		if _, held := at[f.Name]; held {
 			at[f.Name] = i
 		}
 		if rule := e.plain[f.Name]; rule != nil && rule.ID == f.Rule {
-			all[i].Kind, all[i].Severity, all[i].Risk = rule.Kind, rule.Severity, rule.Risk
+			findings[i].Kind, findings[i].Severity, findings[i].Risk = rule.Kind, rule.Severity, rule.Risk
 		}
 	}
-	for i, secret := range e.secrets {
-		if j := at[secret.Within]; j >= 0 {
-			all[len(findings)+i].Outcome, all[len(findings)+i].Error = findings[j].Outcome, findings[j].Error
+	findings = slices.Grow(findings, len(e.secrets))
+	for _, secret := range e.secrets {
+		if i := at[secret.Within]; i >= 0 {
+			secret.Outcome, secret.Error = findings[i].Outcome, findings[i].Error
 		}
+		findings = append(findings, secret)
 	}
-	return all
+	return findings
 }
 
 // holderIndex finds holders by path. The scan has masked the tokens in the paths
