@@ -120,6 +120,7 @@ func (e *Engine) stopRunning(ctx context.Context) (findings []audit.Finding, err
 	if len(findings) > swept {
 		sweep()
 	}
+	e.viewer.Sources.AwaitLogout(ctx)
 	return findings, ctx.Err()
 }
 

@@ -79,6 +79,13 @@ func (s *Set) Gap(name, why string) audit.Gap { return s.subject.Gap(name, why) 
 // Workspaces returns the policy's, by their real names.
 func (s *Set) Workspaces() []string { return s.subject.Workspaces }
 
+// AwaitLogout returns once no login that has ended can still make the system delete anything.
+func (s *Set) AwaitLogout(ctx context.Context) {
+	if len(s.Running) > 0 {
+		surface.AwaitLogout(ctx, s.subject.Others)
+	}
+}
+
 // Flush empties the caches and the deleted logs of daemons that stay, and returns what it could not.
 func (s *Set) Flush(ctx context.Context) (warnings []string) {
 	if len(s.Running) == 0 {

@@ -53,6 +53,7 @@ func Flush(ctx context.Context, s *Scope) (warnings []string) {
 	}
 	warn("the systemd user manager's copy of its unit files", daemons.reloadManager(ctx))
 	warn("a failure of "+s.managerUnit(), s.clearManagerFailure(ctx))
+	warn("logind's record of an ended login", s.checkLogout(ctx))
 	return warnings
 }
 

@@ -44,6 +44,15 @@ func (j *judge) hasLiveLogin() bool {
 		slices.ContainsFunc(j.ancestors, func(p proc.Process) bool { return j.inLogin(p.PID) })
 }
 
+// loginStays reports whether a scrub spares a process of one of the user's logins.
+func (s *Scope) loginStays(ctx context.Context) (bool, error) {
+	staying, err := (&roster{Scope: s}).staying(ctx)
+	if err != nil {
+		return false, err
+	}
+	return newJudge(s).hasLiveLogin() || slices.ContainsFunc(staying, func(p resident) bool { return s.inLogin(p.PID) }), nil
+}
+
 // dismissManager ends the user's manager as systemd would, since one that is
 // killed leaves its unit failed. Its units' processes are dead by now, but the
 // task wrote their ExecStop, so it gets only so long.
@@ -76,11 +85,10 @@ func (s *Scope) dismissManager(ctx context.Context, own []resident) []Swept {
 // tidyManagerUnits waits for systemd to take the manager's leave, so that the
 // runtime folder does not vanish in the middle of the wipe.
 func (s *Scope) tidyManagerUnits(ctx context.Context) error {
-	staying, err := (&roster{Scope: s}).staying(ctx)
+	folderInUse, err := s.loginStays(ctx)
 	if err != nil {
 		return err
 	}
-	folderInUse := newJudge(s).hasLiveLogin() || slices.ContainsFunc(staying, func(p resident) bool { return s.inLogin(p.PID) })
 	return withSystem(ctx, unitTime, func(ctx context.Context, m manager) error {
 		if err := m.finishJobs(ctx, s.managerUnit()); err != nil {
 			return err

@@ -29,5 +29,29 @@ first_boot() {
 	refute test -e "/run/user/$uid"
 	[[ $(systemctl is-active "user@$uid") == inactive ]] || fail "$(systemctl status "user@$uid")"
 	refute grep "user@$uid.service: Failed" <(journalctl -q -u "user@$uid")
-	rm "/etc/sudoers.d/$user"
+
+	# logind removes a user's IPC objects some time after the last login. That is over before the verdict.
+	delay_logouts 28
+	login true
+	verify
+	lacks UserStopDelaySec
+	refute test -e "/run/systemd/users/$uid"
+	as "touch /dev/shm/next"
+	sleep 28
+	rm /dev/shm/next
+
+	# A delay that is too long to wait for is named.
+	delay_logouts 1h
+	login true
+	verify
+	says UserStopDelaySec
+
+	rm -r "/etc/sudoers.d/$user" /run/systemd/logind.conf.d
+	systemctl restart systemd-logind
+}
+
+delay_logouts() {
+	mkdir -p /run/systemd/logind.conf.d
+	printf '[Login]\nUserStopDelaySec=%s\n' "$1" >/run/systemd/logind.conf.d/delay.conf
+	systemctl restart systemd-logind
 }
