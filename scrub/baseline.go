@@ -108,6 +108,12 @@ func (m *Machine) Boot(ctx context.Context) (recorded bool, warnings []string, e
 	return booted != nil, warnings, m.become(booted, err)
 }
 
+// Boot is Machine.Boot for a program that starts with the machine, where another may
+// have the lock. It waits for that, unless the boot is recorded or a task has run in it.
+func Boot(ctx context.Context, o Options) (recorded bool, warnings []string, err error) {
+	return baseline.OpenAndBoot(ctx, o.sparingIdle())
+}
+
 // PinLockfiles reads the caches' lockfiles that a task could write, so that
 // later scrubs go by what they hold now. Call it only between tasks.
 func (m *Machine) PinLockfiles() error { return source.PinLockfiles(m.e) }

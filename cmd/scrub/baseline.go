@@ -159,22 +159,20 @@ func baselineBoot(g *globals) *cobra.Command {
 		Short: "Record this boot's services, mounts and variables",
 		Long: `Record what a new boot, or a new container from the same image, has in place of
 the baseline's processes, mounts, variables and tmpfs files. Run it once a boot,
-before the first task; a second call changes nothing. Files on disk are never
-recorded by it.`,
+before the first task; a second call waits for the first, and changes nothing.
+Files on disk are never recorded by it.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return withMachine(g.caller(false), func(m *scrub.Machine) error {
-				recorded, warnings, err := m.Boot(cmd.Context())
-				for _, warning := range warnings {
-					say("Warning: %s", warning)
-				}
-				if recorded {
-					say("Recorded this boot.")
-				} else if err == nil {
-					say("This boot is recorded already.")
-				}
-				return err
-			})
+			recorded, warnings, err := scrub.Boot(cmd.Context(), g.caller(false))
+			for _, warning := range warnings {
+				say("Warning: %s", warning)
+			}
+			if recorded {
+				say("Recorded this boot.")
+			} else if err == nil {
+				say("This boot is recorded already.")
+			}
+			return err
 		},
 	}
 }

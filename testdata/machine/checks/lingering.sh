@@ -24,6 +24,10 @@ first_boot() {
 }
 
 second_boot() {
+	# Two units record the boot at once, and neither fails.
+	for unit in "scrub-boot@$user" "scrub-boot-$user"; do
+		systemctl is-active "$unit" || fail "$(journalctl -q -u "$unit")"
+	done
 	exits 0 scrub audit --all --user "$user"
 	daemon_runs
 	loginctl disable-linger "$user"
