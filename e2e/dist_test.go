@@ -23,7 +23,7 @@ func TestDistChecksumsCoverBothArchitectures(t *testing.T) {
 		m.Exit(0, "cd /dist; sha256sum -c SHA256SUMS", "amd64.deb: OK", "arm64.deb: OK", "amd64.tar.gz: OK", "arm64.tar.gz: OK")
 		for arch, machine := range map[string]string{"amd64": "3e", "arm64": "b7"} {
 			m.Exit(0, "dpkg-deb -f /dist/*_"+arch+".deb", "Package: runner-scrub\n", "Conflicts: scrub\n", "Architecture: "+arch+"\n")
-			m.Exit(0, "tar -xzOf /dist/*_"+arch+".tar.gz --wildcards '*/bin/scrub' | od -An -tx1 -j18 -N1", machine)
+			m.Exit(0, "tar -xzOf /dist/*_"+arch+".tar.gz --wildcards '*/bin/scrub' > /opt/scrub; od -An -tx1 -j18 -N1 /opt/scrub", machine)
 		}
 	})
 }
@@ -49,7 +49,7 @@ func TestDistDebInstallsAndRunsTheDemo(t *testing.T) {
 
 // This one installs into folders of its own, and runs only `scrub --version`.
 func TestDistGoInstallsFromALocalRepository(t *testing.T) {
-	const module = "github.com/scrub/scrub/scrub"
+	const module = "github.com/scrub/scrub"
 	run := func(env []string, program string, args ...string) string {
 		cmd := exec.CommandContext(t.Context(), program, args...)
 		cmd.Env = append(os.Environ(), env...)
@@ -64,7 +64,7 @@ func TestDistGoInstallsFromALocalRepository(t *testing.T) {
 	run(nil, "git", "push", "-q", dir+"/repo", "HEAD:refs/heads/main")
 	run([]string{
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + dir + "/repo.insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
-		"GOPRIVATE=" + module, "GOBIN=" + dir, "CGO_ENABLED=0",
+		"GIT_ALLOW_PROTOCOL=file", "GOPRIVATE=" + module, "GOBIN=" + dir, "CGO_ENABLED=0",
 	}, "go", "install", "-trimpath", module+"/cmd/scrub@main")
 	if version := run(nil, dir+"/scrub", "--version"); !strings.Contains(version, commit[:12]) && !strings.Contains(version, run(nil, "git", "describe", "--always", "--tags")) {
 		t.Fatalf("%q is not of commit %s", version, commit)
