@@ -37,7 +37,7 @@ func Promote(ctx context.Context, l Layer, how Promotion) []Failure {
 	if s.lower == nil {
 		return nil
 	}
-	p := &promoter{undoer: undoer{remover: remover{pool: &pool{ctx: ctx}}}, Promotion: how, tops: s}
+	p := &promoter{undoer: undoer{remover: remover{pool: &pool{ctx: ctx}}}, Promotion: how, tops: s, oldLinked: map[[2]uint64]bool{}}
 	p.folder(s, &landing{d: s.lower}, pattern.Compile(how.Globs...).At(l.Path))
 	for _, step := range slices.Concat(p.renames, p.deletions, p.tidying) {
 		step()
@@ -50,6 +50,7 @@ type promoter struct {
 	Promotion
 	tops                        stack
 	renames, deletions, tidying []func()
+	oldLinked                   map[[2]uint64]bool // by disk and inode; see noteAge
 }
 
 // landing is a folder below the layer, in which entries are put.
@@ -246,8 +247,11 @@ func (p *promoter) putInPlace(d *dir, staged, name string) error {
 	if err != nil {
 		return unlessAbsent(err) // staging it failed, and said so
 	}
-	if was, err := d.look(name); err == nil && now.IsDir() != was.IsDir() {
-		_ = p.deleteOld(d, name) // if it stays, the rename says so
+	if was, err := d.look(name); err == nil {
+		p.noteAge(was)
+		if now.IsDir() != was.IsDir() {
+			_ = p.deleteOld(d, name) // if it stays, the rename says so
+		}
 	}
 	if err = rename(d, staged, d, name); err != nil {
 		serial := &remover{pool: p.pool}
@@ -259,13 +263,26 @@ func (p *promoter) putInPlace(d *dir, staged, name string) error {
 	return err
 }
 
+// noteAge is for an entry that is about to lose a name. That renews the ctime under its
+// other names, where it would then pass for another task's work.
+func (p *promoter) noteAge(s Stat) {
+	if !s.IsDir() && s.Links > 1 && p.isOld(s) {
+		p.oldLinked[[2]uint64{s.Disk, s.Ino}] = true
+	}
+}
+
+func (p *promoter) isOld(s Stat) bool {
+	return s.Ctime < p.Since || p.oldLinked[[2]uint64{s.Disk, s.Ino}]
+}
+
 // deleteOld removes as much of a tree as was there before the layer was made.
 func (p *promoter) deleteOld(d *dir, name string) error {
 	s, err := d.look(name)
 	switch {
 	case err != nil || slices.Contains(p.Skip, d.join(name)):
 		return unlessAbsent(err)
-	case !s.IsDir() && s.Ctime < p.Since:
+	case !s.IsDir() && p.isOld(s):
+		p.noteAge(s)
 		return unlink(d, name, 0)
 	case !s.IsDir():
 		return nil
@@ -279,7 +296,7 @@ func (p *promoter) deleteOld(d *dir, name string) error {
 	for _, name := range names {
 		err = errors.Join(err, p.deleteOld(below, name))
 	}
-	if s.Ctime < p.Since {
+	if p.isOld(s) {
 		_ = unlink(d, name, unix.AT_REMOVEDIR) // it stays for what is newer
 	}
 	return err
