@@ -46,11 +46,14 @@ func (j *judge) hasLiveLogin() bool {
 
 // loginStays reports whether a scrub spares a process of one of the user's logins.
 func (s *Scope) loginStays(ctx context.Context) (bool, error) {
+	if newJudge(s).hasLiveLogin() {
+		return true, nil
+	}
 	staying, err := (&roster{Scope: s}).staying(ctx)
 	if err != nil {
 		return false, err
 	}
-	return newJudge(s).hasLiveLogin() || slices.ContainsFunc(staying, func(p resident) bool { return s.inLogin(p.PID) }), nil
+	return slices.ContainsFunc(staying, func(p resident) bool { return s.inLogin(p.PID) }), nil
 }
 
 // dismissManager ends the user's manager as systemd would, since one that is

@@ -64,7 +64,7 @@ func (s *Scope) removalDue(ctx context.Context) (delay time.Duration, due bool) 
 	return time.Duration(microseconds) * time.Microsecond, due
 }
 
-// knownToLogind is true until logind has removed the user's IPC objects.
+// knownToLogind is true from when logind starts the user's units until it has removed the user's IPC objects.
 func (s *Scope) knownToLogind() bool { return exists("/run/systemd/users/" + itoa(s.User.UID)) }
 
 func (s *Scope) loginHasProcesses() bool {

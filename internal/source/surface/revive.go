@@ -30,7 +30,7 @@ type Revival struct {
 
 // stands reports whether the manager among the processes would outlast every login.
 func (s *Scope) stands(staying []resident) bool {
-	startedByLogind := exists("/run/systemd/users/" + itoa(s.User.UID))
+	startedByLogind := s.knownToLogind()
 	return (s.lingers() || !startedByLogind) && slices.ContainsFunc(staying, func(p resident) bool { return s.isManager(p.process) })
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // Promotion says what outlives a layer.
@@ -37,7 +38,7 @@ func Promote(ctx context.Context, l Layer, how Promotion) []Failure {
 	if s.lower == nil {
 		return nil
 	}
-	p := &promoter{undoer: undoer{remover: remover{pool: &pool{ctx: ctx}}}, Promotion: how, tops: s, oldLinked: map[[2]uint64]bool{}}
+	p := &promoter{undoer: undoer{remover: remover{pool: &pool{ctx: ctx}}}, Promotion: how, tops: s, oldLinked: map[proc.File]bool{}}
 	p.folder(s, &landing{d: s.lower}, pattern.Compile(how.Globs...).At(l.Path))
 	for _, step := range slices.Concat(p.renames, p.deletions, p.tidying) {
 		step()
@@ -50,7 +51,7 @@ type promoter struct {
 	Promotion
 	tops                        stack
 	renames, deletions, tidying []func()
-	oldLinked                   map[[2]uint64]bool // by disk and inode; see noteAge
+	oldLinked                   map[proc.File]bool // see noteAge
 }
 
 // landing is a folder below the layer, in which entries are put.
@@ -267,12 +268,12 @@ func (p *promoter) putInPlace(d *dir, staged, name string) error {
 // other names, where it would then pass for another task's work.
 func (p *promoter) noteAge(s Stat) {
 	if !s.IsDir() && s.Links > 1 && p.isOld(s) {
-		p.oldLinked[[2]uint64{s.Disk, s.Ino}] = true
+		p.oldLinked[proc.File{Disk: s.Disk, Ino: s.Ino}] = true
 	}
 }
 
 func (p *promoter) isOld(s Stat) bool {
-	return s.Ctime < p.Since || p.oldLinked[[2]uint64{s.Disk, s.Ino}]
+	return s.Ctime < p.Since || p.oldLinked[proc.File{Disk: s.Disk, Ino: s.Ino}]
 }
 
 // deleteOld removes as much of a tree as was there before the layer was made.
