@@ -1,5 +1,5 @@
-// Package audit compares a machine with its baseline. It returns values and
-// writes nothing.
+// Package audit holds what scrub reports: findings, reports, receipts and health. It is
+// data only, so a program that reads reports need import nothing else.
 package audit
 
 import (

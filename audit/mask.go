@@ -3,7 +3,7 @@ package audit
 import (
 	"slices"
 
-	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/mask"
 )
 
 // Masked returns the report without any secret that a task used as a name,
@@ -42,7 +42,7 @@ func (r *Report) Masked() *Report {
 			texts = append(texts, &check.Rows[j].Name, &check.Rows[j].Detail)
 		}
 	}
-	redact.Names(append(texts, slices.Concat(each(masked.Warnings), each(masked.ForAnyone))...)...)
+	mask.Names(append(texts, slices.Concat(each(masked.Warnings), each(masked.ForAnyone))...)...)
 	return &masked
 }
 

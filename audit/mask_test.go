@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	_ "github.com/scrub/scrub/internal/redact" // as in every program that can make a report
 )
 
 func TestMaskedHidesATokenWhereverANameIsQuoted(t *testing.T) {

@@ -45,7 +45,8 @@ type Report struct {
 	Keeps  []Match   `json:"keeps,omitempty"`
 	AtRisk []Finding `json:"at_risk,omitempty"`
 
-	// ForAnyone are those of the Warnings that were given to Warn for Anyone.
+	// ForAnyone are those of the Warnings that hold nothing of a task's choosing, so they
+	// may land in another team's log.
 	ForAnyone []string `json:"-"`
 }
 
@@ -65,23 +66,6 @@ const (
 	VerifyCommand    = "verify"
 	WatchCommand     = "watch"
 )
-
-// Audience says who may read a warning.
-type Audience int
-
-// The audiences.
-const (
-	Operator Audience = iota // it may quote a task
-	Anyone                   // it holds nothing of a task's choosing, so it may land in another team's log
-)
-
-// Warn adds warnings.
-func (r *Report) Warn(to Audience, texts ...string) {
-	r.Warnings = append(r.Warnings, texts...)
-	if to == Anyone {
-		r.ForAnyone = append(r.ForAnyone, texts...)
-	}
-}
 
 // Match is what one of the policy's globs matches.
 type Match struct {
@@ -144,22 +128,6 @@ type Marker struct {
 	Planted    bool `json:"planted"`
 	SeenBefore bool `json:"seen_before"`
 	SeenAfter  bool `json:"seen_after"`
-}
-
-// NewCheck derives a check's result from its rows: failed over unproven over
-// passed. A check in which no row passed has shown nothing, and is unproven.
-func NewCheck(name string, rows []Row) Check {
-	has := func(result Result) bool {
-		return slices.ContainsFunc(rows, func(row Row) bool { return row.Result == result })
-	}
-	check := Check{Name: name, Result: CheckUnproven, Rows: rows}
-	switch {
-	case has(CheckFailed):
-		check.Result = CheckFailed
-	case has(CheckPassed) && !has(CheckUnproven):
-		check.Result = CheckPassed
-	}
-	return check
 }
 
 // Verdict derives the conclusion: retire over dirty over unproven over clean.

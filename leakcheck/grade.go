@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // Cleanup is a command that is meant to clean up after a task.
@@ -62,7 +63,7 @@ func Grade(ctx context.Context, c Cleanup) (*audit.Report, error) {
 		if !user.IsCaller() && as == nil {
 			warning += "; it ran as root, so if it is meant for " + user.Name + ", put `runuser -u " + user.Name + " --` before it"
 		}
-		report.Warn(audit.Operator, warning)
+		verdict.Warn(report, warning)
 		return nil
 	})
 	if err != nil && result.Check.Name == "" {

@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // Options says where to plant markers.
@@ -77,7 +78,7 @@ func Run(ctx context.Context, o Options, cleanup func(context.Context) error) (r
 	for i, m := range t.markers {
 		rows[i] = m.row(before, after)
 	}
-	return Result{Check: audit.NewCheck(audit.BackToBackCheck, rows), Environ: after.environ}, nil
+	return Result{Check: verdict.Check(audit.BackToBackCheck, rows), Environ: after.environ}, nil
 }
 
 // TakeBack removes the markers that a killed Run left in o.Ledger.
@@ -97,7 +98,7 @@ func abandoned(ctx context.Context, who string, err error) (Result, error) {
 	if !errors.Is(err, errShell) {
 		return Result{}, err
 	}
-	check := audit.NewCheck(audit.BackToBackCheck, []audit.Row{{Name: who, Result: audit.CheckUnproven, Detail: err.Error()}})
+	check := verdict.Check(audit.BackToBackCheck, []audit.Row{{Name: who, Result: audit.CheckUnproven, Detail: err.Error()}})
 	check.Detail = who + ": " + err.Error()
 	return Result{Check: check}, nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -37,7 +38,7 @@ func Scan(ctx context.Context, o Options, paths []string) (*audit.Report, error)
 		}
 		roots = append(roots, enrolment.Resolved(path))
 	}
-	result, err := audit.Scan(ctx, audit.ScanOptions{Paths: roots, Policy: policy})
+	result, err := scan.Run(ctx, scan.Options{Paths: roots, Policy: policy})
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // AcceptPaths is Accept for all that differs at or below some paths. approve first gets
@@ -47,7 +48,7 @@ func AcceptPaths(ctx context.Context, e *enrolment.Enrolment, paths []string, ap
 	shown := e.NewReport(audit.AuditCommand)
 	shown.Findings = slices.DeleteFunc(files, func(f audit.Finding) bool { return !below(names, f.Name) })
 	if open, _ := ledger.Task(); open.Run != "" { // MayAct has read the record
-		shown.Warn(audit.Operator, "run "+open.Run+" has not been scrubbed, so these may be its work")
+		verdict.Warn(shown, "run "+open.Run+" has not been scrubbed, so these may be its work")
 	}
 	if err := approve(shown); err != nil || len(shown.Findings) == 0 {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/lifecycle"
@@ -78,7 +79,7 @@ func (r *recording) recordVolatile(ctx context.Context, e *enrolment.Enrolment) 
 	}
 	fresh := func(root tree.Root) bool {
 		mount := mounts.Of(visible, root.Path)
-		return mount != nil && audit.Volatile(root) && (root.InPlace || mount.FSType == "tmpfs" || mount.FSType == "ramfs")
+		return mount != nil && discover.Volatile(root) && (root.InPlace || mount.FSType == "tmpfs" || mount.FSType == "ramfs")
 	}
 	others := tree.Paths(slices.DeleteFunc(slices.Clone(record.Roots), fresh))
 	record.Roots = slices.DeleteFunc(record.Roots, func(root tree.Root) bool { return !fresh(root) })

@@ -6,6 +6,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // Check reads the whole store, and reports each file that it could not restore,
@@ -35,7 +36,7 @@ func Check(e *enrolment.Enrolment) *audit.Report {
 			return true
 		})
 	}
-	report.Checks, report.Seconds = []audit.Check{audit.NewCheck("store", rows)}, time.Since(report.Started).Seconds()
+	report.Checks, report.Seconds = []audit.Check{verdict.Check("store", rows)}, time.Since(report.Started).Seconds()
 	report.Next = "nothing; the baseline can be restored"
 	if report.Verdict() != audit.Clean {
 		report.Next = "if the machine and the policy are as they should be, `scrub baseline update` records them anew"

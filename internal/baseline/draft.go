@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
@@ -138,7 +139,7 @@ func draftNamedRoots(s enrolment.Setup, workspaces []string) error {
 
 func draftFoundRoots(s enrolment.Setup, found []tree.Root) error {
 	if s.Policy.WholeSystem {
-		for _, file := range audit.RuntimeFiles() { // roots even if this copy of the machine does not mount them
+		for _, file := range discover.RuntimeFiles() { // roots even if this copy of the machine does not mount them
 			if info, err := os.Lstat(file); err == nil && info.Mode().IsRegular() && !slices.Contains(tree.Paths(found), file) {
 				found = append(found, tree.Root{Path: file, Zone: tree.Restore})
 			}

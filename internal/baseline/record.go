@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
@@ -96,7 +97,7 @@ func (r *recording) scope() (*scope.Scope, error) { return r.ScopeOf(r.record.Ro
 // makes afresh is not among them.
 func disksOf(roots []tree.Root, visible []*mounts.Mount) (points []string) {
 	for _, root := range roots {
-		lasting := root.Zone == tree.Restore && !audit.Volatile(root)
+		lasting := root.Zone == tree.Restore && !discover.Volatile(root)
 		if mount := mounts.Of(visible, root.Path); lasting && mount != nil && mount.Mountpoint != "/" {
 			points = append(points, mount.Mountpoint)
 		}

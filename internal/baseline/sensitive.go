@@ -10,6 +10,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -59,7 +60,7 @@ func (r *recording) scan(ctx context.Context, turns ...[]string) (secrets []audi
 	defer cancel()
 	known := map[audit.Finding]bool{}
 	for _, paths := range turns {
-		result, err := audit.Scan(limited, audit.ScanOptions{Paths: paths, Policy: r.ScanPolicy(), Skip: func(abs string) bool {
+		result, err := scan.Run(limited, scan.Options{Paths: paths, Policy: r.ScanPolicy(), Skip: func(abs string) bool {
 			root := tree.Innermost(record.Roots, abs)
 			return abs == self || root == nil || root.Zone == tree.Guard || root.Find(abs) == nil
 		}})

@@ -16,6 +16,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // Update records the machine as it is now as the baseline, and returns the
@@ -35,7 +36,7 @@ func Update(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 	if err != nil {
 		return nil, err
 	}
-	report.Warn(audit.Operator, warnings...)
+	verdict.Warn(report, warnings...)
 	if err := next.explain(ctx, e, report); err != nil {
 		return nil, err
 	}
@@ -119,9 +120,9 @@ func (r *recording) explain(ctx context.Context, old *enrolment.Enrolment, repor
 	report.Findings = slices.DeleteFunc(report.Findings, func(f audit.Finding) bool { // these join no baseline
 		return f.Surface == audit.File && filepath.IsAbs(f.Name) && (excluded(f.Name) || now.Decide(f.Name).Treatment == scope.Cache)
 	})
-	report.Warn(audit.Operator, r.warnings(ctx)...)
+	verdict.Warn(report, r.warnings(ctx)...)
 	if open, _ := lifecycle.Of(old).Task(); open.Run != "" && len(report.Findings) > 0 { // MayAct has read the record
-		report.Warn(audit.Operator, "run "+open.Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")
+		verdict.Warn(report, "run "+open.Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")
 	}
 	return r.scanRecorded(ctx, old, report)
 }

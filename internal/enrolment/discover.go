@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -24,7 +25,7 @@ func (s Site) Uncovered(place tree.Root) string {
 
 // Discover searches for writable places beyond a scope's roots, and for the ways
 // in which the task user can become root.
-func (s Setup) Discover(ctx context.Context, known *scope.Scope) (places *audit.Places, privileges []string, err error) {
+func (s Setup) Discover(ctx context.Context, known *scope.Scope) (places *discover.Places, privileges []string, err error) {
 	if places, err = s.search(ctx, known, nil, nil); err != nil {
 		return nil, nil, err
 	}
@@ -36,7 +37,7 @@ func (s Setup) Discover(ctx context.Context, known *scope.Scope) (places *audit.
 	return withSudo(places, sudo), privileges, nil
 }
 
-func withSudo(places *audit.Places, has bool) *audit.Places {
+func withSudo(places *discover.Places, has bool) *discover.Places {
 	if has {
 		places.Gaps = append(places.Gaps, audit.Gap{Name: "sudo", Why: "the task user has sudo rights, so a task can write anywhere"})
 	}
@@ -44,14 +45,14 @@ func withSudo(places *audit.Places, has bool) *audit.Places {
 }
 
 // Search looks for writable places beyond a scope's roots, wherever skip lets it.
-func (s Setup) Search(ctx context.Context, known *scope.Scope, skip func(path string) bool) (*audit.Places, error) {
+func (s Setup) Search(ctx context.Context, known *scope.Scope, skip func(path string) bool) (*discover.Places, error) {
 	return s.search(ctx, known, nil, skip)
 }
 
-func (s Setup) search(ctx context.Context, known *scope.Scope, listings *tree.Listings, skip func(path string) bool) (*audit.Places, error) {
+func (s Setup) search(ctx context.Context, known *scope.Scope, listings *tree.Listings, skip func(path string) bool) (*discover.Places, error) {
 	var seen atomic.Int64
 	defer s.ShowProgress("looking for writable places", &seen, nil)()
-	return audit.Discover(ctx, audit.Discovery{
+	return discover.Writable(ctx, discover.Options{
 		Who: s.Access(), Roots: tree.Paths(known.Walk().Roots), WholeSystem: s.Policy.WholeSystem, Seen: &seen, Listings: listings,
 		Ignores: func(path string) bool { return skip != nil && skip(path) || known.Decide(path).Exempt() },
 	})

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/scope"
@@ -195,13 +196,13 @@ func (e *Enrolment) PresentRoots() []tree.Root {
 		booted = now.Roots
 	}
 	for i, root := range roots {
-		if !audit.Volatile(root) {
+		if !discover.Volatile(root) {
 			continue
 		}
 		if fresh := tree.Innermost(booted, root.Path); fresh != nil && fresh.Path == root.Path {
 			roots[i].Node, roots[i].InPlace = fresh.Node, fresh.InPlace
 		} else {
-			roots[i].Expired = !slices.Contains(audit.RuntimeFiles(), root.Path)
+			roots[i].Expired = !slices.Contains(discover.RuntimeFiles(), root.Path)
 		}
 	}
 	for _, root := range booted { // those on a mount of this boot

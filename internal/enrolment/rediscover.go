@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
@@ -40,7 +40,7 @@ type searchMemo struct {
 
 // Beyond is what tasks can reach beyond the roots.
 type Beyond struct {
-	*audit.Places
+	*discover.Places
 	// In these large folders a file was not looked at unless its folder had changed.
 	// One that was made writable after the last full search, at Searched, is missed.
 	Hurried  []string

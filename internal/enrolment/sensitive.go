@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
@@ -25,7 +26,7 @@ func (s Setup) Sensitive(record *state.Manifest) (found []audit.Finding) {
 	catalogue, home := s.Catalogue(record.Login), s.RealHome()
 	for _, root := range s.TaskRoots(record) {
 		root.Node.EachPath(root.Path, func(abs string, n *tree.Node) bool {
-			rule := audit.Named(catalogue, home, abs)
+			rule := discover.Named(catalogue, home, abs)
 			if rule != nil && !n.Foreign && slices.Contains([]rules.Kind{rules.Credential, rules.History, rules.AgentMemory}, rule.Kind) {
 				found = append(found, audit.Finding{
 					Surface: audit.File, Name: abs, Change: audit.Added, Outcome: audit.Found,

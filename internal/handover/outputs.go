@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -132,7 +133,7 @@ func (l *Listing) copy(ctx context.Context, dest string, p packing) error {
 func (s Store) scan(ctx context.Context, root, shown string) (audit.Result, []string) {
 	policy := s.Policy.Scan
 	policy.Rules = s.User.Expand(policy.Rules)
-	result, err := audit.Scan(ctx, audit.ScanOptions{Paths: []string{root}, Policy: policy})
+	result, err := scan.Run(ctx, scan.Options{Paths: []string{root}, Policy: policy})
 	if err != nil {
 		return audit.CheckUnproven, nil
 	}

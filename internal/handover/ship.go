@@ -23,6 +23,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -65,7 +66,7 @@ func (s Shipper) Logs(ctx context.Context, title string, shipped []string, r *au
 		}
 		stamps = append(stamps, stamp)
 		if n := len(logs.Skipped); n > 0 {
-			r.Warn(audit.Operator, fmt.Sprintf("%d of the paths to ship were left out, such as %s", n, logs.Skipped[0]))
+			verdict.Warn(r, fmt.Sprintf("%d of the paths to ship were left out, such as %s", n, logs.Skipped[0]))
 		}
 	}
 	return stamps, nil
@@ -94,8 +95,8 @@ func (s Shipper) Ship(ctx context.Context, rule rules.Ship, title string, files 
 	}
 	files.Skipped = append(files.Skipped, tails.Skipped...)
 	if len(cut) > 0 {
-		r.Warn(audit.Anyone, fmt.Sprintf("the disk is full, so %d of the files to ship were cut to their ends, or left out", len(cut)))
-		r.Warn(audit.Operator, few("not shipped in full: ", cut)...)
+		verdict.WarnAnyone(r, fmt.Sprintf("the disk is full, so %d of the files to ship were cut to their ends, or left out", len(cut)))
+		verdict.Warn(r, few("not shipped in full: ", cut)...)
 	}
 	return nil
 }

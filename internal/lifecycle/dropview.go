@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/trash"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -92,7 +93,7 @@ func (l Ledger) spend(ctx context.Context, t *record, r *audit.Report) (errand.R
 			return spent, err
 		}
 	}
-	r.Warn(audit.Operator, spent.Warnings...)
+	verdict.Warn(r, spent.Warnings...)
 	r.Survivors = append(r.Survivors, spent.Kept...)
 	err := l.takeAway(ctx, folder, spent.Findings, failure, t.Open.Run, r)
 	for _, name := range t.Open.Objects {

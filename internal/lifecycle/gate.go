@@ -9,6 +9,7 @@ import (
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 const maxLabel = 1024
@@ -183,7 +184,7 @@ func (l Ledger) scrubIfNeeded(ctx context.Context, o GateOptions) (*audit.Report
 	r, err := l.Scrub(ctx, ScrubOptions{Occasion: o.occasion})
 	for _, open := range append(t.Views, t.Open) {
 		if err == nil && open != nil {
-			r.Warn(audit.Anyone, unended(open))
+			verdict.WarnAnyone(r, unended(open))
 		}
 	}
 	return r, err

@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 	"github.com/scrub/scrub/watch"
 )
@@ -102,7 +103,7 @@ func (l Ledger) fileReceipt(ctx context.Context, open *openTask, r *audit.Report
 	worthShipping := len(l.e.Policy.Ship) > 0 && (open != nil || len(r.Findings) > 0 && !receipt.Idle)
 	if !exposed || worthShipping {
 		if err := storeReport(state.RunPath(l.e.StateDir(), receipt.Run, state.ReportFile), *r); state.IsFull(err) {
-			r.Warn(audit.Anyone, "the disk is full, so this report was not retained; its receipt has the counts")
+			verdict.WarnAnyone(r, "the disk is full, so this report was not retained; its receipt has the counts")
 		} else if err != nil {
 			return err
 		}
@@ -115,7 +116,7 @@ func (l Ledger) fileReceipt(ctx context.Context, open *openTask, r *audit.Report
 	if err := l.withReserve(func() error { return l.e.Store.Seal(receipt) }); err != nil {
 		return err
 	}
-	r.Warn(audit.Anyone, l.unshippedNotice()...)
+	verdict.WarnAnyone(r, l.unshippedNotice()...)
 	if err := l.pruneRuns(ctx); err != nil {
 		r.Warnings = append(r.Warnings, "old runs could not be removed: "+err.Error())
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/trash"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 const defaultKeepRuns = 100
@@ -90,7 +91,7 @@ func (l Ledger) evict(ctx context.Context, need state.Room, r *audit.Report) boo
 			_ = handover.Discard(ctx, path) // a failure shows in the write that needed the room
 		}
 		_ = l.e.Store.NotePruning(run) // without it, `log --check` names the hole
-		r.Warn(audit.Anyone, fmt.Sprintf("the disk is full, so the records and outputs of runs up to %s were removed; keep_size under [task] bounds them", run))
+		verdict.WarnAnyone(r, fmt.Sprintf("the disk is full, so the records and outputs of runs up to %s were removed; keep_size under [task] bounds them", run))
 		return true
 	}
 	return false

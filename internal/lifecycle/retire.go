@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 const (
@@ -40,7 +41,7 @@ func (l Ledger) weighRetirement(t *record, why string, r *audit.Report) string {
 	case t.Retired != nil:
 		why = t.Retired.Why
 	case why != "" && l.e.Observing():
-		r.Warn(audit.Anyone, wouldRetire+why)
+		verdict.WarnAnyone(r, wouldRetire+why)
 		return ""
 	}
 	if why != "" {
@@ -66,7 +67,7 @@ func (l Ledger) announce(ctx context.Context, r *audit.Report) error {
 	if failure == nil {
 		return nil
 	}
-	r.Warn(audit.Anyone, fmt.Sprintf("on_retire failed, so the machine may still be offered tasks: %v", failure))
+	verdict.WarnAnyone(r, fmt.Sprintf("on_retire failed, so the machine may still be offered tasks: %v", failure))
 	_, ran := errors.AsType[*exec.ExitError](failure)
 	return l.notified(ran)
 }

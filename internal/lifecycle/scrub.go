@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/trash"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // Audit compares the machine with its baseline, and changes nothing.
@@ -31,9 +32,9 @@ func (l Ledger) Differences(ctx context.Context, o proof.AuditOptions) (*audit.R
 	}
 	r := l.e.NewReport(audit.AuditCommand)
 	if t, err := l.read(); err != nil {
-		r.Warn(audit.Operator, err.Error())
+		verdict.Warn(r, err.Error())
 	} else {
-		r.Warn(audit.Anyone, l.notices(t)...)
+		verdict.WarnAnyone(r, l.notices(t)...)
 		if t.Retired != nil {
 			r.Retired = t.Retired.Why
 		}
@@ -191,7 +192,7 @@ func (l Ledger) Apply(ctx context.Context, findings []audit.Finding) (*audit.Rep
 		return nil, err
 	}
 	if err := cmp.Or(l.fileReceipt(ctx, nil, r, BetweenTasks), l.change(func(*record) {})); err != nil {
-		r.Warn(audit.Operator, "the receipt was not written: "+err.Error())
+		verdict.Warn(r, "the receipt was not written: "+err.Error())
 	}
 	return r, nil
 }
@@ -211,7 +212,7 @@ func (l Ledger) conclude(ctx context.Context, r *audit.Report, occasion Occasion
 	if occasion == EndOfTask && t.Open != nil {
 		ownRun = t.Open.Run
 	}
-	r.Warn(audit.Anyone, liveTokens(t.Tokens)...)
+	verdict.WarnAnyone(r, liveTokens(t.Tokens)...)
 	why := ""
 	switch {
 	case l.e.Policy.Reuse != nil && !l.e.Observing() && l.view == "" && // after a view, the wipe in place has yet to try
@@ -234,7 +235,7 @@ func (l Ledger) conclude(ctx context.Context, r *audit.Report, occasion Occasion
 func (l Ledger) writeMetrics(r *audit.Report) {
 	if path := l.e.Policy.Metrics.Textfile; path != "" {
 		if err := report.WriteMetrics(l.e.User.Expand(path), r); err != nil {
-			r.Warn(audit.Operator, "the metrics were not written: "+err.Error())
+			verdict.Warn(r, "the metrics were not written: "+err.Error())
 		}
 	}
 }

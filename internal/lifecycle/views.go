@@ -21,6 +21,7 @@ import (
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/trash"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // Fresh tasks are on the record as its Views. While one is there, nothing may change the
@@ -130,7 +131,7 @@ func (l Ledger) lookBeforeView(ctx context.Context, o GateOptions) (*audit.Repor
 		}
 	}
 	if err == nil {
-		r.Warn(audit.Anyone, warnings...)
+		verdict.WarnAnyone(r, warnings...)
 	}
 	return r, err
 }
@@ -159,7 +160,7 @@ func (l Ledger) standingReport(t *record) (*audit.Report, error) {
 		return nil, err
 	}
 	r := l.e.NewReport(audit.AuditCommand)
-	r.Warn(audit.Anyone, l.notices(t)...)
+	verdict.WarnAnyone(r, l.notices(t)...)
 	proof.Standing(v, r, l.lastRead(t))
 	if len(trash.Waiting(l.e.Store)) > 0 && !l.e.Store.Roomy() {
 		_ = trash.Empty(context.Background(), l.e.Store) // `survivors` names what stays

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/verdict"
 
 	"golang.org/x/sys/unix"
 
@@ -71,14 +72,14 @@ func (l Ledger) endTask(ctx context.Context, r *audit.Report) error {
 	onEnd := l.e.Policy.Task.OnEnd
 	watched, owed := t.Open.Watcher.PID != 0, !t.Open.Ended && len(onEnd) > 0
 	if watched && !stopWatcher(ctx, t.Open) {
-		r.Warn(audit.Operator, "the watcher did not last until the scrub, so the journal may stop early")
+		verdict.Warn(r, "the watcher did not last until the scrub, so the journal may stop early")
 	}
 	if owed {
 		labels := cmp.Or(t.Open.Labels, t.Bound)
 		env := []string{"SCRUB_RUN=" + t.Open.Run, "SCRUB_JOB=" + t.Open.Job,
 			"SCRUB_REPOSITORY=" + labels.Repository, "SCRUB_TEAM=" + labels.Team, "SCRUB_TRUST=" + labels.Trust}
 		if err := l.e.Handover().Call(ctx, onEndTime, onEnd, env, nil); err != nil {
-			r.Warn(audit.Anyone, fmt.Sprintf("on_end failed, so whatever it revokes may be still live: %v", err))
+			verdict.WarnAnyone(r, fmt.Sprintf("on_end failed, so whatever it revokes may be still live: %v", err))
 		}
 	}
 	if err := ctx.Err(); err != nil || !watched && !owed {

@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/secrets"
 	"github.com/scrub/scrub/internal/sys/mounts"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // The checks of a report. Every operation is a row of exactly one.
@@ -64,7 +65,7 @@ func (a *arena) report(outcomes []outcome, first *attempt) *audit.Report {
 	exercised := len(outcomes) - len(rows[untestedCheck])
 	r := &audit.Report{Command: audit.ProbeCommand, User: a.User.Name, Warnings: first.notes}
 	for _, name := range []string{unauthorisedCheck, deniedCheck, falseDenialCheck, workedCheck, limitCheck, untestedCheck} {
-		check := audit.NewCheck(name, rows[name])
+		check := verdict.Check(name, rows[name])
 		// These sort the rows, so an empty one passes, unless its rows may be the missing ones.
 		missing := len(rows[name]) == 0 && failed[untestedCheck] && name != falseDenialCheck
 		if !failed[name] && !missing && exercised > 0 {

@@ -10,11 +10,13 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -48,7 +50,7 @@ func AuditKnown(ctx context.Context, s enrolment.Setup, workspaces []string) (*a
 	}
 	user := *s.User
 	user.Home = s.RealHome()
-	report, err := audit.Known(ctx, tree.Access{User: &user}, s.Catalogue(nil), folders, s.Options.Environ)
+	report, err := discover.Known(ctx, tree.Access{User: &user}, s.Catalogue(nil), folders, s.Options.Environ)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +77,7 @@ func lookFurther(ctx context.Context, v reset.Viewer, view *reset.View, full boo
 func conclude(v reset.Viewer, report *audit.Report, view *reset.View) {
 	report.Survivors = append(report.Survivors, view.Survivors...)
 	report.Gaps = append(report.Gaps, view.Gaps...)
-	report.Warn(audit.Operator, view.Warnings...)
+	verdict.Warn(report, view.Warnings...)
 	named := func(name string) bool {
 		return slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool {
 			return g.Name == name || rules.QuoteGlob(v.User.Abbreviate(g.Name)) == name || rules.QuoteGlob(g.Name) == name
@@ -92,13 +94,13 @@ func conclude(v reset.Viewer, report *audit.Report, view *reset.View) {
 	if v.Policy.FilesOnly {
 		report.Gaps = append(report.Gaps, audit.Gap{Name: "all but the files of the roots", Why: "the policy sets files_only, so nothing else is looked at", Acknowledged: true})
 	}
-	report.Warn(audit.Operator, cautions(v.Enrolment)...)
+	verdict.Warn(report, cautions(v.Enrolment)...)
 	for _, keys := range v.LoginKeys(v.Baseline.Roots) {
 		if slices.ContainsFunc(report.Findings, func(f audit.Finding) bool { return f.Outcome == audit.Restored && undoes(f, keys) }) {
-			report.Warn(audit.Anyone, keys+" was put back, so a key that was revoked there works again; "+enrolment.KeepChange)
+			verdict.WarnAnyone(report, keys+" was put back, so a key that was revoked there works again; "+enrolment.KeepChange)
 		}
 	}
-	report.Checks = slices.Insert(report.Checks, 0, audit.NewCheck(audit.BaselineCheck, view.Rows))
+	report.Checks = slices.Insert(report.Checks, 0, verdict.Check(audit.BaselineCheck, view.Rows))
 	report.Seconds = time.Since(report.Started).Seconds()
 }
 

@@ -6,10 +6,12 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/leakcheck"
 )
 
@@ -41,7 +43,7 @@ func (p *verification) backToBack(ctx context.Context) (environ []byte, tested b
 		findings, err := p.wipeAgain(ctx, visited)
 		for _, f := range findings {
 			if source.Stuck(f) {
-				p.report.Warn(audit.Operator, "in the back-to-back test, the wipe could not undo "+f.Name+": "+f.Error)
+				verdict.Warn(p.report, "in the back-to-back test, the wipe could not undo "+f.Name+": "+f.Error)
 			}
 		}
 		return err
@@ -77,6 +79,6 @@ func (p *verification) leakOptions(now *scope.Scope) leakcheck.Options {
 
 func (p *verification) suitsAsWorkspace(root tree.Root) bool {
 	usersFolder := root.Node.IsDir() && root.Node.UID == p.User.UID && root.Node.Mode&0o300 == 0o300
-	otherPurpose := pattern.Within(root.Path, p.RealHome()) || audit.Volatile(root) || pattern.Within("/var/spool", root.Path)
+	otherPurpose := pattern.Within(root.Path, p.RealHome()) || discover.Volatile(root) || pattern.Within("/var/spool", root.Path)
 	return root.Zone == tree.Restore && usersFolder && !otherPurpose && p.Access().Enters(root.Path)
 }

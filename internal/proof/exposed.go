@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -49,7 +50,7 @@ func Exposed(ctx context.Context, s enrolment.Setup, login []string, report *aud
 	ctx, cancel := context.WithTimeout(ctx, exposureTime)
 	defer cancel()
 	catalogue := s.Catalogue(login)
-	result, err := audit.Scan(ctx, audit.ScanOptions{Paths: paths, Policy: s.ScanPolicy(), KnownAs: catalogue.Usual})
+	result, err := scan.Run(ctx, scan.Options{Paths: paths, Policy: s.ScanPolicy(), KnownAs: catalogue.Usual})
 	index := &holderIndex{holders: holders, scan: s.ScanPolicy()}
 	e := Exposure{secrets: index.attribute(result), plain: map[string]*rules.Rule{}}
 	if err != nil {
@@ -124,7 +125,7 @@ func (x *holderIndex) above(path string) (holders []*audit.Finding) {
 
 // attribute returns a scan's secrets, each with its innermost holder. A hint is
 // one if the catalogue names its very file, which then is no mere source.
-func (x *holderIndex) attribute(result audit.ScanResult) []audit.Finding {
+func (x *holderIndex) attribute(result scan.Result) []audit.Finding {
 	secrets := slices.Clone(result.Findings)
 	for _, hint := range result.Hints {
 		if holders := x.above(hint.Name); len(holders) > 0 && holders[0].Name == hint.Name && holders[0].Kind == rules.Credential {
@@ -147,7 +148,7 @@ func (x *holderIndex) attribute(result audit.ScanResult) []audit.Finding {
 }
 
 // suspects names the holders in which a scan found anything, or that it could not read in full.
-func (x *holderIndex) suspects(result audit.ScanResult) map[string]bool {
+func (x *holderIndex) suspects(result scan.Result) map[string]bool {
 	paths := slices.Clone(result.Unread)
 	for _, f := range slices.Concat(result.Findings, result.Hints) {
 		paths = append(paths, f.Name)

@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/mounts"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // Isolation judges what a fresh task's supervisor saw: rows for its mount table, and
@@ -85,7 +86,7 @@ func ProveAfterView(ctx context.Context, engine *reset.Engine, report *audit.Rep
 	if len(isolation) == 0 { // no command was run, or it could not change its mounts
 		isolation = test.isolation
 	}
-	report.Checks = append(report.Checks, audit.NewCheck(audit.IsolationCheck, isolation), test.check)
+	report.Checks = append(report.Checks, verdict.Check(audit.IsolationCheck, isolation), test.check)
 	if err := p.scanSurvivors(ctx, slices.DeleteFunc(o.Kept, isGone), test.environ, false); err != nil {
 		return err
 	}

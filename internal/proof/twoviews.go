@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // The back-to-back test of fresh tasks: a login shell plants markers in one view and
@@ -68,7 +69,7 @@ func (p *verification) inTwoViews(ctx context.Context, confined bool) (test view
 			SeenBefore: bytes.Contains(before, []byte(m.value)), SeenAfter: bytes.Contains(after, []byte(m.value)),
 		})
 	}
-	test.check = audit.NewCheck(audit.BackToBackCheck, rows)
+	test.check = verdict.Check(audit.BackToBackCheck, rows)
 	_, test.environ, _ = bytes.Cut(after, []byte(endMark))
 	return test
 }

@@ -8,9 +8,11 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/reset"
+	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // VerifyOptions adjust a wipe and its proof.
@@ -38,7 +40,7 @@ func WipeAndProve(ctx context.Context, engine *reset.Engine, report *audit.Repor
 	p := &verification{Viewer: engine.Viewer(), VerifyOptions: o, engine: engine, report: report}
 	// Bad extra rules must show before anything is removed.
 	if p.Policy.Scan.Rules != "" {
-		if _, err := audit.Scan(ctx, audit.ScanOptions{Policy: p.ScanPolicy()}); err != nil {
+		if _, err := scan.Run(ctx, scan.Options{Policy: p.ScanPolicy()}); err != nil {
 			return err
 		}
 	}
@@ -72,7 +74,7 @@ func (p *verification) firstWipe(ctx context.Context) error {
 	}
 	p.learned = wiped.Learned
 	p.report.Findings = exposure.Explain(wiped.Findings)
-	p.report.Warn(audit.Operator, p.Sources.Flush(ctx)...)
+	verdict.Warn(p.report, p.Sources.Flush(ctx)...)
 	return nil
 }
 
@@ -120,14 +122,14 @@ func (p *verification) scanSurvivors(ctx context.Context, kept []string, environ
 	byPolicy := now.Matcher(globs...)
 	skipped := now.Walk().Skip
 	memo, _ := p.Store.Read("scan.memo") // without it, everything is read
-	o := audit.ScanOptions{
+	o := scan.Options{
 		Paths: slices.DeleteFunc(kept, func(path string) bool { return !byPolicy(path) }), Policy: p.ScanPolicy(), Memo: memo, Remember: true,
 		Skip: func(path string) bool { return slices.Contains(skipped, path) },
 	}
 	if environ != nil {
 		o.Texts = map[string][]byte{"the next task's environment": environ}
 	}
-	result, err := audit.Scan(ctx, o)
+	result, err := scan.Run(ctx, o)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // writerRounds bounds how often a wipe races a daemon for its log.
@@ -23,7 +24,7 @@ func (p *verification) outrunWriters(ctx context.Context, view *reset.View) (*re
 		unexplained := func(f audit.Finding) bool { return source.Stuck(f) && writers[f.Name] == 0 }
 		if round > writerRounds || slices.ContainsFunc(view.Findings, unexplained) {
 			for _, path := range slices.Sorted(maps.Keys(writers)) {
-				p.report.Warn(audit.Operator, fmt.Sprintf("process %d keeps writing to %s; if that is its log, name it under [[keep]] in the policy", writers[path], path))
+				verdict.Warn(p.report, fmt.Sprintf("process %d keeps writing to %s; if that is its log, name it under [[keep]] in the policy", writers[path], path))
 			}
 			break
 		}

@@ -14,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/scrub/scrub/internal/escape"
+	"github.com/scrub/scrub/internal/mask"
 	"github.com/scrub/scrub/internal/secrets"
 )
 
@@ -110,3 +111,5 @@ func Label(text string) string {
 	}
 	return text
 }
+
+func init() { mask.Names = Names }

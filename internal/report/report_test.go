@@ -24,6 +24,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -59,7 +60,7 @@ func TestExitCode(t *testing.T) {
 	token := low
 	token.Fingerprint = "1"
 	passed, differs := check(audit.BaselineCheck, audit.CheckPassed), check(audit.BaselineCheck, audit.CheckFailed)
-	partial := audit.NewCheck(audit.BaselineCheck, []audit.Row{{Result: audit.CheckFailed}, {Result: audit.CheckUnproven}})
+	partial := verdict.Check(audit.BaselineCheck, []audit.Row{{Result: audit.CheckFailed}, {Result: audit.CheckUnproven}})
 	type findings = []audit.Finding
 	type checks = []audit.Check
 	for name, c := range map[string]struct {
@@ -272,9 +273,9 @@ func TestARowThatRepeatsItsCheckIsShownOnce(t *testing.T) {
 
 func TestAProbeShowsWhatItDidNotTest(t *testing.T) {
 	r := &audit.Report{Command: "probe", Checks: []audit.Check{
-		audit.NewCheck("unauthorised effects", []audit.Row{{Name: "write outside", Result: audit.CheckPassed}}),
-		audit.NewCheck("limit behaviour", []audit.Row{{Name: "memory", Result: audit.CheckPassed}}),
-		audit.NewCheck("not tested", []audit.Row{{Name: "kernel exploits", Result: audit.NotApplicable}}),
+		verdict.Check("unauthorised effects", []audit.Row{{Name: "write outside", Result: audit.CheckPassed}}),
+		verdict.Check("limit behaviour", []audit.Row{{Name: "memory", Result: audit.CheckPassed}}),
+		verdict.Check("not tested", []audit.Row{{Name: "kernel exploits", Result: audit.NotApplicable}}),
 	}}
 	for _, f := range []Format{Text, Markdown} {
 		text := written(t, r, f, Options{})

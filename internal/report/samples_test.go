@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -42,13 +43,13 @@ func sample() *audit.Report {
 		Findings: []audit.Finding{file("/tmp/caf\xe9", rules.Temp, rules.Low, audit.Removed), tree, stuck, daemon, profile, notes, token},
 		Checks: []audit.Check{
 			{Name: audit.BaselineCheck, Result: audit.CheckFailed, Detail: "2 differences"},
-			audit.NewCheck(audit.BackToBackCheck, []audit.Row{
+			verdict.Check(audit.BackToBackCheck, []audit.Row{
 				{Name: "workspace", Result: audit.CheckPassed, Marker: &audit.Marker{Planted: true, SeenBefore: true}},
 				{Name: "shell history", Result: audit.CheckFailed, Marker: &audit.Marker{Planted: true, SeenBefore: true, SeenAfter: true}},
 				{Name: "keyring", Result: audit.CheckUnproven, Detail: "quota exceeded", Marker: &audit.Marker{}},
 				{Name: "ssh-agent", Result: audit.NotApplicable, Detail: "not installed", Marker: &audit.Marker{}},
 			}),
-			audit.NewCheck(audit.GitleaksCheck, []audit.Row{{Name: "control", Result: audit.CheckPassed}}),
+			verdict.Check(audit.GitleaksCheck, []audit.Row{{Name: "control", Result: audit.CheckPassed}}),
 		},
 		Survivors: []audit.Survivor{{Name: "/home/ci/agent/logs", Why: "the agent's own logs"}},
 		Gaps:      []audit.Gap{{Name: "sudo", Why: "jobs install packages", Acknowledged: true}, {Name: "/mnt/nfs", Why: "a network mount"}},

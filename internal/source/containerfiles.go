@@ -39,15 +39,15 @@ type ruling struct {
 
 // weighSharedEntries gives a walk its say on other users' entries in the shared
 // roots. When the walk is over, conclude adds what stayed in doubt.
-func (s *Set) weighSharedEntries(ctx context.Context, walk *tree.Scope, how How) (conclude func(*audit.Observation)) {
+func (s *Set) weighSharedEntries(ctx context.Context, walk *tree.Scope, how How) (conclude func(*Observation)) {
 	f := &containerFiles{Set: s, claims: newClaims(s.e), settled: map[string]bool{}, accounts: map[uint32]bool{}}
 	walk.Claim = f.claims.on
 	traces := s.subject.Others.Traces
 	if traces == nil || !traces.Any() {
-		return func(*audit.Observation) {}
+		return func(*Observation) {}
 	}
 	walk.Attribute = func(path string, entry tree.Stat) (bool, string) { return f.attribute(ctx, path, entry) }
-	return func(seen *audit.Observation) {
+	return func(seen *Observation) {
 		slices.SortFunc(f.doubted, func(a, b audit.Gap) int { return strings.Compare(a.Name, b.Name) })
 		seen.Gaps = append(seen.Gaps, f.doubted...)
 		if how.Wiping {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source/surface"
@@ -18,7 +19,7 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	if err := s.e.Fill(); err != nil {
 		return nil, err
 	}
-	seen := &audit.Observation{}
+	seen := &Observation{}
 	now, err := s.scope(seen)
 	if err != nil {
 		return nil, err
@@ -46,7 +47,7 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 		s.addKeptElsewhere(ctx, now, seen)
 		seen.Survivors = append(seen.Survivors, untimed(s.e.Baseline.Roots)...)
 	}
-	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: found, retimed: seen.Retimed}
+	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: found}
 	var guardChanges []tree.Change
 	for _, changes := range found.Changes {
 		if changes[0].Root.Zone == tree.Guard {
@@ -54,13 +55,13 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 		}
 	}
 	residue.guarded = tree.MovedFromGuard(guardChanges)
-	o := observed(seen, found.Findings, residue)
-	o.LostFromGuard = residue.guarded != nil
-	return o, nil
+	seen.Findings, seen.Residue = found.Findings, residue
+	seen.LostFromGuard = residue.guarded != nil
+	return seen, nil
 }
 
 // scope sets the roots off from whatever is mounted now, and notes what that hides.
-func (s files) scope(seen *audit.Observation) (*scope.Scope, error) {
+func (s files) scope(seen *Observation) (*scope.Scope, error) {
 	facts, err := s.e.Facts(s.e.PresentRoots(), s.e.Links())
 	if err != nil {
 		return nil, err
@@ -108,7 +109,7 @@ func (s files) hidden(root tree.Root, foreignMounts []string) string {
 			return "the mount at " + point + " is not the recorded one, so its files were left alone"
 		}
 	}
-	if root.InPlace && audit.Volatile(root) && s.e.ThisBoot() == nil {
+	if root.InPlace && discover.Volatile(root) && s.e.ThisBoot() == nil {
 		return "the runtime writes it at each start, and `scrub baseline boot` has not recorded this one"
 	}
 	return ""
@@ -116,7 +117,7 @@ func (s files) hidden(root tree.Root, foreignMounts []string) string {
 
 // addKeptElsewhere adds what the policy keeps outside the roots. The search for
 // writable places passes over it, so nothing else would list or scan it.
-func (s files) addKeptElsewhere(ctx context.Context, now *scope.Scope, seen *audit.Observation) {
+func (s files) addKeptElsewhere(ctx context.Context, now *scope.Scope, seen *Observation) {
 	walk := now.Walk()
 	walk.Keep = nil
 	var why []string

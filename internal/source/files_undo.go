@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -17,9 +17,8 @@ import (
 type fileResidue struct {
 	e       *enrolment.Enrolment
 	scope   *scope.Scope
-	subject *audit.Subject
-	found   *audit.FileResidue
-	retimed []string
+	subject *subject
+	found   *fileFindings
 	guarded *tree.Guarded
 }
 
@@ -48,7 +47,7 @@ func (r fileResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 	slices.SortFunc(changes, func(a, b *tree.Change) int { return strings.Compare(a.Path, b.Path) })
 	left, err := tree.Undo(ctx, r.subject.Files, r.subject.Store, changes, r.guarded)
 	if len(chosen) == len(r.found.Findings) && err == nil { // times belong to no one finding
-		left = append(left, tree.RestoreTimes(r.subject.Files.Roots, r.retimed, changes)...)
+		left = append(left, tree.RestoreTimes(r.subject.Files.Roots, r.found.Retimed, changes)...)
 	}
 	return r.blame(chosen, owners, append(failures, left...)), err
 }
@@ -93,7 +92,7 @@ func (r fileResidue) includesEntries(i int) bool {
 
 func (r fileResidue) Accept(i int, into *Amendment) error {
 	root := r.found.Changes[i][0].Root
-	ofThisBoot := audit.Volatile(*root) || !slices.Contains(r.e.Roots(), root.Path)
+	ofThisBoot := discover.Volatile(*root) || !slices.Contains(r.e.Roots(), root.Path)
 	if ofThisBoot && r.e.ThisBoot() != r.e.Baseline {
 		return errOtherBoot
 	}

@@ -22,32 +22,32 @@ type items struct {
 }
 
 func (s items) Look(ctx context.Context, how How) (*Observation, error) {
-	seen := &audit.Observation{}
-	s.subject.CompareSurface(ctx, seen, s.on)
-	for i := 0; how.Found != nil && i < len(seen.Residue); i++ {
-		how.Found(seen.Residue[i].Finding)
+	seen := &Observation{}
+	seen.Residue = itemResidue{s, s.subject.CompareSurface(ctx, seen, s.on)}
+	for i := 0; how.Found != nil && i < len(seen.Findings); i++ {
+		how.Found(seen.Findings[i])
 	}
-	return observed(seen, seen.Findings(), itemResidue{s, seen.Residue}), ctx.Err()
+	return seen, ctx.Err()
 }
 
 type itemResidue struct {
 	items
-	found []audit.Residue
+	found []surface.Change
 }
 
 func (r itemResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 	failed := map[int]error{}
 	for _, i := range chosen {
-		failed[i] = step.Do(func() error { return r.on.Undo(ctx, r.found[i].Item) })
+		failed[i] = step.Do(func() error { return r.on.Undo(ctx, r.found[i]) })
 	}
 	return Undone{Failed: failed}, nil
 }
 
 func (r itemResidue) Accept(i int, into *Amendment) error {
-	if traits := TraitsOf(r.found[i].Surface); traits.PerBoot && !traits.CallersOwn && r.e.ThisBoot() != r.e.Baseline {
+	if traits := TraitsOf(audit.Surface(r.on.Name())); traits.PerBoot && !traits.CallersOwn && r.e.ThisBoot() != r.e.Baseline {
 		return errOtherBoot
 	}
-	change, name := r.found[i].Item, r.on.Name()
+	change, name := r.found[i], r.on.Name()
 	into.Items[name] = slices.DeleteFunc(into.Items[name], func(item surface.Item) bool { return item.ID == change.Item().ID })
 	if change.Now != nil {
 		into.Items[name] = append(into.Items[name], *change.Now)

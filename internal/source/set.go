@@ -20,8 +20,8 @@ type Set struct {
 	Stores []Source
 
 	e        *enrolment.Enrolment
-	verified *bool         // in a view, the caches hold only what lockfiles vouch for
-	subject  audit.Subject // without Files, which each look works out anew
+	verified *bool   // in a view, the caches hold only what lockfiles vouch for
+	subject  subject // without Files, which each look works out anew
 }
 
 // Tasks is what the sources need to know of open tasks.
@@ -51,7 +51,7 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	}
 	others.Runner, others.Detached = e.Options.Job.Runner, e.Options.Job.Holder
 	others.Baseline[string(audit.Process)] = withSightings(others.Baseline[string(audit.Process)], readSightings(e))
-	s := &Set{e: e, subject: audit.Subject{Store: e.Copies(), Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
+	s := &Set{e: e, subject: subject{Store: e.Copies(), Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
 	for _, workspace := range e.Policy.Workspaces {
 		s.subject.Workspaces = append(s.subject.Workspaces, now.Real(workspace))
 	}

@@ -78,13 +78,6 @@ func (n *Notes) Add(more Notes) {
 	n.LostFromGuard = n.LostFromGuard || more.LostFromGuard
 }
 
-// observed takes over what the comparison in package audit found.
-func observed(seen *audit.Observation, findings []audit.Finding, residue Residue) *Observation {
-	return &Observation{findings, residue, Notes{
-		Survivors: seen.Survivors, Gaps: seen.Gaps, Warnings: seen.Warnings, Rows: seen.Rows, Kept: seen.Kept, Learned: seen.Learned,
-	}}
-}
-
 // Undone says what an Undo could not do. Only a new look shows what it did.
 type Undone struct {
 	Failed map[int]error   // by the finding's index

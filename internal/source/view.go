@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -38,7 +37,7 @@ type layers struct {
 }
 
 func (s layers) Look(ctx context.Context, how How) (*Observation, error) {
-	subject, seen := s.subject, &audit.Observation{}
+	subject, seen := s.subject, &Observation{}
 	subject.Files = s.scope.Walk()
 	subject.Files.Skip, subject.Files.Layers = append(subject.Files.Skip, s.plan.MountPoints()...), s.view.Layers
 	for _, entry := range s.scope.Entries() {
@@ -52,7 +51,8 @@ func (s layers) Look(ctx context.Context, how How) (*Observation, error) {
 		seen.Warnings = append(seen.Warnings, "the findings leave out "+gap.Name+", since "+gap.Why)
 	}
 	seen.Gaps, seen.Rows = nil, nil
-	return observed(seen, found.Findings, layerResidue{s}), nil
+	seen.Findings, seen.Residue = found.Findings, layerResidue{s}
+	return seen, nil
 }
 
 type layerResidue struct{ layers }

@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // BeginOptions say what kind of task to open.
@@ -47,18 +48,18 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 		return nil, err
 	}
 	if r.Run = receipt.Run; e.Policy.Task.Fresh {
-		r.Warn(audit.Anyone, "the policy asks for fresh tasks, but a hook cannot give a job a view, so this one is wiped in place; `scrub serve` can")
+		verdict.WarnAnyone(r, "the policy asks for fresh tasks, but a hook cannot give a job a view, so this one is wiped in place; `scrub serve` can")
 	}
 	if e.Policy.Confine.Required {
-		r.Warn(audit.Anyone, "the policy requires confinement, which binds only what `scrub exec` or `scrub run` starts")
+		verdict.WarnAnyone(r, "the policy requires confinement, which binds only what `scrub exec` or `scrub run` starts")
 	}
 	if o.Watch || e.Policy.Task.Watch {
 		if err := startWatcher(e, receipt.Run); err != nil {
-			r.Warn(audit.Anyone, "this task has no journal: "+err.Error())
+			verdict.WarnAnyone(r, "this task has no journal: "+err.Error())
 		}
 	}
 	if err := startWitness(e, receipt.Run); err != nil {
-		r.Warn(audit.Operator, noWitness+err.Error())
+		verdict.Warn(r, noWitness+err.Error())
 	}
 	return r, nil
 }
@@ -74,8 +75,8 @@ func beginFresh(e *enrolment.Enrolment, ticket lifecycle.Ticket, receipt *audit.
 	receipt.Fresh, receipt.Confined = true, confined
 	err = lifecycle.Of(e).In(plan.Name()).Open(ticket, receipt, lifecycle.Duties{Output: plan.OutputFolder(), Confined: confined})
 	gate.Run = receipt.Run
-	gate.Warn(audit.Anyone, "run "+receipt.Run+" is fresh: only `scrub exec` enters its view, and `scrub end` drops it")
-	gate.Warn(audit.Anyone, viewWarnings(e, confined)...)
+	verdict.WarnAnyone(gate, "run "+receipt.Run+" is fresh: only `scrub exec` enters its view, and `scrub end` drops it")
+	verdict.WarnAnyone(gate, viewWarnings(e, confined)...)
 	return err
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 	"github.com/scrub/scrub/watch"
 )
@@ -144,7 +145,7 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 		return result, err
 	}
 	defer func() { r.release() }()
-	if result.Gate.Warn(audit.Anyone, r.forewarn()...); o.Admitted != nil {
+	if verdict.WarnAnyone(result.Gate, r.forewarn()...); o.Admitted != nil {
 		o.Admitted(result.Gate)
 	}
 	r.receipt = r.ledger.NewReceipt(audit.RunCommand)
@@ -203,7 +204,7 @@ func (r *run) pointOutHome(report *audit.Report) {
 		}
 	}
 	if len(gone) > 0 {
-		report.Warn(audit.Operator, fmt.Sprintf("%d changes in your home were undone, such as %s, whether or not the task made them; `scrub init --only FOLDER` enrols one folder", len(gone), gone[0]))
+		verdict.Warn(report, fmt.Sprintf("%d changes in your home were undone, such as %s, whether or not the task made them; `scrub init --only FOLDER` enrols one folder", len(gone), gone[0]))
 	}
 }
 

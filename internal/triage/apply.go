@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/scrub"
 	"github.com/scrub/scrub/watch"
 )
@@ -58,7 +59,7 @@ func Audit(ctx context.Context, m *scrub.Machine, found func(audit.Finding)) (*a
 		_, _, err := watch.Explain(journal, report.Findings)
 		return err
 	}); err != nil {
-		report.Warn(audit.Operator, "the journal cannot say what made the findings: "+err.Error())
+		verdict.Warn(report, "the journal cannot say what made the findings: "+err.Error())
 	}
 	return report, nil
 }

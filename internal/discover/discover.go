@@ -1,4 +1,6 @@
-package audit
+// Package discover searches a machine without a baseline to go by: for the places that
+// tasks can write, and for residue that rules know by name.
+package discover
 
 import (
 	"context"
@@ -14,14 +16,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
 
-// Discovery says where to look for places that the task user can write.
-type Discovery struct {
+// Options says where to look for places that the task user can write.
+type Options struct {
 	Who         tree.Access
 	Roots       []string              // places that are dealt with already
 	Ignores     func(abs string) bool // paths that are kept, or scrub's own
@@ -33,7 +36,7 @@ type Discovery struct {
 // Places is what a discovery found, each list in order.
 type Places struct {
 	Roots []tree.Root // each in the zone that suits it
-	Gaps  []Gap
+	Gaps  []audit.Gap
 	// Sockets lead to daemons through which the task can become root.
 	Sockets []string
 }
@@ -45,14 +48,14 @@ var (
 	rootSockets    = []string{"docker.sock", "podman.sock", "containerd.sock", "crio.sock", "buildkitd.sock", "unix.socket"}
 )
 
-// Discover finds every place on the local filesystems, beyond d.Roots, where
+// Writable finds every place on the local filesystems, beyond d.Roots, where
 // the task user can write.
-func Discover(ctx context.Context, d Discovery) (*Places, error) {
+func Writable(ctx context.Context, d Options) (*Places, error) {
 	visible, err := mounts.Visible()
 	if err != nil {
 		return nil, err
 	}
-	s := &search{Discovery: d, ctx: ctx}
+	s := &search{Options: d, ctx: ctx}
 	everywhere := d.Who.UID == 0 && !d.WholeSystem
 	if everywhere {
 		s.gap("the rest of the system", "tasks run as root, so they can write outside the roots; `init --whole-system` covers that")
@@ -82,12 +85,12 @@ func Discover(ctx context.Context, d Discovery) (*Places, error) {
 		}
 	}
 	s.classify()
-	slices.SortFunc(s.out.Gaps, func(a, b Gap) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(s.out.Gaps, func(a, b audit.Gap) int { return strings.Compare(a.Name, b.Name) })
 	return &s.out, ctx.Err()
 }
 
 type search struct {
-	Discovery
+	Options
 	ctx context.Context
 
 	mu    sync.Mutex
@@ -98,7 +101,7 @@ type search struct {
 func (s *search) gap(name, why string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.out.Gaps = append(s.out.Gaps, Gap{Name: name, Why: why})
+	s.out.Gaps = append(s.out.Gaps, audit.Gap{Name: name, Why: why})
 }
 
 func (s *search) walk(top string) {

@@ -1,4 +1,5 @@
-package audit
+// Package scan walks files and environments for secrets, and gives them as findings.
+package scan
 
 import (
 	"bytes"
@@ -16,13 +17,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/secrets"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
 
-// ScanOptions says what Scan looks at.
-type ScanOptions struct {
+// Options says what Run looks at.
+type Options struct {
 	// Paths are files and folders. No link is followed, and no mount is
 	// entered that is not itself listed. A path that is missing is unproven.
 	Paths []string
@@ -40,14 +43,14 @@ type ScanOptions struct {
 	KnownAs func(path string) string
 }
 
-// ScanResult is what Scan learned.
-type ScanResult struct {
-	Findings []Finding
+// Result is what Run learned.
+type Result struct {
+	Findings []audit.Finding
 	// Hints are the matches of low severity, which are probably no secrets. See Finding.Hint.
-	Hints []Finding
+	Hints []audit.Finding
 	// Unread are the paths, masked, that were not scanned in full.
 	Unread []string
-	Check  Check
+	Check  audit.Check
 	// Memo lets the next scan of the same paths read only what has changed.
 	Memo []byte
 }
@@ -55,32 +58,32 @@ type ScanResult struct {
 // maxScanRows bounds the rows for what could not be scanned.
 const maxScanRows = 200
 
-// Scan looks for secrets in content, names, link targets and extended
+// Run looks for secrets in content, names, link targets and extended
 // attributes. Its check passes only if a synthetic token was detected, all was
 // read, and nothing but hints was found. The error is for bad extra rules, or it is ctx's,
 // and then comes with the findings so far and no check.
-func Scan(ctx context.Context, o ScanOptions) (ScanResult, error) {
+func Run(ctx context.Context, o Options) (Result, error) {
 	config := secrets.Config{RulesFile: o.Policy.Rules}
 	for _, accept := range o.Policy.Accept {
 		config.Accept = append(config.Accept, accept.Fingerprint)
 	}
 	scanner, err := secrets.New(config)
 	if err != nil {
-		return ScanResult{}, err
+		return Result{}, err
 	}
 	s := &secretScan{ctx: ctx, scanner: scanner, memo: secrets.OpenMemo(o.Memo, scanner.Version()), remember: o.Remember, skip: o.Skip, knownAs: o.KnownAs}
-	control := Row{Name: "control", Result: CheckPassed, Detail: "a synthetic token was detected"}
+	control := audit.Row{Name: "control", Result: audit.CheckPassed, Detail: "a synthetic token was detected"}
 	if err := scanner.Control(); err != nil {
-		control.Result, control.Detail = CheckUnproven, err.Error()
+		control.Result, control.Detail = audit.CheckUnproven, err.Error()
 	}
 	for name, text := range o.Texts {
 		s.environment(name, text)
 	}
 	s.walk(o.Paths)
-	slices.SortFunc(s.findings, func(a, b Finding) int {
+	slices.SortFunc(s.findings, func(a, b audit.Finding) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Detail, b.Detail), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Fingerprint, b.Fingerprint))
 	})
-	var result ScanResult
+	var result Result
 	for _, f := range slices.Compact(s.findings) {
 		if f.Hint() {
 			result.Hints = append(result.Hints, f)
@@ -112,12 +115,12 @@ type secretScan struct {
 	read, remembered atomic.Int64 // files
 
 	mu       sync.Mutex
-	findings []Finding
-	doubts   []Row
+	findings []audit.Finding
+	doubts   []audit.Row
 }
 
-func (s *secretScan) check(control Row, found ScanResult, texts int) Check {
-	summary := Row{Name: "secrets", Result: CheckPassed}
+func (s *secretScan) check(control audit.Row, found Result, texts int) audit.Check {
+	summary := audit.Row{Name: "secrets", Result: audit.CheckPassed}
 	summary.Detail = fmt.Sprintf("%d found; files read: %d, known from before: %d", len(found.Findings), s.read.Load(), s.remembered.Load())
 	if texts > 0 {
 		summary.Detail += fmt.Sprintf("; environments: %d", texts)
@@ -126,14 +129,14 @@ func (s *secretScan) check(control Row, found ScanResult, texts int) Check {
 		summary.Detail += fmt.Sprintf("; low-confidence matches: %d", len(found.Hints))
 	}
 	if len(found.Findings) > 0 {
-		summary.Result = CheckFailed
+		summary.Result = audit.CheckFailed
 	}
-	slices.SortFunc(s.doubts, func(a, b Row) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Detail, b.Detail)) })
+	slices.SortFunc(s.doubts, func(a, b audit.Row) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Detail, b.Detail)) })
 	doubts := slices.Compact(s.doubts)
 	if more := len(doubts) - maxScanRows; more > 0 {
-		doubts = append(doubts[:maxScanRows], Row{Name: fmt.Sprintf("%d more", more), Result: CheckUnproven, Detail: "not scanned in full"})
+		doubts = append(doubts[:maxScanRows], audit.Row{Name: fmt.Sprintf("%d more", more), Result: audit.CheckUnproven, Detail: "not scanned in full"})
 	}
-	check := NewCheck(GitleaksCheck, append([]Row{control, summary}, doubts...))
+	check := verdict.Check(audit.GitleaksCheck, append([]audit.Row{control, summary}, doubts...))
 	check.Detail = "secrets: " + summary.Detail
 	return check
 }
@@ -146,7 +149,7 @@ func (s *secretScan) environment(name string, text []byte) {
 			if len(key) > 256 || bytes.ContainsAny(key, " \n") || !bytes.Contains(variable, []byte("=")) {
 				key = []byte(name) // this is no variable's name, and may be anything
 			}
-			s.report(Variable, string(key), "in "+name, hits)
+			s.report(audit.Variable, string(key), "in "+name, hits)
 			s.doubt(name, err)
 		}
 	}
@@ -214,7 +217,7 @@ func (s *secretScan) label(path, where string, text []byte) bool {
 	for i := range hits {
 		hits[i].Line = 0
 	}
-	s.report(File, path, where, hits)
+	s.report(audit.File, path, where, hits)
 	s.doubt(path, err)
 	return len(hits) == 0 && err == nil
 }
@@ -276,13 +279,13 @@ func unchangedSince(e *tree.Entry, f *os.File) bool {
 }
 
 func (s *secretScan) result(path string, result secrets.Result) {
-	s.report(File, path, "", result.Hits)
+	s.report(audit.File, path, "", result.Hits)
 	if result.Opaque != "" && !s.scanner.Accepts(result.Fingerprint) {
 		s.doubt(path, fmt.Errorf("%w (fingerprint %s)", result.Opaque, result.Fingerprint))
 	}
 }
 
-func (s *secretScan) report(surface Surface, name, where string, hits []secrets.Hit) {
+func (s *secretScan) report(surface audit.Surface, name, where string, hits []secrets.Hit) {
 	if len(hits) == 0 {
 		return
 	}
@@ -290,8 +293,8 @@ func (s *secretScan) report(surface Surface, name, where string, hits []secrets.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, hit := range hits {
-		f := Finding{
-			Surface: surface, Name: name, Change: Added, Kind: rules.Credential, Severity: rules.Critical, Rule: hit.Rule, Outcome: Found,
+		f := audit.Finding{
+			Surface: surface, Name: name, Change: audit.Added, Kind: rules.Credential, Severity: rules.Critical, Rule: hit.Rule, Outcome: audit.Found,
 			Risk: "The next task can read this secret and act as its owner.", Detail: where, Line: hit.Line, Fingerprint: hit.Fingerprint,
 			Service: hit.Service,
 		}
@@ -316,7 +319,7 @@ func (s *secretScan) doubt(name string, err error) {
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		err = cause.Err // its path is not masked
 	}
-	row := Row{Name: s.scanner.MaskPath(name), Result: CheckUnproven, Detail: "not scanned in full: " + err.Error()}
+	row := audit.Row{Name: s.scanner.MaskPath(name), Result: audit.CheckUnproven, Detail: "not scanned in full: " + err.Error()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.doubts = append(s.doubts, row)

@@ -1,4 +1,4 @@
-package audit
+package discover
 
 import (
 	"bytes"
@@ -11,16 +11,18 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
 
 // Known looks for what the catalogue names, on a machine without a baseline: in
 // the home, the workspaces and the folders above them, the temp folders and the
 // caller's variables. It can show that a machine is dirty, never that it is clean.
-func Known(ctx context.Context, who tree.Access, catalogue *rules.Catalogue, workspaces, environ []string) (*Report, error) {
-	report := &Report{Checks: []Check{{
-		Name: BaselineCheck, Result: CheckUnproven, Detail: "there is no baseline, so only known kinds of residue were looked for",
+func Known(ctx context.Context, who tree.Access, catalogue *rules.Catalogue, workspaces, environ []string) (*audit.Report, error) {
+	report := &audit.Report{Checks: []audit.Check{{
+		Name: audit.BaselineCheck, Result: audit.CheckUnproven, Detail: "there is no baseline, so only known kinds of residue were looked for",
 	}}}
 	var mu sync.Mutex
 	look := func(top string, ownOnly, deep bool) {
@@ -32,14 +34,14 @@ func Known(ctx context.Context, who tree.Access, catalogue *rules.Catalogue, wor
 			if rule := Named(catalogue, who.Home, abs); rule != nil {
 				mu.Lock()
 				defer mu.Unlock()
-				report.Findings = append(report.Findings, explained(Finding{Surface: File, Name: abs, Change: Added}, rule))
+				report.Findings = append(report.Findings, verdict.Explain(audit.Finding{Surface: audit.File, Name: abs, Change: audit.Added}, rule))
 			}
 			return deep || abs == top || catalogue.File(abs) != nil
 		}, func(abs string, err error) {
 			if deep && !errors.Is(err, tree.ErrMounted) {
 				mu.Lock()
 				defer mu.Unlock()
-				report.Gaps = append(report.Gaps, Gap{Name: abs, Why: "it could not be read: " + err.Error()})
+				report.Gaps = append(report.Gaps, audit.Gap{Name: abs, Why: "it could not be read: " + err.Error()})
 			}
 		})
 	}
@@ -59,10 +61,10 @@ func Known(ctx context.Context, who tree.Access, catalogue *rules.Catalogue, wor
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
 		if rule := catalogue.Variable(name); rule != nil && rule.Kind == rules.Credential {
-			report.Findings = append(report.Findings, explained(Finding{Surface: Variable, Name: name, Change: Added}, rule))
+			report.Findings = append(report.Findings, verdict.Explain(audit.Finding{Surface: audit.Variable, Name: name, Change: audit.Added}, rule))
 		}
 	}
-	slices.SortFunc(report.Findings, func(a, b Finding) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(report.Findings, func(a, b audit.Finding) int { return strings.Compare(a.Name, b.Name) })
 	report.Findings = slices.Compact(report.Findings)
 	return report, ctx.Err()
 }

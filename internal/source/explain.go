@@ -1,12 +1,14 @@
-package audit
+package source
 
 import (
 	"fmt"
 	"slices"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -27,36 +29,31 @@ var (
 )
 
 // What explains residue that is not a file.
-var bySurface = map[Surface]*rules.Rule{
-	Process:   plainRule("leftover-process", rules.Runtime, rules.High, "It keeps the last task's secrets in memory, and can watch or alter the next."),
-	IPC:       plainRule("leftover-ipc", rules.Runtime, rules.Medium, "Shared memory and queues hold data until they are removed."),
-	Keyring:   plainRule("leftover-key", rules.Credential, rules.Critical, "Every later process of the user can read it."),
-	Mount:     plainRule("leftover-mount", rules.Runtime, rules.High, "It hides what is below it, and may lead to data elsewhere."),
-	Variable:  plainRule("leaked-variable", rules.Environment, rules.High, "Every task started from this shell inherits it."),
-	Network:   plainRule("network-change", rules.Runtime, rules.High, "It decides where the next task's traffic goes."),
-	Container: plainRule("leftover-container", rules.Runtime, rules.High, "Containers, volumes and images hold data and code for later tasks."),
-	Service:   plainRule("leftover-service", rules.Persistence, rules.High, "A daemon will act on it during a later task."),
+var bySurface = map[audit.Surface]*rules.Rule{
+	audit.Process:   plainRule("leftover-process", rules.Runtime, rules.High, "It keeps the last task's secrets in memory, and can watch or alter the next."),
+	audit.IPC:       plainRule("leftover-ipc", rules.Runtime, rules.Medium, "Shared memory and queues hold data until they are removed."),
+	audit.Keyring:   plainRule("leftover-key", rules.Credential, rules.Critical, "Every later process of the user can read it."),
+	audit.Mount:     plainRule("leftover-mount", rules.Runtime, rules.High, "It hides what is below it, and may lead to data elsewhere."),
+	audit.Variable:  plainRule("leaked-variable", rules.Environment, rules.High, "Every task started from this shell inherits it."),
+	audit.Network:   plainRule("network-change", rules.Runtime, rules.High, "It decides where the next task's traffic goes."),
+	audit.Container: plainRule("leftover-container", rules.Runtime, rules.High, "Containers, volumes and images hold data and code for later tasks."),
+	audit.Service:   plainRule("leftover-service", rules.Persistence, rules.High, "A daemon will act on it during a later task."),
 }
 
 var processSettings = plainRule("process-settings", rules.Runtime, rules.High, "The process outlives the task, and what it starts inherits its limits and priority.")
 
-func explained(f Finding, rule *rules.Rule) Finding {
-	f.Kind, f.Severity, f.Rule, f.Risk, f.Outcome = rule.Kind, rule.Severity, rule.ID, rule.Risk, Found
-	return f
-}
-
 // PathFinding explains an added path.
-func (s *Subject) PathFinding(abs string) Finding {
-	return explained(Finding{Surface: File, Name: abs, Change: Added}, s.fileRule(abs, tree.Innermost(s.Files.Roots, abs)))
+func (s *subject) PathFinding(abs string) audit.Finding {
+	return verdict.Explain(audit.Finding{Surface: audit.File, Name: abs, Change: audit.Added}, s.fileRule(abs, tree.Innermost(s.Files.Roots, abs)))
 }
 
-func (s *Subject) fileFinding(c *tree.Change) Finding {
-	f := Finding{Surface: File, Name: c.Path, Change: Modified, Detail: c.Why}
+func (s *subject) fileFinding(c *tree.Change) audit.Finding {
+	f := audit.Finding{Surface: audit.File, Name: c.Path, Change: audit.Modified, Detail: c.Why}
 	switch {
 	case c.Added():
-		f.Change = Added
+		f.Change = audit.Added
 	case c.Deleted():
-		f.Change = Deleted
+		f.Change = audit.Deleted
 	}
 	newest := c.Seen.Ctime
 	if c.Tree != nil {
@@ -68,10 +65,10 @@ func (s *Subject) fileFinding(c *tree.Change) Finding {
 		newest = int64(c.Seen.Mode)
 	}
 	f.Identity = fmt.Sprint(c.Seen.Ino, " ", newest)
-	return explained(f, s.fileRule(c.Path, c.Root))
+	return verdict.Explain(f, s.fileRule(c.Path, c.Root))
 }
 
-func (s *Subject) fileRule(abs string, root *tree.Root) *rules.Rule {
+func (s *subject) fileRule(abs string, root *tree.Root) *rules.Rule {
 	if rule := s.Catalogue.File(abs); rule != nil {
 		return rule
 	}
@@ -98,21 +95,21 @@ func (s *Subject) fileRule(abs string, root *tree.Root) *rules.Rule {
 }
 
 // ItemFinding explains a change on a surface other than files.
-func (s *Subject) ItemFinding(on string, change surface.Change) Finding {
+func (s *subject) ItemFinding(on string, change surface.Change) audit.Finding {
 	item := change.Item()
-	f := Finding{Surface: Surface(on), Name: item.Name, Change: Modified, Detail: item.Detail, Identity: item.ID}
+	f := audit.Finding{Surface: audit.Surface(on), Name: item.Name, Change: audit.Modified, Detail: item.Detail, Identity: item.ID}
 	if change.Was == nil {
-		f.Change = Added
+		f.Change = audit.Added
 	} else if change.Now == nil {
-		f.Change = Deleted
+		f.Change = audit.Deleted
 	}
-	if f.Surface == Process && surface.IsSettings(*item) {
-		return explained(f, processSettings)
+	if f.Surface == audit.Process && surface.IsSettings(*item) {
+		return verdict.Explain(f, processSettings)
 	}
-	if f.Surface == Variable {
+	if f.Surface == audit.Variable {
 		if rule := s.Catalogue.Variable(item.Name); rule != nil {
-			return explained(f, rule)
+			return verdict.Explain(f, rule)
 		}
 	}
-	return explained(f, bySurface[f.Surface])
+	return verdict.Explain(f, bySurface[f.Surface])
 }

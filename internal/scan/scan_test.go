@@ -1,4 +1,4 @@
-package audit_test
+package scan_test
 
 import (
 	"context"
@@ -17,6 +17,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/box/boxtest"
+	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -26,10 +27,10 @@ func scanToken(seed string) string {
 }
 
 // scanFor requires a result, and findings given as "name:line detail".
-func scanFor(t *testing.T, o audit.ScanOptions, result audit.Result, want ...string) audit.ScanResult {
+func scanFor(t *testing.T, o scan.Options, result audit.Result, want ...string) scan.Result {
 	t.Helper()
 	o.Remember = true
-	r, err := audit.Scan(t.Context(), o)
+	r, err := scan.Run(t.Context(), o)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -56,7 +57,7 @@ func TestScanCannotBeTalkedOutOfIt(t *testing.T) {
 		if err := unix.Setxattr("/workspace/s/marked", "user.note", []byte(scanToken("b")), 0); err != nil {
 			t.Fatal(err)
 		}
-		o := audit.ScanOptions{
+		o := scan.Options{
 			Paths: []string{"/workspace/s", "/workspace/s/.git"},
 			Texts: map[string][]byte{"task B": []byte("A=b\x00GH=" + scanToken("c") + "\x00")},
 			Skip:  func(path string) bool { return path == "/workspace/s/skipped" },
@@ -71,14 +72,14 @@ func TestScanCannotBeTalkedOutOfIt(t *testing.T) {
 
 func TestScanOfWhatCannotBeReadIsUnproven(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
-		if r := scanFor(t, audit.ScanOptions{}, audit.CheckPassed); r.Check.Rows[0].Name != "control" {
+		if r := scanFor(t, scan.Options{}, audit.CheckPassed); r.Check.Rows[0].Name != "control" {
 			t.Errorf("no control: %+v", r.Check)
 		}
 		m.Sh(`cd /workspace; mkfifo pipe; printf '7z\xbc\xaf\x27\x1c' > a.7z`)
-		scanFor(t, audit.ScanOptions{Paths: []string{"/workspace/missing"}}, audit.CheckUnproven)
-		scanFor(t, audit.ScanOptions{Paths: []string{"/workspace/pipe"}}, audit.CheckUnproven)
+		scanFor(t, scan.Options{Paths: []string{"/workspace/missing"}}, audit.CheckUnproven)
+		scanFor(t, scan.Options{Paths: []string{"/workspace/pipe"}}, audit.CheckUnproven)
 
-		o := audit.ScanOptions{Paths: []string{"/workspace/a.7z"}}
+		o := scan.Options{Paths: []string{"/workspace/a.7z"}}
 		o.Memo = scanFor(t, o, audit.CheckUnproven).Memo
 		row := scanFor(t, o, audit.CheckUnproven).Check.Rows[2]
 		o.Policy.Accept = []rules.Accept{{Fingerprint: regexp.MustCompile(`[0-9a-f]{32}`).FindString(row.Detail)}}
@@ -91,8 +92,8 @@ func TestScanOfWhatCannotBeReadIsUnproven(t *testing.T) {
 func TestScanEntersOnlyListedMounts(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Root: true}, func(m *boxtest.Machine) {
 		m.Sh("mkdir -p /workspace/s/m; mount -t tmpfs none /workspace/s/m; echo " + scanToken("a") + " > /workspace/s/m/f")
-		scanFor(t, audit.ScanOptions{Paths: []string{"/workspace/s"}}, audit.CheckUnproven)
-		r := scanFor(t, audit.ScanOptions{Paths: []string{"/workspace/s", "/workspace/s/m"}}, audit.CheckFailed, "m/f:1")
+		scanFor(t, scan.Options{Paths: []string{"/workspace/s"}}, audit.CheckUnproven)
+		r := scanFor(t, scan.Options{Paths: []string{"/workspace/s", "/workspace/s/m"}}, audit.CheckFailed, "m/f:1")
 		if len(r.Check.Rows) != 2 {
 			t.Errorf("doubts: %+v", r.Check.Rows)
 		}
@@ -101,8 +102,8 @@ func TestScanEntersOnlyListedMounts(t *testing.T) {
 
 func TestScanReadsOnlyWhatChanged(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
-		o := audit.ScanOptions{Paths: []string{"/workspace/s"}}
-		step := func(script string, read int, result audit.Result, want ...string) audit.ScanResult {
+		o := scan.Options{Paths: []string{"/workspace/s"}}
+		step := func(script string, read int, result audit.Result, want ...string) scan.Result {
 			t.Helper()
 			m.Sh("mkdir -p /workspace/s; cd /workspace/s; " + script + "; sleep .05")
 			r := scanFor(t, o, result, want...)
@@ -132,7 +133,7 @@ func TestAScanThatIsCutOffGivesWhatItFoundAndNoCheck(t *testing.T) {
 		m.Sh("cd /workspace; echo " + scanToken("a") + " > first; touch second")
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		r, err := audit.Scan(ctx, audit.ScanOptions{Paths: []string{"/workspace"}, Skip: func(path string) bool {
+		r, err := scan.Run(ctx, scan.Options{Paths: []string{"/workspace"}, Skip: func(path string) bool {
 			if path == "/workspace/second" { // one worker takes a small folder in order
 				cancel()
 			}

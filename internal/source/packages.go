@@ -1,4 +1,4 @@
-package audit
+package source
 
 import (
 	"io"
@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -17,8 +19,8 @@ var installed = plainRule("installed-package", rules.Package, rules.Medium, "Lat
 // byPackage folds the files of each package that was installed, upgraded or
 // removed into one finding. A package's list of files is the task's word, so it
 // only decides how findings are shown, and never folds away a serious one.
-func (s *Subject) byPackage(residue *FileResidue) *FileResidue {
-	owners, changes := map[string]string{}, map[string]Change{}
+func (s *subject) byPackage(residue *fileFindings) *fileFindings {
+	owners, changes := map[string]string{}, map[string]audit.Change{}
 	for i, r := range residue.Findings {
 		if r.Within != "" {
 			continue
@@ -30,7 +32,7 @@ func (s *Subject) byPackage(residue *FileResidue) *FileResidue {
 			}
 		}
 	}
-	folded := &FileResidue{}
+	folded := &fileFindings{}
 	at := map[string]int{}
 	for i, r := range residue.Findings {
 		name := ownerOf(owners, r.Name)
@@ -40,7 +42,7 @@ func (s *Subject) byPackage(residue *FileResidue) *FileResidue {
 		}
 		if _, ok := at[name]; !ok {
 			at[name] = len(folded.Findings)
-			folded.add(explained(Finding{Surface: File, Name: name, Change: changes[name]}, installed), nil)
+			folded.add(verdict.Explain(audit.Finding{Surface: audit.File, Name: name, Change: changes[name]}, installed), nil)
 		}
 		folded.Changes[at[name]] = append(folded.Changes[at[name]], residue.Changes[i]...)
 		whole := &folded.Findings[at[name]]
@@ -62,7 +64,7 @@ func ownerOf(owners map[string]string, abs string) string {
 
 // packageAt names the package that a changed path is the record of, if any,
 // and lists its paths.
-func (s *Subject) packageAt(c *tree.Change) (name string, files []string) {
+func (s *subject) packageAt(c *tree.Change) (name string, files []string) {
 	folder, base := path.Dir(c.Path), path.Base(c.Path)
 	switch {
 	case folder == "/var/lib/dpkg/info" && path.Ext(base) == ".list":
@@ -83,7 +85,7 @@ func (s *Subject) packageAt(c *tree.Change) (name string, files []string) {
 }
 
 // lines returns those of a file as it is now and as it was recorded.
-func (s *Subject) lines(root *tree.Root, abs string) []string {
+func (s *subject) lines(root *tree.Root, abs string) []string {
 	text, _ := root.Find(abs).Content(s.Store, maxFileList) // either may be missing
 	if f, err := tree.OpenFile(abs); err == nil {
 		defer f.Close()
