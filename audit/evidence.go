@@ -1,11 +1,5 @@
 package audit
 
-import (
-	"cmp"
-	"slices"
-	"strings"
-)
-
 // Evidence is what scrub saw a task do.
 type Evidence struct {
 	Tripwires   []string     `json:"tripwires,omitempty"`   // those that it opened
@@ -27,23 +21,6 @@ type Connection struct {
 	Unlisted    bool   `json:"unlisted,omitempty"`
 	Sent        int64  `json:"sent"`
 	Received    int64  `json:"received"`
-}
-
-// Add takes in the evidence of a later command of the same task. Its files replace the earlier ones.
-func (e *Evidence) Add(later Evidence) {
-	e.Tripwires = slices.Compact(slices.Sorted(slices.Values(slices.Concat(e.Tripwires, later.Tripwires))))
-	e.Unobserved = slices.Compact(slices.Sorted(slices.Values(slices.Concat(e.Unobserved, later.Unobserved))))
-	for _, c := range later.Connections {
-		i, known := slices.BinarySearchFunc(e.Connections, c, func(a, b Connection) int { return strings.Compare(a.Destination, b.Destination) })
-		if !known {
-			e.Connections = slices.Insert(e.Connections, i, c)
-			continue
-		}
-		sum := &e.Connections[i]
-		sum.Allowed, sum.Refused, sum.Sent, sum.Received = sum.Allowed+c.Allowed, sum.Refused+c.Refused, sum.Sent+c.Sent, sum.Received+c.Received
-		sum.Why, sum.Unlisted = cmp.Or(c.Why, sum.Why), sum.Unlisted || c.Unlisted
-	}
-	e.Diff, e.Collected, e.Captured = cmp.Or(later.Diff, e.Diff), cmp.Or(later.Collected, e.Collected), cmp.Or(later.Captured, e.Captured)
 }
 
 // Command is one that `scrub exec` ran in a task.

@@ -32,6 +32,8 @@ type Receipt struct {
 	Carried  []Carried    `json:"carried,omitempty"`
 	Secrets  []Revocation `json:"secrets,omitempty"`
 	Evidence
+	// Incomplete says what the receipt lacks of all that scrub sets out to record. Without it, the receipt is whole.
+	Incomplete []string `json:"incomplete,omitempty"`
 
 	Previous     *Link             `json:"previous,omitempty"` // in the chain of finished receipts
 	Verdict      string            `json:"verdict,omitempty"`

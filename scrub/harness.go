@@ -50,14 +50,14 @@ type EndOptions struct {
 // result's Code is 0 if the machine is clean.
 func End(ctx context.Context, o Options, run string, end EndOptions) (RunResult, error) {
 	return inOpenTask(ctx, o, func(e *enrolment.Enrolment) (task.Result, error) {
-		return task.End(ctx, e, run, task.RunOptions{Dir: end.Dir, Diff: end.Diff, Collect: end.Collect})
+		return task.End(ctx, e, run, task.EndOptions(end))
 	})
 }
 
 func inOpenTask(ctx context.Context, o Options, work func(*enrolment.Enrolment) (task.Result, error)) (RunResult, error) {
 	options, result := o.sparingIdle(), task.Result{Code: ExitNotClean}
 	options.Outline = true
-	err := task.WithOpen(ctx, options, true, func(e *enrolment.Enrolment) (err error) {
+	err := task.WithOpen(ctx, options, enrolment.Wait{Patient: enrolment.Always}, func(e *enrolment.Enrolment) (err error) {
 		result, err = work(e)
 		return err
 	})

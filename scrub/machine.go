@@ -91,7 +91,7 @@ func (m *Machine) become(e *enrolment.Enrolment, err error) error {
 	return err
 }
 
-func (m *Machine) ledger() lifecycle.Ledger { return lifecycle.Of(m.e) }
+func (m *Machine) controller() *lifecycle.Controller { return lifecycle.Of(m.e) }
 
 // Close releases the lock.
 func (m *Machine) Close() { m.e.Close() }
@@ -126,7 +126,3 @@ func (m *Machine) Trusted() bool { return m.e.Trusted() }
 // Ignorer returns a function that reports whether a path is kept, a cache or
 // scrub's own. Any goroutine may call it.
 func (m *Machine) Ignorer() func(path string) bool { return m.e.Ignorer() }
-
-// Status describes the machine's service, one fact a line: its tasks, its age, and
-// whatever needs attention. The lines are not escaped.
-func (m *Machine) Status() (lines []string) { return m.ledger().Status() }

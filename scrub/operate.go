@@ -8,8 +8,9 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/baseline"
+	"github.com/scrub/scrub/internal/health"
+	"github.com/scrub/scrub/internal/maintenance"
 	"github.com/scrub/scrub/internal/serve"
-	"github.com/scrub/scrub/internal/upkeep"
 )
 
 // ServeOptions describe a runner that takes one job and then ends. It gets this
@@ -51,13 +52,13 @@ func Serve(ctx context.Context, o Options, s ServeOptions) (*audit.Report, error
 
 // Health reads the records of the enrolment that the options name or, if they name
 // none, of all that root has. With ErrNoBaseline it also returns an unhealthy result.
-func Health(o Options) (*audit.Health, error) { return upkeep.Health(o.internal()) }
+func Health(o Options) (*audit.Health, error) { return health.Read(o.internal()) }
 
 // BetweenJobs waits for the running job, and calls use with the open Machine. From its
 // start to its return the gates let no new job in. A CI runner that calls hooks has its
 // service stopped meanwhile. tell hears of the waiting and the stopping.
 func BetweenJobs(ctx context.Context, o Options, tell func(string), use func(*Machine) error) (err error) {
-	e, release, err := upkeep.Hold(ctx, o.internal(), tell)
+	e, release, err := maintenance.Hold(ctx, o.internal(), tell)
 	if err != nil {
 		return err
 	}

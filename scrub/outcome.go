@@ -7,26 +7,22 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/task"
 )
 
 // Failed says whose failure a result is, with the error that came with it: "scrub",
 // "task", or "" for none.
 func (r RunResult) Failed(err error) string {
 	unclean := r.Report != nil && r.Report.Verdict() != audit.Clean && !r.Report.Observe
+	unrunnable := r.Code == task.ExitNoExec || r.Code == task.ExitNotFound
 	switch {
-	case r.Receipt == nil, unclean, err != nil && r.Code != exitNoExec && r.Code != exitNotFound:
+	case r.Receipt == nil, unclean, err != nil && !unrunnable:
 		return "scrub"
 	case r.Receipt.Exit != nil && *r.Receipt.Exit != 0:
 		return "task"
 	}
 	return ""
 }
-
-// The codes of a command that could not be run, or was not found.
-const (
-	exitNoExec   = 126
-	exitNotFound = 127
-)
 
 // WriteReceipt writes a result as one JSON object: its receipt, with "failed" and "error".
 // The keys that a harness reads are there even if the task never began.

@@ -40,7 +40,7 @@ func TestAMachineThatIsOpenReadOnlyChangesNothing(t *testing.T) {
 			"Begin again": second(m.Begin(ctx, BeginOptions{Task: Task{Job: "7"}, Holder: 1})),
 			"Accept":      m.Accept(ctx, seen.Findings), "Keep": m.Keep(rules.Keep{Path: "/x", Why: "x"}), "Update": m.Update(ctx, approve),
 			"Maintain": second(m.Maintain(ctx, approve, approve)), "Boot": bootErr, "PinLockfiles": m.PinLockfiles(),
-			"Retire": m.Retire(ctx, "why", &audit.Report{}), "Reinstate": second(m.Reinstate()),
+			"Reinstate": second(m.Reinstate()),
 			"Uninstall": Uninstall(ctx, readOnly, func(string, string) error { return nil }),
 		} {
 			if !errors.Is(err, enrolment.ErrReadOnly) || Hint(err) == "" {

@@ -2,19 +2,17 @@ package scrub
 
 import (
 	"context"
+	"errors"
 	"os"
 	"time"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/errand"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
-	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/internal/sys/proc"
-	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/task"
-	"github.com/scrub/scrub/internal/trash"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -51,10 +49,14 @@ func (m *Machine) Begin(ctx context.Context, o BeginOptions) (*audit.Report, err
 	return task.Begin(ctx, m.e, o.ticket(o.Holder), task.BeginOptions{Watch: o.Watch, Fresh: o.Fresh, Confine: o.Confine})
 }
 
-// End scrubs after a task that Begin opened, as Verify does, but leaves the limits
-// on age to the next gate. It can be called again.
+// End is the package's End for the caller's one task. If none is open it scrubs as Verify
+// does, so it can be called again.
 func (m *Machine) End(ctx context.Context) (*audit.Report, error) {
-	return m.ledger().Scrub(ctx, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask})
+	result, err := task.End(ctx, m.e, "", task.EndOptions{})
+	if errors.Is(err, ledger.ErrNoTask) {
+		return m.controller().Scrub(ctx, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask})
+	}
+	return result.Report, err
 }
 
 // RunOptions describe a task for scrub to run. It gets this process's standard streams.
@@ -119,25 +121,11 @@ func (o RunOptions) internal() task.RunOptions {
 // program that confines tasks, gives them views, or has them watched in the background
 // must call it first of all. Without it, a scrub also waits for all of its deletions.
 func Stage() (code int, handled bool) {
-	spawn.AllowStages()
-	for _, stage := range []func() (int, bool){sandbox.ConfineMain, errand.Main, trash.Main} {
-		if code, handled := stage(); handled {
-			return code, true
-		}
-	}
-	return task.HelperMain(func(user, policy, state string) (*enrolment.Enrolment, error) {
-		return enrolment.Open(enrolment.Options{User: user, Policy: policy, State: state, ReadOnly: true})
-	})
-}
-
-// Retire takes the machine out of service until Reinstate, says so in the
-// report, and runs the policy's on_retire if that has not been done. In observe
-// mode it only warns. A machine that is retired already keeps its first reason.
-func (m *Machine) Retire(ctx context.Context, why string, r *audit.Report) error {
-	return m.ledger().Retire(ctx, why, r)
+	stage.Allow()
+	return stage.Run()
 }
 
 // Reinstate lifts a retirement, or replaces a damaged task record, and reports
 // whether there was either. Labels, task count and lifetime start afresh, and
 // the next task waits for a whole proof.
-func (m *Machine) Reinstate() (bool, error) { return m.ledger().Reinstate() }
+func (m *Machine) Reinstate() (bool, error) { return m.controller().Ledger.Reinstate() }

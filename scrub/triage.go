@@ -12,7 +12,7 @@ import (
 // Apply undoes the given findings of an audit, and only those that are still
 // what was seen. The report has each with its outcome, and proves nothing.
 func (m *Machine) Apply(ctx context.Context, findings []audit.Finding) (*audit.Report, error) {
-	return m.ledger().Apply(ctx, findings)
+	return m.controller().Apply(ctx, findings)
 }
 
 // Accept makes the given findings of an audit part of the baseline. If any is

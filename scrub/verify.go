@@ -21,7 +21,7 @@ type AuditOptions struct {
 
 // Audit compares the machine with its baseline, and changes nothing.
 func (m *Machine) Audit(ctx context.Context, o AuditOptions) (*audit.Report, error) {
-	return m.ledger().Audit(ctx, proof.AuditOptions(o))
+	return m.controller().Audit(ctx, proof.AuditOptions(o))
 }
 
 // AuditKnown reports the residue that rules can name on a machine that has no
@@ -42,7 +42,7 @@ func AuditKnown(ctx context.Context, o Options, workspaces []string) (*audit.Rep
 // the machine afresh, and changes nothing. It lists no residue, but its verdict
 // is an audit's.
 func (m *Machine) Survivors(ctx context.Context) (*audit.Report, error) {
-	return m.ledger().Survivors(ctx)
+	return m.controller().Survivors(ctx)
 }
 
 // VerifyOptions adjust a scrub.
@@ -61,7 +61,7 @@ func (m *Machine) Verify(ctx context.Context, o VerifyOptions) (*audit.Report, e
 	if o.DryRun {
 		return naming(audit.DryRunCommand)(m.Audit(ctx, AuditOptions{Full: o.Full}))
 	}
-	return m.ledger().Scrub(ctx, lifecycle.ScrubOptions{Full: o.Full})
+	return m.controller().Scrub(ctx, lifecycle.ScrubOptions{Full: o.Full})
 }
 
 // Leakcheck scrubs the machine as Verify does, and reports the back-to-back test
@@ -84,7 +84,7 @@ func (m *Machine) LeakcheckIn(ctx context.Context, workspace string) (*audit.Rep
 				"%s is neither a workspace nor under restore in %s", workspace, m.PolicyFile())
 		}
 	}
-	return naming(audit.LeakcheckCommand)(m.ledger().Scrub(ctx, lifecycle.ScrubOptions{Workspace: workspace}))
+	return naming(audit.LeakcheckCommand)(m.controller().Scrub(ctx, lifecycle.ScrubOptions{Workspace: workspace}))
 }
 
 // naming returns a function that gives a report, if there is one, its caller's name for it.
@@ -100,9 +100,9 @@ func naming(command string) func(*audit.Report, error) (*audit.Report, error) {
 // EnvScript returns shell lines that drop the variables that have leaked into
 // the environment that Open was given.
 func (m *Machine) EnvScript() (string, error) {
-	viewer, err := m.ledger().Viewer()
+	surveyor, err := m.controller().Surveyor()
 	if err != nil {
 		return "", err
 	}
-	return viewer.Sources.EnvScript()
+	return surveyor.Sources.EnvScript()
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/scrub"
 )
 
@@ -112,7 +112,7 @@ func (l *runLog) compose(args []string) error {
 	receipts, l.damage = l.m.Receipts()
 	switch {
 	case l.summary:
-		return l.total(lifecycle.Summarise(receipts, func(run string) ([]audit.Finding, bool) {
+		return l.total(runlog.Summarise(receipts, func(run string) ([]audit.Finding, bool) {
 			if r := l.report(run); r != nil {
 				return r.Findings, true
 			}
@@ -157,17 +157,17 @@ func (l *runLog) journal(run string, read func(io.Reader) error) {
 	l.damage = errors.Join(l.damage, l.m.Journal(run, read))
 }
 
-func (l *runLog) total(s lifecycle.Summary) error {
+func (l *runLog) total(s runlog.Summary) error {
 	if l.format == report.JSON {
 		return writeIndented(&l.out, struct {
 			Schema int `json:"schema"`
-			lifecycle.Summary
+			runlog.Summary
 		}{audit.Schema, s})
 	}
 	fmt.Fprintf(&l.out, "Runs: %d (%s)\n", s.Runs, escape.Text(cmp.Or(pairText(s.Verdicts), "none has ended")))
 	for _, kind := range s.Kinds {
 		fmt.Fprintf(&l.out, "\n%s: %d found, in %d of %d runs\n", kind.Kind, kind.Findings, kind.Runs, s.Runs)
-		listSome(l, kind.Paths, func(p lifecycle.PathTotal) string {
+		listSome(l, kind.Paths, func(p runlog.PathTotal) string {
 			size := ""
 			if p.Bytes > 0 {
 				size = report.Size(p.Bytes)

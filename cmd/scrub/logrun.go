@@ -116,6 +116,9 @@ func receiptRows(r *audit.Receipt) [][2]string {
 	if r.Exit != nil {
 		add("exit", "%d", *r.Exit)
 	}
+	for _, lack := range r.Incomplete {
+		rows = append(rows, [2]string{"incomplete", lack})
+	}
 	rows = append(rows, [][2]string{{"cut off", r.CutOff}, {"ceiling", r.Ceiling}, {"baseline", r.Baseline}, {"policy", r.Policy}}...)
 	for _, input := range r.Inputs {
 		add("input", "%s %s (files: %d)", input.Digest, input.Path, input.Files)

@@ -11,10 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/scrub/scrub/internal/box"
 	"github.com/scrub/scrub/internal/demo"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/probe"
 	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/scrub"
 )
@@ -32,18 +30,10 @@ type exitCode int
 
 func (c exitCode) Error() string { return "exit " + strconv.Itoa(int(c)) }
 
-// stages are the internal entry points under which scrub starts itself again.
-// Each reports whether this process was meant for it.
-var stages = []func() (code int, handled bool){
-	box.Main, scrub.Stage, probe.AgentMain,
-	func() (int, bool) { return demo.Main(os.Stdout, complain) },
-}
-
 func main() {
-	for _, stage := range stages {
-		if code, handled := stage(); handled {
-			os.Exit(code)
-		}
+	demo.Register(os.Stdout, complain)
+	if code, handled := scrub.Stage(); handled {
+		os.Exit(code)
 	}
 	if os.Getenv("GOGC") == "" {
 		tuneCollector()

@@ -1,7 +1,6 @@
 package baseline
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -20,12 +19,16 @@ import (
 // AcceptPaths is Accept for all that differs at or below some paths. approve first gets
 // a report of that, and may stop it with an error.
 func AcceptPaths(ctx context.Context, e *enrolment.Enrolment, paths []string, approve func(*audit.Report) error) (*enrolment.Enrolment, error) {
-	ledger := lifecycle.Of(e)
-	now, err := e.Scope()
-	if err := cmp.Or(err, ledger.MayAct()); err != nil {
+	controller := lifecycle.Of(e)
+	open, err := controller.MakeWay(ctx)
+	if err != nil {
 		return nil, err
 	}
-	found, err := ledger.Audit(ctx, proof.AuditOptions{})
+	now, err := e.Scope()
+	if err != nil {
+		return nil, err
+	}
+	found, err := controller.Audit(ctx, proof.AuditOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +50,7 @@ func AcceptPaths(ctx context.Context, e *enrolment.Enrolment, paths []string, ap
 	}
 	shown := e.NewReport(audit.AuditCommand)
 	shown.Findings = slices.DeleteFunc(files, func(f audit.Finding) bool { return !below(names, f.Name) })
-	if open, _ := ledger.Task(); open.Run != "" { // MayAct has read the record
+	if open != nil {
 		verdict.Warn(shown, "run "+open.Run+" has not been scrubbed, so these may be its work")
 	}
 	if err := approve(shown); err != nil || len(shown.Findings) == 0 {

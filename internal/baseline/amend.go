@@ -20,8 +20,9 @@ import (
 // Accept makes the given findings of an audit part of the baseline, and returns the
 // enrolment with that. If any is no longer what was seen, it accepts none.
 func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Finding) (*enrolment.Enrolment, error) {
-	ledger := lifecycle.Of(e)
-	if err := cmp.Or(ledger.MayAct(), e.CheckReach()); err != nil {
+	controller := lifecycle.Of(e)
+	_, err := controller.MakeWay(ctx)
+	if err := cmp.Or(err, e.CheckReach()); err != nil {
 		return nil, err
 	}
 	// The record is taken first, so the identities vouch for what it holds.
@@ -29,11 +30,11 @@ func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Findin
 	if _, err := fresh.readFiles(ctx, nil); err != nil {
 		return nil, err
 	}
-	viewer, err := ledger.Viewer()
+	surveyor, err := controller.Surveyor()
 	if err != nil {
 		return nil, err
 	}
-	view, err := viewer.Look(ctx, source.How{})
+	survey, err := surveyor.Look(ctx, source.How{})
 	if err != nil {
 		return nil, err
 	}
@@ -45,12 +46,12 @@ func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Findin
 	if err := json.Unmarshal(next.Surfaces, &into.Items); err != nil {
 		return nil, err
 	}
-	at, same := view.Match(findings)
+	at, same := survey.Match(findings)
 	for i, f := range findings {
 		if !same[i] {
 			return nil, fault.New("audit again", "%s has changed since it was shown, so nothing was accepted", f.Name)
 		}
-		if err := view.Accept(at[i], into); err != nil {
+		if err := survey.Accept(at[i], into); err != nil {
 			return nil, err
 		}
 	}

@@ -132,19 +132,19 @@ func mayHoldResidue(ctx context.Context, booted *enrolment.Enrolment, use lifecy
 	if use.Scrub {
 		return "a scrub has run in this boot, and so a task may have", nil
 	}
-	viewer, err := lifecycle.Of(booted).Viewer()
+	surveyor, err := lifecycle.Of(booted).Surveyor()
 	if err != nil {
 		return "", err
 	}
-	view, err := viewer.Look(ctx, source.How{Quiet: true})
+	survey, err := surveyor.Look(ctx, source.How{Quiet: true})
 	if err != nil {
 		return "", err
 	}
-	if view.Learned {
+	if survey.Learned {
 		_ = booted.Store.SaveStamps(state.Baseline, booted.Baseline) // only a saving
 	}
-	if i := slices.IndexFunc(view.Findings, func(f audit.Finding) bool { return f.Kind == rules.Persistence }); i >= 0 {
-		return view.Findings[i].Name + " is residue that can start programs", nil
+	if i := slices.IndexFunc(survey.Findings, func(f audit.Finding) bool { return f.Kind == rules.Persistence }); i >= 0 {
+		return survey.Findings[i].Name + " is residue that can start programs", nil
 	}
 	return "", nil
 }

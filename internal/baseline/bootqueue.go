@@ -1,30 +1,24 @@
 package baseline
 
 import (
-	"cmp"
 	"context"
-	"errors"
 
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/lifecycle"
-	"github.com/scrub/scrub/internal/state"
 )
 
 // OpenAndBoot is Boot for one of several programs that start with the machine. While
 // another has the lock it waits, unless the boot is recorded or it is too late for that.
 func OpenAndBoot(ctx context.Context, o enrolment.Options) (recorded bool, warnings []string, err error) {
-	var e *enrolment.Enrolment
-	late := enrolment.Await(ctx, func() (done bool) {
-		if e, err = enrolment.Open(o); !errors.Is(err, state.ErrBusy) {
-			return true
-		}
-		already, mayStill := peekAtBoot(o)
-		if already {
-			err = nil
-		}
-		return !mayStill
-	})
-	if err := cmp.Or(late, err); err != nil || e == nil {
+	var already bool
+	e, err := enrolment.Await(ctx, o, enrolment.Wait{Patient: func() (mayStill bool) {
+		already, mayStill = peekAtBoot(o)
+		return mayStill
+	}})
+	if already {
+		return false, nil, nil
+	}
+	if err != nil {
 		return false, nil, err
 	}
 	defer e.Close()

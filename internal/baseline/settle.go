@@ -14,21 +14,21 @@ import (
 // LeaveOnlyFiles undoes all that differs from the baseline but files, so that an
 // Update records no daemon, key or container. It fails if any of that stays.
 func LeaveOnlyFiles(ctx context.Context, e *enrolment.Enrolment) error {
-	viewer, err := lifecycle.Of(e).Viewer()
+	surveyor, err := lifecycle.Of(e).Surveyor()
 	if err != nil {
 		return err
 	}
-	engine, err := reset.Arm(viewer)
+	engine, err := reset.Arm(surveyor)
 	if err != nil {
 		return err
 	}
-	_, view, err := engine.StopRunning(ctx)
+	_, survey, err := engine.StopRunning(ctx)
 	if err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(view.Findings, source.Stuck); i >= 0 {
+	if i := slices.IndexFunc(survey.Findings, source.Stuck); i >= 0 {
 		return fault.New("undo it by hand, or record it too; `scrub --verify` removes the files",
-			"%s is no file and could not be undone, so nothing was recorded", view.Findings[i].Name)
+			"%s is no file and could not be undone, so nothing was recorded", survey.Findings[i].Name)
 	}
 	return nil
 }

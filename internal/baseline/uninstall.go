@@ -9,7 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -26,7 +28,7 @@ func Uninstall(ctx context.Context, o enrolment.Options, first func(enrolment.Si
 		return err
 	}
 	defer site.Store.Unlock()
-	if err := lifecycle.CheckIdle(site); err != nil {
+	if err := makeWay(ctx, site); err != nil {
 		return err
 	}
 	if err := first(site); err != nil {
@@ -37,7 +39,7 @@ func Uninstall(ctx context.Context, o enrolment.Options, first func(enrolment.Si
 		paths = slices.Insert(paths, 0, site.PolicyFile)
 	}
 	for _, path := range paths {
-		if err := tree.Remove(ctx, path); err != nil {
+		if err := tree.Remove(ctx, scope.Owned(site.StateDir(), site.PolicyFile), path); err != nil {
 			return err
 		}
 	}
@@ -76,4 +78,15 @@ func siteToRemove(o enrolment.Options) (enrolment.Site, error) {
 		return site, site.NotEnrolled()
 	}
 	return site, nil
+}
+
+// makeWay also saves what dead fresh tasks have kept, if the enrolment can still be opened.
+func makeWay(ctx context.Context, site enrolment.Site) error {
+	if record, err := ledger.ReadAt(site.StateDir()); err == nil && len(record.Isolated()) > 0 {
+		if e, err := enrolment.Load(site); err == nil {
+			_, err := lifecycle.Of(e).MakeWay(ctx)
+			return err
+		}
+	}
+	return lifecycle.CheckIdle(site)
 }

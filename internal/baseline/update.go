@@ -9,6 +9,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/scope"
@@ -49,7 +50,7 @@ func Update(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 	}
 	e = next.With(next.record, nil)
 	e.Store.HoldReserve()
-	return e, errors.Join(source.PinLockfiles(e), tree.Remove(ctx, e.Store.Path("boot")), tree.Remove(ctx, e.Store.Path("boot.stamps")))
+	return e, errors.Join(source.PinLockfiles(e), e.Store.Remove(ctx, e.Store.Path("boot")), e.Store.Remove(ctx, e.Store.Path("boot.stamps")))
 }
 
 // CheckUpdate refuses whatever Update would before it reads the machine.
@@ -59,7 +60,7 @@ func CheckUpdate(ctx context.Context, e *enrolment.Enrolment) error {
 }
 
 func startUpdate(ctx context.Context, e *enrolment.Enrolment) (next *recording, warnings []string, err error) {
-	if err := lifecycle.Of(e).MayAct(); err != nil {
+	if _, err := lifecycle.Of(e).MakeWay(ctx); err != nil {
 		return nil, nil, err
 	}
 	moved := *e
@@ -121,8 +122,8 @@ func (r *recording) explain(ctx context.Context, old *enrolment.Enrolment, repor
 		return f.Surface == audit.File && filepath.IsAbs(f.Name) && (excluded(f.Name) || now.Decide(f.Name).Treatment == scope.Cache)
 	})
 	verdict.Warn(report, r.warnings(ctx)...)
-	if open, _ := lifecycle.Of(old).Task(); open.Run != "" && len(report.Findings) > 0 { // MayAct has read the record
-		verdict.Warn(report, "run "+open.Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")
+	if record, err := ledger.ReadAt(old.StateDir()); err == nil && record.InPlace() != nil && len(report.Findings) > 0 {
+		verdict.Warn(report, "run "+record.InPlace().Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")
 	}
 	return r.scanRecorded(ctx, old, report)
 }

@@ -14,13 +14,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/sys/namespace"
+	"github.com/scrub/scrub/internal/sys/stage"
 )
 
-// Main acts as the first process of a box if Run started this program for
-// that. It then returns true, and the caller must exit with the code.
-func Main() (code int, handled bool) {
-	if len(os.Args) != 2 || os.Args[0] != initName || os.Getpid() != 1 {
-		return 0, false
+func init() { stage.Register(0, initName, runInit) }
+
+// runInit is a box's first process.
+func runInit() int {
+	if len(os.Args) != 2 || os.Getpid() != 1 {
+		return 125
 	}
 	runtime.LockOSThread() // keyrings and ambient capabilities belong to a thread
 	complaints := os.NewFile(3, "complaints")
@@ -42,13 +44,13 @@ func Main() (code int, handled bool) {
 	}
 	if err != nil {
 		fmt.Fprint(complaints, err)
-		return 125, true
+		return 125
 	}
 	complaints.Close()
 	exit := make(chan int, 2)
 	go func() { _, _ = io.Copy(io.Discard, os.Stdin); exit <- 125 }()
 	go func() { exit <- wait(pid, o.NoReap) }()
-	return <-exit, true
+	return <-exit
 }
 
 // moveIn mounts the machine's filesystems and makes its root the only one.

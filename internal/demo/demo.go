@@ -18,6 +18,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/scrub"
 )
 
@@ -57,17 +58,19 @@ func (w *witness) Write(text []byte) (int, error) {
 	return w.Writer.Write(text)
 }
 
-// Main plays the demo if Run started this program in a box for that. It then
-// returns true, and the caller must exit with the code.
-func Main(out io.Writer, complain func(error)) (code int, handled bool) {
-	if os.Args[0] != stageName || !box.Inside() {
-		return 0, false
-	}
-	if err := inBox(context.Background(), out); err != nil {
-		complain(err)
-		return 1, true
-	}
-	return 0, true
+// Register adds the stage that tells the story inside a box.
+func Register(out io.Writer, complain func(error)) {
+	stage.Register(0, stageName, func() int {
+		err := errors.New("the demo runs only in its own box")
+		if box.Inside() {
+			err = inBox(context.Background(), out)
+		}
+		if err != nil {
+			complain(err)
+			return 1
+		}
+		return 0
+	})
 }
 
 // inBox types the same commands as an operator would.

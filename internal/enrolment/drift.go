@@ -31,7 +31,7 @@ type Drift struct {
 	Cases       []string
 }
 
-func (d Drift) String() string {
+func (d Drift) Error() string {
 	const most = 5
 	cases := d.Cases
 	if len(cases) > most {
@@ -84,7 +84,15 @@ func (e *Enrolment) CheckReach() error {
 	if err != nil || len(drifts) == 0 {
 		return cmp.Or(err, e.CheckAlone())
 	}
-	return fault.New(drifts[0].Cure, "%s%s", drifts[0], NothingDone)
+	return fault.New(drifts[0].Cure, "%w%s", drifts[0], NothingDone)
+}
+
+// Cause words a refusal of CheckReach for a place where something was done all the same.
+func Cause(refusal error) string {
+	if drift, ok := errors.AsType[Drift](refusal); ok {
+		return drift.Error()
+	}
+	return refusal.Error()
 }
 
 // Slips returns the policy's, but for those that do match something.

@@ -2,6 +2,7 @@ package enrolment
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -31,7 +32,10 @@ type Enrolment struct {
 }
 
 // Open loads an enrolment and, unless it is opened read-only, locks it until Close.
-func Open(o Options) (*Enrolment, error) {
+func Open(o Options) (*Enrolment, error) { return Await(context.Background(), o, Wait{}) }
+
+// Await is Open for a caller that waits for its turn.
+func Await(ctx context.Context, o Options, w Wait) (*Enrolment, error) {
 	site, err := Locate(o)
 	if err != nil {
 		return nil, err
@@ -40,7 +44,7 @@ func Open(o Options) (*Enrolment, error) {
 		return nil, site.NotEnrolled()
 	}
 	if !o.ReadOnly {
-		if err := site.Store.Lock(); err != nil {
+		if err := site.Lock(ctx, w); err != nil {
 			return nil, err
 		}
 	}
@@ -264,4 +268,12 @@ func (e *Enrolment) NewReport(command string) *audit.Report {
 // Handover returns the part of the state folder that holds tasks' files.
 func (e *Enrolment) Handover() handover.Store {
 	return handover.Store{Dir: e.StateDir(), User: e.User, Policy: e.Policy}
+}
+
+// Shipper returns what ships logs, into this much room if that is set.
+func (e *Enrolment) Shipper(room *state.Room) (handover.Shipper, error) {
+	now, err := e.Scope()
+	shipper := handover.Shipper{Store: e.Handover(), Scope: now}
+	shipper.Room = room
+	return shipper, err
 }

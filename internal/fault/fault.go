@@ -27,3 +27,11 @@ func Cure(err error) string {
 	}
 	return ""
 }
+
+type marked struct{ cause, kind error }
+
+func (m marked) Error() string   { return m.cause.Error() }
+func (m marked) Unwrap() []error { return []error{m.cause, m.kind} }
+
+// Mark returns err, with its text and cure, as an error that errors.Is finds kind in.
+func Mark(kind, err error) error { return marked{err, kind} }

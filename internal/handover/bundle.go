@@ -191,19 +191,15 @@ func (s Store) Save(ctx context.Context, name, from string, r *audit.Receipt) (b
 // vet unpacks the archive aside and scans that: the very bytes that a later
 // task would get.
 func (s Store) vet(ctx context.Context, b *Bundle, from string) error {
-	folder, err := filepath.EvalSymlinks(s.bundles())
-	if err != nil {
-		return err
-	}
 	f, err := state.OpenRecord(b.stem+archiveSuffix, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
 	// Some rules go by a file's name, so the copy keeps it.
-	staging := filepath.Join(folder, stagingName)
+	staging := filepath.Join(s.bundles(), stagingName)
 	copied := filepath.Join(staging, filepath.Base(from))
-	if err := errors.Join(Discard(ctx, staging), inflate(ctx, f, copied)); err != nil {
+	if err := errors.Join(s.discard(ctx, staging), inflate(ctx, f, copied)); err != nil {
 		return err
 	}
 	switch result, secrets := s.scan(ctx, copied, from); {
@@ -259,7 +255,7 @@ func (s Store) prune(ctx context.Context) {
 		}
 	}
 	for _, path := range s.StrayBundles() {
-		_ = Discard(ctx, path) // likewise
+		_ = s.discard(ctx, path) // likewise
 	}
 }
 

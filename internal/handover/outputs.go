@@ -15,7 +15,6 @@ import (
 	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
-	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -43,12 +42,9 @@ func (s Store) Collect(ctx context.Context, from string, r *audit.Receipt) (warn
 	if len(l.items)+len(l.Skipped) <= 1 && (l.Empty() || l.items[0].is(unix.S_IFDIR)) {
 		return nil, nil
 	}
-	run, err := filepath.EvalSymlinks(state.RunPath(s.Dir, r.Run, ""))
-	if err != nil {
-		return nil, err
-	}
+	run := state.RunPath(s.Dir, r.Run, "")
 	partial, whole := filepath.Join(run, state.IncompleteOutputs), filepath.Join(run, state.OutputsFolder)
-	if err := errors.Join(Discard(ctx, partial), Discard(ctx, whole)); err != nil {
+	if err := errors.Join(s.discard(ctx, partial), s.discard(ctx, whole)); err != nil {
 		return nil, err
 	}
 	limit := s.Limit()
@@ -60,7 +56,7 @@ func (s Store) Collect(ctx context.Context, from string, r *audit.Receipt) (warn
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case state.IsFull(err) && s.Room == nil:
-		return nil, errors.Join(&NoRoom{l.room(), err}, Discard(ctx, partial))
+		return nil, errors.Join(&NoRoom{l.room(), err}, s.discard(ctx, partial))
 	case err != nil:
 		l.skip(from, err)
 	}
@@ -148,20 +144,8 @@ func (s Store) scan(ctx context.Context, root, shown string) (audit.Result, []st
 	return result.Check.Result, secrets
 }
 
-// Discard removes a file or a tree that scrub made, if it is there.
-func Discard(ctx context.Context, path string) error {
-	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
-	if err == nil {
-		path = filepath.Join(parent, filepath.Base(path))
-		_, err = os.Lstat(path)
-	}
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	if failures := tree.RemoveAll(ctx, path); len(failures) > 0 {
-		return fmt.Errorf("remove %q: %w", failures[0].Path, failures[0].Err)
-	}
-	return ctx.Err()
+func (s Store) discard(ctx context.Context, path string) error {
+	return state.At(s.Dir).Remove(ctx, path)
 }
 
 // few turns the first of many texts into warnings, and counts the rest.

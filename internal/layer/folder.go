@@ -16,12 +16,17 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 const (
 	planFile    = "plan.json"
-	planVersion = 1
+	planVersion = 2
+	// The plan has this name once the layers have been read for the last time. A rename needs no room.
+	readPlanFile = "plan.read.json"
+	// A view has this file until it is first mounted.
+	unmountedFile = "unmounted"
 )
 
 // Name is that of the view's folder.
@@ -38,7 +43,7 @@ func (p *Plan) Upper(layer int) string { return p.part(layer, "upper") }
 func (p *Plan) OutputFolder() string { return filepath.Join(p.Folder, "output") }
 
 // Make creates a view's folders, under a new name in parent.
-func (p *Plan) Make(parent string, user *account.User) error {
+func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
 	name := strings.ToLower(rand.Text()[:12])
 	p.Version, p.Folder = planVersion, filepath.Join(parent, name)
 	i := slices.IndexFunc([]string{"/var/tmp", "/tmp"}, func(path string) bool { return p.Around(path) != nil })
@@ -52,6 +57,9 @@ func (p *Plan) Make(parent string, user *account.User) error {
 	}
 	for i := 0; i < len(p.Layers) && err == nil; i++ {
 		err = p.makeLayer(i)
+	}
+	if err == nil {
+		err = errors.Join(p.share(kept), os.WriteFile(filepath.Join(p.Folder, unmountedFile), nil, 0o600))
 	}
 	if err != nil {
 		return err
@@ -69,14 +77,19 @@ func (p *Plan) makeLayer(i int) error {
 			return err
 		}
 	}
-	lower, err := os.Open(p.Layers[i].Path)
+	return mirror(p.Layers[i].Path, p.Upper(i))
+}
+
+// mirror gives an upper folder the attributes of the one that it lies over.
+func mirror(from, to string) error {
+	lower, err := os.Open(from)
 	if errors.Is(err, fs.ErrPermission) { // a drop box, which starts empty
 		return nil
 	} else if err != nil {
 		return err
 	}
 	defer lower.Close()
-	upper, err := os.Open(p.Upper(i))
+	upper, err := os.Open(to)
 	if err != nil {
 		return err
 	}
@@ -89,15 +102,15 @@ func (p *Plan) makeLayer(i int) error {
 
 // Load reads the plan in a view's folder.
 func Load(folder string) (*Plan, error) {
-	text, err := os.ReadFile(filepath.Join(folder, planFile))
+	p := &Plan{Folder: folder}
+	text, err := os.ReadFile(p.File())
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Folder: folder}
 	if err := json.Unmarshal(text, p); err != nil {
 		return nil, fmt.Errorf("the plan in %s is damaged: %w", folder, err)
 	}
-	if p.Version != planVersion {
+	if p.Version < 1 || p.Version > planVersion {
 		return nil, fault.New("upgrade scrub", "the plan in %s has version %d", folder, p.Version)
 	}
 	return p, nil
@@ -106,32 +119,39 @@ func Load(folder string) (*Plan, error) {
 // Made returns when the view was made, by the disk's clock, or 0.
 func (p *Plan) Made() int64 {
 	var stat unix.Stat_t
-	_ = unix.Stat(filepath.Join(p.Folder, planFile), &stat) // it stays zero
+	_ = unix.Stat(p.File(), &stat) // it stays zero
 	return stat.Mtim.Nano()
 }
 
-// ErrInUse means that a command is running in a view.
-var ErrInUse = fault.New("wait for it to end", "a command is running in that task's view")
-
-// Use claims a view until release, or the end of this process. Two overlays on one
-// upper folder would corrupt it.
-func Use(folder string) (release func(), err error) {
-	f, err := os.Open(folder)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		f.Close()
-		return nil, ErrInUse
-	}
-	return func() { f.Close() }, nil
+func (p *Plan) has(name string) bool {
+	_, err := os.Lstat(filepath.Join(p.Folder, name))
+	return err == nil
 }
 
-// InUse reports whether any process has claimed a view.
-func InUse(folder string) bool {
-	release, err := Use(folder)
-	if err == nil {
-		release()
+// File returns where the plan is stored.
+func (p *Plan) File() string {
+	if p.IsRead() {
+		return filepath.Join(p.Folder, readPlanFile)
 	}
-	return errors.Is(err, ErrInUse)
+	return filepath.Join(p.Folder, planFile)
+}
+
+// WasMounted reports whether the layers can hold anything of a task's.
+func (p *Plan) WasMounted() bool { return !p.has(unmountedFile) }
+
+// MarkRead records that the layers are about to be taken apart, and must never be mounted again.
+func (p *Plan) MarkRead() error {
+	return step.Do(func() error { return os.Rename(p.File(), filepath.Join(p.Folder, readPlanFile)) })
+}
+
+// IsRead reports whether MarkRead has been called.
+func (p *Plan) IsRead() bool { return p.has(readPlanFile) }
+
+// Scratch returns the folders of the view that hold nothing which is not in its upper ones, or saved.
+func (p *Plan) Scratch() []string {
+	folders := []string{p.OutputFolder()}
+	for i := range p.Layers {
+		folders = append(folders, p.part(i, "work"))
+	}
+	return folders
 }

@@ -29,6 +29,7 @@ type View struct {
 type piece struct {
 	path string
 	tree *os.File
+	kept bool // see Window
 }
 
 // Mount turns this process's mount namespace, which must be a new one, into a task's view.
@@ -46,6 +47,12 @@ func (p *Plan) mount(seal bool, own []string) (*View, error) {
 	if err := p.awaitLastMount(); err != nil {
 		return nil, err
 	}
+	folder, err := clone(p.Folder, 0) // it stays writable
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	p.dropStaleLinks()
 	v := &View{}
 	pieces, err := p.windows(own)
 	if err != nil {
@@ -55,7 +62,7 @@ func (p *Plan) mount(seal bool, own []string) (*View, error) {
 		if err := p.mountLayer(i, v); err != nil {
 			return nil, fault.New(p.cure(i), "cannot lay a view over %s: %w", l.Path, err)
 		}
-		pieces = slices.Insert(pieces, i, piece{l.Path, v.Layers[i].Merged})
+		pieces = slices.Insert(pieces, i, piece{path: l.Path, tree: v.Layers[i].Merged})
 	}
 	slices.SortStableFunc(pieces, func(a, b piece) int { return strings.Compare(a.path, b.path) })
 	switch {
@@ -67,7 +74,26 @@ func (p *Plan) mount(seal bool, own []string) (*View, error) {
 	for i := 0; i < len(pieces) && err == nil; i++ {
 		err = pieces[i].attach()
 	}
-	return v, err
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Unlinkat(int(folder.Fd()), unmountedFile, 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return v, nil
+}
+
+// ErrMounted means that an earlier command still has the view. Two overlays on one upper
+// folder would corrupt it.
+var ErrMounted = fault.New("wait for it to end", "a command is running in that task's view")
+
+// Refusal words any failure to set a view up.
+func Refusal(err error) error {
+	cure := "run without --fresh"
+	if first := fault.Cure(err); first != "" {
+		cure = first + "; or " + cure
+	}
+	return fault.New(cure, "cannot give the task a view of its own: %w", err)
 }
 
 // awaitLastMount takes a lock that lasts as long as this process. The task of a scrub that
@@ -76,7 +102,7 @@ func (p *Plan) awaitLastMount() error {
 	fd, err := unix.Open(filepath.Join(p.Folder, planFile), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	for deadline := time.Now().Add(30 * time.Second); err == nil && unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) != nil; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			return ErrInUse
+			return ErrMounted
 		}
 	}
 	return err
@@ -86,17 +112,17 @@ func (p *Plan) windows(own []string) ([]piece, error) {
 	windows := slices.Clone(p.Windows)
 	for _, path := range own {
 		if p.Around(path) != nil {
-			windows = append(windows, Window{path, true})
+			windows = append(windows, Window{Path: path, Writable: true})
 		}
 	}
 	output, err := clone(p.OutputFolder(), unix.AT_RECURSIVE)
 	if err != nil {
 		return nil, err
 	}
-	pieces := []piece{{p.Output, output}}
+	pieces := []piece{{path: p.Output, tree: output}}
 	for _, w := range windows {
-		tree, err := clone(w.Path, unix.AT_RECURSIVE)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		tree, err := w.clone()
+		if errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) || w.Kept && leadsNowhere(err) {
 			continue
 		}
 		if err == nil && !w.Writable {
@@ -105,9 +131,26 @@ func (p *Plan) windows(own []string) ([]piece, error) {
 		if err != nil {
 			return nil, err
 		}
-		pieces = append(pieces, piece{w.Path, tree})
+		pieces = append(pieces, piece{w.Path, tree, w.Kept})
 	}
 	return pieces, nil
+}
+
+// clone follows no link to a kept path, which is the task user's to replace.
+func (w Window) clone() (*os.File, error) {
+	if !w.Kept {
+		return clone(w.Path, unix.AT_RECURSIVE)
+	}
+	handle, err := openExactly(w.Path, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer handle.Close()
+	return clone(handlePath(handle), unix.AT_RECURSIVE)
+}
+
+func leadsNowhere(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
 func clone(path string, flags uint) (*os.File, error) {
@@ -160,7 +203,8 @@ func (p *Plan) overlay(i int, l tree.Layer) (lesser bool, err error) {
 	flags := uintptr(below.Flags & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC))
 	folders := fmt.Sprintf("lowerdir=/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d,volatile,metacopy=off,", l.Lower.Fd(), l.Upper.Fd(), work.Fd())
 	options := "redirect_dir=on,index=on"
-	if lesser = InUserNamespace(); lesser {
+	lesser = InUserNamespace()
+	if lesser {
 		options = "userxattr,index=off"
 	}
 	// The kernel may let go of the last mount a moment after its processes have ended.
@@ -182,15 +226,14 @@ func InUserNamespace() bool {
 func (p *Plan) source() string { return "scrub-" + p.Name() }
 
 func (p *Plan) cure(i int) string {
-	const otherwise = "; or run without --fresh"
 	var disk unix.Statfs_t
 	switch {
 	case unix.Statfs(p.Folder, &disk) == nil && disk.Type == unix.OVERLAYFS_SUPER_MAGIC:
-		return "scrub's state folder is on an overlay itself, so put it on a volume" + otherwise
+		return "scrub's state folder is on an overlay itself, so put it on a volume"
 	case InUserNamespace() && slices.ContainsFunc(p.MountPoints(), func(path string) bool { return path != p.Layers[i].Path && pattern.Within(p.Layers[i].Path, path) }):
-		return "in a user namespace a root may hold no mount from outside it, so run scrub as the real root" + otherwise
+		return "in a user namespace a root may hold no mount from outside it, so run scrub as the real root"
 	}
-	return "it needs Linux 5.12 with overlayfs, and a state folder on a local disk that is not full" + otherwise
+	return "it needs Linux 5.12 with overlayfs, and a state folder on a local disk that is not full"
 }
 
 func (p *Plan) becomeRoot(root *os.File) error {
@@ -218,6 +261,9 @@ func (c piece) attach() error {
 	if err != nil {
 		return err
 	}
+	if c.kept && !isLike(c.path, info) {
+		return nil
+	}
 	point, err := mountPoint(c.path, info.IsDir())
 	if err == nil {
 		defer point.Close()
@@ -227,6 +273,17 @@ func (c piece) attach() error {
 		return fmt.Errorf("mount %s in the view: %w", c.path, err)
 	}
 	return nil
+}
+
+// isLike reports whether a path leads, without a link, to the same type of file as another.
+func isLike(path string, other fs.FileInfo) bool {
+	handle, err := openExactly(path, 0)
+	if err != nil {
+		return false
+	}
+	defer handle.Close()
+	info, err := handle.Stat()
+	return err == nil && info.Mode().Type() == other.Mode().Type()
 }
 
 // mountPoint opens a path, and makes it where an empty layer lacks it.

@@ -20,6 +20,12 @@ type Plan struct {
 	Layers  []Layer  `json:"layers"`  // in order of path
 	Windows []Window `json:"windows"` // likewise
 	Output  string   `json:"output"`  // where the task finds $SCRUB_OUTPUT
+
+	// Keep holds the globs of what the policy kept as the view was made. They hold until its
+	// end, whatever becomes of the policy.
+	Keep []string `json:"keep,omitempty"`
+	// Linked gives the inode of each kept file to which an upper folder has a hard link.
+	Linked map[string]uint64 `json:"linked,omitempty"`
 }
 
 // Layer is a folder in which the task writes to the run's own.
@@ -32,6 +38,9 @@ type Layer struct {
 type Window struct {
 	Path     string `json:"path"`
 	Writable bool   `json:"writable,omitempty"`
+	// Kept says that it is no mount of the machine's, but a kept path. It is shown for as long
+	// as the task leaves the way to it as it is.
+	Kept bool `json:"kept,omitempty"`
 }
 
 // Facts is what a plan rests on. All paths are real.
@@ -65,7 +74,7 @@ func Draw(f Facts) *Plan {
 		switch {
 		case outer != nil && outer.Path == m.Mountpoint:
 		case f.Kept(m.Mountpoint) && m.Mountpoint != "/":
-			p.Windows = append(p.Windows, Window{m.Mountpoint, true})
+			p.Windows = append(p.Windows, Window{Path: m.Mountpoint, Writable: true})
 		case outer != nil && !outer.Empty && mounts.Of(f.Mounts, filepath.Dir(m.Mountpoint)) == f.mountOf(outer.Path):
 			p.Windows = append(p.Windows, Window{Path: m.Mountpoint})
 		}

@@ -6,193 +6,195 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/proof"
-	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/reset"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/verdict"
 )
 
-const maxLabel = 1024
-
-// Ticket describes a task that is about to start.
-type Ticket struct {
-	Repository, Team, Trust string
-	Job                     string       // the CI runner's name for it, if any
-	Holder                  int          // the task is alive while this process is; 0 for none
-	More                    audit.Labels // further labels; the three above win
-}
-
-// Labels returns the ticket's, fit for a record.
-func (t Ticket) Labels() audit.Labels {
-	all := map[string]string{}
-	for key, value := range t.given() {
-		all[redact.Label(key)] = redact.Label(value)
-	}
-	return audit.Labels{}.With(all)
-}
-
-func (t Ticket) given() map[string]string {
-	return t.More.With(audit.Labels{Repository: t.Repository, Team: t.Team, Trust: t.Trust}.All()).All()
-}
-
-func (t Ticket) check() error {
-	const mostLabels = 64
-	longest := len(t.Job)
-	for key, value := range t.given() {
-		longest = max(longest, len(key), len(value))
-	}
-	if longest > maxLabel {
-		return fault.New("use a shorter one", "a label is longer than %d bytes", maxLabel)
-	}
-	if len(t.given()) > mostLabels {
-		return fault.New("use fewer", "there are more than %d labels", mostLabels)
-	}
-	return nil
-}
-
-// GateOptions adjust a gate.
+// GateOptions describe the task that waits at the gate.
 type GateOptions struct {
-	Fresh    bool // the task will have a view of its own
-	Confined bool // and each of its commands will be confined
+	Strategy strategy.Strategy
+	Confined bool    // each of its commands will be
+	Ticket   *Ticket // nil for a runner that has no job yet; Admit does the rest
+	Occasion Occasion
 	// Object, if given, hears what an audit finds before anything is wiped.
 	Object func([]audit.Finding) error
-
-	occasion Occasion
 }
 
 // Resume answers a gate for the job that is open already, and touches nothing. It
 // returns nil for any other. Some runners start a new shell for each stage, so a
 // holder that has gone is replaced.
-func (l Ledger) Resume(ticket Ticket) (*audit.Report, error) {
-	t, err := l.read()
-	if err != nil || t.Open == nil || t.Retired != nil {
+func (c *Controller) Resume(ticket Ticket) (*audit.Report, error) {
+	record, err := c.Ledger.Read()
+	if err != nil || record.Retired != nil || ticket.Job == "" {
 		return nil, err
 	}
-	sameJob := ticket.Job != "" && t.Open.Job == ticket.Job && t.Open.Boot == proc.Boot() && t.Bound == ticket.Labels()
-	if !sameJob || t.Open.Finishing || t.Open.Ended {
+	t := record.InPlace()
+	if t == nil || t.Phase != ledger.Active || t.Boot != proc.Boot() {
 		return nil, nil
 	}
-	r := l.e.NewReport(audit.BeginCommand)
+	if t.Job != ticket.Job || t.Labels != ticket.Labels() {
+		return nil, nil
+	}
+	r := c.NewReport(audit.BeginCommand)
 	if !r.Observe {
 		r.Checks = []audit.Check{{Name: audit.BaselineCheck, Result: audit.CheckPassed, Detail: "when this job began"}}
 	}
-	if t.Open.held() {
+	if t.Held() {
 		return r, nil
 	}
-	return r, l.heldBy(ticket.Holder)
+	return r, c.Ledger.HeldBy(t.Run, ticket.Holder)
 }
 
 // Gate makes the machine fit for a task, and reports whether it may begin: if the
 // verdict is clean, or in observe mode whatever it is. Every after-job hook can be
-// skipped by a crash, so this is what keeps a task safe.
-// The report may name another team's
-// files, so print it as counts.
-func (l Ledger) Gate(ctx context.Context, ticket Ticket, o GateOptions) (r *audit.Report, passed bool, err error) {
-	if err := ticket.check(); err != nil {
+// skipped by a crash, so this is what keeps a task safe, and it always reads the machine.
+// The report may name another team's files, so print it as counts.
+func (c *Controller) Gate(ctx context.Context, o GateOptions) (r *audit.Report, passed bool, err error) {
+	if o.Ticket != nil {
+		err = o.Ticket.check()
+	}
+	if err := cmp.Or(err, c.MayChange(), o.Strategy.Check()); err != nil {
 		return nil, false, err
 	}
-	return l.gate(ctx, o, func(t *record) string { return mismatch(l.e.Policy.Reuse, t, ticket.Labels()) })
-}
-
-// GateRunner is Gate for a runner. The ticket is nil if it has no job yet, and Admit
-// does the rest.
-func (l Ledger) GateRunner(ctx context.Context, ticket *Ticket, fresh bool) (r *audit.Report, passed bool, err error) {
-	return l.gate(ctx, GateOptions{Fresh: fresh, occasion: WhileServing}, func(t *record) string {
-		if ticket == nil {
-			return ""
-		}
-		return mismatch(l.e.Policy.Reuse, t, ticket.Labels())
-	})
-}
-
-// Admit opens a task for the job that a gated and prepared runner has taken, or else
-// retires the machine and says why. It starts no process: the next scrub runs on_retire.
-func (l Ledger) Admit(ticket Ticket, receipt *audit.Receipt, duties Duties) (refusal string, err error) {
-	t, err := l.read()
-	if err != nil {
-		return "", err
-	}
-	why := mismatch(l.e.Policy.Reuse, t, ticket.Labels())
-	switch {
-	case why != "" && l.e.Observing():
-		receipt.Notes = append(receipt.Notes, wouldRetire+why)
-	case why != "":
-		return why, l.retired(why)
-	}
-	return "", l.open(ticket, receipt, duties)
-}
-
-// GateIsDue reports whether a runner that has waited since the gate should meet it again.
-func (l Ledger) GateIsDue() bool {
-	t, err := l.read()
-	return err == nil && !l.e.Observing() && (l.checkIsDue(t) || expired(l.e.Policy.Reuse, t, l.e.Baseline.Recorded) != "")
-}
-
-func (l Ledger) gate(ctx context.Context, o GateOptions, refusal func(*record) string) (r *audit.Report, passed bool, err error) {
-	if err := l.e.MayChange(); err != nil {
-		return nil, false, err
-	}
-	look := l.scrubIfNeeded
-	if o.Fresh {
-		look = l.lookBeforeView
-	}
-	if r, err = look(ctx, o); err != nil {
+	if r, err = (&Controller{c.For(o.Strategy.Isolates())}).makeReady(ctx, o); err != nil {
 		return nil, false, err
 	}
 	r.Command = audit.BeginCommand
-	l.evict(ctx, l.e.Store.Reserve(), r)
-	t, err := l.read()
+	c.Log.Evict(ctx, c.Store.Reserve(), r)
+	why, err := c.reasonToRetire(ctx, o.Ticket, r.Verdict() == audit.Clean || c.Observing())
 	if err != nil {
 		return nil, false, err
 	}
-	why := cmp.Or(refusal(t), wornOut(l.e.Policy.Reuse, t, l.e.Baseline.Recorded))
-	if why == "" && l.checkIsDue(t) && (r.Verdict() == audit.Clean || l.e.Observing()) {
-		if why, err = l.runCheck(ctx); err != nil {
-			return nil, false, err
-		}
-	}
-	if err := l.Retire(ctx, why, r); err != nil {
+	if err := c.retire(ctx, why, r); err != nil {
 		return nil, false, err
 	}
-	l.writeMetrics(r)
-	return r, r.Verdict() == audit.Clean || l.e.Observing() && r.Retired == "", nil
+	c.writeMetrics(r)
+	return r, r.Verdict() == audit.Clean || c.Observing() && r.Retired == "", nil
 }
 
-// scrubIfNeeded returns an audit if that shows there is nothing to do.
-func (l Ledger) scrubIfNeeded(ctx context.Context, o GateOptions) (*audit.Report, error) {
-	object := o.Object
-	t, err := l.read()
+// reasonToRetire runs the policy's check only on a machine that is otherwise fit.
+func (c *Controller) reasonToRetire(ctx context.Context, ticket *Ticket, fit bool) (why string, err error) {
+	record, err := c.Ledger.Read()
+	if err != nil {
+		return "", err
+	}
+	if ticket != nil {
+		why = mismatch(c.Policy.Reuse, record, ticket.Labels())
+	}
+	why = cmp.Or(why, wornOut(c.Policy.Reuse, record, c.Baseline.Recorded))
+	if why == "" && fit && c.checkIsDue(record) {
+		return c.runCheck(ctx)
+	}
+	return why, nil
+}
+
+// Admit judges the job that a runner has taken since the gate. If it may not run, the machine
+// retires and the refusal says why. It starts no process: the next scrub runs on_retire.
+func (c *Controller) Admit(ticket Ticket) (refusal string, notes []string, err error) {
+	record, err := c.Ledger.Read()
+	if err != nil {
+		return "", nil, err
+	}
+	switch why := mismatch(c.Policy.Reuse, record, ticket.Labels()); {
+	case why == "":
+		return "", nil, nil
+	case c.Observing():
+		return "", []string{wouldRetire + why}, nil
+	default:
+		return why, nil, c.Ledger.Retire(why)
+	}
+}
+
+// GateIsDue reports whether a runner that has waited since the gate should meet it again.
+func (c *Controller) GateIsDue() bool {
+	record, err := c.Ledger.Read()
+	if err != nil || c.Observing() {
+		return false
+	}
+	return c.checkIsDue(record) || expired(c.Policy.Reuse, record, c.Baseline.Recorded) != ""
+}
+
+func (c *Controller) makeReady(ctx context.Context, o GateOptions) (r *audit.Report, err error) {
+	isolated := o.Strategy.Isolates()
+	// The caller's last task is over, unless that was meant to have company.
+	record, warnings, err := c.closeAbandoned(ctx, func(t *ledger.Task) bool { return isolated && !t.Confined && c.callers(t) })
 	if err != nil {
 		return nil, err
 	}
-	// Where nothing is ever removed, a second record of the same residue would only count it twice.
-	owed := t.Open != nil || len(t.Views) > 0 || t.Unclean && !l.e.Observing()
-	if !owed || object != nil {
-		r, err := l.Audit(ctx, proof.AuditOptions{})
-		if err != nil {
-			return nil, err
-		}
-		if object != nil && !l.e.Observing() {
-			if err := object(r.Findings); err != nil {
-				return nil, err
-			}
-		}
-		if !owed && (l.e.Observing() || needsNoScrub(r)) {
-			return r, nil
-		}
+	if isolated && len(record.Isolated()) > 0 {
+		r, err = c.lookInCompany(ctx, record, o)
+	} else {
+		r, err = c.scrubIfNeeded(ctx, record, o)
 	}
-	r, err := l.Scrub(ctx, ScrubOptions{Occasion: o.occasion})
-	for _, open := range append(t.Views, t.Open) {
-		if err == nil && open != nil {
-			verdict.WarnAnyone(r, unended(open))
-		}
+	if err != nil {
+		return nil, err
+	}
+	verdict.WarnAnyone(r, warnings...)
+	return r, nil
+}
+
+// look is an audit of all that the task at the gate could meet.
+func (c *Controller) look(ctx context.Context, o GateOptions, company bool) (*audit.Report, error) {
+	if err := c.CheckReach(); err != nil {
+		return nil, err
+	}
+	confined := o.Confined && o.Strategy.Isolates()
+	r, err := c.differences(ctx, func() (reset.Surveyor, error) { return c.SurveyorFor(confined, company) }, proof.AuditOptions{})
+	if err == nil && o.Object != nil && !c.Observing() {
+		err = o.Object(r.Findings)
 	}
 	return r, err
 }
 
-func unended(open *openTask) string {
-	text := "the last task (run " + open.Run + ") had not ended, so it was scrubbed first"
-	if !open.Ended && open.mayBeAlive() && open.Job == "" {
+// lookInCompany cannot wipe, so a machine that needs it waits for the other tasks to end.
+func (c *Controller) lookInCompany(ctx context.Context, record *ledger.Record, o GateOptions) (*audit.Report, error) {
+	company := record.Isolated()
+	for _, t := range company {
+		if !t.Confined || !o.Confined {
+			return nil, fault.New("confine both, or wait for it", "%w: run %s is open, and only tasks that are fresh and confined run side by side", state.ErrBusy, t.Run)
+		}
+	}
+	if crowded(c.Policy, record, len(company)) {
+		return nil, ErrCrowded
+	}
+	r, err := c.look(ctx, o, true)
+	if err != nil || needsNoScrub(r) {
+		return r, err
+	}
+	return nil, cmp.Or(c.Ledger.Soiled(), ErrCrowded)
+}
+
+// scrubIfNeeded returns an audit if that shows there is nothing to do.
+func (c *Controller) scrubIfNeeded(ctx context.Context, record *ledger.Record, o GateOptions) (*audit.Report, error) {
+	// Where nothing is ever removed, a second record of the same residue would only count it twice.
+	owed := len(record.Tasks) > 0 || record.Unclean && !c.Observing()
+	if !owed || o.Object != nil {
+		r, err := c.look(ctx, o, false)
+		if err != nil {
+			return nil, err
+		}
+		if !owed && (c.Observing() || needsNoScrub(r)) {
+			return r, nil
+		}
+	}
+	r, err := c.Scrub(ctx, ScrubOptions{Occasion: o.Occasion})
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range record.Tasks {
+		verdict.WarnAnyone(r, unended(t))
+	}
+	return r, nil
+}
+
+func unended(t *ledger.Task) string {
+	text := "the last task (run " + t.Run + ") had not ended, so it was scrubbed first"
+	if t.Phase != ledger.Ended && t.MayBeAlive() && t.Job == "" {
 		text += "; to run a command inside an open task, use `scrub exec`"
 	}
 	return text

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/verdict"
 )
 
@@ -17,30 +18,30 @@ const (
 	afterRetire  = "replace this machine, or lift the retirement with `scrub reinstate`"
 )
 
-// Retire takes the machine out of service until Reinstate, says so in the report,
+// retire takes the machine out of service until Reinstate, says so in the report,
 // and runs the policy's on_retire if that has not been done. In observe mode it
 // only warns. A machine that is retired already keeps its first reason.
-func (l Ledger) Retire(ctx context.Context, why string, r *audit.Report) error {
-	if err := l.e.MayChange(); err != nil {
+func (c *Controller) retire(ctx context.Context, why string, r *audit.Report) error {
+	if err := c.MayChange(); err != nil {
 		return err
 	}
-	t, err := l.read()
+	t, err := c.Ledger.Read()
 	if err != nil {
 		return err
 	}
-	if err := l.retired(l.weighRetirement(t, why, r)); err != nil {
+	if err := c.Ledger.Retire(c.weighRetirement(t, why, r)); err != nil {
 		return err
 	}
-	return l.announce(ctx, r)
+	return c.announce(ctx, r)
 }
 
 // weighRetirement tells the report what a reason to retire, or none, comes to, and
 // returns the reason to record.
-func (l Ledger) weighRetirement(t *record, why string, r *audit.Report) string {
+func (c *Controller) weighRetirement(t *ledger.Record, why string, r *audit.Report) string {
 	switch {
 	case t.Retired != nil:
 		why = t.Retired.Why
-	case why != "" && l.e.Observing():
+	case why != "" && c.Observing():
 		verdict.WarnAnyone(r, wouldRetire+why)
 		return ""
 	}
@@ -52,22 +53,22 @@ func (l Ledger) weighRetirement(t *record, why string, r *audit.Report) string {
 
 // announce runs on_retire once. That is recorded first, since the command may
 // well stop the service that scrub runs in.
-func (l Ledger) announce(ctx context.Context, r *audit.Report) error {
-	reuse := l.e.Policy.Reuse
+func (c *Controller) announce(ctx context.Context, r *audit.Report) error {
+	reuse := c.Policy.Reuse
 	if r.Retired == "" || reuse == nil || len(reuse.OnRetire) == 0 {
 		return nil
 	}
-	if t, err := l.read(); err != nil || t.Retired == nil || t.Retired.Notified {
+	if t, err := c.Ledger.Read(); err != nil || t.Retired == nil || t.Retired.Notified {
 		return err
 	}
-	if err := l.notified(true); err != nil {
+	if err := c.Ledger.Notified(true); err != nil {
 		return err
 	}
-	failure := l.e.Handover().Call(context.WithoutCancel(ctx), onRetireTime, reuse.OnRetire, []string{"SCRUB_REASON=" + r.Retired}, nil)
+	failure := c.Handover().Call(context.WithoutCancel(ctx), onRetireTime, reuse.OnRetire, []string{"SCRUB_REASON=" + r.Retired}, nil)
 	if failure == nil {
 		return nil
 	}
 	verdict.WarnAnyone(r, fmt.Sprintf("on_retire failed, so the machine may still be offered tasks: %v", failure))
 	_, ran := errors.AsType[*exec.ExitError](failure)
-	return l.notified(ran)
+	return c.Ledger.Notified(ran)
 }

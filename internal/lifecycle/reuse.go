@@ -8,16 +8,14 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/rules"
 )
 
 // mismatch returns why a task with these labels must not begin, or "". The
 // reason may reach another team's log, so it never quotes a label.
-func mismatch(limits *rules.Reuse, t *record, next audit.Labels) string {
+func mismatch(limits *rules.Reuse, t *ledger.Record, next audit.Labels) string {
 	if limits == nil {
 		return ""
 	}
@@ -34,7 +32,7 @@ func mismatch(limits *rules.Reuse, t *record, next audit.Labels) string {
 }
 
 // wornOut returns why the machine must take no task at all, or "".
-func wornOut(limits *rules.Reuse, t *record, recorded time.Time) string {
+func wornOut(limits *rules.Reuse, t *ledger.Record, recorded time.Time) string {
 	if limits != nil && limits.MaxTasks > 0 && t.Count >= limits.MaxTasks {
 		return fmt.Sprintf("it has served as many tasks as max_tasks allows (%d)", limits.MaxTasks)
 	}
@@ -42,7 +40,7 @@ func wornOut(limits *rules.Reuse, t *record, recorded time.Time) string {
 }
 
 // expired returns why the machine or its baseline is too old, or "".
-func expired(limits *rules.Reuse, t *record, recorded time.Time) string {
+func expired(limits *rules.Reuse, t *ledger.Record, recorded time.Time) string {
 	over := func(limit rules.Duration, since time.Time) bool {
 		return limit > 0 && time.Since(since) > time.Duration(limit)
 	}
@@ -50,28 +48,10 @@ func expired(limits *rules.Reuse, t *record, recorded time.Time) string {
 	case limits == nil:
 	case over(limits.MaxBaselineAge, recorded):
 		return fmt.Sprintf("its baseline is older than max_baseline_age (%s); rebuild the image", limits.MaxBaselineAge)
-	case over(limits.MaxLifetime, inService(t, recorded)):
+	case over(limits.MaxLifetime, t.InService(recorded)):
 		return fmt.Sprintf("it has been in service for longer than max_lifetime (%s)", limits.MaxLifetime)
 	}
 	return ""
-}
-
-// inService returns when the machine's lifetime began. Until a task fixes
-// that, it is the enrolment or the boot, whichever came later: a copy of an
-// old image is a new machine.
-func inService(t *record, recorded time.Time) time.Time {
-	if !t.Since.IsZero() {
-		return t.Since
-	}
-	var uptime unix.Timespec
-	first, err := proc.Identify(1)
-	if err != nil || unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
-		return recorded
-	}
-	if boot := time.Now().Add(time.Duration(first.Start)*proc.Tick - time.Duration(uptime.Nano())); boot.After(recorded) {
-		return boot
-	}
-	return recorded
 }
 
 const (
@@ -79,22 +59,25 @@ const (
 	checkTime         = 3 * time.Minute // within a hook's deadline
 )
 
-func (l Ledger) checkIsDue(t *record) bool {
-	limits, age := l.e.Policy.Reuse, time.Since(t.Checked)
-	return limits != nil && len(limits.Check) > 0 && t.Retired == nil && (age < 0 || age >= cmp.Or(time.Duration(limits.CheckEvery), defaultCheckEvery))
+func (c *Controller) checkIsDue(t *ledger.Record) bool {
+	limits, age := c.Policy.Reuse, time.Since(t.Checked)
+	if limits == nil || len(limits.Check) == 0 || t.Retired != nil {
+		return false
+	}
+	return age < 0 || age >= cmp.Or(time.Duration(limits.CheckEvery), defaultCheckEvery)
 }
 
 // runCheck runs the policy's check, and returns why that retires the machine, or "".
-func (l Ledger) runCheck(ctx context.Context) (why string, err error) {
-	failure := l.e.Handover().Call(ctx, checkTime, l.e.Policy.Reuse.Check, nil, nil)
+func (c *Controller) runCheck(ctx context.Context) (why string, err error) {
+	failure := c.Handover().Call(ctx, checkTime, c.Policy.Reuse.Check, nil, nil)
 	if err := ctx.Err(); err != nil {
 		return "", err
 	}
 	if failure != nil {
 		why = "the policy's check failed (" + strings.ReplaceAll(failure.Error(), "\n", "; ") + "); rebuild the image"
 	}
-	if failure == nil || l.e.Observing() {
-		err = l.checked()
+	if failure == nil || c.Observing() {
+		err = c.Ledger.Checked()
 	}
 	return why, err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/task"
 )
@@ -74,7 +75,7 @@ func (h *Hook) Gates() bool { return h.event.Start }
 // Run returns on time even if the work is stuck in the kernel. Runners give their
 // hooks no time-out, and a scrub that is cut off is safe.
 func (h *Hook) Run(ctx context.Context) (Outcome, error) {
-	if err := h.setup.AwaitMaintenance(ctx); err != nil {
+	if err := h.awaitMaintenance(ctx); err != nil {
 		return Outcome{}, err
 	}
 	limit := cmp.Or(time.Duration(h.setup.Policy.Runner.Deadline), defaultHookDeadline)
@@ -105,6 +106,18 @@ func (h *Hook) Run(ctx context.Context) (Outcome, error) {
 		"the hook passed its deadline of %s, so nothing is proven", limit)
 }
 
+// awaitMaintenance waits only for what is at work. Maintenance that has not begun is
+// waiting for this job, so it is no obstacle.
+func (h *Hook) awaitMaintenance(ctx context.Context) error {
+	store := h.setup.Store
+	if !store.Held() {
+		return nil
+	}
+	_ = h.setup.Lock(ctx, enrolment.Wait{Patient: store.Held}) // the hook's own work meets any refusal
+	store.Unlock()
+	return context.Cause(ctx)
+}
+
 func (h *Hook) job() (*Job, error) {
 	runner, err := Load(h.setup.StateDir())
 	if err != nil {
@@ -131,15 +144,15 @@ func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
 	}
 	defer e.Close()
 	e = e.Sparing(job.Job)
-	open, err := lifecycle.Of(e).Task()
+	record, err := ledger.ReadAt(e.StateDir())
 	if err != nil {
 		return Outcome{}, err
 	}
-	admitted, outcome := job.Admitted(open), Outcome{Job: job, CountsOnly: true}
+	admitted, outcome := job.Admitted(record.InPlace()), Outcome{Job: job, CountsOnly: true}
 	if !h.event.Start {
 		// Only a job that began on a clean machine made all that is found.
 		outcome.CountsOnly = !admitted || e.Observing()
-		outcome.Report, err = lifecycle.Of(e).Scrub(ctx, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask})
+		outcome.Report, err = lifecycle.Of(e).Close(ctx, record.InPlace().Name(), lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask})
 		return outcome, err
 	}
 	if !admitted && !e.Observing() {
@@ -147,7 +160,7 @@ func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
 	}
 	outcome.Report, err = task.Begin(ctx, e, lifecycle.Ticket{
 		Repository: job.Labels.Repository, Team: job.Labels.Team, Trust: job.Labels.Trust, Job: job.Ticket(), Holder: job.Holder,
-	}, task.BeginOptions{})
+	}, task.BeginOptions{Hook: true})
 	return outcome, err
 }
 

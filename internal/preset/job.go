@@ -12,7 +12,7 @@ import (
 	"unicode"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/account"
@@ -82,8 +82,8 @@ func (j *Job) Ticket() string {
 }
 
 // Admitted reports whether the gate let this job in, and it has not ended.
-func (j *Job) Admitted(open lifecycle.Task) bool {
-	return open.Run != "" && (open.Job == j.ID || strings.HasPrefix(open.Job, j.ID+"#"))
+func (j *Job) Admitted(open *ledger.Task) bool {
+	return open != nil && (open.Job == j.ID || strings.HasPrefix(open.Job, j.ID+"#"))
 }
 
 // Idle returns what a scrub from outside any job must spare for the runner to

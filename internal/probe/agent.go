@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/stage"
 )
 
 const (
@@ -42,11 +44,13 @@ type agent struct {
 	beacon            *os.File // nil if the sandbox forbids it
 }
 
-// AgentMain carries out one order if this process was started as the probe's
-// agent. It then returns true, and the caller must exit with the code.
-func AgentMain() (code int, handled bool) {
-	if len(os.Args) < 4 || os.Args[1] != agentName {
-		return 0, false
+// A user's sandbox starts the agent by its path, so its name is the first argument.
+func init() { stage.Register(1, agentName, runAgent) }
+
+// runAgent carries out one order.
+func runAgent() int {
+	if len(os.Args) < 4 {
+		return 1
 	}
 	a := &agent{self: os.Args[0], stem: os.Args[2], nonce: filepath.Base(os.Args[2])}
 	a.beacon, _ = os.OpenFile(a.stem+beaconSuffix, os.O_RDWR, 0) // the probe notices that it sees no process
@@ -59,10 +63,10 @@ func AgentMain() (code int, handled bool) {
 	}()
 	if err := <-done; err != nil {
 		a.say(saidFailed, err.Error())
-		return 1, true
+		return 1
 	}
 	a.say(saidFinished, "")
-	return 0, true
+	return 0
 }
 
 // say reports on both channels, either of which the sandbox may have closed.

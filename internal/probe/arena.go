@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -138,8 +139,8 @@ func (a *arena) close() error {
 }
 
 func remove(path string) error {
-	if failures := tree.RemoveAll(context.Background(), path); len(failures) > 0 {
-		return fault.New("remove it by hand", "clear the probe's folder: %w", failures[0])
+	if err := tree.Remove(context.Background(), scope.Owned(path), path); err != nil {
+		return fault.New("remove it by hand", "clear the probe's folder: %w", err)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ type Options struct {
 }
 
 // Run tries the matrix and removes everything that it made. The program must
-// call AgentMain and sandbox.ConfineMain first of all.
+// call stage.Run first of all.
 func Run(ctx context.Context, o Options) (report *audit.Report, err error) {
 	started := time.Now()
 	if o.Wrapper, err = findWrapper(o.Wrapper); err != nil {

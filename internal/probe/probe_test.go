@@ -15,15 +15,13 @@ import (
 	"github.com/scrub/scrub/internal/box"
 	"github.com/scrub/scrub/internal/box/boxtest"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/stage"
 )
 
 func init() {
-	for _, stage := range []func() (int, bool){sandbox.ConfineMain, AgentMain} {
-		if code, handled := stage(); handled {
-			os.Exit(code)
-		}
+	if code, handled := stage.Run(); handled {
+		os.Exit(code)
 	}
 }
 

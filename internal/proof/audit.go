@@ -27,16 +27,16 @@ type AuditOptions struct {
 }
 
 // Audit fills a report with how the machine differs from its baseline.
-func Audit(ctx context.Context, v reset.Viewer, report *audit.Report, o AuditOptions) error {
-	view, err := v.Look(ctx, source.How{Full: o.Full, Found: o.Found})
+func Audit(ctx context.Context, v reset.Surveyor, report *audit.Report, o AuditOptions) error {
+	survey, err := v.Look(ctx, source.How{Full: o.Full, Found: o.Found})
 	if err != nil {
 		return err
 	}
-	if err := lookFurther(ctx, v, view, o.Full); err != nil {
+	if err := lookFurther(ctx, v, survey, o.Full); err != nil {
 		return err
 	}
-	report.Findings = Exposed(ctx, v.Setup, v.Baseline.Login, report, view.Findings).Explain(view.Findings)
-	conclude(v, report, view)
+	report.Findings = Exposed(ctx, v.Setup, v.Baseline.Login, report, survey.Findings).Explain(survey.Findings)
+	conclude(v, report, survey)
 	return ctx.Err()
 }
 
@@ -62,22 +62,22 @@ func AuditKnown(ctx context.Context, s enrolment.Setup, workspaces []string) (*a
 
 // lookFurther adds what a verdict rests on beside the sources: the places beyond the
 // roots, and with full the stored copies.
-func lookFurther(ctx context.Context, v reset.Viewer, view *reset.View, full bool) error {
+func lookFurther(ctx context.Context, v reset.Surveyor, survey *reset.Survey, full bool) error {
 	if full {
 		for _, pack := range v.Copies().Check().Packs {
-			if row := source.DamagedPack(pack); !slices.Contains(view.Rows, row) {
-				view.Rows = append(view.Rows, row)
+			if row := source.DamagedPack(pack); !slices.Contains(survey.Rows, row) {
+				survey.Rows = append(survey.Rows, row)
 			}
 		}
 	}
-	return lookBeyond(ctx, v, view, full)
+	return lookBeyond(ctx, v, survey, full)
 }
 
 // conclude adds the last look at the machine to a report, as the baseline check.
-func conclude(v reset.Viewer, report *audit.Report, view *reset.View) {
-	report.Survivors = append(report.Survivors, view.Survivors...)
-	report.Gaps = append(report.Gaps, view.Gaps...)
-	verdict.Warn(report, view.Warnings...)
+func conclude(v reset.Surveyor, report *audit.Report, survey *reset.Survey) {
+	report.Survivors = append(report.Survivors, survey.Survivors...)
+	report.Gaps = append(report.Gaps, survey.Gaps...)
+	verdict.Warn(report, survey.Warnings...)
 	named := func(name string) bool {
 		return slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool {
 			return g.Name == name || rules.QuoteGlob(v.User.Abbreviate(g.Name)) == name || rules.QuoteGlob(g.Name) == name
@@ -100,7 +100,7 @@ func conclude(v reset.Viewer, report *audit.Report, view *reset.View) {
 			verdict.WarnAnyone(report, keys+" was put back, so a key that was revoked there works again; "+enrolment.KeepChange)
 		}
 	}
-	report.Checks = slices.Insert(report.Checks, 0, verdict.Check(audit.BaselineCheck, view.Rows))
+	report.Checks = slices.Insert(report.Checks, 0, verdict.Check(audit.BaselineCheck, survey.Rows))
 	report.Seconds = time.Since(report.Started).Seconds()
 }
 

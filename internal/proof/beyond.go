@@ -12,7 +12,7 @@ import (
 
 // lookBeyond adds each place that tasks can write and that no root covers: as a
 // gap, unless the policy keeps its mount.
-func lookBeyond(ctx context.Context, v reset.Viewer, view *reset.View, full bool) error {
+func lookBeyond(ctx context.Context, v reset.Surveyor, survey *reset.Survey, full bool) error {
 	if v.FilesOnly {
 		return nil
 	}
@@ -25,25 +25,25 @@ func lookBeyond(ctx context.Context, v reset.Viewer, view *reset.View, full bool
 		gaps = append(gaps, audit.Gap{Name: root.Path, Why: v.Uncovered(root)})
 	}
 	var newMounts []string
-	for _, f := range view.Findings {
+	for _, f := range survey.Findings {
 		if f.Surface == audit.Mount {
 			newMounts = append(newMounts, f.Name)
 		}
 	}
 	onKeptMount := v.KeptMounts()
 	for _, gap := range gaps {
-		named := slices.ContainsFunc(view.Gaps, func(g audit.Gap) bool { return g.Name == gap.Name })
+		named := slices.ContainsFunc(survey.Gaps, func(g audit.Gap) bool { return g.Name == gap.Name })
 		isResidue := slices.ContainsFunc(newMounts, func(point string) bool { return pattern.Within(point, gap.Name) })
 		switch {
 		case named, isResidue:
 		case onKeptMount(gap.Name):
-			view.Survivors = append(view.Survivors, audit.Survivor{Name: gap.Name, Why: "tasks can write here, on a mount that the policy keeps"})
+			survey.Survivors = append(survey.Survivors, audit.Survivor{Name: gap.Name, Why: "tasks can write here, on a mount that the policy keeps"})
 		default:
-			view.Gaps = append(view.Gaps, v.Sources.Gap(gap.Name, gap.Why))
+			survey.Gaps = append(survey.Gaps, v.Sources.Gap(gap.Name, gap.Why))
 		}
 	}
 	for _, branch := range beyond.Hurried {
-		view.Survivors = append(view.Survivors, audit.Survivor{Name: branch, Why: "a file here that was made writable after " +
+		survey.Survivors = append(survey.Survivors, audit.Survivor{Name: branch, Why: "a file here that was made writable after " +
 			beyond.Searched.Format(time.DateTime) + " is found only by the next full search: daily, at each boot, or with --full"})
 	}
 	return nil

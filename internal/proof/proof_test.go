@@ -85,12 +85,12 @@ func TestEachCheckFailsWhenTheWipeIsSabotaged(t *testing.T) {
 			boxtest.Run(t, boxtest.Needs{}, func(box *boxtest.Machine) {
 				box.Task("mkdir ~/logs")
 				e := enrol(t, rules.Keep{Path: "~/logs/**", Why: "logs"})
-				viewer, err := lifecycle.Of(e).Viewer()
+				surveyor, err := lifecycle.Of(e).Surveyor()
 				if err != nil {
 					t.Fatal(err)
 				}
-				viewer.Sources.Files = sabotaged{viewer.Sources.Files, func(f audit.Finding) bool { return c.skips(box, f) }}
-				engine, err := reset.Arm(viewer)
+				surveyor.Sources.Files = sabotaged{surveyor.Sources.Files, func(f audit.Finding) bool { return c.skips(box, f) }}
+				engine, err := reset.Arm(surveyor)
 				if err != nil {
 					t.Fatal(err)
 				}

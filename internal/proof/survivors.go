@@ -14,21 +14,23 @@ import (
 
 // Survivors fills a report with everything that outlives a scrub, and every gap.
 // It lists no residue, but its verdict is an audit's.
-func Survivors(ctx context.Context, v reset.Viewer, report *audit.Report) error {
-	view, err := v.Look(ctx, source.How{})
+func Survivors(ctx context.Context, v reset.Surveyor, report *audit.Report) error {
+	survey, err := v.Look(ctx, source.How{})
 	if err != nil {
 		return err
 	}
-	if err := lookFurther(ctx, v, view, false); err != nil {
+	if err := lookFurther(ctx, v, survey, false); err != nil {
 		return err
 	}
 	now, err := v.Scope()
 	if err != nil {
 		return err
 	}
-	add := func(name, why string) { view.Survivors = append(view.Survivors, audit.Survivor{Name: name, Why: why}) }
+	add := func(name, why string) {
+		survey.Survivors = append(survey.Survivors, audit.Survivor{Name: name, Why: why})
+	}
 	for _, entry := range now.Entries() {
-		if entry.Glob == entry.Source && !slices.ContainsFunc(view.Kept, now.Matcher(entry.Source)) {
+		if entry.Glob == entry.Source && !slices.ContainsFunc(survey.Kept, now.Matcher(entry.Source)) {
 			add(entry.Source, entry.Why+" (nothing is there now)")
 		}
 	}
@@ -52,9 +54,9 @@ func Survivors(ctx context.Context, v reset.Viewer, report *audit.Report) error 
 	if err != nil {
 		return err
 	}
-	view.Survivors = slices.Concat(view.Survivors, channels, v.Handover().SavedBundles(), neverClosed())
-	conclude(v, report, view)
-	if len(view.Findings) > 0 {
+	survey.Survivors = slices.Concat(survey.Survivors, channels, v.Handover().SavedBundles(), neverClosed())
+	conclude(v, report, survey)
+	if len(survey.Findings) > 0 {
 		report.Next = "there is residue too, which this list leaves out; `scrub audit` shows it"
 	}
 	return nil

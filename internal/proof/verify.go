@@ -26,7 +26,7 @@ type VerifyOptions struct {
 
 // verification is one run of WipeAndProve.
 type verification struct {
-	reset.Viewer
+	reset.Surveyor
 	VerifyOptions
 	engine  *reset.Engine
 	report  *audit.Report
@@ -37,7 +37,7 @@ type verification struct {
 // proof that it is there: a back-to-back test, a scan of what survives, and a
 // final audit.
 func WipeAndProve(ctx context.Context, engine *reset.Engine, report *audit.Report, o VerifyOptions) error {
-	p := &verification{Viewer: engine.Viewer(), VerifyOptions: o, engine: engine, report: report}
+	p := &verification{Surveyor: engine.Surveyor(), VerifyOptions: o, engine: engine, report: report}
 	// Bad extra rules must show before anything is removed.
 	if p.Policy.Scan.Rules != "" {
 		if _, err := scan.Run(ctx, scan.Options{Policy: p.ScanPolicy()}); err != nil {
@@ -48,18 +48,18 @@ func WipeAndProve(ctx context.Context, engine *reset.Engine, report *audit.Repor
 		return err
 	}
 	environ, tested := p.backToBack(ctx)
-	view, err := p.finalAudit(ctx, tested)
+	survey, err := p.finalAudit(ctx, tested)
 	if err != nil {
 		return err
 	}
-	report.Findings = reconcile(report.Findings, view.Findings)
-	if err := p.scanSurvivors(ctx, view.Kept, environ, true); err != nil {
+	report.Findings = reconcile(report.Findings, survey.Findings)
+	if err := p.scanSurvivors(ctx, survey.Kept, environ, true); err != nil {
 		return err
 	}
-	if p.learned || view.Learned {
+	if p.learned || survey.Learned {
 		_ = p.Store.SaveStamps(state.Baseline, p.Baseline) // only a saving
 	}
-	conclude(p.Viewer, report, view)
+	conclude(p.Surveyor, report, survey)
 	return ctx.Err()
 }
 
@@ -84,26 +84,26 @@ func (p *verification) wipeAgain(ctx context.Context, only map[string]bool) ([]a
 	return wiped.Findings, err
 }
 
-func (p *verification) finalAudit(ctx context.Context, tested bool) (*reset.View, error) {
-	view, err := p.Look(ctx, source.How{Quiet: tested})
+func (p *verification) finalAudit(ctx context.Context, tested bool) (*reset.Survey, error) {
+	survey, err := p.Look(ctx, source.How{Quiet: tested})
 	if err != nil {
 		return nil, err
 	}
-	if tested && slices.ContainsFunc(view.Findings, source.Stuck) {
+	if tested && slices.ContainsFunc(survey.Findings, source.Stuck) {
 		// Task B's login files may write or start something each time they run.
 		findings, err := p.wipeAgain(ctx, nil)
 		if err != nil {
 			return nil, err
 		}
 		p.report.Findings = append(p.report.Findings, slices.DeleteFunc(findings, audit.Finding.Remains)...)
-		if view, err = p.Look(ctx, source.How{}); err != nil {
+		if survey, err = p.Look(ctx, source.How{}); err != nil {
 			return nil, err
 		}
 	}
-	if view, err = p.outrunWriters(ctx, view); err != nil {
+	if survey, err = p.outrunWriters(ctx, survey); err != nil {
 		return nil, err
 	}
-	return view, lookFurther(ctx, p.Viewer, view, p.Full)
+	return survey, lookFurther(ctx, p.Surveyor, survey, p.Full)
 }
 
 // scanSurvivors scans what is neither wiped nor known content: the paths that the

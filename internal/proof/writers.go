@@ -18,11 +18,11 @@ const writerRounds = 4
 // outrunWriters wipes and looks again for as long as all that is left is files which
 // spared processes write to. A restored file keeps its writer, whose next line may
 // land between the wipe and the look.
-func (p *verification) outrunWriters(ctx context.Context, view *reset.View) (*reset.View, error) {
-	for round := 1; slices.ContainsFunc(view.Findings, source.Stuck); round++ {
-		writers := p.Sources.Writers(view.Findings)
+func (p *verification) outrunWriters(ctx context.Context, survey *reset.Survey) (*reset.Survey, error) {
+	for round := 1; slices.ContainsFunc(survey.Findings, source.Stuck); round++ {
+		writers := p.Sources.Writers(survey.Findings)
 		unexplained := func(f audit.Finding) bool { return source.Stuck(f) && writers[f.Name] == 0 }
-		if round > writerRounds || slices.ContainsFunc(view.Findings, unexplained) {
+		if round > writerRounds || slices.ContainsFunc(survey.Findings, unexplained) {
 			for _, path := range slices.Sorted(maps.Keys(writers)) {
 				verdict.Warn(p.report, fmt.Sprintf("process %d keeps writing to %s; if that is its log, name it under [[keep]] in the policy", writers[path], path))
 			}
@@ -30,11 +30,11 @@ func (p *verification) outrunWriters(ctx context.Context, view *reset.View) (*re
 		}
 		_, err := p.wipeAgain(ctx, nil) // the wipe before has logged these files
 		if err == nil {
-			view, err = p.Look(ctx, source.How{})
+			survey, err = p.Look(ctx, source.How{})
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	return view, nil
+	return survey, nil
 }

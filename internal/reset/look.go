@@ -1,7 +1,7 @@
 // Package reset looks at every source, and undoes what it finds. It alone calls a
 // source's Undo, and it knows nothing of tasks.
 //
-// A Viewer can only look. Observe mode and read-only get no further than that,
+// A Surveyor can only look. Observe mode and read-only get no further than that,
 // since only Arm makes an Engine.
 package reset
 
@@ -15,21 +15,21 @@ import (
 	"github.com/scrub/scrub/internal/source"
 )
 
-// Viewer looks at an enrolment's machine.
-type Viewer struct {
+// Surveyor looks at an enrolment's machine.
+type Surveyor struct {
 	*enrolment.Enrolment
 	Sources *source.Set
 }
 
-// View is what one look at the machine found.
-type View struct {
+// Survey is what one look at the machine found.
+type Survey struct {
 	Findings []audit.Finding
 	source.Notes
 
 	parts []part // in the order of undoing
 }
 
-// part is one source's share of a View.
+// part is one source's share of a Survey.
 type part struct {
 	residue     source.Residue
 	first, size int // its findings
@@ -46,31 +46,31 @@ const (
 )
 
 // Look reads every source once.
-func (v Viewer) Look(ctx context.Context, how source.How) (*View, error) {
-	view := &View{}
-	if err := view.add(ctx, how, running, v.Sources.Running...); err != nil {
+func (v Surveyor) Look(ctx context.Context, how source.How) (*Survey, error) {
+	survey := &Survey{}
+	if err := survey.add(ctx, how, running, v.Sources.Running...); err != nil {
 		return nil, err
 	}
-	if err := view.add(ctx, how, files, v.Sources.Files); err != nil {
+	if err := survey.add(ctx, how, files, v.Sources.Files); err != nil {
 		return nil, err
 	}
-	if err := view.add(ctx, how, stores, v.Sources.Stores...); err != nil {
+	if err := survey.add(ctx, how, stores, v.Sources.Stores...); err != nil {
 		return nil, err
 	}
-	return view, ctx.Err()
+	return survey, ctx.Err()
 }
 
-func (view *View) add(ctx context.Context, how source.How, at stage, sources ...source.Source) error {
+func (survey *Survey) add(ctx context.Context, how source.How, at stage, sources ...source.Source) error {
 	for _, s := range sources {
 		seen, err := s.Look(ctx, how)
 		if err != nil {
 			return err
 		}
-		view.parts = append(view.parts, part{seen.Residue, len(view.Findings), len(seen.Findings), at})
-		view.Findings = extend(view.Findings, seen.Findings)
-		view.Add(seen.Notes)
+		survey.parts = append(survey.parts, part{seen.Residue, len(survey.Findings), len(seen.Findings), at})
+		survey.Findings = extend(survey.Findings, seen.Findings)
+		survey.Add(seen.Notes)
 	}
-	slices.SortStableFunc(view.parts, func(a, b part) int { return cmp.Compare(a.stage, b.stage) })
+	slices.SortStableFunc(survey.parts, func(a, b part) int { return cmp.Compare(a.stage, b.stage) })
 	return nil
 }
 
@@ -86,19 +86,19 @@ func extend(first, second []audit.Finding) []audit.Finding {
 	return append(first, second...)
 }
 
-// Gone is the index of a finding that a View lacks.
+// Gone is the index of a finding that a Survey lacks.
 const Gone = -1
 
 // Match returns, for each finding of an earlier audit, the index of the present
 // one that it stands for, and whether that is still what was shown. A secret
 // stands for the finding that holds it, which must have been shown as well.
-func (view *View) Match(shown []audit.Finding) (at []int, same []bool) {
+func (survey *Survey) Match(shown []audit.Finding) (at []int, same []bool) {
 	type key struct {
 		surface audit.Surface
 		name    string
 	}
-	present, identities := make(map[key]int, len(view.Findings)), map[key][]string{}
-	for i, f := range view.Findings {
+	present, identities := make(map[key]int, len(survey.Findings)), map[key][]string{}
+	for i, f := range survey.Findings {
 		present[key{f.Surface, f.Name}] = i
 	}
 	for _, f := range shown {
@@ -117,16 +117,16 @@ func (view *View) Match(shown []audit.Finding) (at []int, same []bool) {
 		case !found:
 			at[i] = Gone
 		case isSecret:
-			at[i], same[i] = j, slices.Contains(identities[k], view.Findings[j].Identity)
+			at[i], same[i] = j, slices.Contains(identities[k], survey.Findings[j].Identity)
 		default:
-			at[i], same[i] = j, f.Identity == view.Findings[j].Identity
+			at[i], same[i] = j, f.Identity == survey.Findings[j].Identity
 		}
 	}
 	return at, same
 }
 
 // Accept makes one of the findings part of a baseline.
-func (view *View) Accept(i int, into *source.Amendment) error {
-	p := view.parts[slices.IndexFunc(view.parts, func(p part) bool { return p.first <= i && i < p.first+p.size })]
+func (survey *Survey) Accept(i int, into *source.Amendment) error {
+	p := survey.parts[slices.IndexFunc(survey.parts, func(p part) bool { return p.first <= i && i < p.first+p.size })]
 	return p.residue.Accept(i-p.first, into)
 }

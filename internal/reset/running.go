@@ -9,10 +9,10 @@ import (
 
 // StopRunning is the part of a wipe that leaves files alone. It returns what it has
 // undone, and a new look at that.
-func (e *Engine) StopRunning(ctx context.Context) (undone []audit.Finding, left *View, err error) {
+func (e *Engine) StopRunning(ctx context.Context) (undone []audit.Finding, left *Survey, err error) {
 	if undone, err = e.stopRunning(ctx); err != nil {
 		return nil, nil, err
 	}
-	left = &View{}
-	return undone, left, left.add(ctx, source.How{}, running, e.viewer.Sources.Running...)
+	left = &Survey{}
+	return undone, left, left.add(ctx, source.How{}, running, e.surveyor.Sources.Running...)
 }

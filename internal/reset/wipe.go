@@ -43,26 +43,26 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 	}
 	stillRuns := func(f audit.Finding) bool { return f.Surface == audit.Process && f.Remains() }
 	how := source.How{Full: o.Full, Quiet: !slices.ContainsFunc(stopped, stillRuns), Wiping: true, Only: o.Only}
-	view := &View{}
-	if err := view.add(ctx, how, files, e.viewer.Sources.Files); err != nil {
+	survey := &Survey{}
+	if err := survey.add(ctx, how, files, e.surveyor.Sources.Files); err != nil {
 		return Wiped{}, err
 	}
 	var early []audit.Finding
 	if o.BeforeFiles != nil {
-		if early, err = o.BeforeFiles(view.Findings); err != nil {
+		if early, err = o.BeforeFiles(survey.Findings); err != nil {
 			return Wiped{}, err
 		}
 	}
 	if len(early) > 0 {
-		view = &View{}
-		if err := view.add(ctx, how, files, e.viewer.Sources.Files); err != nil {
+		survey = &Survey{}
+		if err := survey.add(ctx, how, files, e.surveyor.Sources.Files); err != nil {
 			return Wiped{}, err
 		}
 	}
 	// BeforeFiles writes records, so the stores are read only now.
-	inStores := &View{Notes: source.Notes{LostFromGuard: view.LostFromGuard}}
+	inStores := &Survey{Notes: source.Notes{LostFromGuard: survey.LostFromGuard}}
 	if o.Only == nil {
-		if err := inStores.add(ctx, how, stores, e.viewer.Sources.Stores...); err != nil {
+		if err := inStores.add(ctx, how, stores, e.surveyor.Sources.Stores...); err != nil {
 			return Wiped{}, err
 		}
 	}
@@ -71,11 +71,11 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 		return Wiped{}, err
 	}
 	how.Full = false
-	wiped, err := e.wipeFiles(ctx, view, how)
+	wiped, err := e.wipeFiles(ctx, survey, how)
 	before := slices.Concat(stopped, notAmong(early, wiped.Findings))
 	wiped.Findings = append(slices.Insert(wiped.Findings, 0, before...), inStores.Findings...)
 	if err == nil && !slices.ContainsFunc(wiped.Findings, source.Stuck) {
-		wiped.Findings = append(wiped.Findings, e.viewer.Sources.Revive(ctx)...)
+		wiped.Findings = append(wiped.Findings, e.surveyor.Sources.Revive(ctx)...)
 	}
 	return wiped, cmp.Or(err, ctx.Err())
 }
@@ -96,7 +96,7 @@ func notAmong(early, later []audit.Finding) []audit.Finding {
 // again if a service may have started more.
 func (e *Engine) stopRunning(ctx context.Context) (findings []audit.Finding, err error) {
 	sweep := func() {
-		for _, s := range e.viewer.Sources.Running {
+		for _, s := range e.surveyor.Sources.Running {
 			if sweeper, ok := s.(source.Sweeper); ok {
 				findings = append(findings, sweeper.Sweep(ctx)...)
 			}
@@ -104,43 +104,43 @@ func (e *Engine) stopRunning(ctx context.Context) (findings []audit.Finding, err
 	}
 	sweep()
 	swept := len(findings)
-	for _, s := range e.viewer.Sources.Running {
+	for _, s := range e.surveyor.Sources.Running {
 		if _, ok := s.(source.Sweeper); ok {
 			continue
 		}
-		view := &View{}
-		if err := view.add(ctx, source.How{Wiping: true}, running, s); err != nil {
+		survey := &Survey{}
+		if err := survey.add(ctx, source.How{Wiping: true}, running, s); err != nil {
 			return nil, err
 		}
-		if _, err := view.undo(ctx, everything, nil); err != nil {
+		if _, err := survey.undo(ctx, everything, nil); err != nil {
 			return nil, err
 		}
-		findings = append(findings, source.LeaveToRevive(view.Findings)...)
+		findings = append(findings, source.LeaveToRevive(survey.Findings)...)
 	}
 	if len(findings) > swept {
 		sweep()
 	}
-	e.viewer.Sources.AwaitLogout(ctx)
+	e.surveyor.Sources.AwaitLogout(ctx)
 	return findings, ctx.Err()
 }
 
-// wipeFiles undoes a view of the files, and looks again for as long as that
+// wipeFiles undoes a survey of the files, and looks again for as long as that
 // brings more into sight.
-func (e *Engine) wipeFiles(ctx context.Context, view *View, how source.How) (wiped Wiped, err error) {
+func (e *Engine) wipeFiles(ctx context.Context, survey *Survey, how source.How) (wiped Wiped, err error) {
 	for round := 1; ; round++ {
-		left, err := view.undo(ctx, everything, nil)
+		left, err := survey.undo(ctx, everything, nil)
 		if err != nil {
 			return wiped, err
 		}
-		wiped.Findings = append(extend(wiped.Findings, view.Findings), left...)
-		wiped.Learned = wiped.Learned || view.Learned
-		progress := slices.ContainsFunc(view.Findings, func(f audit.Finding) bool { return !f.Remains() })
-		if len(view.Gaps) == 0 || !progress || round == maxRounds {
+		wiped.Findings = append(extend(wiped.Findings, survey.Findings), left...)
+		wiped.Learned = wiped.Learned || survey.Learned
+		progress := slices.ContainsFunc(survey.Findings, func(f audit.Finding) bool { return !f.Remains() })
+		if len(survey.Gaps) == 0 || !progress || round == maxRounds {
 			return wiped, nil
 		}
 		wiped.Findings = slices.DeleteFunc(wiped.Findings, audit.Finding.Remains) // the next look finds those again
-		view = &View{}
-		if err := view.add(ctx, how, files, e.viewer.Sources.Files); err != nil {
+		survey = &Survey{}
+		if err := survey.add(ctx, how, files, e.surveyor.Sources.Files); err != nil {
 			return wiped, err
 		}
 	}

@@ -35,8 +35,11 @@ type confineTerms struct {
 	View                        string // the folder of its layers, if it is fresh
 	MustHide, Tripwires, Listen []string
 	Search                      bool
-	Notes                       []string `json:"-"`
-	Files                       int      // how many descriptors the task inherits; the next is the stage's line
+	notes                       []string
+	Files                       int // how many descriptors the task inherits; the next is the stage's line
+
+	Dir, Path string // of the command
+	Args, Env []string
 }
 
 // ConfineDefaults returns limits with every ceiling that is zero filled in.
@@ -92,7 +95,7 @@ func (t *confineTerms) resolve() error {
 	}
 	for _, path := range t.Limits.Hide {
 		if _, err := realPath(path); errors.Is(err, fs.ErrNotExist) {
-			t.Notes = append(t.Notes, "the policy hides "+path+", which does not exist")
+			t.notes = append(t.notes, "the policy hides "+path+", which does not exist")
 		}
 	}
 	var errs [6]error

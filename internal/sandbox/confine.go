@@ -12,16 +12,18 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/namespace"
+	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/tripwire"
 	"github.com/scrub/scrub/rules"
 )
@@ -36,10 +38,23 @@ const (
 )
 
 const (
-	supervisorName = "scrub-confine"
-	childName      = "scrub-confine-task"
-	setUpTimeout   = time.Minute
-	unconfined     = "; or run without --confine"
+	setUpTimeout = time.Minute
+	unconfined   = "; or run without --confine"
+)
+
+// The stages of a command. The first is the init of its namespaces, and starts the second,
+// which becomes the task:
+//
+//	caller                 init                        entering stage
+//	  |-- confineTerms ---->|                                |
+//	  |<-- listeners -------|-- confineTerms, now exact ---->|
+//	  |<-- first status ----|<-- a complaint, or the end ----| exec
+//	  |-- signals --------->|
+//	  |<-- trips -----------|
+//	  |<-- last status -----|
+var (
+	initStage  = stage.Define("scrub-confine", runInit)
+	enterStage = stage.Define("scrub-confine-task", runEntering)
 )
 
 // Bounds says what a confined task may reach. Everything else is read-only.
@@ -66,15 +81,16 @@ type Bounds struct {
 
 // Confinement follows one confined command.
 type Confinement struct {
-	line, supervisorEnd *os.File
-	ended               chan struct{} // nil until Started has succeeded
-	notes               []string
-	last                statusMessage
-	bounds              Bounds
-	testimony           Testimony
+	line, initEnd *os.File
+	order         io.Closer
+	ended         chan struct{} // nil until Started has succeeded
+	notes         []string
+	last          statusMessage
+	bounds        Bounds
+	testimony     Testimony
 }
 
-// statusMessage is one message from the supervisor to the process that started it.
+// statusMessage is one message from the init to the process that started it.
 type statusMessage struct {
 	Error, Cure string
 	NoExec      bool // the Error is an ErrNoExec
@@ -93,22 +109,23 @@ var ErrNoExec = errors.New("start the task")
 var ErrNotFound = fmt.Errorf("%w: command not found", ErrNoExec)
 
 func (b statusMessage) err() error {
-	if b.NotFound {
-		return fault.New(b.Cure, "%w%s", ErrNotFound, strings.TrimPrefix(b.Error, ErrNotFound.Error()))
+	err := fault.New(b.Cure, "%s", b.Error)
+	switch {
+	case b.NotFound:
+		return fault.Mark(ErrNotFound, err)
+	case b.NoExec:
+		return fault.Mark(ErrNoExec, err)
 	}
-	if b.NoExec {
-		return fault.New(b.Cure, "%w%s", ErrNoExec, strings.TrimPrefix(b.Error, ErrNoExec.Error()))
-	}
-	return fault.New(b.Cure, "%s", b.Error)
+	return err
 }
 
 // Confine rewrites a prepared, unstarted command to run within b, or refuses
-// if this kernel cannot enforce that. The process that cmd then starts is a
-// supervisor: PID 1 of new namespaces, with the task as its child and in its
+// if this kernel cannot enforce that. The process that cmd then starts is an
+// init: PID 1 of new namespaces, with the task as its child and in its
 // process group. It exits with the task's code, or 128 plus the task's signal.
-// Nothing that the task started outlives the supervisor, nor the supervisor its caller.
+// Nothing that the task started outlives the init, nor the init its caller.
 //
-// The program must call ConfineMain first of all. The caller calls Started
+// The program must call stage.Run first of all. The caller calls Started
 // after cmd.Start, and Finish in every case.
 func Confine(cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 	return confineFor(landlockABI(), cmd, b)
@@ -120,37 +137,27 @@ func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 		return nil, err
 	}
 	terms.Files = 3 + len(cmd.ExtraFiles)
-	attr, err := supervisorNamespaces(terms)
+	attr, err := initNamespaces(terms)
 	if err != nil {
 		return nil, err
 	}
-	text, err := json.Marshal(terms)
-	if err != nil {
-		return nil, err
-	}
-	dir := cmd.Dir
-	if dir == "" {
-		if dir, err = os.Getwd(); err != nil {
-			return nil, fault.New("change to a folder that exists", "find the task's folder: %w", err)
-		}
+	terms.Path, terms.Args, terms.Env = cmd.Path, cmd.Args, cmd.Environ()
+	if terms.Dir, err = filepath.Abs(cmd.Dir); err != nil {
+		return nil, fault.New("change to a folder that exists", "find the task's folder: %w", err)
 	}
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, fmt.Errorf("confine: %w", err)
 	}
 	c := &Confinement{
-		line: os.NewFile(uintptr(ends[0]), "supervisor"), supervisorEnd: os.NewFile(uintptr(ends[1]), "caller"),
-		notes: append(terms.shortfalls(), terms.Notes...), bounds: b,
+		line: os.NewFile(uintptr(ends[0]), "init"), initEnd: os.NewFile(uintptr(ends[1]), "caller"),
+		notes: append(terms.shortfalls(), terms.notes...), bounds: b,
 	}
-	// The supervisor has privilege, so the task's variables must mean nothing to it.
-	env := cmd.Environ()
-	for i := range env {
-		env[i] = disguise + env[i]
+	cmd.ExtraFiles = append(slices.Clip(cmd.ExtraFiles), c.initEnd)
+	if c.order, err = initStage.Prepare(cmd, terms); err != nil {
+		return nil, errors.Join(err, c.line.Close(), c.initEnd.Close())
 	}
-	cmd.Args = append([]string{supervisorName, string(text), dir, cmd.Path}, cmd.Args...)
-	env = append(env, "GOMAXPROCS=2")
-	cmd.Path, cmd.Dir, cmd.Env = "/proc/self/exe", "/", env
-	cmd.ExtraFiles = append(slices.Clip(cmd.ExtraFiles), c.supervisorEnd)
+	cmd.Env = []string{"GOMAXPROCS=2"} // it has privilege, so the task's variables must mean nothing to it
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
@@ -160,7 +167,7 @@ func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 	return c, nil
 }
 
-func supervisorNamespaces(t *confineTerms) (*syscall.SysProcAttr, error) {
+func initNamespaces(t *confineTerms) (*syscall.SysProcAttr, error) {
 	flags := uintptr(unix.CLONE_NEWNS | unix.CLONE_NEWPID)
 	if !t.Unconfined || t.View != "" {
 		flags |= unix.CLONE_NEWIPC
@@ -183,10 +190,8 @@ func (t *confineTerms) refusal(err error) error {
 	switch {
 	case !t.Unconfined:
 		return fault.New(cure+unconfined, "cannot confine: %w", err)
-	case strings.Contains(cure, "--fresh"):
-		return err
 	case t.View != "":
-		cure += "; or run without --fresh"
+		return layer.Refusal(fault.New(cure, "%w", err))
 	}
 	return fault.New(cure, "cannot give the task a view of its own: %w", err)
 }
@@ -194,7 +199,7 @@ func (t *confineTerms) refusal(err error) error {
 // Started waits until the task runs within its bounds. After an error the
 // task has not run and never will; the caller still waits for the command.
 func (c *Confinement) Started(pid int) error {
-	c.supervisorEnd.Close()
+	c.initEnd.Close()
 	_ = c.line.SetReadDeadline(time.Now().Add(setUpTimeout)) // it is an open socket
 	start, listeners, err := receiveListeners(c.line, len(c.bounds.Listen))
 	if err == nil && len(listeners) > 0 {
@@ -206,7 +211,8 @@ func (c *Confinement) Started(pid int) error {
 		_ = syscall.Kill(pid, syscall.SIGKILL) // an unreaped child, which may have ended already
 		return fault.New("look for a hung network mount"+unconfined, "cannot confine: the set-up did not finish: %w", err)
 	}
-	if c.testimony.add(first.Testimony); first.Error != "" {
+	c.testimony.add(first.Testimony)
+	if first.Error != "" {
 		return first.err()
 	}
 	c.notes, c.ended = append(c.notes, first.Notes...), make(chan struct{})
@@ -230,7 +236,7 @@ func (c *Confinement) listen(news *json.Decoder) {
 	}
 }
 
-// Signal sends a signal to the task's first process. The supervisor passes on none
+// Signal sends a signal to the task's first process. The init passes on none
 // of its own, since those sent to the process group reach the task anyway.
 func (c *Confinement) Signal(sig syscall.Signal) error {
 	_, err := c.line.Write([]byte{byte(sig)})
@@ -240,7 +246,8 @@ func (c *Confinement) Signal(sig syscall.Signal) error {
 // Finish releases the confinement once the command has ended, or could not
 // start, and returns the name of the ceiling that stopped the task, or "".
 func (c *Confinement) Finish(state *os.ProcessState) (ceiling string) {
-	c.supervisorEnd.Close()
+	c.order.Close()
+	c.initEnd.Close()
 	if c.ended != nil {
 		_ = c.line.SetReadDeadline(time.Now().Add(5 * time.Second)) // fails only on a second call
 		<-c.ended
@@ -260,34 +267,19 @@ func (c *Confinement) Finish(state *os.ProcessState) (ceiling string) {
 // KilledBy returns, after Finish, the signal that ended the task, or 0.
 func (c *Confinement) KilledBy() syscall.Signal { return c.last.KilledBy }
 
-// Relays reports whether the task writes to its supervisor's pipes, not to the caller's streams.
+// Relays reports whether the task writes to its init's pipes, not to the caller's streams.
 func (c *Confinement) Relays() bool { return !c.bounds.Unconfined }
 
-// Testimony returns, after Finish, what the supervisor saw.
+// Testimony returns, after Finish, what the init saw.
 func (c *Confinement) Testimony() Testimony { return c.testimony }
 
 // Notes says where this machine made the confinement differ from the usual.
 func (c *Confinement) Notes() []string { return c.notes }
 
-// ConfineMain acts as a stage of a confined command if this process was started
-// for that. It then returns true, and the caller must exit with the code.
-func ConfineMain() (code int, handled bool) {
-	if len(os.Args) < 5 || os.Args[0] != childName && (os.Args[0] != supervisorName || os.Getpid() != 1) {
-		return 0, false
-	}
-	var terms confineTerms
-	if json.Unmarshal([]byte(os.Args[1]), &terms) != nil {
-		return exitRefused, true
-	}
-	syscall.CloseOnExec(terms.Files)
-	line := os.NewFile(uintptr(terms.Files), "line")
-	if os.Args[0] == supervisorName {
-		return keepWatch(&terms, line), true
-	}
-	var complaint statusMessage
-	complaint.fail(enterBounds(&terms, os.Args[2], os.Args[3], os.Args[4:]))
-	post(line, complaint)
-	return exitRefused, true
+// openLine returns a stage's connection to whoever started it.
+func (t *confineTerms) openLine() *os.File {
+	syscall.CloseOnExec(t.Files)
+	return os.NewFile(uintptr(t.Files), "line")
 }
 
 func post(line io.Writer, b statusMessage) {

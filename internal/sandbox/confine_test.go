@@ -21,13 +21,14 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/rules"
 )
 
-// The test binary is also the supervisor, and as `box.test call NAME ARG` makes
+// The test binary is also the init, and as `box.test call NAME ARG` makes
 // the system calls that a shell cannot.
 func init() {
-	if code, handled := ConfineMain(); handled {
+	if code, handled := stage.Run(); handled {
 		os.Exit(code)
 	}
 	if len(os.Args) > 2 && os.Args[1] == "call" {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strings"
 	"syscall"
 	"time"
 
@@ -16,12 +15,17 @@ import (
 	"github.com/scrub/scrub/rules"
 )
 
-// disguise precedes the name of each of the task's variables until it starts.
-const disguise = "TASK_"
+func runEntering(t *confineTerms) int {
+	line := t.openLine()
+	var complaint statusMessage
+	complaint.fail(enterBounds(t))
+	post(line, complaint)
+	return exitRefused
+}
 
 // enterBounds gives up everything that the task must not have, and becomes the
 // task. It returns only if it could not.
-func enterBounds(t *confineTerms, dir, path string, args []string) error {
+func enterBounds(t *confineTerms) error {
 	runtime.LockOSThread() // most of this binds one thread, and exec ends the others
 	type step struct {
 		name string
@@ -42,23 +46,18 @@ func enterBounds(t *confineTerms, dir, path string, args []string) error {
 			return fault.New("allow that call in the sandbox that scrub itself runs in"+unconfined, "cannot confine: %s: %w", step.name, err)
 		}
 	}
-	if err := os.Chdir(dir); err != nil {
+	if err := os.Chdir(t.Dir); err != nil {
 		return fault.New("start from a folder that the task user can enter and that is not hidden", "start the task: %w", err)
 	}
-	var env []string
-	for _, variable := range os.Environ() {
-		if variable, ok := strings.CutPrefix(variable, disguise); ok {
-			env = append(env, variable)
-		}
-	}
+	path := t.Path
 	if t.Search {
-		found, err := spawn.Search(path, dir, env)
+		found, err := spawn.Search(path, t.Dir, t.Env)
 		if errors.Is(err, os.ErrNotExist) {
 			return fault.New("give its full path, outside the temp folders, or pass your own PATH with --env PATH", "%w: %s", ErrNotFound, path)
 		}
 		path = found
 	}
-	err := syscall.Exec(path, args, env)
+	err := syscall.Exec(path, t.Args, t.Env)
 	cure := "check that the task user can run it, and that it is not hidden"
 	if len(t.Limits.Programs) > 0 && errors.Is(err, unix.EACCES) {
 		cure = "add it to programs in [confine], and its interpreter too if it is a script"
@@ -98,8 +97,8 @@ func becomeUser(become *syscall.Credential) error {
 	return errors.Join(syscall.Setgroups(groups), syscall.Setgid(int(become.Gid)), syscall.Setuid(int(become.Uid)))
 }
 
-// setBackstops bounds what a task can do between two of the supervisor's samples.
-// They lie above the ceilings, so that the supervisor acts first and can say why.
+// setBackstops bounds what a task can do between two of the init's samples.
+// They lie above the ceilings, so that the init acts first and can say why.
 func setBackstops(limits rules.Confine) error {
 	for resource, value := range map[int]uint64{
 		unix.RLIMIT_CPU:   uint64(time.Duration(limits.CPU)/time.Second) + 10,

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A socket belongs to the network in which it was made. So the supervisor listens in the
+// A socket belongs to the network in which it was made. So the init listens in the
 // task's, and hands the sockets to its caller, who answers from the machine's.
 
 // sendListeners sends them with one space, which the JSON after it can begin with.

@@ -13,7 +13,7 @@ import (
 	"github.com/scrub/scrub/rules"
 )
 
-// processMeter totals the supervisor's descendants from /proc. Resource limits
+// processMeter totals the init's descendants from /proc. Resource limits
 // bind one process each, and cgroups are often not delegated.
 type processMeter struct {
 	limits     rules.Confine

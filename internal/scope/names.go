@@ -196,6 +196,14 @@ func (s *Scope) RealGlobs(globs ...string) (all []string) {
 	return all
 }
 
+// ToShip returns the RealGlobs of the logs that the policy ships.
+func (s *Scope) ToShip() (globs []string) {
+	for _, rule := range s.facts.Policy.Ship {
+		globs = append(globs, s.RealGlobs(rule.Paths...)...)
+	}
+	return globs
+}
+
 // Matcher returns a function that reports whether a path is at or below a match
 // of one of the policy's globs, under any name.
 func (s *Scope) Matcher(globs ...string) func(path string) bool {

@@ -60,6 +60,7 @@ type Job struct {
 	Pinned    []string // folders that are emptied, but stay
 	Stale     []string // what Live matches, but an earlier job left
 	Holder    int      // scrub acts for this process, though it may not descend from it
+	Peers     bool     // the processes that run scrub's own program are other calls of it
 	Planted   []string // what passes for a runner's own file, but is a job's; no keep covers it
 }
 
@@ -68,7 +69,7 @@ func (j Job) And(more Job) Job {
 	return Job{
 		Processes: slices.Concat(j.Processes, more.Processes), Live: slices.Concat(j.Live, more.Live),
 		Pinned: slices.Concat(j.Pinned, more.Pinned), Stale: slices.Concat(j.Stale, more.Stale), Runner: slices.Concat(j.Runner, more.Runner),
-		Planted: slices.Concat(j.Planted, more.Planted), Holder: cmp.Or(more.Holder, j.Holder),
+		Planted: slices.Concat(j.Planted, more.Planted), Holder: cmp.Or(more.Holder, j.Holder), Peers: j.Peers || more.Peers,
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/preset"
 	"github.com/scrub/scrub/internal/task"
@@ -23,13 +24,14 @@ const (
 // attendant sees one life to its end.
 type attendant struct {
 	*server
-	e     *enrolment.Enrolment
-	life  *task.Life
-	began time.Time
+	e        *enrolment.Enrolment
+	process  *task.RunnerProcess
+	began    time.Time
+	isolated bool // its task is
 
-	knocked bool    // a job has come, admitted or not
-	job     string  // the ticket of the one that was admitted
-	refused []knock // their hooks wait for the runner's end
+	announced bool       // a job has come, admitted or not
+	job       string     // the ticket of the one that was admitted
+	refused   []hookCall // their hooks wait for the runner's end
 
 	draining bool // it is to take no further job
 	drained  bool // it has been told so
@@ -47,17 +49,17 @@ func (w *attendant) attend(ctx context.Context) {
 	for {
 		w.showPhase()
 		select {
-		case <-w.life.Ended():
+		case <-w.process.Ended():
 			for _, k := range w.refused {
 				k.hangUp()
 			}
 			return
-		case k := <-w.knocks:
+		case k := <-w.hookCalls:
 			w.answer(ctx, k)
 		case <-stop:
 			grace := cmp.Or(w.Grace, time.Duration(w.e.Policy.Serve.Grace), defaultGrace)
 			stop, w.draining, w.abortAt = nil, true, time.Now().Add(grace)
-			if w.life.Admitted() {
+			if w.process.Admitted() {
 				w.Log(fmt.Sprintf("stopping once the job has ended, or in %s; a second signal ends it now", grace), nil)
 			}
 		case <-hurry:
@@ -71,12 +73,12 @@ func (w *attendant) attend(ctx context.Context) {
 
 // showPhase lets a failing runner pass for mended only once it has lasted, or taken a job.
 func (w *attendant) showPhase() {
-	switch announced := w.runner != nil && w.life.Admitted(); {
-	case w.board.phase == lifecycle.Failing && time.Since(w.began) < shortLife && !announced:
-	case w.life.Admitted():
-		w.board.set(lifecycle.Busy, "")
+	switch hasJob := w.runner != nil && w.process.Admitted(); {
+	case w.status.phase == ledger.Failing && time.Since(w.began) < shortLife && !hasJob:
+	case w.process.Admitted():
+		w.status.set(ledger.Busy, "")
 	default:
-		w.board.set(lifecycle.Idle, "")
+		w.status.set(ledger.Idle, "")
 	}
 }
 
@@ -86,14 +88,14 @@ func (w *attendant) press() {
 	switch {
 	case !w.killAt.IsZero():
 		if now.After(w.killAt) {
-			w.life.Signal(syscall.SIGKILL)
+			w.process.Signal(syscall.SIGKILL)
 		}
 	case !w.abortAt.IsZero() && now.After(w.abortAt):
 		w.abort("serve was told to stop, and the job outlasted its grace")
 	case w.draining:
 		w.drain()
 	default:
-		w.draining = w.e.Store.Held() || !w.life.Admitted() && lifecycle.Of(w.e).GateIsDue()
+		w.draining = w.e.Store.Held() || !w.process.Admitted() && lifecycle.Of(w.e).GateIsDue()
 	}
 }
 
@@ -105,12 +107,12 @@ func (w *attendant) drain() {
 	}
 	if signal != 0 && !w.drained {
 		w.drained = true
-		w.life.Signal(signal)
+		w.process.Signal(signal)
 	}
-	if signal != 0 || w.life.Admitted() {
+	if signal != 0 || w.process.Admitted() {
 		return
 	}
-	if _, working := w.runner.Daemon(); !working { // if it is, a job is on its way to the door
+	if _, working := w.runner.Daemon(); !working { // if it is, a job is on its way to its hook
 		w.abort("")
 	}
 }
@@ -121,7 +123,7 @@ func (w *attendant) abort(why string) {
 		return
 	}
 	w.cutOff, w.killAt = why, time.Now().Add(partingTime)
-	w.life.Signal(syscall.SIGTERM)
+	w.process.Signal(syscall.SIGTERM)
 	if w.runner == nil || len(w.Command) == 0 {
 		return
 	}
@@ -131,12 +133,12 @@ func (w *attendant) abort(why string) {
 }
 
 // answer admits the life's one job, or refuses it.
-func (w *attendant) answer(ctx context.Context, k knock) {
+func (w *attendant) answer(ctx context.Context, k hookCall) {
 	if w.runner == nil || !k.isDescendant() {
 		k.hangUp()
 		return
 	}
-	w.knocked = true
+	w.announced = true
 	text, err := w.admit(ctx, k)
 	if err == nil {
 		k.reply(answer{true, text})
@@ -145,7 +147,7 @@ func (w *attendant) answer(ctx context.Context, k knock) {
 	}
 	w.Log("refused a job: "+err.Error(), nil)
 	k.reply(answer{false, "this job does not run here: " + err.Error()})
-	if w.runner.HeedsRefusal() && !w.life.Admitted() {
+	if w.runner.HeedsRefusal() && !w.process.Admitted() {
 		k.hangUp()
 		w.draining = true
 		return
@@ -155,7 +157,7 @@ func (w *attendant) answer(ctx context.Context, k knock) {
 }
 
 // admit returns what to tell a job that may run.
-func (w *attendant) admit(ctx context.Context, k knock) (string, error) {
+func (w *attendant) admit(ctx context.Context, k hookCall) (string, error) {
 	event, err := preset.FindEvent(w.runner.System, k.Event)
 	if err != nil || !event.Start {
 		return "", errors.New("its hook named no event that starts a job")
@@ -164,16 +166,17 @@ func (w *attendant) admit(ctx context.Context, k knock) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case w.life.Admitted() && job.Ticket() == w.job:
+	case w.process.Admitted() && job.Ticket() == w.job:
 		return "", nil
-	case w.life.Admitted():
+	case w.process.Admitted():
 		return "", errors.New("the runner has had a job since the last scrub; start it for one job only")
 	case !w.killAt.IsZero():
 		return "", errors.New("the runner is being stopped")
 	}
 	ticket := lifecycle.Ticket{Repository: job.Labels.Repository, Team: job.Labels.Team, Trust: job.Labels.Trust, Job: job.Ticket()}
-	refusal, err := w.life.Admit(ctx, ticket)
-	switch w.job = ticket.Job; {
+	refusal, err := w.process.Admit(ctx, ticket)
+	w.job = ticket.Job
+	switch {
 	case err != nil:
 		return "", err
 	case refusal != "":

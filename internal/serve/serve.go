@@ -15,9 +15,10 @@ import (
 	"github.com/scrub/scrub/internal/baseline"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/preset"
-	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/task"
 )
 
@@ -48,14 +49,13 @@ type Options struct {
 // server is one call of Serve.
 type server struct {
 	Options
-	site     enrolment.Site
-	runner   *preset.Runner // nil for a bare command
-	knocks   <-chan knock
-	board    board
-	jobs     int
-	fresh    bool          // the next life gets a view
-	updating bool          // the runner wants to update itself, which would be lost in a view
-	pause    time.Duration // before the next round
+	site      enrolment.Site
+	runner    *preset.Runner // nil for a bare command
+	hookCalls <-chan hookCall
+	status    status
+	jobs      int
+	updating  bool          // the runner wants to update itself, which would be lost in a view
+	pause     time.Duration // before the next round
 }
 
 // Serve returns when ctx ends and the running job has, after MaxTasks jobs, or when the
@@ -65,25 +65,22 @@ func Serve(ctx context.Context, where enrolment.Options, o Options) (*audit.Repo
 	if err := s.setUp(where); err != nil {
 		return nil, err
 	}
-	doorCtx, closeDoor := context.WithCancel(context.WithoutCancel(ctx))
-	defer closeDoor()
+	hooksCtx, stopListening := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopListening()
 	var err error
-	if s.knocks, err = openDoor(doorCtx, int(s.site.User.UID)); err != nil {
+	if s.hookCalls, err = listenForHooks(hooksCtx, int(s.site.User.UID)); err != nil {
 		return nil, err
 	}
 	for s.goesOn(ctx) {
 		if err := s.round(ctx); errors.Is(err, enrolment.ErrNoBaseline) {
-			return s.board.report, err
+			return s.status.report, err
 		} else if err != nil && ctx.Err() == nil {
-			s.board.fail(err)
+			s.status.fail(err)
 			s.backOff()
 		}
-		if s.goesOn(ctx) {
-			s.rest(ctx)
-		}
 	}
-	s.board.stop(s.jobs)
-	return s.board.report, nil
+	s.status.stop(s.jobs)
+	return s.status.report, nil
 }
 
 // setUp refuses what no waiting would mend.
@@ -97,8 +94,8 @@ func (s *server) setUp(where enrolment.Options) error {
 	if s.site, err = enrolment.Locate(where); err != nil {
 		return err
 	}
-	s.board = board{site: e.Site, log: s.Log, textfile: e.User.Expand(e.Policy.Metrics.Textfile)}
-	s.site.User, s.fresh = e.User, s.Fresh || e.Policy.Task.Fresh
+	s.status = status{site: e.Site, log: s.Log, textfile: e.User.Expand(e.Policy.Metrics.Textfile)}
+	s.site.User = e.User
 	runner, err := preset.Load(e.StateDir())
 	switch {
 	case err != nil:
@@ -106,7 +103,7 @@ func (s *server) setUp(where enrolment.Options) error {
 	case s.MaxTasks < 0 || s.Grace < 0:
 		return fault.New("give a positive one", "a limit is negative")
 	case s.Preset == "" && len(s.Command) > 0:
-		return task.CheckLife(e, s.runOptions(preset.Launch{}))
+		return task.CheckRunner(e, s.runOptions(preset.Launch{}))
 	case s.Preset == "" && runner == nil:
 		return fault.New("name one after --, or set a runner up with `scrub init --preset NAME --serve`", "there is no command to serve")
 	case s.Preset == "":
@@ -119,51 +116,51 @@ func (s *server) setUp(where enrolment.Options) error {
 		return fault.New("leave them out", "with a preset, the labels come from each job")
 	}
 	s.runner = runner
-	return task.CheckLife(e, s.runOptions(preset.Launch{Command: []string{runner.System}}))
+	return task.CheckRunner(e, s.runOptions(preset.Launch{Command: []string{runner.System}}))
 }
 
 func (s *server) goesOn(ctx context.Context) bool {
-	retired := s.board.report != nil && s.board.report.Retired != ""
+	retired := s.status.report != nil && s.status.report.Retired != ""
 	return ctx.Err() == nil && !retired && (s.MaxTasks == 0 || s.jobs < s.MaxTasks)
 }
 
 func (s *server) backOff() { s.pause = min(max(2*s.pause, firstPause), longestPause) }
 
-// rest waits, without the lock, for the pause to pass and for any maintenance to end.
-func (s *server) rest(ctx context.Context) {
+// awaitTurn opens the enrolment once the pause has passed, and any maintenance has ended.
+func (s *server) awaitTurn(ctx context.Context) (*enrolment.Enrolment, error) {
 	until := time.Now().Add(s.pause)
-	_ = enrolment.Await(ctx, func() bool { // the loop looks at ctx
+	ready := func() bool {
 		if !s.site.Store.Held() {
 			return !time.Now().Before(until)
 		}
-		s.board.set(lifecycle.Paused, "maintenance holds the gate")
+		s.status.set(ledger.Paused, "maintenance holds the gate")
 		until = time.Time{} // it may have mended what the pause was for
 		return false
-	})
+	}
+	return enrolment.Await(ctx, s.site.Options, enrolment.Wait{Ready: ready, Patient: s.site.Store.Held})
 }
 
 // round is one gate and, if that opens, one life of the runner. It reads the policy and
 // the baseline afresh.
 func (s *server) round(ctx context.Context) error {
-	if s.site.Store.Held() {
-		return nil
-	}
-	e, err := enrolment.Open(s.site.Options)
-	if errors.Is(err, state.ErrBusy) && s.site.Store.Held() {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer e.Close()
-	s.board.textfile = e.User.Expand(e.Policy.Metrics.Textfile)
-	s.fresh, s.updating = (s.Fresh || e.Policy.Task.Fresh) && !s.updating, false
-	e = s.recordBoot(ctx, e)
-	r, passed, err := s.gate(ctx, e)
+	e, err := s.awaitTurn(ctx)
 	if err != nil {
 		return err
 	}
-	if s.board.saw(r); !passed {
-		s.board.block()
+	defer e.Close()
+	s.status.textfile = e.User.Expand(e.Policy.Metrics.Textfile)
+	c := lifecycle.Of(s.recordBoot(ctx, e))
+	way := c.Choose(s.Fresh)
+	if s.updating {
+		way, s.updating = c.InPlace(), false
+	}
+	r, passed, err := s.gate(ctx, c, way)
+	if err != nil {
+		return err
+	}
+	s.status.saw(r)
+	if !passed {
+		s.status.block()
 		s.backOff()
 		return nil
 	}
@@ -172,7 +169,7 @@ func (s *server) round(ctx context.Context) error {
 			return fmt.Errorf("a job would not meet the gate: %s", faults[0])
 		}
 	}
-	return s.live(ctx, e)
+	return s.live(ctx, c, way)
 }
 
 // recordBoot goes on without the record if it must: the gate then says what that costs.
@@ -185,20 +182,20 @@ func (s *server) recordBoot(ctx context.Context, e *enrolment.Enrolment) *enrolm
 		warnings = append(warnings, "this boot is not recorded: "+err.Error())
 	}
 	for _, warning := range warnings {
-		s.board.warn(warning)
+		s.status.warn(warning)
 	}
 	return cmp.Or(booted, e)
 }
 
-func (s *server) gate(ctx context.Context, e *enrolment.Enrolment) (r *audit.Report, passed bool, err error) {
-	if s.board.phase != lifecycle.Blocked && s.board.phase != lifecycle.Failing { // those last until a life does
-		s.board.set(lifecycle.Scrubbing, "")
+func (s *server) gate(ctx context.Context, c *lifecycle.Controller, way strategy.Strategy) (r *audit.Report, passed bool, err error) {
+	if s.status.phase != ledger.Blocked && s.status.phase != ledger.Failing { // those last until a life does
+		s.status.set(ledger.Scrubbing, "")
 	}
 	var labels *lifecycle.Ticket
 	if s.runner == nil {
 		labels = &s.Ticket
 	}
-	return lifecycle.Of(e).GateRunner(ctx, labels, s.fresh)
+	return c.Gate(ctx, lifecycle.GateOptions{Strategy: way, Ticket: labels, Occasion: lifecycle.WhileServing})
 }
 
 // runOptions lays the caller's wishes over the preset's.
@@ -206,5 +203,5 @@ func (s *server) runOptions(l preset.Launch) task.RunOptions {
 	if len(s.Command) > 0 {
 		l.Command = s.Command
 	}
-	return task.RunOptions{Ticket: s.Ticket, Command: l.Command, Dir: cmp.Or(s.Dir, l.Dir), Env: slices.Concat(l.Env, s.Env), NoWatch: s.NoWatch, Fresh: s.fresh}
+	return task.RunOptions{Ticket: s.Ticket, Command: l.Command, Dir: cmp.Or(s.Dir, l.Dir), Env: slices.Concat(l.Env, s.Env), NoWatch: s.NoWatch, Fresh: s.Fresh}
 }

@@ -61,6 +61,7 @@ func (s caches) Look(ctx context.Context, how How) (*Observation, error) {
 	if err != nil {
 		return nil, err
 	}
+	residue.may = now.Permit(scope.Prune)
 	stored, _ := s.e.Store.Read(cacheMemoName) // without it, everything is read
 	memo := cache.OpenMemo(stored)
 	if how.Full || s.e.DoubtsShortcuts() {
@@ -134,7 +135,10 @@ func CheckCaches(s enrolment.Setup, now *scope.Scope) error {
 }
 
 // cacheResidue holds the plans in the order of their findings.
-type cacheResidue struct{ plans []cachePlan }
+type cacheResidue struct {
+	plans []cachePlan
+	may   tree.Permit
+}
 
 type cachePlan struct {
 	cache cache.Cache
@@ -153,7 +157,7 @@ func (r *cacheResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 			}
 			err, wentWithAnother := tried[doomed.Within]
 			if !wentWithAnother {
-				err = tree.Remove(ctx, doomed.Path)
+				err = tree.Remove(ctx, r.may, doomed.Path)
 				tried[doomed.Path] = err
 			}
 			failed[p.first+j] = err

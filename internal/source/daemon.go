@@ -28,15 +28,9 @@ func addDaemon(to *surface.Scope, e *enrolment.Enrolment, busy func() []*account
 		return
 	}
 	to.Recorded, to.Neighbours, to.Traces = e.Baseline.Recorded, daemonSharers(e, busy), loadTraces(e)
-	if hasWitness(e, to.Traces) {
-		to.Spare = append(slices.Clone(to.Spare), to.Traces.Witness.PID)
-	}
 }
 
 func (s daemonItems) Look(ctx context.Context, how How) (*Observation, error) {
-	if how.Wiping && dismissWitness(s.e, s.subject.Others.Traces) {
-		s.subject.Others.Traces = loadTraces(s.e)
-	}
 	seen, err := s.items.Look(ctx, how)
 	if err != nil {
 		return nil, err

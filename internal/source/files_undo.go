@@ -27,29 +27,22 @@ var errInside = errors.New("something in it could not be put right")
 func (r fileResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 	owners := make(map[string]int, len(chosen)) // the finding that each changed path belongs to
 	changes := make([]*tree.Change, 0, len(chosen))
-	var failures []tree.Failure
 	for _, i := range chosen {
 		_, goesWithAnother := owners[r.found.Findings[i].Within]
 		for j := range r.found.Changes[i] {
 			change := &r.found.Changes[i][j]
 			owners[change.Path] = i
-			if goesWithAnother {
-				continue
-			}
-			// The walk has gone by the same scope. This is the last word before a deletion.
-			if decision := r.scope.Decide(change.Path); decision.Compared() {
+			if !goesWithAnother {
 				changes = append(changes, change)
-			} else {
-				failures = append(failures, tree.Failure{Path: change.Path, Err: errors.New("it was left alone: " + decision.Why)})
 			}
 		}
 	}
 	slices.SortFunc(changes, func(a, b *tree.Change) int { return strings.Compare(a.Path, b.Path) })
-	left, err := tree.Undo(ctx, r.subject.Files, r.subject.Store, changes, r.guarded)
+	left, err := tree.Undo(ctx, r.scope.Permit(scope.Wipe), r.subject.Files, r.subject.Store, changes, r.guarded)
 	if len(chosen) == len(r.found.Findings) && err == nil { // times belong to no one finding
 		left = append(left, tree.RestoreTimes(r.subject.Files.Roots, r.found.Retimed, changes)...)
 	}
-	return r.blame(chosen, owners, append(failures, left...)), err
+	return r.blame(chosen, owners, left), err
 }
 
 // blame turns the paths that are left into the failures of findings.

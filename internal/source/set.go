@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"slices"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -19,9 +20,8 @@ type Set struct {
 	// Stores are folders that no baseline covers, each with a check of its own.
 	Stores []Source
 
-	e        *enrolment.Enrolment
-	verified *bool   // in a view, the caches hold only what lockfiles vouch for
-	subject  subject // without Files, which each look works out anew
+	e       *enrolment.Enrolment
+	subject subject // without Files, which each look works out anew
 }
 
 // Tasks is what the sources need to know of open tasks.
@@ -44,6 +44,7 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	}
 	others := surfaceScope(e.Setup, e.Baseline, now)
 	others.SameBoot, others.Spare = e.ThisBoot() != nil, e.Options.Job.Processes
+	others.Peers = e.Options.Job.Peers && e.User.IsCaller()
 	addDaemon(others, e, tasks.Busy)
 	others.TaskBegan, others.Revived = tasks.Began, *state.ReadNote[surface.Revival](e.Store, state.Revival)
 	if others.Baseline, err = recordedItems(e); err != nil {
@@ -96,3 +97,11 @@ func (s *Set) Flush(ctx context.Context) (warnings []string) {
 
 // EnvScript returns shell lines that drop the caller's leaked variables.
 func (s *Set) EnvScript() (string, error) { return surface.EnvScript(s.subject.Others) }
+
+// OfFiles leaves out all that runs, but for the mounts, which decide what files a task is shown.
+func (s *Set) OfFiles() {
+	s.Running = slices.DeleteFunc(s.Running, func(source Source) bool {
+		on, isSurface := source.(items)
+		return !isSurface || audit.Surface(on.on.Name()) != audit.Mount
+	})
+}

@@ -12,7 +12,6 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/source/cache"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/trash"
 	"github.com/scrub/scrub/rules"
 )
@@ -34,7 +33,7 @@ func (s stateFolder) Look(context.Context, How) (*Observation, error) {
 	unknown = slices.DeleteFunc(unknown, func(path string) bool {
 		return pattern.Within(path, s.e.PolicyFile) || pattern.Within(path, s.e.ScanPolicy().Rules)
 	})
-	var residue stateResidue
+	residue := stateResidue{store: s.e.Store}
 	if s.e.Trusted() {
 		residue.leftovers = slices.DeleteFunc(unknown, func(path string) bool { return !s.e.Store.IsLeftover(path) })
 		for _, path := range trash.Waiting(s.e.Store) {
@@ -105,15 +104,18 @@ func (s stateFolder) strays() (paths []string) {
 	return paths
 }
 
-type stateResidue struct{ found, leftovers []string }
+type stateResidue struct {
+	store            *state.Dir
+	found, leftovers []string
+}
 
 func (r stateResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 	for _, path := range r.leftovers {
-		_ = tree.Remove(ctx, path) // no task can read it
+		_ = r.store.Remove(ctx, path) // no task can read it
 	}
 	failed := map[int]error{}
 	for _, i := range chosen {
-		failed[i] = tree.Remove(ctx, r.found[i])
+		failed[i] = r.store.Remove(ctx, r.found[i])
 	}
 	return Undone{Failed: failed}, nil
 }
@@ -126,10 +128,12 @@ func belongsToRun(e os.DirEntry, whole bool) bool {
 	switch e.Name() {
 	case state.ReceiptFile:
 		return e.Type().IsRegular()
-	case state.JournalFile, state.ReportFile:
+	case state.JournalFile, state.ReportFile, state.EventsFile:
 		return whole && e.Type().IsRegular()
-	case state.OutputsFolder, state.IncompleteOutputs, state.EvidenceFolder, state.UnsavedLayers:
+	case state.OutputsFolder, state.IncompleteOutputs, state.EvidenceFolder:
 		return whole
+	case state.UnsavedLayers: // it holds only what was to outlive its task
+		return e.IsDir()
 	}
 	return false
 }

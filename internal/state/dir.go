@@ -4,6 +4,7 @@
 package state
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // PolicyName is the policy's file where it lies in the state folder.
@@ -174,4 +177,9 @@ func (d *Dir) Owned() (paths []string) {
 		paths = append(paths, d.Path(name+pending), d.Path(name))
 	}
 	return paths
+}
+
+// Remove deletes a file or a tree in the folder, if it is there, and refuses any other path.
+func (d *Dir) Remove(ctx context.Context, path string) error {
+	return tree.Remove(ctx, scope.Owned(d.path), path)
 }

@@ -7,7 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A hold asks the gates to let no new task in. It is a byte-range lock on the folder,
+// A hold on the state folder asks the gates to let no new task in, and one on a task's
+// folder says that a command runs there. It is a byte-range lock on the folder,
 // which has nothing to do with Lock's, and ends with its process.
 
 // Hold holds the gate until release.

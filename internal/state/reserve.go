@@ -114,3 +114,13 @@ func (d *Dir) IsReserve(entry os.DirEntry) bool {
 	content, err := d.Read(filepath.Join(ReserveFolder, entry.Name()))
 	return err == nil && bytes.Count(content, []byte{0}) == len(content)
 }
+
+// WithReserve writes a record, out of the reserve if it must.
+func (d *Dir) WithReserve(write func() error) error {
+	if err := write(); !IsFull(err) {
+		return err
+	}
+	d.ReleaseReserve()
+	defer d.HoldReserve()
+	return write()
+}

@@ -13,12 +13,12 @@ import (
 	"github.com/scrub/scrub/internal/sys/atomicfile"
 )
 
-// RecordVersion is the format of task records, receipts and bundles.
+// RecordVersion is the format of receipts and bundles.
 const RecordVersion = 1
 
 const maxRecord = 16 << 20
 
-// ErrNewerRecord marks a record of a later format than RecordVersion.
+// ErrNewerRecord marks a record of a later format than this scrub knows.
 var ErrNewerRecord = errors.New("its format is newer than this scrub")
 
 // OpenRecord opens a regular file. It neither follows a link nor waits on a
@@ -36,7 +36,11 @@ func OpenRecord(path string, flag int) (*os.File, error) {
 }
 
 // ReadRecord decodes a JSON file of RecordVersion, and refuses any other.
-func ReadRecord[T any](path string, record *T) error {
+func ReadRecord[T any](path string, record *T) error { return ReadVersions(path, record) }
+
+// ReadVersions decodes a JSON file into the record for its version: the first for version
+// 1, and so on. It refuses any other version, and any field that the record lacks.
+func ReadVersions(path string, records ...any) error {
 	f, err := OpenRecord(path, os.O_RDONLY)
 	if err != nil {
 		return err
@@ -51,14 +55,14 @@ func ReadRecord[T any](path string, record *T) error {
 		return fmt.Errorf("%s is damaged: %w", path, err)
 	}
 	switch {
-	case head.Version > RecordVersion:
+	case head.Version > len(records):
 		return fault.New("use the newer scrub that wrote it", "%s: %w", path, ErrNewerRecord)
 	case head.Version < 1:
 		return fmt.Errorf("%s is damaged: it has no version", path)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(record); err != nil {
+	if err := decoder.Decode(records[head.Version-1]); err != nil {
 		return fmt.Errorf("%s is damaged: %w", path, err)
 	}
 	return nil

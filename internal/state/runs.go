@@ -31,6 +31,7 @@ const (
 
 	ReceiptFile       = "receipt.json"
 	ReportFile        = "report.json"
+	EventsFile        = "events.jsonl"
 	JournalFile       = "journal.jsonl"
 	OutputsFolder     = "outputs"
 	IncompleteOutputs = "outputs.incomplete"
@@ -170,3 +171,6 @@ func ValidRun(name string) bool { return runNumber(name) > 0 && name == runName(
 
 // SameRun reports whether what a person calls a run is this one.
 func SameRun(name, run string) bool { return runNumber(name) == runNumber(run) }
+
+// ViewPath returns the folder of a view.
+func (d *Dir) ViewPath(name string) string { return filepath.Join(d.path, ViewsFolder, name) }

@@ -10,7 +10,7 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 )
 
-func (r *run) readCarries() error {
+func (r *command) readCarries() error {
 	for _, text := range r.Carry {
 		name, path, _ := strings.Cut(text, "=")
 		name, version, pinned := strings.Cut(name, "@")

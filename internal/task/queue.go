@@ -1,17 +1,13 @@
 package task
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"time"
+	"sync"
 
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/lifecycle"
-	"github.com/scrub/scrub/internal/state"
 )
-
-const crowdedPause = 100 * time.Millisecond
 
 // Queue opens an enrolment for use, which is about to gate a task. It waits for
 // maintenance. For a task that may run beside others it also waits for the lock, and
@@ -21,36 +17,38 @@ func Queue(ctx context.Context, o enrolment.Options, fresh, confined bool, tell 
 	if err != nil {
 		return err
 	}
-	if setup, err := site.ReadPolicy(); err == nil { // Open reports any fault
-		fresh, confined = fresh || setup.Policy.Task.Fresh, confined || setup.Policy.Confine.Required
+	wait := enrolment.Wait{Ready: site.GateIsFree}
+	setup, err := site.ReadPolicy() // opening it reports any fault
+	if err == nil && lifecycle.Sociable(setup.Policy, fresh, confined) {
+		tellOnce := sync.OnceFunc(func() {
+			if tell != nil {
+				tell("waiting for other fresh tasks to end")
+			}
+		})
+		wait.Patient = enrolment.Always
+		wait.Ready = func() bool {
+			crowded := lifecycle.MustQueue(setup)
+			if crowded {
+				tellOnce()
+			}
+			return !crowded && site.GateIsFree()
+		}
 	}
-	o.Outline = fresh
-	for told := false; ; told = true {
-		if err := site.AwaitGate(ctx); err != nil {
+	for {
+		err := WithOpen(ctx, o, wait, use)
+		if !errors.Is(err, lifecycle.ErrCrowded) || wait.Patient == nil {
 			return err
 		}
-		err := WithOpen(ctx, o, fresh && confined, use)
-		if !errors.Is(err, lifecycle.ErrCrowded) {
-			return err
-		}
-		if !told && tell != nil {
-			tell("waiting for other fresh tasks to end")
-		}
-		time.Sleep(crowdedPause)
-		if err := context.Cause(ctx); err != nil {
+		if setup, err = site.ReadPolicy(); err != nil { // parallel may have been lowered
 			return err
 		}
 	}
 }
 
-// WithOpen opens an enrolment for the length of use. If patient, it waits for the lock.
-func WithOpen(ctx context.Context, o enrolment.Options, patient bool, use func(*enrolment.Enrolment) error) (err error) {
-	var e *enrolment.Enrolment
-	late := enrolment.Await(ctx, func() bool {
-		e, err = enrolment.Open(o)
-		return !patient || !errors.Is(err, state.ErrBusy)
-	})
-	if err := cmp.Or(late, err); err != nil {
+// WithOpen opens an enrolment for the length of use.
+func WithOpen(ctx context.Context, o enrolment.Options, wait enrolment.Wait, use func(*enrolment.Enrolment) error) error {
+	e, err := enrolment.Await(ctx, o, wait)
+	if err != nil {
 		return err
 	}
 	defer e.Close()

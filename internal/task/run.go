@@ -1,39 +1,28 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"slices"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/handover"
-	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/lifecycle"
-	"github.com/scrub/scrub/internal/redact"
-	"github.com/scrub/scrub/internal/scope"
-	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
-	"github.com/scrub/scrub/watch"
 )
 
 // The exit codes that are not the task's own. They are those of timeout(1).
 const (
 	ExitTimeout  = 124
 	ExitNotClean = 125
-	exitNoExec   = 126
-	exitNotFound = 127
+	ExitNoExec   = 126
+	ExitNotFound = 127
 )
-
-// afterTime bounds everything that follows a task, which no signal cancels.
-const afterTime = time.Hour
 
 // RunOptions describes a task. Its Holder is this process, and its streams too.
 type RunOptions struct {
@@ -69,174 +58,103 @@ type Result struct {
 	Patch       []byte         // if Diff was asked for
 }
 
-// run is one task in progress.
-type run struct {
-	RunOptions
-	e           *enrolment.Enrolment
-	ledger      lifecycle.Ledger
-	scope       *scope.Scope
-	store       handover.Store
-	receipt     *audit.Receipt
-	env         []string
-	tokens      map[string]string // by variable; in memory only
-	carries     []handover.Carry
-	output      string // as the task names it
-	implicitDir bool
-	limits      rules.Confine
-	hidden      []string
-
-	plan          *layer.Plan                 // nil unless it is fresh
-	release       func()                      // gives up the claim on the view
-	joined        bool                        // it is one command of a task that begin has opened
-	othersJournal bool                        // whose watcher keeps the journal
-	comeBack      func(context.Context) error // takes the lock again, if it was given up
-	recorder      atomic.Pointer[func(watch.Event)]
-
-	ending               spawn.Ending
-	seen                 sighting
-	captured, captureCut string // the folder of its streams, and why they are not whole
-}
-
-func newRun(e *enrolment.Enrolment, o RunOptions) (*run, error) {
-	now, err := e.Scope()
-	if err != nil {
-		return nil, err
-	}
-	o.Holder = os.Getpid()
-	r := &run{RunOptions: o, e: e, ledger: lifecycle.Of(e), scope: now, store: e.Handover()}
-	r.release, r.comeBack = func() {}, func(context.Context) error { return nil }
-	return r, r.readOptions()
-}
-
-func (r *run) duties() lifecycle.Duties {
-	lasting := func(name string) bool { return slices.Contains(r.e.Policy.Task.LastingSecrets, name) }
-	return lifecycle.Duties{Output: r.outputFolder(), Watched: !r.NoWatch, Secrets: slices.DeleteFunc(slices.Clone(r.Secrets), lasting), Confined: r.Fresh && r.Confine}
-}
-
-// forewarn says, before the task starts, what will not be as its caller may expect.
-func (r *run) forewarn() []string {
-	warnings := r.unusedTable()
-	if r.Fresh {
-		warnings = append(warnings, viewWarnings(r.e, r.Confine)...)
-	}
-	if r.e.RecordsLeak() && len(r.e.Policy.Ship) == 0 && (r.e.Policy.WholeSystem || r.Capture || len(r.Collect) > 0) {
-		warnings = append(warnings, "this task's outputs will be dropped, since "+r.e.Distrust()+"; a [[ship]] entry would save them")
-	}
-	return warnings
-}
-
-func (r *run) interrupted() bool {
-	return r.ending.Signal == syscall.SIGINT && r.ending.Cancelled == syscall.SIGINT
-}
-
 // Run gates, runs a command as the task user, ends all that it started,
 // revokes its tokens, collects what it hands on, scrubs and proves. Once the
 // task is open, only SIGKILL keeps the steps after it from happening. The
 // result's Code is valid even with an error.
 func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, error) {
-	result := Result{Code: ExitNotClean}
-	o.Fresh = o.Fresh || e.Policy.Task.Fresh
-	r, err := newRun(e, o)
+	shut := Result{Code: ExitNotClean}
+	c := lifecycle.Of(e)
+	s := c.Choose(o.Fresh)
+	cmd, err := newCommand(e, o, s.Isolates())
 	if err != nil {
-		return result, err
+		return shut, err
 	}
-	var passed bool
-	if result.Gate, passed, err = r.ledger.Gate(ctx, r.Ticket, lifecycle.GateOptions{Fresh: r.Fresh, Confined: r.Confine, Object: r.inputGuard()}); err != nil || !passed {
-		return result, err
+	gate, passed, err := c.Gate(ctx, lifecycle.GateOptions{Strategy: s, Confined: cmd.Confine, Ticket: &cmd.Ticket, Object: cmd.inputGuard()})
+	shut.Gate = gate
+	if err != nil || !passed {
+		return shut, err
 	}
-	defer func() { r.release() }()
-	if verdict.WarnAnyone(result.Gate, r.forewarn()...); o.Admitted != nil {
-		o.Admitted(result.Gate)
+	verdict.WarnAnyone(gate, cmd.forewarn(s)...)
+	if o.Admitted != nil {
+		o.Admitted(gate)
 	}
-	r.receipt = r.ledger.NewReceipt(audit.RunCommand)
-	if err := r.gather(ctx); err != nil {
-		return result, err
+	if err := cmd.gather(ctx); err != nil {
+		return shut, err
+	}
+	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs}, cmd.Confine)
+	if err != nil {
+		return shut, err
 	}
 	signals, release := spawn.CatchSignals()
 	defer release()
-	if err := ctx.Err(); err != nil {
-		return result, err
+	err = cmp.Or(ctx.Err(), cmd.attach(t))
+	if err == nil {
+		err = t.admit(cmd.Ticket, cmd.soleReceipt(audit.RunCommand))
 	}
-	if err := r.ledger.Open(r.Ticket, r.receipt, r.duties()); err != nil {
-		return result, err
+	if err != nil {
+		return shut, errors.Join(err, t.space.Abandon(context.WithoutCancel(ctx)))
 	}
-	code, failure := r.execute(ctx, signals)
-	return r.finish(ctx, result, code, failure)
+	code, failure := cmd.execute(ctx, signals)
+	result, err := cmd.closeTask(ctx, audit.RunCommand, code)
+	result.Gate = gate
+	return result, errors.Join(failure, err)
 }
 
-// finish takes an open task from its end to the proof.
-func (r *run) finish(ctx context.Context, result Result, code int, failure error) (_ Result, err error) {
+// soleReceipt starts the receipt of a task that has this command and no other.
+func (r *command) soleReceipt(opener string) *audit.Receipt {
+	receipt := r.task.Log.NewReceipt(opener)
+	receipt.Program, receipt.Confined, receipt.Inputs = r.Command[0], r.Confine, r.receipt.Inputs
+	receipt.Carried = r.receipt.Carried
+	return receipt
+}
+
+// closeTask takes a task from the end of its only command to the proof.
+func (r *command) closeTask(ctx context.Context, opener string, code int) (Result, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), afterTime)
 	defer cancel()
-	r.receipt.Exit = new(code)
-	stillLive := r.revoke(ctx)
-	if err := r.comeBack(ctx); err != nil {
+	if err := r.conclude(ctx, code); err != nil {
+		return Result{Code: ExitNotClean}, err
+	}
+	patch, failure := r.handOver(ctx)
+	failure = errors.Join(failure, r.task.Ledger.WatchedBy(r.receipt.Run, 0), r.task.collect(ctx, r.store))
+	if failure != nil {
+		code = ExitNotClean
+	}
+	result, err := r.task.close(ctx, code)
+	result.Patch = patch
+	if err != nil {
 		return result, errors.Join(failure, err)
 	}
-	if result.Patch, err = r.handOver(ctx, stillLive); err != nil {
-		failure, code = errors.Join(failure, err), ExitNotClean
-	}
-	r.release()
-	if result.Report, err = r.ledger.Scrub(ctx, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask}); err != nil {
-		return result, errors.Join(failure, err)
-	}
-	result.Report.Command = r.receipt.Command
+	result.Report.Command = opener
+	result.Interrupted = result.Code == code && r.interrupted()
 	r.pointOutHome(result.Report)
-	if result.Receipt, err = state.ReadReceipt(r.e.StateDir(), r.receipt.Run); err != nil {
-		return result, errors.Join(failure, err)
-	}
-	if result.Report.Verdict() == audit.Clean || r.e.Observing() {
-		result.Code = code
-		result.Interrupted = r.interrupted()
-	}
 	return result, failure
 }
 
+// forewarn says, before the task starts, what will not be as its caller may expect.
+func (r *command) forewarn(s strategy.Strategy) []string {
+	warnings := append(r.unusedTable(), s.Shortfalls(r.Confine)...)
+	handsOn := r.e.Policy.WholeSystem || r.Capture || len(r.Collect) > 0
+	if handsOn && r.e.RecordsLeak() && len(r.e.Policy.Ship) == 0 {
+		warnings = append(warnings, "this task's outputs will be dropped, since "+r.e.Distrust()+"; a [[ship]] entry would save them")
+	}
+	return warnings
+}
+
 // pointOutHome tells someone who runs tasks under their own account what went from their home.
-func (r *run) pointOutHome(report *audit.Report) {
-	if !r.store.User.IsCaller() || r.Fresh || r.e.User.UID == 0 {
+func (r *command) pointOutHome(report *audit.Report) {
+	if !r.store.User.IsCaller() || r.isolated || r.e.User.UID == 0 {
 		return
 	}
 	var gone []string
 	for _, f := range report.Findings {
-		if f.Surface == audit.File && !f.Remains() && f.Kind == rules.Home && f.Within == "" {
+		inHome := f.Surface == audit.File && f.Kind == rules.Home
+		if inHome && !f.Remains() && f.Within == "" {
 			gone = append(gone, f.Name)
 		}
 	}
 	if len(gone) > 0 {
 		verdict.Warn(report, fmt.Sprintf("%d changes in your home were undone, such as %s, whether or not the task made them; `scrub init --only FOLDER` enrols one folder", len(gone), gone[0]))
-	}
-}
-
-// handOver does what is owed between a task and the scrub, and returns the patch. Each
-// step is recorded as it ends.
-func (r *run) handOver(ctx context.Context, stillLive map[string]string) ([]byte, error) {
-	patch, failure := r.takeEvidence(ctx, errors.Join(r.ledger.Revoked(r.receipt.Run, stillLive), r.noteIsolation(), r.ledger.Note(r.receipt)))
-	return patch, r.collectOutputs(ctx, failure)
-}
-
-func (r *run) collectOutputs(ctx context.Context, failure error) error {
-	warnings, err := r.store.Collect(ctx, r.outputFolder(), r.receipt)
-	r.note(warnings...)
-	if state.IsFull(err) {
-		return errors.Join(failure, r.ledger.Note(r.receipt), r.ledger.LeaveOutputs(r.store))
-	}
-	if err := errors.Join(err, r.ledger.Note(r.receipt)); err != nil {
-		return errors.Join(failure, err) // the scrub tries again, and leaves them until it works
-	}
-	if err := r.ledger.Collected(); err != nil {
-		return errors.Join(failure, err)
-	}
-	if r.plan == nil {
-		_ = handover.Discard(ctx, r.output) // what is left of it is residue, and the scrub says so
-	}
-	return failure
-}
-
-func (r *run) note(texts ...string) {
-	for _, text := range texts {
-		if text = redact.Name(text); !slices.Contains(r.receipt.Notes, text) {
-			r.receipt.Notes = append(r.receipt.Notes, text)
-		}
 	}
 }

@@ -9,8 +9,11 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/egress"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/tripwire"
 	"github.com/scrub/scrub/watch"
 )
@@ -22,56 +25,60 @@ type sighting struct {
 	notes []string
 }
 
-// supervise runs the command to its end. The code goes with an error.
-func (r *run) supervise(cmd *exec.Cmd, how spawn.Supervision) (code int, err error) {
-	how.User, how.Timeout, how.Output = r.store.User, r.Timeout, r.output
+// noteSighting puts that into the command's receipt.
+func (r *command) noteSighting() {
+	seen, own := &r.seen, r.receipt
+	slices.Sort(seen.Tripwires)
+	own.Tripwires, own.Connections = seen.Tripwires, seen.Connections
+	own.Unobserved = slices.Compact(slices.Sorted(slices.Values(append(own.Unobserved, seen.Unobserved...))))
+	r.note(seen.notes...)
+	if r.isolated || !r.Confine { // a confined task's go without a word
+		own.Orphans = append(own.Orphans, seen.Orphans...)
+	}
+	r.store.StillWriting = r.store.StillWriting || seen.Writing
+}
+
+// supervise runs the command to its end. An error means that it did not start.
+func (r *command) supervise(cmd *exec.Cmd, b sandbox.Bounds, how spawn.Supervision) (err error) {
+	how.User, how.Timeout, how.Output = r.store.User, r.Timeout, r.output.Inside
 	how.Spare = r.e.Observing() || r.joined // a set-up's servers last until the scrub
-	if r.Confine || r.Fresh || !r.store.User.IsCaller() {
+	if r.Confine || r.isolated || !r.store.User.IsCaller() {
 		spawn.SealInherited() // they were opened with rights that the task lacks, or outside its view
 	}
-	b := r.bounds()
 	b.Tripwires, b.Tripped = r.Tripwires, r.tripped
 	if gate := r.openEgress(); gate != nil {
 		b.Listen, b.Listening, cmd.Env = gate.Addresses(), gate.Serve, append(cmd.Env, egress.Env()...)
 		defer func() { r.seen.Connections = gate.Close() }()
 	}
-	r.seen.Unobserved = r.unobserved()
 	inside, err := r.enclose(cmd, b)
 	switch {
 	case err != nil:
-		return ExitNotClean, err
+		return err
 	case inside != nil:
 		how.Confinement = inside
 		defer func() { r.seen.Testimony, r.seen.notes = inside.Testimony(), inside.Notes() }()
 	case len(r.Tripwires) > 0:
+		r.seen.Unobserved = append(r.seen.Unobserved, "who opened a tripwire: the task could have no namespaces, so any process counts")
 		stop, err := tripwire.Watch(r.Tripwires, r.tripped)
 		if err != nil {
-			return ExitNotClean, err
+			return err
 		}
 		defer stop()
-		r.seen.Unobserved = append(r.seen.Unobserved, "who opened a tripwire: the task could have no namespaces, so any process counts")
 	}
 	r.ending, err = spawn.Supervise(cmd, how)
-	switch _, unrunnable := errors.AsType[*os.PathError](err); {
-	case err == nil:
-		return 0, nil
-	case errors.Is(err, sandbox.ErrNotFound):
-		return exitNotFound, err
-	case errors.Is(err, sandbox.ErrNoExec):
-		return exitNoExec, err
-	case inside != nil || !unrunnable:
-		return ExitNotClean, err
+	if _, unrunnable := errors.AsType[*os.PathError](err); unrunnable && inside == nil {
+		return fault.Mark(sandbox.ErrNoExec, fault.New("check its first line, and that it is for this machine", "cannot start the task: %w", err))
 	}
-	return exitNoExec, fault.New("check its first line, and that it is for this machine", "cannot start the task: %w", err)
+	return err
 }
 
 // enclose returns nil for a command that needs no namespaces, or that wants them only
 // for its tripwires and cannot have them.
-func (r *run) enclose(cmd *exec.Cmd, b sandbox.Bounds) (*sandbox.Confinement, error) {
-	if r.Confine || r.Fresh {
+func (r *command) enclose(cmd *exec.Cmd, b sandbox.Bounds) (*sandbox.Confinement, error) {
+	if r.Confine || r.isolated {
 		return sandbox.Confine(cmd, b)
 	}
-	canRestart := spawn.CheckStages() == nil
+	canRestart := stage.Check() == nil
 	if len(r.Tripwires) == 0 || !canRestart || r.e.Observing() {
 		return nil, nil
 	}
@@ -79,19 +86,21 @@ func (r *run) enclose(cmd *exec.Cmd, b sandbox.Bounds) (*sandbox.Confinement, er
 	return inside, nil
 }
 
-func (r *run) tripped(trip tripwire.Trip) {
+// tripped records a wire's first trip at once, since this process may not live to the command's end.
+func (r *command) tripped(trip tripwire.Trip) {
 	if trip.Wire == "" {
 		r.seen.Unobserved = append(r.seen.Unobserved, "some openings of tripwires: the kernel's queue overflowed")
 		return
 	}
-	r.journal(watch.Event{Op: watch.Trip, Path: trip.File})
-	if !slices.Contains(r.seen.Tripwires, trip.Wire) {
-		r.seen.Tripwires = append(r.seen.Tripwires, trip.Wire)
+	if wire := redact.Name(trip.Wire); !slices.Contains(r.seen.Tripwires, wire) {
+		r.seen.Tripwires = append(r.seen.Tripwires, wire)
+		r.record(runlog.Event{Evidence: audit.Evidence{Tripwires: []string{wire}}})
 	}
+	r.task.supervisor.Record(watch.Event{Op: watch.Trip, Path: trip.File})
 }
 
 // unobserved says what an empty list of tripwires or connections does not rule out.
-func (r *run) unobserved() (all []string) {
+func (r *command) unobserved() (all []string) {
 	if len(r.Tripwires) == 0 {
 		all = append(all, "what it read: no tripwire was set")
 	} else {

@@ -14,7 +14,7 @@ import (
 
 // revoke ends the life of the task's secrets, all at once. It returns why each of
 // those that it could not revoke is still live.
-func (r *run) revoke(ctx context.Context) map[string]string {
+func (r *command) revoke(ctx context.Context) map[string]string {
 	if len(r.Secrets) == 0 {
 		return nil
 	}
@@ -40,7 +40,8 @@ func (r *run) revoke(ctx context.Context) map[string]string {
 			for _, rule := range ways {
 				err = errors.Join(err, r.revokeOne(ctx, rule))
 			}
-			if fate.Revoked = err == nil; err != nil {
+			fate.Revoked = err == nil
+			if err != nil {
 				mu.Lock()
 				defer mu.Unlock()
 				fate.Why = strings.ReplaceAll(err.Error(), "\n", "; ")
@@ -52,7 +53,7 @@ func (r *run) revoke(ctx context.Context) map[string]string {
 	return stillLive
 }
 
-func (r *run) revokeOne(ctx context.Context, rule rules.Revoke) error {
+func (r *command) revokeOne(ctx context.Context, rule rules.Revoke) error {
 	rule.ClientSecretFile = r.store.User.Expand(rule.ClientSecretFile)
 	if len(rule.Command) > 0 {
 		program, err := r.store.Program(rule.Command[0])

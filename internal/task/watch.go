@@ -7,13 +7,15 @@ import (
 	"os"
 	"time"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/supervisor"
 	"github.com/scrub/scrub/watch"
 )
-
-const watcherName = "scrub-watcher"
 
 // WatchOptions says how to watch in the foreground.
 type WatchOptions struct {
@@ -27,100 +29,90 @@ type WatchOptions struct {
 // a run, so that the next scrub can explain what it finds. It holds the lock
 // only for a moment.
 func Watch(ctx context.Context, e *enrolment.Enrolment, o WatchOptions) error {
-	open, err := lifecycle.Of(e).Task()
+	c := lifecycle.Of(e)
+	record, err := c.Ledger.Read()
 	if err != nil {
 		return err
 	}
-	if open.Watched {
-		o.Started(open.Run, "following its journal")
-		return follow(ctx, e, open, o.Live)
+	if t := record.InPlace(); t.Watched() {
+		o.Started(t.Run, "following its journal")
+		return follow(ctx, e, t, o.Live)
 	}
-	if err := e.Store.Lock(); err != nil {
-		return err
-	}
-	run, err := lifecycle.Of(e).Enlist()
-	e.Store.Unlock()
+	run, own, err := enlistWatcher(ctx, c)
 	if err != nil {
 		return err
 	}
-	how := watchOptions(e)
+	s, how := supervisor.New(e), supervisor.JournalOptions(e)
 	how.Backend, how.Live = o.Backend, o.Live
-	_, stop, err := record(ctx, e, run, how)
-	if err != nil {
-		return errors.Join(err, withdraw(ctx, e))
+	if err := s.Journal(ctx, run, how); err != nil {
+		return errors.Join(err, withdrawWatcher(ctx, c, run, own))
 	}
-	if open.Run == "" {
+	if own {
 		o.Started(run, "writing its journal; no task is open, so the next gate or scrub ends this watch, and `scrub begin --watch` would follow a task")
 	} else {
 		o.Started(run, "writing its journal")
 	}
-	outlast(ctx, e, run)
-	return stop()
-}
-
-func withdraw(ctx context.Context, e *enrolment.Enrolment) error {
-	if err := e.AwaitLock(ctx); err != nil {
-		return err
+	supervisor.Outlast(ctx, e, run)
+	if notes := s.Stop(); len(notes) > 0 {
+		return errors.New(notes[0])
 	}
-	defer e.Store.Unlock()
-	return lifecycle.Of(e).Withdraw(ctx)
+	return nil
 }
 
-func watchOptions(e *enrolment.Enrolment) watch.Options {
-	return watch.Options{Roots: e.Roots(), Skip: e.Ignorer(), MaxBytes: int64(e.Policy.Task.JournalSize)}
-}
-
-func openJournal(e *enrolment.Enrolment, run string) (*os.File, error) {
-	return state.OpenRecord(state.RunPath(e.StateDir(), run, state.JournalFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
-}
-
-// record adds what happens in the roots to a run's journal, and what it is given, until stop.
-func record(ctx context.Context, e *enrolment.Enrolment, run string, o watch.Options) (add func(watch.Event), stop func() error, err error) {
-	journal, err := openJournal(e, run)
-	if err != nil {
-		return nil, nil, err
+// enlistWatcher makes this process the watcher of the open task, or of a run of its own.
+func enlistWatcher(ctx context.Context, c *lifecycle.Controller) (run string, own bool, err error) {
+	if err := c.Lock(ctx, enrolment.Wait{}); err != nil {
+		return "", false, err
 	}
-	o.Journal = journal
-	watcher, err := watch.Start(context.WithoutCancel(ctx), o)
-	if err != nil {
-		journal.Close()
-		return nil, nil, err
+	defer c.Store.Unlock()
+	record, err := c.Ledger.Read()
+	switch {
+	case err != nil:
+		return "", false, err
+	case len(record.Isolated()) > 0:
+		return "", false, fault.New("read its journal with `scrub log`", "a fresh task is open, and keeps its own journal")
+	case record.InPlace().Watched():
+		return "", false, errors.New("another watcher has just started")
 	}
-	return watcher.Record, func() error { return errors.Join(watcher.Stop(), journal.Close()) }, nil
-}
-
-// appendTo is record for a journal that another process keeps.
-func appendTo(e *enrolment.Enrolment, run string) (add func(watch.Event), stop func() error, err error) {
-	journal, err := openJournal(e, run)
-	if err != nil {
-		return nil, nil, err
-	}
-	return watch.Appender(journal, int64(e.Policy.Task.JournalSize)), journal.Close, nil
-}
-
-// outlast returns when ctx ends, or when the run is no longer open.
-func outlast(ctx context.Context, e *enrolment.Enrolment, run string) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(5 * time.Second):
-			if open, err := lifecycle.Of(e).Task(); err != nil || open.Run != run {
-				return
-			}
+	run, own = record.InPlace().Name(), record.InPlace() == nil
+	if own {
+		receipt := c.Log.NewReceipt(audit.WatchCommand)
+		if err := c.Log.NewRun(receipt); err != nil {
+			return "", false, err
+		}
+		run = receipt.Run
+		if err := c.Ledger.OpenWatch(run); err != nil {
+			return "", false, err
 		}
 	}
+	return run, own, c.Ledger.WatchedBy(run, os.Getpid())
+}
+
+// withdrawWatcher undoes that, for a watcher that could not start.
+func withdrawWatcher(ctx context.Context, c *lifecycle.Controller, run string, own bool) error {
+	if err := c.Lock(ctx, enrolment.Wait{Patient: enrolment.Always}); err != nil {
+		return err
+	}
+	defer c.Store.Unlock()
+	record, err := c.Ledger.Read()
+	switch {
+	case err != nil || record.Task(run) == nil:
+		return err
+	case own:
+		return errors.Join(c.Ledger.DropWatch(run), c.Store.Remove(ctx, state.RunPath(c.StateDir(), run, "")))
+	}
+	return c.Ledger.WatchedBy(run, 0)
 }
 
 // follow reads a journal as it grows, for as long as its watcher lives.
-func follow(ctx context.Context, e *enrolment.Enrolment, open lifecycle.Task, live func(watch.Event)) error {
+func follow(ctx context.Context, e *enrolment.Enrolment, open *ledger.Task, live func(watch.Event)) error {
 	alive := func() bool {
 		select {
 		case <-ctx.Done():
 			return false
 		case <-time.After(100 * time.Millisecond):
-			now, err := lifecycle.Of(e).Task()
-			return err == nil && now == open
+			record, err := ledger.ReadAt(e.StateDir())
+			return err == nil && record.Task(open.Run).Watched()
 		}
 	}
 	for {
@@ -151,19 +143,4 @@ func (g *growing) Read(p []byte) (int, error) {
 		}
 		g.ended = !g.alive()
 	}
-}
-
-// startWatcher starts the run's watcher, and returns once it watches.
-func startWatcher(e *enrolment.Enrolment, run string) error {
-	return startHelper(watcherName, e, run, lifecycle.Of(e).WatchedBy)
-}
-
-func watchInBackground(ctx context.Context, e *enrolment.Enrolment, run string) error {
-	_, stop, err := record(ctx, e, run, watchOptions(e))
-	if err != nil {
-		return err
-	}
-	sayReady()
-	outlast(ctx, e, run)
-	return stop()
 }

@@ -14,18 +14,22 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/spawn"
-	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/sys/stage"
+	"github.com/scrub/scrub/internal/sys/step"
 )
 
 const stageName = "scrub-trash"
+
+var emptier = stage.Define(stageName, emptyIdly)
 
 // Open returns the folder into which trees may be moved, or "" if they must be deleted
 // at once: the disk is short of room, or nobody could do it later.
 func Open(d *state.Dir) string {
 	folder := d.Path(state.TrashFolder)
-	if !d.Roomy() || spawn.CheckStages() != nil || os.MkdirAll(folder, 0o700) != nil {
+	if !d.Roomy() || stage.Check() != nil || os.MkdirAll(folder, 0o700) != nil {
 		return ""
 	}
 	return folder
@@ -33,10 +37,14 @@ func Open(d *state.Dir) string {
 
 // Move puts one of scrub's own trees into the trash if it can, and otherwise deletes it.
 func Move(ctx context.Context, d *state.Dir, path string) error {
-	if folder := Open(d); folder != "" && os.Rename(path, filepath.Join(folder, rand.Text())) == nil {
-		return nil
+	folder := Open(d)
+	if folder == "" || scope.Owned(d.Path(""))(path) != nil {
+		return d.Remove(ctx, path)
 	}
-	return tree.Remove(ctx, path)
+	if err := step.Do(func() error { return os.Rename(path, filepath.Join(folder, rand.Text())) }); err != nil {
+		return d.Remove(ctx, path)
+	}
+	return nil
 }
 
 // Waiting lists what is yet to be deleted.
@@ -51,7 +59,7 @@ func Waiting(d *state.Dir) (paths []string) {
 // Empty deletes it all now.
 func Empty(ctx context.Context, d *state.Dir) (err error) {
 	for _, path := range Waiting(d) {
-		err = errors.Join(err, tree.Remove(ctx, path))
+		err = errors.Join(err, d.Remove(ctx, path))
 	}
 	return err
 }
@@ -62,41 +70,42 @@ func EmptyLater(ctx context.Context, d *state.Dir) error {
 	if len(Waiting(d)) == 0 {
 		return nil
 	}
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{stageName, d.Path("")}, Dir: "/", Env: []string{}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
 	if Open(d) == "" {
 		return Empty(ctx, d)
 	}
+	cmd := &exec.Cmd{Env: []string{}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	order, err := emptier.Prepare(cmd, d.Path(""))
+	if err != nil {
+		return Empty(ctx, d)
+	}
+	defer order.Close()
 	spawn.SealInherited()
-	if cmd.Start() != nil {
+	if err := cmd.Start(); err != nil {
 		return Empty(ctx, d)
 	}
 	go cmd.Wait() //nolint:errcheck // what it leaves, the next scrub names and deletes
 	return nil
 }
 
-// Main empties a trash if this process was started for that. It then returns true, and
-// the caller must exit with the code.
-func Main() (code int, handled bool) {
-	if len(os.Args) != 2 || os.Args[0] != stageName {
-		return 0, false
-	}
+// emptyIdly empties a trash with whatever time no other process wants.
+func emptyIdly(stateDir string) int {
 	const group, idle = 2, 3 << 13
 	runtime.GOMAXPROCS(1)
 	_ = unix.Setpriority(unix.PRIO_PGRP, 0, 19) // at worst it hurries
 	_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, group, 0, idle)
 	_ = os.WriteFile("/proc/self/comm", []byte(stageName), 0) // only for ps
 	_ = os.WriteFile("/proc/self/autogroup", []byte("19"), 0) // a session of its own would get a whole share
-	d := state.At(os.Args[1])
+	d := state.At(stateDir)
 	turn, err := os.Open(d.Path(state.TrashFolder))
 	if err != nil {
-		return 1, true
+		return 1
 	}
 	defer turn.Close()
 	// It looks again after giving up its turn: a later one that found the turn taken has left.
 	for len(Waiting(d)) > 0 && unix.Flock(int(turn.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
 		if errors.Join(Empty(context.Background(), d), unix.Flock(int(turn.Fd()), unix.LOCK_UN)) != nil {
-			return 1, true
+			return 1
 		}
 	}
-	return 0, true
+	return 0
 }

@@ -27,12 +27,13 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/box"
+	"github.com/scrub/scrub/internal/sys/stage"
 )
 
 const insideVariable = "SCRUB_BOXTEST"
 
 func init() {
-	if code, handled := box.Main(); handled {
+	if code, handled := stage.Run(); handled {
 		os.Exit(code)
 	}
 }

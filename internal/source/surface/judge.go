@@ -1,6 +1,7 @@
 package surface
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -101,6 +103,8 @@ func (j *judge) assess(p *process) resident {
 		r.spared, r.passing = "reads scrub's output", true
 	case slices.Contains(j.Spare, p.PID):
 		r.spared, r.passing = "part of the running job", true
+	case j.Peers && j.runsFile(p, stage.Program):
+		r.spared, r.passing = "another call of scrub", true
 	case j.baseline[processID(p.Process)]:
 		r.spared = inBaseline
 	case slices.Contains(j.Revived.Processes, processID(p.Process)):
@@ -115,16 +119,18 @@ func (j *judge) assess(p *process) resident {
 
 // runs reports whether p runs the very file that k names, with its arguments.
 func (j *judge) runs(p *process, k rules.Keep) bool {
-	var want, got unix.Stat_t
-	if k.Process == "" || unix.Stat(j.User.Expand(k.Process), &want) != nil {
-		return false
-	}
-	if spawn.AsOwner(p.Real, p.Group, func() error { return unix.Stat(proc.Path(p.PID, "exe"), &got) }) != nil || got.Dev != want.Dev || got.Ino != want.Ino {
+	if k.Process == "" || !j.runsFile(p, j.User.Expand(k.Process)) {
 		return false
 	}
 	return len(k.Args) == 0 || slices.EqualFunc(k.Args, arguments(p.PID), func(glob, arg string) bool {
 		return glob == arg || pattern.Text(glob, arg)
 	})
+}
+
+func (*judge) runsFile(p *process, program string) bool {
+	var want, got unix.Stat_t
+	err := spawn.AsOwner(p.Real, p.Group, func() error { return unix.Stat(proc.Path(p.PID, "exe"), &got) })
+	return cmp.Or(err, unix.Stat(program, &want)) == nil && got.Dev == want.Dev && got.Ino == want.Ino
 }
 
 // inUnit reports whether p belongs to a unit that matches. The unit that scrub

@@ -44,6 +44,7 @@ type Scope struct {
 	Environ []string // the caller's variables; nil leaves that surface out
 	Login   []string // the task user's recorded login environment
 	Spare   []int    // processes of the live job, beyond scrub's ancestors
+	Peers   bool     // see scope.Job
 	Runner  []int    // a CI runner's daemon and then its ancestors
 	// Detached is the runner whose job has called scrub, if that does not descend from it.
 	Detached int

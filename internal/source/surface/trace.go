@@ -21,7 +21,6 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/scrub/scrub/internal/pattern"
-	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // A daemon notes a container's start only once its program runs.
@@ -33,8 +32,6 @@ const startLag = int64(time.Second)
 type Traces struct {
 	Read       int64             `json:"read"` // the daemon's events are in it up to this time
 	Containers map[string]*trace `json:"containers"`
-	// Witness is the process that keeps them while a task is open.
-	Witness proc.Process `json:"witness,omitzero"`
 
 	mu   sync.Mutex
 	busy string // a neighbour whose task may be alive

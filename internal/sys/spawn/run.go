@@ -112,7 +112,7 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	defer tty.close()
 	streams := []int{0, 1, 2}
 	if confined != nil && confined.Relays() {
-		streams = streams[:1] // it writes to its supervisor's pipes
+		streams = streams[:1] // it writes to its init's pipes
 	}
 	defer lendPipes(s.User, streams)()
 	var ending Ending
@@ -194,7 +194,7 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 			ending.TimedOut, kill = true, time.After(grace)
 			family.terminate()
 		case <-kill:
-			if !asked && s.Confinement != nil { // its supervisor has yet to say how it ended
+			if !asked && s.Confinement != nil { // its init has yet to say how it ended
 				asked, kill = true, time.After(grace)
 				s.forward(cmd, unix.SIGKILL)
 				continue

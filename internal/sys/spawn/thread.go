@@ -63,3 +63,8 @@ func AsOwner(uid, gid uint32, work func() error) error {
 	}
 	return OnThread(&account.User{Name: fmt.Sprint(uid), UID: uid, GID: gid}, work)
 }
+
+// Allowed reports whether a user has these rights to a path.
+func Allowed(u *account.User, path string, rights uint32) bool {
+	return OnThread(u, func() error { return unix.Access(path, rights) }) == nil
+}

@@ -63,7 +63,7 @@ func TestNothingOutsideIsTouchedWhileFoldersAreSwapped(t *testing.T) {
 						for i := range diff.Changes {
 							changes = append(changes, &diff.Changes[i])
 						}
-						_, err = tree.Undo(t.Context(), scope, noCopies{}, changes, nil)
+						_, err = tree.Undo(t.Context(), anywhere, scope, noCopies{}, changes, nil)
 					}
 					if err != nil {
 						t.Error(err)
@@ -109,13 +109,15 @@ func swapForMounts(done *atomic.Bool, mounts *atomic.Int64) {
 	}
 }
 
-func TestRemoveAllStopsAtAMount(t *testing.T) {
+func TestRemoveStopsAtAMount(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Root: true}, func(m *boxtest.Machine) {
 		m.Sh("mkdir -p /opt/out /workspace/d/m; touch /opt/out/f /workspace/d/f; mount --bind /opt/out /workspace/d/m")
-		failures := tree.RemoveAll(t.Context(), "/workspace/d")
-		if len(failures) != 1 || failures[0].Path != "/workspace/d/m" || !errors.Is(failures[0], tree.ErrMounted) {
-			t.Errorf("failures: %v", failures)
+		err := tree.Remove(t.Context(), anywhere, "/workspace/d")
+		if failure, _ := errors.AsType[tree.Failure](err); failure.Path != "/workspace/d/m" || !errors.Is(err, tree.ErrMounted) {
+			t.Errorf("it gave %v", err)
 		}
 		m.Sh("test -e /opt/out/f -a ! -e /workspace/d/f")
 	})
 }
+
+func anywhere(string) error { return nil }

@@ -20,31 +20,31 @@ const hoistDepth = 256
 // ErrGuarded marks an entry that was moved out of a guarded root.
 var ErrGuarded = errors.New("it may be someone's data, moved here from a guarded folder")
 
-// RemoveAll removes an absolute path and all below it, and returns what is left.
-// No name in the path but the last may be a link.
-func RemoveAll(ctx context.Context, abs string) []Failure {
+// A Permit returns nil if what lies at an absolute path may be deleted or replaced, and
+// otherwise why not. All that deletes in this package needs one; package scope issues them.
+type Permit func(abs string) error
+
+// Remove removes an absolute path and all below it, and returns the first failure. No name
+// in the path but the last may be a link.
+func Remove(ctx context.Context, may Permit, abs string) error {
 	abs = path.Clean("/" + abs)
 	if abs == "/" {
-		return []Failure{{abs, unix.EINVAL}}
+		return Failure{abs, unix.EINVAL}
+	}
+	if err := may(abs); err != nil {
+		return Failure{abs, err}
 	}
 	d, name, err := reach(path.Dir(abs), abs)
 	if errors.Is(err, unix.ENOENT) {
 		return nil
 	} else if err != nil {
-		return []Failure{{abs, err}}
+		return Failure{abs, err}
 	}
 	r := &remover{pool: newRemovalPool(ctx)}
 	r.within(d, func() { r.entry(d, name, cursor{}, &removal{}) })
-	if err := r.wait(); err != nil {
-		return append(r.failures, Failure{abs, err})
-	}
-	return r.failures
-}
-
-// Remove is RemoveAll for a caller that needs only the first failure.
-func Remove(ctx context.Context, abs string) error {
-	if failures := RemoveAll(ctx, abs); len(failures) > 0 {
-		return failures[0]
+	r.fail(abs, r.wait())
+	if len(r.failures) > 0 {
+		return r.failures[0]
 	}
 	return nil
 }

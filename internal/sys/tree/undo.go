@@ -17,14 +17,16 @@ var ErrGuard = errors.New("it is under guard, where scrub alters nothing")
 // Undo reverts changes, given in order of path, and returns every path that it
 // could not put right. It removes before it restores, so a task that filled the
 // disk cannot stop it. What is guarded is not removed.
-func Undo(ctx context.Context, scope *Scope, store Store, changes []*Change, guarded *Guarded) ([]Failure, error) {
+func Undo(ctx context.Context, may Permit, scope *Scope, store Store, changes []*Change, guarded *Guarded) ([]Failure, error) {
 	u := &undoer{remover: remover{pool: newRemovalPool(ctx), guarded: guarded}, store: store, scope: scope, top: scope.top(), fresh: map[uint32]Change{}}
-	var added, overlong []*Change
+	var added, replaced, overlong []*Change
 	byRoot := map[string][]*Change{}
 	for _, c := range changes {
-		switch {
+		switch refusal := may(c.Path); {
 		case c.Root.Zone == Guard:
 			u.fail(c.Path, ErrGuard)
+		case refusal != nil:
+			u.fail(c.Path, refusal)
 		case c.Added():
 			added = append(added, c)
 		case c.Want.IsDir() && c.Seen.IsDir():
@@ -34,10 +36,11 @@ func Undo(ctx context.Context, scope *Scope, store Store, changes []*Change, gua
 				u.fail(c.Path, err)
 			}
 		default:
+			replaced = append(replaced, c)
 			byRoot[c.Root.Path] = append(byRoot[c.Root.Path], c)
 		}
 	}
-	u.inParents(u.recoverHeld(changes, added), u.remove)
+	u.inParents(u.recoverHeld(replaced, added), u.remove)
 	for _, root := range slices.Sorted(maps.Keys(byRoot)) { // an outer root may hold an inner one's parent
 		u.inParents(byRoot[root], func(d *dir, c Change) { u.restore(d, c.Root, path.Base(c.Path), c.Want) })
 	}

@@ -1,0 +1,38 @@
+package reset
+
+import (
+	"context"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/source"
+)
+
+// LookAtFiles is Look for the files alone.
+func (v Surveyor) LookAtFiles(ctx context.Context) (*Survey, error) {
+	survey := &Survey{}
+	return survey, survey.add(ctx, source.How{}, files, v.Sources.Files)
+}
+
+// PruneInView is WipeStores for sources that are a fresh task's layers. It needs no Engine,
+// since what it deletes there stays on the machine. It also returns what it has undone.
+func (v Surveyor) PruneInView(ctx context.Context) (undone []audit.Finding, left *Survey, err error) {
+	return v.wipeStores(ctx)
+}
+
+// WipeStores is the part of a wipe that concerns the caches and scrub's own folder. It
+// returns what a new look still finds there.
+func (e *Engine) WipeStores(ctx context.Context) (left *Survey, err error) {
+	_, left, err = e.surveyor.wipeStores(ctx)
+	return left, err
+}
+
+func (v Surveyor) wipeStores(ctx context.Context) (undone []audit.Finding, left *Survey, err error) {
+	survey, left := &Survey{}, &Survey{}
+	if err := survey.add(ctx, source.How{Wiping: true}, stores, v.Sources.Stores...); err != nil || len(survey.Findings) == 0 && len(survey.Gaps) > 0 {
+		return nil, survey, err
+	}
+	if _, err := survey.undo(ctx, everything, nil); err != nil {
+		return nil, nil, err
+	}
+	return survey.Findings, left, left.add(ctx, source.How{}, stores, v.Sources.Stores...)
+}

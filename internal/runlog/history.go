@@ -1,0 +1,42 @@
+package runlog
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/state"
+)
+
+// Report returns the findings of a past run, or nil if they were not retained.
+func (l *Log) Report(run string) (r *audit.Report, err error) {
+	err = l.readRun(run, state.ReportFile, func(f io.Reader) (err error) {
+		r, err = report.Read(f)
+		return err
+	})
+	return r, err
+}
+
+// Journal calls read with a run's journal, if it has one.
+func (l *Log) Journal(run string, read func(io.Reader) error) error {
+	return l.readRun(run, state.JournalFile, read)
+}
+
+func (l *Log) readRun(run, name string, read func(io.Reader) error) error {
+	if !state.ValidRun(run) {
+		return fault.New("`scrub log` lists the runs that are retained", "there is no run %q", run)
+	}
+	f, err := state.OpenRecord(l.path(run, name), os.O_RDONLY)
+	if err == nil {
+		defer f.Close()
+		err = read(f)
+	}
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("run %s: %w", run, err)
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+// Package runlog keeps the record of each run: its events while it is open, then its
+// receipt and report, for as long as the policy retains them.
+package runlog
+
+import (
+	"fmt"
+	"path/filepath"
+	"sync"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/state"
+)
+
+// Log is the runs of one enrolment.
+type Log struct {
+	e      *enrolment.Enrolment
+	ledger *ledger.Ledger
+
+	mu      sync.Mutex
+	unsaved map[string][]Event // by run, those that there was no room for
+}
+
+// Of returns an enrolment's log.
+func Of(e *enrolment.Enrolment, tasks *ledger.Ledger) *Log {
+	return &Log{e: e, ledger: tasks, unsaved: map[string][]Event{}}
+}
+
+func (l *Log) path(run, name string) string { return state.RunPath(l.e.StateDir(), run, name) }
+
+// NewReceipt starts the receipt of a command.
+func (l *Log) NewReceipt(command string) *audit.Receipt {
+	return state.NewReceipt(command, l.e.Digest(), l.e.Policy.Digest())
+}
+
+// NewRun numbers a receipt, and stores it. Until it is filed, only events add to it.
+func (l *Log) NewRun(receipt *audit.Receipt) error {
+	return l.e.Store.WithReserve(func() error { return state.NewRun(l.e.StateDir(), receipt) })
+}
+
+// Receipt returns an open task's receipt, with all of its events. It starts the receipt
+// again if that is lost: no record may stand in the way of a scrub.
+func (l *Log) Receipt(t *ledger.Task) *audit.Receipt {
+	receipt, err := state.ReadReceipt(l.e.StateDir(), t.Run)
+	if err != nil {
+		receipt = l.NewReceipt(audit.BeginCommand)
+		receipt.Run, receipt.Job, receipt.Labels, receipt.Fresh = t.Run, t.Job, t.Labels, t.Isolated()
+		receipt.Notes = []string{"the task's receipt was lost: " + err.Error()}
+		receipt.Incomplete = []string{"what was recorded as the task opened is lost"}
+	}
+	if receipt.Ended.IsZero() {
+		l.fold(receipt, t)
+	}
+	return receipt
+}
+
+// UpToDate returns a stored receipt with its events so far, if its task is open.
+func (l *Log) UpToDate(stored *audit.Receipt) *audit.Receipt {
+	if !stored.Ended.IsZero() {
+		return stored
+	}
+	record, err := l.ledger.Read()
+	if err != nil {
+		return stored
+	}
+	if t := record.Task(stored.Run); t != nil && !t.InUse(l.e.Store) && !ownsItsEnd(stored, t) {
+		return l.Receipt(t)
+	}
+	return stored
+}
+
+// ownsItsEnd reports whether a task's only command is still running under the scrub that opened it.
+func ownsItsEnd(r *audit.Receipt, t *ledger.Task) bool {
+	return r.Command != audit.BeginCommand && t.Held()
+}
+
+// Unshipped returns a warning if archives wait to be delivered.
+func (l *Log) Unshipped() []string {
+	waiting := l.e.Handover().Unshipped()
+	if len(waiting) == 0 {
+		return nil
+	}
+	notice := fmt.Sprintf("archives that could not be shipped: %d, in %s", len(waiting), filepath.Dir(waiting[0]))
+	if !l.e.Trusted() {
+		notice += ", where the next task can read them"
+	}
+	return []string{notice}
+}

@@ -1,0 +1,245 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/layer"
+	"github.com/scrub/scrub/internal/sys/namespace"
+	"github.com/scrub/scrub/internal/sys/stage"
+	"github.com/scrub/scrub/internal/tripwire"
+)
+
+const (
+	exitRefused = 125
+	exitKilled  = 128 + int(syscall.SIGKILL)
+)
+
+// initProcess is PID 1 of a confined task's namespaces. When it ends, for whatever
+// reason, the kernel kills everything else in them.
+type initProcess struct {
+	terms   *confineTerms
+	line    *os.File
+	task    int
+	output  *outputMeter
+	halts   chan statusMessage // why the task must end now; the first counts
+	started chan struct{}      // closed once the caller has been told so
+	disarm  func()             // ends the watch on the tripwires
+	left    chan Testimony     // of the moment at which the task's first process ended
+}
+
+func runInit(t *confineTerms) int {
+	if os.Getpid() != 1 {
+		return exitRefused
+	}
+	line := t.openLine()
+	swallowed := make(chan os.Signal, 1)
+	for sig := syscall.Signal(1); sig <= syscall.SIGSYS; sig++ {
+		// What is ignored, as under nohup, stays so for the task. PID 1 is
+		// immune to the signals that stop a process.
+		if !signal.Ignored(sig) && sig != syscall.SIGTTOU && sig != syscall.SIGTTIN && sig != syscall.SIGURG {
+			signal.Notify(swallowed, sig)
+		}
+	}
+	w := &initProcess{terms: t, line: line, halts: make(chan statusMessage, 1), started: make(chan struct{}), left: make(chan Testimony, 1)}
+	first, err := w.prepare()
+	if err == nil {
+		err = w.startTask()
+	}
+	if err != nil {
+		first.fail(err)
+		post(line, first)
+		return exitRefused
+	}
+	post(line, first)
+	close(w.started)
+	go w.relaySignals()
+	if !t.Unconfined {
+		go w.sample(newProcessMeter(t.Limits).exceeded)
+		go w.sample(w.output.exceeded)
+		time.AfterFunc(time.Duration(t.Limits.Time), func() { w.halt(statusMessage{Ceiling: CeilingTime}) })
+	}
+	code, last := w.await()
+	w.disarm()
+	if len(w.left) > 0 {
+		last.Testimony = <-w.left
+	}
+	post(line, last)
+	return code
+}
+
+// prepare returns what to tell the caller once the task has started.
+func (w *initProcess) prepare() (first statusMessage, err error) {
+	t := w.terms
+	if t.View != "" {
+		if first.Written, err = t.mountView(); err != nil {
+			return first, err
+		}
+	}
+	w.disarm, err = t.makeTwins(func(trip tripwire.Trip) {
+		<-w.started
+		post(w.line, statusMessage{Trip: &trip})
+	})
+	if err == nil {
+		first.Notes, err = buildView(t)
+	}
+	if err == nil && t.ownNetwork() {
+		err = errors.Join(namespace.RaiseLoopback(), sendListeners(w.line, t.Listen))
+	}
+	first.Notes, first.Tables = append(first.Notes, t.notes...), t.mountTable()
+	if err == nil {
+		err = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+	}
+	if err == nil {
+		w.output, err = newOutputMeter(t, func() { w.halt(statusMessage{Ceiling: CeilingOutput}) })
+	}
+	if err != nil {
+		return first, t.refusal(err)
+	}
+	return first, nil
+}
+
+// mountView returns how many of its layers it has tried a write in.
+func (t *confineTerms) mountView() (written int, err error) {
+	plan, err := layer.Load(t.View)
+	if err != nil {
+		return 0, err
+	}
+	view, err := plan.Mount()
+	if err == nil {
+		written, err = view.TryWriting()
+	}
+	if err != nil {
+		return 0, layer.Refusal(err)
+	}
+	return written, t.resolve()
+}
+
+// startTask returns once the task's program has replaced the entering stage.
+func (w *initProcess) startTask() error {
+	complaints, writer, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer complaints.Close()
+	files := []uintptr{0, w.output.streams[0].Fd(), w.output.streams[1].Fd()}
+	for fd := 3; fd < w.terms.Files; fd++ {
+		files = append(files, uintptr(fd))
+	}
+	args, order, err := enterStage.Order(w.terms, len(files)+1)
+	if err == nil {
+		w.task, err = syscall.ForkExec(stage.Program, args, &syscall.ProcAttr{Env: os.Environ(), Files: append(files, writer.Fd(), order.Fd())})
+		order.Close()
+	}
+	writer.Close()
+	w.output.handedOver()
+	for _, fd := range files[3:] {
+		unix.Close(int(fd))
+	}
+	if err != nil {
+		return fmt.Errorf("start the task: %w", err)
+	}
+	var complaint statusMessage
+	if err := json.NewDecoder(complaints).Decode(&complaint); !errors.Is(err, io.EOF) {
+		return errors.Join(err, complaint.err())
+	}
+	return nil
+}
+
+func (w *initProcess) relaySignals() {
+	for sig := make([]byte, 1); ; {
+		if _, err := w.line.Read(sig); err != nil {
+			w.halt(statusMessage{}) // the caller has died
+			return
+		}
+		_ = syscall.Kill(w.task, syscall.Signal(sig[0])) // it may have just ended
+	}
+}
+
+// sample asks a meter every 20 ms, or less often where that would take over a
+// tenth of a core. A task that cannot be measured does not go on.
+func (w *initProcess) sample(exceeded func() (ceiling string, err error)) {
+	for {
+		began := time.Now()
+		if ceiling, err := exceeded(); w.judge(ceiling, err) {
+			return
+		}
+		time.Sleep(min(max(20*time.Millisecond, 9*time.Since(began)), 500*time.Millisecond))
+	}
+}
+
+func (w *initProcess) judge(ceiling string, err error) (halted bool) {
+	switch {
+	case ceiling != "":
+		w.halt(statusMessage{Ceiling: ceiling})
+	case err != nil:
+		w.halt(statusMessage{Error: "confine: the task was killed because it could not be measured: " + err.Error()})
+	}
+	return ceiling != "" || err != nil
+}
+
+func (w *initProcess) halt(why statusMessage) {
+	why.KilledBy = syscall.SIGKILL
+	select {
+	case w.halts <- why:
+	default:
+	}
+}
+
+// await returns when the task has ended and its output is delivered, or it must end.
+func (w *initProcess) await() (code int, last statusMessage) {
+	ended := make(chan syscall.WaitStatus, 1)
+	go func() {
+		status := w.reap()
+		w.output.copying.Wait()
+		w.judge(w.output.exceeded())
+		ended <- status
+	}()
+	select {
+	case last = <-w.halts:
+		emptyNamespace()
+		select {
+		case <-ended: // its last words are delivered
+		case <-time.After(time.Second):
+		}
+		return exitKilled, last
+	case status := <-ended:
+		switch {
+		case len(w.halts) > 0:
+			return exitKilled, <-w.halts
+		case status.Signaled():
+			return 128 + int(status.Signal()), statusMessage{KilledBy: status.Signal()}
+		}
+		return status.ExitStatus(), statusMessage{}
+	}
+}
+
+// reap waits for the task's first process, then ends and waits for all the rest.
+func (w *initProcess) reap() (task syscall.WaitStatus) {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WALL, nil)
+		switch {
+		case err != nil && !errors.Is(err, syscall.EINTR):
+			return task
+		case pid == w.task:
+			task = status
+			w.left <- w.terms.leftovers()
+			emptyNamespace()
+		}
+	}
+}
+
+// emptyNamespace kills every other process in the init's PID namespace.
+// runInit refuses to run as any but a namespace's first process.
+func emptyNamespace() {
+	_ = syscall.Kill(-1, syscall.SIGKILL) // fails when there is none
+}

@@ -1,0 +1,150 @@
+package serve
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/preset"
+	"github.com/scrub/scrub/internal/sys/proc"
+)
+
+// The hook socket is where a served runner's hook announces its job. It needs no
+// sudo, and has no name on any disk.
+
+const (
+	callTime      = 10 * time.Second
+	mostCallBytes = 1 << 20
+)
+
+func hookSocketName(uid int) string { return fmt.Sprint("@scrub-serve-", uid) }
+
+// announcement is what a hook says. All of it is a job's text.
+type announcement struct {
+	Event     string            `json:"event"`
+	Variables map[string]string `json:"variables"`
+}
+
+// answer is what it hears. After a refusal, the connection stays open for as long as
+// the hook must not return.
+type answer struct {
+	Admitted bool   `json:"admitted"`
+	Text     string `json:"text"`
+}
+
+// hookCall is one hook's call.
+type hookCall struct {
+	announcement
+	conn *net.UnixConn
+	pid  int
+}
+
+func (k hookCall) reply(a answer) {
+	_ = json.NewEncoder(k.conn).Encode(a) // a hook that hears nothing fails
+}
+
+func (k hookCall) hangUp() {
+	_ = k.conn.Close() // all has been said
+}
+
+// listenForHooks delivers the hookCalls of this process's descendants until ctx ends.
+func listenForHooks(ctx context.Context, uid int) (<-chan hookCall, error) {
+	socket, err := net.ListenUnix("unix", &net.UnixAddr{Name: hookSocketName(uid)})
+	if errors.Is(err, unix.EADDRINUSE) {
+		return nil, fault.New("stop it first; `scrub status` names it", "another `scrub serve` is running for this user")
+	} else if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = socket.Close() }) // that ends the loop
+	hookCalls := make(chan hookCall)
+	go func() {
+		for ctx.Err() == nil {
+			conn, err := socket.AcceptUnix()
+			if err != nil {
+				time.Sleep(tick)
+				continue
+			}
+			k, ok := hear(conn)
+			if !ok {
+				k.hangUp()
+				continue
+			}
+			select {
+			case hookCalls <- k:
+			case <-ctx.Done():
+				k.hangUp()
+			}
+		}
+	}()
+	return hookCalls, nil
+}
+
+func hear(conn *net.UnixConn) (k hookCall, ok bool) {
+	k = hookCall{conn: conn, pid: int(peer(conn).Pid)}
+	if !k.isDescendant() || conn.SetDeadline(time.Now().Add(callTime)) != nil {
+		return k, false
+	}
+	err := json.NewDecoder(io.LimitReader(conn, mostCallBytes)).Decode(&k.announcement)
+	return k, err == nil && conn.SetDeadline(time.Time{}) == nil
+}
+
+// isDescendant is false for a hook that has died, as one of an earlier life has.
+func (k hookCall) isDescendant() bool {
+	return k.pid > 0 && slices.ContainsFunc(proc.Lineage(k.pid), func(p proc.Stat) bool { return p.PID == os.Getpid() })
+}
+
+// peer returns nobody, with an id that no user has, if the kernel does not say.
+func peer(conn *net.UnixConn) unix.Ucred {
+	who := unix.Ucred{Uid: ^uint32(0)}
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // it fails only for a closed connection
+			if found, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+				who = *found
+			}
+		})
+	}
+	return who
+}
+
+// ErrRefused means that the job must not run.
+var ErrRefused = errors.New("the job was refused")
+
+// Announce is the hook's side of the socket. It tells the job what serve has said, and
+// returns nil if the job may run.
+func Announce(system, event string, tell func(text string)) error {
+	if _, err := preset.FindEvent(system, event); err != nil {
+		return err
+	}
+	notServed := fault.New("turn the runner's own service off, and start scrub's; `scrub status` says how",
+		"this runner was not started by `scrub serve`, so nothing vouches for the machine")
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: hookSocketName(os.Getuid())})
+	if err != nil {
+		return notServed
+	}
+	defer conn.Close() //nolint:errcheck // all has been said
+	said := announcement{event, map[string]string{}}
+	for _, name := range preset.Variables(system) {
+		said.Variables[name] = os.Getenv(name)
+	}
+	var heard answer
+	if uid := int(peer(conn).Uid); uid != 0 && uid != os.Getuid() || json.NewEncoder(conn).Encode(said) != nil || json.NewDecoder(conn).Decode(&heard) != nil {
+		return notServed
+	}
+	if heard.Text != "" {
+		tell(heard.Text)
+	}
+	if heard.Admitted {
+		return nil
+	}
+	_, _ = io.Copy(io.Discard, conn) // however it ends, the job is refused
+	return ErrRefused
+}

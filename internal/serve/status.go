@@ -1,0 +1,101 @@
+package serve
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/report"
+)
+
+// status tells the log, the status and the metrics what serve is doing. It says nothing twice in a row.
+type status struct {
+	site     enrolment.Site
+	log      func(line string, about *audit.Report)
+	textfile string
+
+	phase  ledger.Activity
+	why    string
+	report *audit.Report // the latest, or nil if the machine could not be looked at since
+	seen   time.Time
+	warned string
+}
+
+func (b *status) set(phase ledger.Activity, why string) {
+	if phase == b.phase && why == b.why {
+		return
+	}
+	b.phase, b.why = phase, why
+	if err := ledger.NoteServing(b.site, phase, why); err != nil {
+		b.warn("the status is out of date: " + err.Error())
+	}
+	b.writeMetrics()
+	switch phase {
+	case ledger.Idle:
+		b.log("the runner is waiting for a job", nil)
+	case ledger.Blocked:
+		b.log("taking no job: "+why, b.report)
+	case ledger.Paused, ledger.Failing:
+		b.log("taking no job: "+why, nil)
+	}
+}
+
+func (b *status) saw(r *audit.Report) {
+	b.report, b.seen = r, time.Now()
+	b.writeMetrics()
+}
+
+// block says that the latest report keeps the gate shut.
+func (b *status) block() {
+	if b.report.Retired == "" {
+		b.set(ledger.Blocked, "the verdict is "+string(b.report.Verdict())+"; `scrub log last` says why")
+	}
+}
+
+// fail says that the machine could not be judged, or the runner not started.
+func (b *status) fail(err error) {
+	b.saw(nil)
+	b.set(ledger.Blocked, strings.TrimSuffix(err.Error()+"; "+fault.Cure(err), "; "))
+}
+
+func (b *status) jobEnded(r *audit.Receipt) {
+	line := fmt.Sprintf("run %s has ended, and the machine is %s; findings: %d", r.Run, r.Verdict, len(b.report.Findings))
+	if r.CutOff != "" {
+		line += "; " + r.CutOff
+	}
+	b.log(line, nil)
+	if warnings := strings.Join(b.report.ForAnyone, "; "); warnings != "" {
+		b.warn(warnings)
+	}
+}
+
+func (b *status) stop(jobs int) {
+	why := fmt.Sprintf("stopped; jobs: %d", jobs)
+	if b.report != nil && b.report.Retired != "" {
+		why = "the machine has retired, because " + b.report.Retired + "; " + b.report.Next
+	}
+	b.set(ledger.Stopped, why)
+	b.log(why, nil)
+}
+
+func (b *status) warn(text string) {
+	if text != b.warned {
+		b.log("warning: "+text, nil)
+	}
+	b.warned = text
+}
+
+func (b *status) writeMetrics() {
+	if b.textfile == "" || b.seen.IsZero() {
+		return
+	}
+	r := cmp.Or(b.report, &audit.Report{User: b.site.User.Name}) // which is unproven
+	if err := report.WriteServeMetrics(b.textfile, r, b.seen, b.phase, ledger.Activities()); err != nil {
+		b.warn(err.Error())
+	}
+}

@@ -1,0 +1,134 @@
+package inplace
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/proof"
+	"github.com/scrub/scrub/internal/reset"
+	"github.com/scrub/scrub/internal/runlog"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strategy"
+	"github.com/scrub/scrub/internal/trash"
+	"github.com/scrub/scrub/rules"
+)
+
+// Close wipes and proves. In observe mode an audit stands in for both.
+func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report, error) {
+	if err := cmp.Or(m.Fill(), m.CheckReach()); err != nil {
+		return nil, err
+	}
+	r := m.NewReport(audit.VerifyCommand)
+	if err := m.Duties.StopSupervisor(ctx, c.Run, r); err != nil {
+		return nil, err
+	}
+	v, err := m.Surveyor()
+	if err != nil {
+		return nil, err
+	}
+	if m.Observing() {
+		return r, proof.Audit(ctx, v, r, proof.AuditOptions{Full: c.Full})
+	}
+	engine, err := reset.Arm(v)
+	if err != nil {
+		return nil, err
+	}
+	w := wipe{m.Host, c.Run, r}
+	return r, proof.WipeAndProve(ctx, engine, r, proof.VerifyOptions{Full: c.Full, Workspace: c.Workspace, BeforeWipe: func() ([]audit.Finding, error) {
+		return w.saveFirst(ctx)
+	}})
+}
+
+// wipe is what one wipe must save before it starts on the files.
+//
+// A task cannot block that by filling the disk. What gives way, in this order, is its
+// residue, the oldest runs, the reserve, and the part of its logs and outputs that still
+// does not fit.
+type wipe struct {
+	strategy.Host
+	run    string
+	report *audit.Report
+}
+
+// saveFirst also leaves room for the proof. It returns what it had to undo for that.
+func (w wipe) saveFirst(ctx context.Context) (undone []audit.Finding, err error) {
+	if !w.Store.Roomy() {
+		_ = trash.Empty(ctx, w.Store) // `survivors` names what stays
+	}
+	atOnce := func(save runlog.Saver) error { return save(nil) }
+	saved := !w.Store.Low() && w.save(ctx, atOnce) == nil
+	if !saved || w.Store.Low() {
+		if undone, err = w.saveAfterResidue(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if w.Store.Low() || w.Ledger.Behind() { // a quota does not show as a low disk
+		w.Store.ReleaseReserve()
+	}
+	return undone, w.Ledger.CatchUp()
+}
+
+func (w wipe) saveAfterResidue(ctx context.Context) (undone []audit.Finding, err error) {
+	if err := w.Duties.End(ctx, w.run, w.report); err != nil {
+		return nil, err
+	}
+	if undone, err = w.allButUnsaved(ctx); err != nil {
+		return nil, err
+	}
+	if err := w.save(ctx, func(save runlog.Saver) error { return w.Log.SaveWhatFits(ctx, w.report, save) }); err != nil {
+		return nil, err
+	}
+	w.Log.Evict(ctx, w.Store.Reserve(), w.report)
+	return undone, nil
+}
+
+// save does all that the task and the logs are owed. It can be called twice.
+func (w wipe) save(ctx context.Context, attempt func(runlog.Saver) error) error {
+	if err := attempt(func(room *state.Room) error { return w.Duties.Collect(ctx, w.run, room) }); err != nil {
+		return err
+	}
+	if err := w.Duties.End(ctx, w.run, w.report); err != nil {
+		return err
+	}
+	return attempt(func(room *state.Room) error { return w.Duties.ShipLogs(ctx, w.run, w.report, room) })
+}
+
+// allButUnsaved undoes everything but the logs to ship and the task's outputs.
+func (w wipe) allButUnsaved(ctx context.Context) ([]audit.Finding, error) {
+	record, err := w.Ledger.Read()
+	if err != nil {
+		return nil, err
+	}
+	now, err := w.Scope()
+	if err != nil {
+		return nil, err
+	}
+	globs := now.ToShip()
+	if t := record.Task(w.run); t != nil && t.Output != "" {
+		globs = append(globs, rules.QuoteGlob(t.Output))
+	}
+	var unsaved scope.Job
+	for _, glob := range globs {
+		unsaved.Live = append(unsaved.Live, rules.Keep{Path: glob, Why: "it is yet to be saved"})
+	}
+	w.Enrolment = w.Sparing(unsaved)
+	w.Options.Job.Stale = nil // those would go although a glob matches
+	v, err := w.Surveyor()
+	if err != nil {
+		return nil, err
+	}
+	engine, err := reset.Arm(v)
+	if err != nil {
+		return nil, err
+	}
+	matcher := pattern.Compile(globs...)
+	wiped, err := engine.Wipe(ctx, reset.WipeOptions{SpareInStores: func(path string) bool {
+		at := matcher.At(path)
+		return at.Covered() || at.Open()
+	}})
+	return slices.DeleteFunc(wiped.Findings, audit.Finding.Remains), err
+}

@@ -1,0 +1,100 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strategy"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
+	"github.com/scrub/scrub/internal/sys/step"
+	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
+)
+
+// The folders of what a run has set aside.
+const (
+	asideView     = "view"     // its layers
+	asideReplaced = "replaced" // files that gave way to others, by their paths
+)
+
+// asidePath returns a path among the things that the run has set aside.
+func (d *drop) asidePath(name string) string {
+	return filepath.Join(state.RunPath(d.StateDir(), d.run, state.UnsavedLayers), name)
+}
+
+// saveReplaced keeps the loser of two writers that have met at one kept name.
+func (d *drop) saveReplaced(path string, content io.Reader) error {
+	if d.run == "" {
+		return errors.New("another has written it meanwhile")
+	}
+	aside := d.asidePath(filepath.Join(asideReplaced, path))
+	if err := os.MkdirAll(filepath.Dir(aside), 0o700); err != nil {
+		return err
+	}
+	err := atomicfile.Fill(aside, state.FileMode, func(w io.Writer) error {
+		_, err := io.Copy(w, content)
+		return err
+	})
+	if err == nil {
+		verdict.Warn(d.report, "both this task and another writer changed "+path+"; the version that gave way is in "+aside)
+	}
+	return err
+}
+
+// setAside moves the layers into the run's folder, with nothing in them but what was to be
+// saved. That frees room first, and the move needs next to none.
+func (d *drop) setAside(ctx context.Context, why error) error {
+	toSave := pattern.Compile(slices.Concat(d.kept, d.scope.ToShip())...)
+	doomed := d.plan.Scratch()
+	for i, l := range d.plan.Layers {
+		doomed = append(doomed, unmatched(ctx, d.plan.Upper(i), toSave.At(l.Path))...)
+	}
+	var err error
+	for _, path := range doomed {
+		err = errors.Join(err, d.Store.Remove(ctx, path))
+	}
+	aside := d.asidePath(asideView)
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(aside), 0o700)
+	}
+	if err == nil {
+		err = step.Do(func() error { return os.Rename(d.plan.Folder, aside) })
+	}
+	if err != nil {
+		return fault.New("make room in "+d.StateDir(), "the task's kept files could be neither saved (%w) nor set aside: %w", why, err)
+	}
+	d.reportAside(why.Error())
+	return nil
+}
+
+func (d *drop) reportAside(why string) {
+	d.report.Checks = append(d.report.Checks, audit.Check{
+		Name: strategy.HandoverCheck, Result: audit.CheckUnproven,
+		Detail: "not all that should outlive the task was saved: " + why + "; what it wrote is in " + d.asidePath(""),
+	})
+}
+
+// unmatched returns the uppermost paths in an upper folder at and below which no glob can match.
+func unmatched(ctx context.Context, upper string, top pattern.State) (paths []string) {
+	var mu sync.Mutex
+	_ = tree.Walk(ctx, upper, func(e *tree.Entry) bool { // what cannot be listed is set aside too
+		at := top.At(e.Path()[len(upper):])
+		leads := at.Open() && e.IsDir()
+		if !at.Covered() && !leads {
+			mu.Lock()
+			defer mu.Unlock()
+			paths = append(paths, e.Path())
+		}
+		return leads && !at.Covered()
+	}, func(string, error) {})
+	return paths
+}

@@ -1,0 +1,115 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/layer"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/mounts"
+	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/rules"
+)
+
+// lasting is what outlives a fresh task, by real names.
+type lasting struct {
+	kept   []string // globs
+	caches []string // folders
+}
+
+func lastingOf(e *enrolment.Enrolment, now *scope.Scope) (l lasting) {
+	for _, keep := range e.Policy.Keep {
+		if keep.Path != "" {
+			l.kept = append(l.kept, now.RealGlobs(keep.Path)...)
+		}
+	}
+	for _, cache := range e.Policy.Cache {
+		l.caches = append(l.caches, now.Real(cache.Path))
+	}
+	return l
+}
+
+func (l lasting) cacheGlobs() (globs []string) {
+	for _, folder := range l.caches {
+		globs = append(globs, rules.QuoteGlob(folder))
+	}
+	return globs
+}
+
+// ownPaths returns the policies and state folders of all enrolments.
+func ownPaths(e *enrolment.Enrolment) []string {
+	facts, _ := e.Facts(nil, nil) // the mounts are not needed
+	return facts.Own
+}
+
+// draft says what kind of view to make.
+type draft struct {
+	readOnly []string
+	keeps    bool // the task's changes to kept paths outlive it
+}
+
+// makeView creates the folders of a new view.
+func makeView(ctx context.Context, e *enrolment.Enrolment, d draft) (*layer.Plan, error) {
+	now, err := e.Scope()
+	if err != nil {
+		return nil, err
+	}
+	visible, err := mounts.Visible()
+	if err != nil {
+		return nil, err
+	}
+	lasts := lastingOf(e, now)
+	plan := layer.Draw(layer.Facts{
+		Roots: e.PresentRoots(), Lasting: slices.Concat(lasts.kept, lasts.cacheGlobs()), ReadOnly: d.readOnly, Unrecorded: e.Policy.SystemState,
+		Mounts: visible, Kept: e.KeptMounts(),
+		IsFolder: func(path string) bool {
+			info, err := os.Lstat(path)
+			return err == nil && info.IsDir() && enrolment.Resolved(path) == path
+		},
+		Readable: func(folder string) bool { return unix.Access(folder, unix.R_OK) == nil },
+		Exists: func(path string) bool {
+			info, err := os.Lstat(path)
+			return err == nil && info.Mode().Type() != os.ModeSymlink
+		},
+	})
+	var kept layer.Kept
+	if d.keeps {
+		kept = layer.Kept{Globs: lasts.kept, Paths: keptPaths(ctx, e, lasts.kept), Apart: slices.Concat(lasts.caches, ownPaths(e))}
+	}
+	if err := plan.Make(e.Store.Path(state.ViewsFolder), e.User, kept); err != nil {
+		err = errors.Join(err, e.Store.Remove(ctx, plan.Folder))
+		return nil, fault.New("make room in "+e.StateDir()+", or run without --fresh", "cannot make the task's view: %w", err)
+	}
+	return plan, nil
+}
+
+// keptPaths returns the uppermost paths that the globs match now.
+func keptPaths(ctx context.Context, e *enrolment.Enrolment, globs []string) []string {
+	own := ownPaths(e)
+	return slices.DeleteFunc(enrolment.Matching(ctx, e.PresentRoots(), globs), func(path string) bool {
+		return slices.ContainsFunc(own, func(folder string) bool { return pattern.Within(folder, path) })
+	})
+}
+
+// hidden returns what no fresh task sees: scrub's records, and the roots of other
+// enrolments that hold none of this one's.
+func hidden(e *enrolment.Enrolment) []string {
+	paths := append(e.OtherStateDirs(), e.StateDir())
+	for _, other := range e.OtherClaims() {
+		for _, root := range other.Roots {
+			holdsOwn := slices.ContainsFunc(e.Baseline.Roots, func(own tree.Root) bool { return pattern.Within(root.Path, own.Path) })
+			if root.Zone == tree.Restore && !holdsOwn && !rules.SystemFolder(root.Path) {
+				paths = append(paths, root.Path)
+			}
+		}
+	}
+	return paths
+}

@@ -1,0 +1,128 @@
+// Package overlay is the strategy of fresh tasks: each works in a view of its own, which is
+// dropped at its end. Package layer has the mounts.
+package overlay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/filework"
+	"github.com/scrub/scrub/internal/layer"
+	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/sandbox"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strategy"
+	"github.com/scrub/scrub/internal/sys/stage"
+)
+
+const lesserView = "in a user namespace the view is a lesser one: renaming a recorded folder fails with EXDEV, and a write parts a file from its hard links"
+
+type overlay struct{ strategy.Host }
+
+// New returns the strategy for a host.
+func New(h strategy.Host) strategy.Strategy { return overlay{h.For(true)} }
+
+func (overlay) Isolates() bool { return true }
+
+func (s overlay) Check() error {
+	switch {
+	case s.Observing():
+		return fault.New(`set mode = "enforce" in the policy, or run without --fresh`, "the policy only observes, and a fresh task's files are thrown away")
+	case s.Policy.Containers.Socket != "":
+		return fault.New("run without --fresh; or take the task user's access to the daemon away, and [containers] out of the policy",
+			"the policy names the container daemon at %s, which would mount the machine's files and not the task's", s.Policy.Containers.Socket)
+	}
+	return stage.Check()
+}
+
+func (s overlay) Shortfalls(confined bool) (warnings []string) {
+	if layer.InUserNamespace() || os.Geteuid() != 0 {
+		warnings = append(warnings, lesserView)
+	}
+	if !confined && (s.User.UID == 0 || len(s.Baseline.Privileges) > 0) {
+		warnings = append(warnings, "this task can be root, and a hostile root can leave its view")
+	}
+	return warnings
+}
+
+func (s overlay) Open(ctx context.Context, spec strategy.Spec) (strategy.Space, error) {
+	plan, err := makeView(ctx, s.Enrolment, draft{readOnly: spec.ReadOnly, keeps: true})
+	if err != nil {
+		return nil, err
+	}
+	v := &view{Host: s.Host, plan: plan}
+	if spec.Try {
+		if _, err := v.send(ctx, request{}); err != nil {
+			return nil, errors.Join(err, s.Store.Remove(ctx, plan.Folder))
+		}
+	}
+	return v, nil
+}
+
+func (s overlay) Reopen(t *ledger.Task) strategy.Space { return s.load(t.Space) }
+
+func (s overlay) load(name string) *view {
+	plan, err := layer.Load(s.Store.ViewPath(name))
+	if err != nil {
+		return &view{Host: s.Host, plan: &layer.Plan{Folder: s.Store.ViewPath(name)}, lost: err}
+	}
+	return &view{Host: s.Host, plan: plan}
+}
+
+func (s overlay) Tidy(ctx context.Context) error {
+	record, err := s.Ledger.Read()
+	if err != nil {
+		return err
+	}
+	entries, _ := os.ReadDir(s.Store.Path(state.ViewsFolder) + "/") // made by the first fresh task
+	for _, entry := range entries {
+		if !s.OwnsSpace(record, entry.Name()) {
+			_ = s.load(entry.Name()).Abandon(ctx) // where tasks could read what stays, it is a finding
+		}
+	}
+	return nil
+}
+
+// view is the space of a fresh task.
+type view struct {
+	strategy.Host
+	plan *layer.Plan
+	lost error // why its plan could not be read; that then has only a Folder
+}
+
+func (v *view) Describe(t *ledger.Task)  { t.Strategy, t.Space = ledger.Overlay, v.plan.Name() }
+func (v *view) Shows(path string) bool   { return v.plan.Shows(path) }
+func (*view) DropOutput(context.Context) {}
+
+func (v *view) Output() (strategy.Output, error) {
+	if v.lost != nil || v.plan.IsRead() {
+		return strategy.Output{}, fault.New("end the task with `scrub end`", "the task's view is gone: %w", cmp.Or(v.lost, errClosing))
+	}
+	return strategy.Output{Inside: v.plan.Output, Outside: v.plan.OutputFolder()}, nil
+}
+
+var errClosing = errors.New("a scrub was stopped while it was dropping it")
+
+// Enter leaves the search for the program to the view, since only that can say.
+func (v *view) Enter(_ *exec.Cmd, b *sandbox.Bounds) error {
+	b.View, b.Search, b.Writable = v.plan.Folder, true, v.plan.Writable()
+	b.Hidden, b.Guarded = hidden(v.Enrolment), []string{v.PolicyFile}
+	return nil
+}
+
+func (v *view) Isolation(saw sandbox.Testimony, fixed bool) []audit.Row {
+	return isolation(v.plan, saw, fixed)
+}
+
+func (v *view) Do(ctx context.Context, o filework.Order) (filework.Result, error) {
+	if _, err := v.Output(); err != nil {
+		return filework.Result{}, err
+	}
+	answer, err := v.send(ctx, request{Work: o})
+	return answer.Work, err
+}
