@@ -9,7 +9,6 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/baseline"
 	"github.com/scrub/scrub/internal/reset"
-	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -100,20 +99,10 @@ func (m *Machine) MaintainFiles(ctx context.Context, work, approve func(*audit.R
 	}, approve)
 }
 
-// Boot records what this boot has in place of the baseline's processes, mounts,
-// variables and volatile files. It does so once a boot, before the first task,
-// and reports whether it did. The warnings say what it would not vouch for.
-func (m *Machine) Boot(ctx context.Context) (recorded bool, warnings []string, err error) {
-	booted, warnings, err := baseline.Boot(ctx, m.e)
-	return booted != nil, warnings, m.become(booted, err)
-}
-
-// Boot is Machine.Boot for a program that starts with the machine, where another may
-// have the lock. It waits for that, unless the boot is recorded or a task has run in it.
+// Boot records what this boot has in place of the baseline's processes, mounts, variables
+// and volatile files. It does so once a boot, before the first task, and reports whether it
+// did. The warnings say what it would not vouch for. While another has the lock it waits,
+// unless the boot is recorded or a task has run in it.
 func Boot(ctx context.Context, o Options) (recorded bool, warnings []string, err error) {
 	return baseline.OpenAndBoot(ctx, o.sparingIdle())
 }
-
-// PinLockfiles reads the caches' lockfiles that a task could write, so that
-// later scrubs go by what they hold now. Call it only between tasks.
-func (m *Machine) PinLockfiles() error { return source.PinLockfiles(m.e) }

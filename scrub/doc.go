@@ -14,8 +14,4 @@
 // from a secret; a report that is marshalled, or written by [WriteReport], is masked.
 //
 // Most errors name their cure, which [Hint] returns.
-//
-// # Compatibility
-//
-// A program that builds against one release builds against every later one.
 package scrub

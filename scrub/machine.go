@@ -1,7 +1,6 @@
 package scrub
 
 import (
-	"slices"
 	"time"
 
 	"github.com/scrub/scrub/internal/enrolment"
@@ -24,12 +23,8 @@ type Options struct {
 	// Environ is the environment that the next task would inherit. If it is nil,
 	// variables are not compared.
 	Environ []string
-	// Spare, Live and Pinned describe a job that is running: its processes, paths
-	// that it needs, and folders that may be emptied but must stay.
-	Spare  []int
-	Live   []rules.Keep
-	Pinned []string
-	Lapsed []string // paths that Live matches, though they are an earlier job's
+	// Live names paths that stay although the policy does not keep them, such as the caller's own log.
+	Live []rules.Keep
 
 	ReadOnly bool             // take no lock, and refuse whatever would change something
 	Progress func(Progress)   // called a few times a second during long work, and once with Done
@@ -46,7 +41,7 @@ type Progress struct {
 func (o Options) internal() enrolment.Options {
 	options := enrolment.Options{
 		User: o.User, Policy: o.Policy, State: o.State, Expect: o.Expect, Environ: o.Environ, ReadOnly: o.ReadOnly,
-		Job: scope.Job{Processes: o.Spare, Live: o.Live, Pinned: o.Pinned, Stale: o.Lapsed},
+		Job: scope.Job{Live: o.Live},
 	}
 	if o.Progress != nil {
 		options.Progress = func(p enrolment.Progress) { o.Progress(Progress(p)) }
@@ -116,9 +111,6 @@ func (m *Machine) Recorded() time.Time { return m.e.Baseline.Recorded }
 
 // Roots returns the absolute paths of all roots, guarded ones too.
 func (m *Machine) Roots() []string { return m.e.Roots() }
-
-// LoginEnv returns the task user's recorded login environment.
-func (m *Machine) LoginEnv() []string { return slices.Clone(m.e.Baseline.Login) }
 
 // Trusted reports whether tasks are unable to alter scrub's policy and state.
 func (m *Machine) Trusted() bool { return m.e.Trusted() }

@@ -33,13 +33,13 @@ func TestAMachineThatIsOpenReadOnlyChangesNothing(t *testing.T) {
 			t.Fatal(seen, err)
 		}
 		approve := func(*audit.Report) error { return nil }
-		_, _, bootErr := m.Boot(ctx)
+		_, _, bootErr := Boot(ctx, readOnly)
 		for name, err := range map[string]error{
-			"Verify": second(m.Verify(ctx, VerifyOptions{})), "Leakcheck": second(m.Leakcheck(ctx)), "Apply": second(m.Apply(ctx, seen.Findings)),
+			"Verify": second(m.Verify(ctx, VerifyOptions{})), "Leakcheck": second(m.Leakcheck(ctx, "")), "Apply": second(m.Apply(ctx, seen.Findings)),
 			"Begin": second(m.Begin(ctx, BeginOptions{})), "End": second(m.End(ctx)), "Run": second(m.Run(ctx, RunOptions{Command: []string{"true"}})),
 			"Begin again": second(m.Begin(ctx, BeginOptions{Task: Task{Job: "7"}, Holder: 1})),
 			"Accept":      m.Accept(ctx, seen.Findings), "Keep": m.Keep(rules.Keep{Path: "/x", Why: "x"}), "Update": m.Update(ctx, approve),
-			"Maintain": second(m.Maintain(ctx, approve, approve)), "Boot": bootErr, "PinLockfiles": m.PinLockfiles(),
+			"Maintain": second(m.Maintain(ctx, approve, approve)), "Boot": bootErr,
 			"Reinstate": second(m.Reinstate()),
 			"Uninstall": Uninstall(ctx, readOnly, func(string, string) error { return nil }),
 		} {

@@ -64,15 +64,9 @@ func (m *Machine) Verify(ctx context.Context, o VerifyOptions) (*audit.Report, e
 	return m.controller().Scrub(ctx, lifecycle.ScrubOptions{Full: o.Full})
 }
 
-// Leakcheck scrubs the machine as Verify does, and reports the back-to-back test
-// in full.
-func (m *Machine) Leakcheck(ctx context.Context) (*audit.Report, error) {
-	return m.LeakcheckIn(ctx, "")
-}
-
-// LeakcheckIn is Leakcheck with the test's tasks in one of the policy's workspaces,
-// or of its roots under restore.
-func (m *Machine) LeakcheckIn(ctx context.Context, workspace string) (*audit.Report, error) {
+// Leakcheck scrubs the machine as Verify does, and reports the back-to-back test in full.
+// The test's tasks work in one of the policy's workspaces or roots under restore; "" chooses one.
+func (m *Machine) Leakcheck(ctx context.Context, workspace string) (*audit.Report, error) {
 	if m.e.Observing() {
 		return nil, reset.ErrObserving
 	}

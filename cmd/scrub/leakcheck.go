@@ -64,7 +64,7 @@ func leakcheckScrub(ctx context.Context, g *globals, workspace string) (*audit.R
 		return nil, err
 	}
 	defer m.Close()
-	return m.LeakcheckIn(ctx, workspace)
+	return m.Leakcheck(ctx, workspace)
 }
 
 // grade gives the cleanup's output to standard error, so that the report stands alone.

@@ -14,8 +14,9 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/source/cache"
-	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface/container"
+	"github.com/scrub/scrub/internal/surface/daemon"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
@@ -53,7 +54,7 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 	if err != nil {
 		return s, found, err
 	}
-	daemon := surface.ChooseDaemon(ctx, s.User, tree.Paths(all.Walk().Roots), places.Sockets)
+	daemon := container.ChooseDaemon(ctx, s.User, tree.Paths(all.Walk().Roots), places.Sockets)
 	s.Policy.Containers, found.warnings = daemon.Containers, append(found.warnings, daemon.Warnings...)
 	for _, gap := range daemon.Gaps {
 		places.Gaps = append(places.Gaps, audit.Gap{Name: gap.Name, Why: gap.Why})
@@ -147,7 +148,7 @@ func draftFoundRoots(s enrolment.Setup, found []tree.Root) error {
 	}
 	draftSystemState(s)
 	found = slices.DeleteFunc(found, func(root tree.Root) bool { return root.Zone != tree.Shared && inSystemState(s.Policy, root.Path) })
-	for _, path := range surface.Awaited(s.User) {
+	for _, path := range daemon.Awaited(s.User) {
 		if inSystemState(s.Policy, path) || tree.Innermost(found, path) == nil {
 			found = append(found, tree.Root{Path: path, Zone: tree.Restore})
 		}

@@ -7,7 +7,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/source"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/surface/daemon"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -73,7 +73,7 @@ func (r *recording) warnings(ctx context.Context) []string {
 
 // rootWarnings says which roots do not exist, and which places they leave out.
 func (r *recording) rootWarnings() (warnings []string) {
-	awaited := surface.Awaited(r.User)
+	awaited := daemon.Awaited(r.User)
 	for _, root := range r.record.Roots {
 		switch {
 		case root.Node != nil || slices.Contains(awaited, root.Path):

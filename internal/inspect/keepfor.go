@@ -8,7 +8,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/redact"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
 )
@@ -73,7 +73,7 @@ func commandOf(f audit.Finding) (program string, args []string, err error) {
 	if _, err := fmt.Sscan(f.Identity, &p.PID, &p.Start); err != nil {
 		return "", nil, fault.New("audit again", "%q identifies no process", f.Identity)
 	}
-	switch program, args, err = surface.Command(p); {
+	switch program, args, err = process.Command(p); {
 	case !p.Alive():
 		return "", nil, fault.New("audit again", "the process has ended")
 	case err != nil:

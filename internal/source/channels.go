@@ -8,8 +8,9 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/scope"
-	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface/ipc"
+	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
@@ -18,7 +19,7 @@ func (s *Set) handles() []proc.Handle {
 	if s.e.FilesOnly {
 		return nil
 	}
-	all, _ := surface.Handles(s.subject.Others) // a file whose holder is hidden is replaced
+	all, _ := process.Handles(s.subject.Others) // a file whose holder is hidden is replaced
 	return all
 }
 
@@ -40,7 +41,7 @@ func StatefulServers(ctx context.Context, s enrolment.Setup, record *state.Manif
 	if s.FilesOnly {
 		return nil
 	}
-	return surface.StatefulServers(ctx, surfaceScope(s, record, now))
+	return process.StatefulServers(ctx, surfaceScope(s, record, now))
 }
 
 // Channels returns what tasks can write to, although no source compares it.
@@ -49,7 +50,7 @@ func (s *Set) Channels() (survivors []audit.Survivor, err error) {
 	if err != nil || s.e.FilesOnly {
 		return nil, err
 	}
-	for _, note := range surface.Channels(s.subject.Others, pipes{s}.recorded(now)) {
+	for _, note := range ipc.Channels(s.subject.Others, pipes{s}.recorded(now)) {
 		survivors = append(survivors, audit.Survivor(note))
 	}
 	return survivors, nil
@@ -57,5 +58,5 @@ func (s *Set) Channels() (survivors []audit.Survivor, err error) {
 
 // Unlisted returns the names of the kinds of IPC object that are gaps on this machine.
 func (s *Set) Unlisted(ctx context.Context) []string {
-	return surface.UnlistedIPC(ctx, s.subject.Others)
+	return ipc.UnlistedIPC(ctx, s.subject.Others)
 }

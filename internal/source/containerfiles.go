@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/surface/container"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -42,7 +42,7 @@ type ruling struct {
 func (s *Set) weighSharedEntries(ctx context.Context, walk *tree.Scope, how How) (conclude func(*Observation)) {
 	f := &containerFiles{Set: s, claims: newClaims(s.e), settled: map[string]bool{}, accounts: map[uint32]bool{}}
 	walk.Claim = f.claims.on
-	traces := s.subject.Others.Traces
+	traces := s.subject.Daemon.Traces
 	if traces == nil || !traces.Any() {
 		return func(*Observation) {}
 	}
@@ -90,8 +90,8 @@ func (f *containerFiles) isSettled(path string) bool {
 // rule judges an entry by itself, whatever it holds.
 func (f *containerFiles) rule(path string, entry tree.Stat) ruling {
 	born := tree.Birth(path)
-	by := f.subject.Others.Author(path, cmp.Or(born, entry.Ctime), tree.Birth)
-	if by.Evidence == surface.NoEvidence {
+	by := f.subject.Daemon.Author(path, cmp.Or(born, entry.Ctime), tree.Birth)
+	if by.Evidence == container.NoEvidence {
 		return ruling{}
 	}
 	if why := f.usedBy(path, entry); why != "" {
@@ -99,16 +99,16 @@ func (f *containerFiles) rule(path string, entry tree.Stat) ruling {
 	}
 	during := "it appeared while container " + by.Container
 	switch {
-	case by.Evidence == surface.Contested:
+	case by.Evidence == container.Contested:
 		return ruling{why: during + " ran, which is not this task's to remove"}
 	case entry.UID != 0 && !by.Dedicated && !slices.Contains(by.Users, entry.UID) && f.hasAccount(entry.UID):
 		return ruling{why: during + " ran, but belongs to another account"}
-	case by.Evidence == surface.Possible:
+	case by.Evidence == container.Possible:
 		return ruling{doubted: true, why: during + " may have had the folder mounted, and nothing says whether it had"}
 	case born == 0:
 		return ruling{doubted: true, why: "it changed while container " + by.Container + " had the folder mounted, and its filesystem does not say when it was made"}
 	case entry.IsDir(): // its ctime is that of its entries, which are judged themselves
-	case f.subject.Others.Author(path, entry.Ctime, tree.Birth).Evidence != surface.Mounted:
+	case f.subject.Daemon.Author(path, entry.Ctime, tree.Birth).Evidence != container.Mounted:
 		open := entry.Mode&0o002 != 0 // so the task may be who changed it
 		return ruling{doubted: open, why: during + " had the folder mounted, but has been changed since"}
 	}

@@ -11,8 +11,9 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/container"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -22,12 +23,12 @@ import (
 // daemonItems is the source for what a container daemon holds.
 type daemonItems struct{ items }
 
-// addDaemon tells the surfaces who shares the policy's daemon, and what has run in it.
-func addDaemon(to *surface.Scope, e *enrolment.Enrolment, busy func() []*account.User) {
+// withDaemon tells the surfaces who shares the policy's daemon, and what has run in it.
+func withDaemon(s *surface.Scope, e *enrolment.Enrolment, busy func() []*account.User) *container.Scope {
 	if e.Policy.Containers.Socket == "" {
-		return
+		return &container.Scope{Scope: s}
 	}
-	to.Recorded, to.Neighbours, to.Traces = e.Baseline.Recorded, daemonSharers(e, busy), loadTraces(e)
+	return &container.Scope{Scope: s, Recorded: e.Baseline.Recorded, Neighbours: daemonSharers(e, busy), Traces: loadTraces(e)}
 }
 
 func (s daemonItems) Look(ctx context.Context, how How) (*Observation, error) {
@@ -54,18 +55,18 @@ func (r daemonResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 }
 
 // loadTraces returns none if they cannot be read, which is no evidence either way.
-func loadTraces(e *enrolment.Enrolment) *surface.Traces {
-	return state.ReadNote[surface.Traces](e.Store, state.Traces)
+func loadTraces(e *enrolment.Enrolment) *container.Traces {
+	return state.ReadNote[container.Traces](e.Store, state.Traces)
 }
 
 func (s *Set) saveTraces() {
-	_ = state.WriteNote(s.e.Store, state.Traces, s.subject.Others.Traces) // a full disk must not block the wipe, and this command still has them
+	_ = state.WriteNote(s.e.Store, state.Traces, s.subject.Daemon.Traces) // a full disk must not block the wipe, and this command still has them
 }
 
 // daemonSharers returns the function that lists the other users of the policy's daemon.
-func daemonSharers(e *enrolment.Enrolment, busy func() []*account.User) func() []surface.Neighbour {
+func daemonSharers(e *enrolment.Enrolment, busy func() []*account.User) func() []container.Neighbour {
 	socket := enrolment.Resolved(e.User.Expand(strings.TrimPrefix(e.Policy.Containers.Socket, "unix://")))
-	return func() (all []surface.Neighbour) {
+	return func() (all []container.Neighbour) {
 		var working []*account.User
 		if busy != nil {
 			working = busy()
@@ -88,8 +89,8 @@ func daemonSharers(e *enrolment.Enrolment, busy func() []*account.User) func() [
 }
 
 // enrolledSharer describes another enrolment, and reports whether its tasks can use the socket.
-func enrolledSharer(user *account.User, stateDir, socket string) (n surface.Neighbour, shares bool) {
-	n = surface.Neighbour{Name: user.Name, Folders: []string{user.Home}}
+func enrolledSharer(user *account.User, stateDir, socket string) (n container.Neighbour, shares bool) {
+	n = container.Neighbour{Name: user.Name, Folders: []string{user.Home}}
 	record, err := state.At(stateDir).Header(state.Baseline)
 	if err != nil {
 		return n, true
@@ -125,7 +126,7 @@ func containerKeeps(reach *state.Reach) (keeps []rules.Keep) {
 
 // activeSharers returns the users who can use the socket and have a process. Without
 // root, nothing else shows that one of them is enrolled and has a task.
-func activeSharers(self *account.User, socket string) (all []surface.Neighbour) {
+func activeSharers(self *account.User, socket string) (all []container.Neighbour) {
 	pids, _ := proc.PIDs() // the census of processes reports what cannot be listed
 	asked := map[uint32]bool{0: true}
 	for _, pid := range pids {
@@ -135,7 +136,7 @@ func activeSharers(self *account.User, socket string) (all []surface.Neighbour) 
 		}
 		asked[owner.Real] = true
 		if user, err := account.Lookup(strconv.FormatUint(uint64(owner.Real), 10)); err == nil && reaches(user, socket) {
-			all = append(all, surface.Neighbour{Name: user.Name, Busy: true, Folders: []string{user.Home}})
+			all = append(all, container.Neighbour{Name: user.Name, Busy: true, Folders: []string{user.Home}})
 		}
 	}
 	return all

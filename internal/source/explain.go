@@ -6,7 +6,8 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/pattern"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
@@ -103,7 +104,7 @@ func (s *subject) ItemFinding(on string, change surface.Change) audit.Finding {
 	} else if change.Now == nil {
 		f.Change = audit.Deleted
 	}
-	if f.Surface == audit.Process && surface.IsSettings(*item) {
+	if f.Surface == audit.Process && process.IsSettings(*item) {
 		return verdict.Explain(f, processSettings)
 	}
 	if f.Surface == audit.Variable {

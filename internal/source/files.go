@@ -8,7 +8,7 @@ import (
 	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/surface/mount"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -70,7 +70,7 @@ func (s files) scope(seen *Observation) (*scope.Scope, error) {
 	if s.e.FilesOnly {
 		return scope.Build(facts), nil
 	}
-	foreign, err := surface.Foreign(s.subject.Others)
+	foreign, err := mount.Foreign(s.subject.Others)
 	if err != nil {
 		return nil, err
 	}

@@ -9,8 +9,11 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/scope"
-	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/all"
+	"github.com/scrub/scrub/internal/surface/container"
+	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -59,18 +62,18 @@ func (r itemResidue) Accept(i int, into *Amendment) error {
 type processes struct{ items }
 
 func (s processes) Sweep(ctx context.Context) (findings []audit.Finding) {
-	var swept []surface.Swept
+	var swept []process.Swept
 	err := step.Do(func() (err error) {
-		if swept, err = surface.Sweep(ctx, s.subject.Others); err != nil {
+		if swept, err = process.Sweep(ctx, s.subject.Others); err != nil {
 			return err
 		}
-		settled, err := surface.Resettle(ctx, s.subject.Others)
+		settled, err := process.Resettle(ctx, s.subject.Others)
 		swept = append(swept, settled...)
 		return err
 	})
 	if err != nil && ctx.Err() == nil {
 		rest := surface.Change{Now: &surface.Item{Name: "further processes of " + s.e.User.Name}}
-		swept = append(swept, surface.Swept{Change: rest, Err: err})
+		swept = append(swept, process.Swept{Change: rest, Err: err})
 	}
 	for _, process := range swept {
 		findings = append(findings, Settle(s.subject.ItemFinding(s.on.Name(), process.Change), process.Err))
@@ -87,18 +90,18 @@ func surfaceScope(s enrolment.Setup, record *state.Manifest, now *scope.Scope) *
 	}
 }
 
-func surfacesOf(s enrolment.Setup, of *surface.Scope) []surface.Surface {
+func surfacesOf(s enrolment.Setup, of *container.Scope) []surface.Surface {
 	if s.FilesOnly {
 		return nil
 	}
-	return surface.All(of)
+	return all.Of(of)
 }
 
 // RecordItems lists the state other than files into a record, and returns what
 // it could not see.
 func RecordItems(ctx context.Context, s enrolment.Setup, record *state.Manifest, now *scope.Scope) (gaps []audit.Gap, err error) {
 	all := map[string][]surface.Item{}
-	for _, on := range surfacesOf(s, surfaceScope(s, record, now)) {
+	for _, on := range surfacesOf(s, &container.Scope{Scope: surfaceScope(s, record, now)}) {
 		listing, err := on.List(ctx)
 		if err != nil {
 			// An empty record would make all that is there residue later.

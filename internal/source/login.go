@@ -8,8 +8,9 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/scope"
-	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/daemon"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
@@ -19,11 +20,11 @@ import (
 // after a wipe that has left nothing, and returns a finding only if it fails.
 func (s *Set) Revive(ctx context.Context) []audit.Finding {
 	others := s.subject.Others
-	if len(s.Running) == 0 || !others.Revives() {
+	if len(s.Running) == 0 || !daemon.Revives(others) {
 		return nil
 	}
 	err := step.Do(func() error {
-		started, err := surface.Revive(ctx, others)
+		started, err := daemon.Revive(ctx, others)
 		if !started {
 			return err
 		}
@@ -42,7 +43,7 @@ func AwaitManager(ctx context.Context, e *enrolment.Enrolment) error {
 	if err != nil {
 		return err
 	}
-	return surface.AwaitManager(ctx, s.subject.Others)
+	return daemon.AwaitManager(ctx, s.subject.Others)
 }
 
 // allowForLogins fits a scope's facts to a runtime folder that comes and goes with the user's logins.
@@ -51,7 +52,7 @@ func (s *Set) allowForLogins(facts *scope.Facts) {
 	if record == nil {
 		record = s.e.Baseline
 	}
-	folder := surface.Runtime(s.subject.Others, record.Recorded)
+	folder := daemon.Runtime(s.subject.Others, record.Recorded)
 	if folder == nil {
 		return
 	}

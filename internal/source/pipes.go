@@ -9,8 +9,9 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/scope"
-	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -27,7 +28,7 @@ type pipes struct{ *Set }
 // recordPipes lists the pipes of the roots that hold bytes.
 func recordPipes(of *surface.Scope) []surface.Item {
 	filled := []surface.Item{}
-	handles, _ := surface.Handles(of) // a pipe whose holder is hidden is never emptied
+	handles, _ := process.Handles(of) // a pipe whose holder is hidden is never emptied
 	seen := map[string]bool{}
 	for _, h := range handles {
 		if !h.IsPipe() || h.Deleted || seen[h.Path] || !of.Wipes(h.Path) {
@@ -88,7 +89,7 @@ func (s pipes) Look(ctx context.Context, how How) (*Observation, error) {
 	}
 	seen := &Observation{}
 	var residue pipeResidue
-	handles, complete := surface.Handles(s.subject.Others)
+	handles, complete := process.Handles(s.subject.Others)
 	for _, path := range paths {
 		holders := slices.DeleteFunc(slices.Clone(handles), func(h proc.Handle) bool { return !h.IsPipe() || h.Deleted || h.Path != path })
 		why := s.excuse(path)

@@ -6,8 +6,11 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/daemon"
+	"github.com/scrub/scrub/internal/surface/process"
+	"github.com/scrub/scrub/internal/surface/variable"
 	"github.com/scrub/scrub/internal/sys/account"
 )
 
@@ -45,7 +48,6 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	others := surfaceScope(e.Setup, e.Baseline, now)
 	others.SameBoot, others.Spare = e.ThisBoot() != nil, e.Options.Job.Processes
 	others.Peers = e.Options.Job.Peers && e.User.IsCaller()
-	addDaemon(others, e, tasks.Busy)
 	others.TaskBegan, others.Revived = tasks.Began, *state.ReadNote[surface.Revival](e.Store, state.Revival)
 	if others.Baseline, err = recordedItems(e); err != nil {
 		return nil, err
@@ -53,10 +55,11 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	others.Runner, others.Detached = e.Options.Job.Runner, e.Options.Job.Holder
 	others.Baseline[string(audit.Process)] = withSightings(others.Baseline[string(audit.Process)], readSightings(e))
 	s := &Set{e: e, subject: subject{Store: e.Copies(), Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
+	s.subject.Daemon = withDaemon(others, e, tasks.Busy)
 	for _, workspace := range e.Policy.Workspaces {
 		s.subject.Workspaces = append(s.subject.Workspaces, now.Real(workspace))
 	}
-	for _, on := range surfacesOf(e.Setup, others) {
+	for _, on := range surfacesOf(e.Setup, s.subject.Daemon) {
 		switch source := (items{s, on}); audit.Surface(on.Name()) {
 		case audit.Process:
 			s.Running = append(s.Running, processes{source})
@@ -83,7 +86,7 @@ func (s *Set) Workspaces() []string { return s.subject.Workspaces }
 // AwaitLogout returns once no login that has ended can still make the system delete anything.
 func (s *Set) AwaitLogout(ctx context.Context) {
 	if len(s.Running) > 0 {
-		surface.AwaitLogout(ctx, s.subject.Others)
+		daemon.AwaitLogout(ctx, s.subject.Others)
 	}
 }
 
@@ -92,11 +95,11 @@ func (s *Set) Flush(ctx context.Context) (warnings []string) {
 	if len(s.Running) == 0 {
 		return nil
 	}
-	return append(surface.Flush(ctx, s.subject.Others), surface.EmptyLostLogs(ctx, s.subject.Others)...)
+	return append(daemon.Flush(ctx, s.subject.Others), process.EmptyLostLogs(ctx, s.subject.Others)...)
 }
 
 // EnvScript returns shell lines that drop the caller's leaked variables.
-func (s *Set) EnvScript() (string, error) { return surface.EnvScript(s.subject.Others) }
+func (s *Set) EnvScript() (string, error) { return variable.EnvScript(s.subject.Others) }
 
 // OfFiles leaves out all that runs, but for the mounts, which decide what files a task is shown.
 func (s *Set) OfFiles() {

@@ -6,8 +6,9 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/source/surface"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/process"
 )
 
 // A runner or a kept daemon may start after the baseline was recorded. Its settings
@@ -17,7 +18,7 @@ import (
 // processes are then named as unrecorded.
 func readSightings(e *enrolment.Enrolment) []surface.Item {
 	items := *state.ReadNote[[]surface.Item](e.Store, state.Sightings)
-	return slices.DeleteFunc(items, func(item surface.Item) bool { return !surface.IsSettings(item) })
+	return slices.DeleteFunc(items, func(item surface.Item) bool { return !process.IsSettings(item) })
 }
 
 // withSightings adds to recorded processes the sightings that they lack.
@@ -37,7 +38,7 @@ func (s *Set) Sight(ctx context.Context) {
 		return
 	}
 	others, name := s.subject.Others, string(audit.Process)
-	sightings, err := surface.Sightings(ctx, others)
+	sightings, err := process.Sightings(ctx, others)
 	same := func(a, b surface.Item) bool { return a.ID == b.ID }
 	if err != nil || slices.EqualFunc(sightings, readSightings(s.e), same) {
 		return

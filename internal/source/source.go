@@ -9,7 +9,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 

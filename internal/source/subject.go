@@ -7,7 +7,8 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/source/surface"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/container"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
@@ -20,6 +21,7 @@ type subject struct {
 	Workspaces []string
 	Catalogue  *rules.Catalogue
 	Others     *surface.Scope
+	Daemon     *container.Scope // Others, with what is known of the container daemon
 }
 
 // fileFindings is the findings about files, and by the same index the changes that

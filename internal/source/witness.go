@@ -20,7 +20,7 @@ func Witness(ctx context.Context, e *enrolment.Enrolment, looked func()) error {
 	if err != nil {
 		return err
 	}
-	err = s.subject.Others.Witness(ctx, func() {
+	err = s.subject.Daemon.Witness(ctx, func() {
 		s.saveTraces()
 		looked()
 	})

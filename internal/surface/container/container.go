@@ -1,0 +1,165 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/image"
+	"github.com/moby/moby/client"
+
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/surface"
+)
+
+// Surface is the surface of what a Docker or Podman daemon holds. An item's
+// id is a sort and the daemon's name for the thing, such as "volume data".
+type Surface struct{ *Scope }
+
+func (Surface) Name() string { return "container" }
+
+// List gives the items in an order in which they can be removed.
+func (s Surface) List(ctx context.Context) (surface.Listing, error) {
+	var listing surface.Listing
+	unrecorded := s.RecordedIDs("container")[lookedAt+noSort]
+	err := s.connect(ctx, func(ctx context.Context, d *engine) error {
+		if unrecorded {
+			listing.Gaps = []surface.Note{{Name: "containers at " + s.socket(), Why: "the daemon was down when the baseline was recorded, so nothing of it is touched; run `scrub baseline update`"}}
+			return nil
+		}
+		all, err := takeInventory(ctx, d)
+		if err != nil {
+			return err
+		}
+		a := s.appraise(all)
+		if s.Traces != nil {
+			a.follow(ctx, d, all.containers, all.volumes)
+		}
+		listing = a.Listing
+		return nil
+	})
+	switch excused := errors.Is(err, errDown) && s.Policy.Containers.Optional; {
+	case excused && s.Recording():
+		return surface.Listing{Items: []surface.Item{sortMark(noSort)}}, nil
+	case excused && unrecorded:
+		return surface.Listing{Survivors: []surface.Note{{Name: "containers at " + s.socket(), Why: "the daemon is down, as it was for the baseline, so no task can read them"}}}, nil
+	}
+	return listing, err
+}
+
+func (s Surface) Undo(ctx context.Context, change surface.Change) error {
+	sort, id, _ := strings.Cut(change.Item().ID, " ")
+	if change.Was != nil && sort != "tag" {
+		return fault.New("create it again as it was, or run `scrub baseline update`", "the baseline holds no copy of a %s, so it cannot be restored", sort)
+	}
+	return s.connect(ctx, func(ctx context.Context, d *engine) error {
+		if sort == "tag" {
+			return s.undoTag(ctx, d.Client, id, change)
+		}
+		if err := d.remove(ctx, sort, id); err != nil && !errdefs.IsNotFound(err) {
+			return err
+		}
+		if sort == "container" {
+			s.Traces.removed(id)
+		}
+		return nil
+	})
+}
+
+func (d *engine) remove(ctx context.Context, sort, id string) (err error) {
+	switch sort {
+	case "service":
+		_, err = d.ServiceRemove(ctx, id, client.ServiceRemoveOptions{})
+	case "config":
+		_, err = d.ConfigRemove(ctx, id, client.ConfigRemoveOptions{})
+	case "secret":
+		_, err = d.SecretRemove(ctx, id, client.SecretRemoveOptions{})
+	case "swarm":
+		err = d.leaveSwarm(ctx)
+	case "pod":
+		err = d.removePod(ctx, id)
+	case "container":
+		err = d.removeContainer(ctx, id)
+	case "volume":
+		_, err = d.VolumeRemove(ctx, id, client.VolumeRemoveOptions{})
+	case "network":
+		err = persist(ctx, saying("in use by task"), func() error { // a removed service's tasks end in their own time
+			_, err := d.NetworkRemove(ctx, id, client.NetworkRemoveOptions{})
+			return err
+		})
+	case "history":
+		err = d.forgetBuild(ctx, id)
+	case "image":
+		err = removeImage(ctx, d.Client, id)
+	case "cache":
+		_, err = d.BuildCachePrune(ctx, client.BuildCachePruneOptions{All: true, Filters: client.Filters{}.Add("id", id)})
+	case "plugin":
+		_, err = d.PluginRemove(ctx, id, client.PluginRemoveOptions{Force: true})
+	}
+	return err
+}
+
+func (d *engine) removeContainer(ctx context.Context, id string) error {
+	if ownContainer()(id) {
+		return fmt.Errorf("scrub runs in container %s", shortID(id))
+	}
+	// Podman's forced removal would first give it ten seconds to act.
+	_, _ = d.ContainerKill(ctx, id, client.ContainerKillOptions{Signal: "KILL"})
+	return persist(ctx, saying("already in progress"), func() error { // one that was run with --rm removes itself
+		_, err := d.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true})
+		return err
+	})
+}
+
+func (s Surface) undoTag(ctx context.Context, api *client.Client, tag string, change surface.Change) error {
+	if change.Was != nil {
+		return retag(ctx, api, change.Was)
+	}
+	images, err := api.ImageList(ctx, client.ImageListOptions{All: true})
+	i := slices.IndexFunc(images.Items, func(m image.Summary) bool { return m.ID == change.Now.Value && slices.Contains(m.RepoTags, tag) })
+	if i < 0 {
+		return err
+	}
+	// A daemon deletes an image with its last tag, so a recorded one gets its own back first.
+	if s.RecordedIDs("container")["image "+change.Now.Value] {
+		own := slices.DeleteFunc(s.RecordedAs("container", "tag "), func(was surface.Item) bool { return was.Value != change.Now.Value })
+		if len(own) == 0 && len(images.Items[i].RepoTags) == 1 {
+			return fault.New("give the image a tag of its own, then run `scrub baseline update`", "removing this tag would delete a recorded image that has no other")
+		}
+		for _, was := range own {
+			if err := retag(ctx, api, &was); err != nil {
+				return err
+			}
+		}
+	}
+	if _, err = api.ImageRemove(ctx, tag, client.ImageRemoveOptions{}); errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func retag(ctx context.Context, api *client.Client, was *surface.Item) error {
+	_, err := api.ImageTag(ctx, client.ImageTagOptions{Source: was.Value, Target: strings.TrimPrefix(was.ID, "tag ")})
+	if errdefs.IsNotFound(err) {
+		return fault.New("pull or build the image again, or run `scrub baseline update`", "the image that it named has been deleted")
+	}
+	return err
+}
+
+// removeImage forces only where no container is in the way, since Podman would
+// remove that too. Parents are never pruned: they may be recorded.
+func removeImage(ctx context.Context, api *client.Client, id string) error {
+	all, err := api.ContainerList(ctx, client.ContainerListOptions{All: true})
+	if err != nil {
+		return err
+	}
+	used := false
+	for _, c := range all.Items {
+		used = used || imageID(c.ImageID) == id
+	}
+	_, err = api.ImageRemove(ctx, id, client.ImageRemoveOptions{Force: !used})
+	return err
+}

@@ -1,0 +1,30 @@
+package process
+
+import (
+	"github.com/scrub/scrub/internal/sys/proc"
+)
+
+// Info is what /proc says of one.
+type Info struct {
+	proc.Stat
+	proc.Owner
+}
+
+// Inspect reads a process. The id of a thread counts as a vanished process.
+func Inspect(pid int) (*Info, error) {
+	p, err := glance(pid)
+	if err != nil {
+		return nil, err
+	}
+	p.Stat, err = proc.ReadStat(pid)
+	return p, err
+}
+
+// glance is inspect for the owner and the parent alone.
+func glance(pid int) (*Info, error) {
+	owner, parent, err := proc.ReadOwner(pid)
+	if err != nil {
+		return nil, err
+	}
+	return &Info{proc.Stat{Process: proc.Process{PID: pid}, Parent: parent}, owner}, nil
+}
