@@ -46,16 +46,24 @@ func (d *driver) send(msg tea.Msg) {
 
 func (d *driver) settle() {
 	for len(d.pending) > 0 {
-		cmd := d.pending[0]
-		d.pending = d.pending[1:]
-		switch msg := cmd().(type) {
-		case tea.BatchMsg:
-			d.pending = append(d.pending, msg...)
-		case tea.QuitMsg:
-			d.exited = true
-		case update:
-			d.send(msg)
-		}
+		d.step()
+	}
+}
+
+// step finishes the oldest piece of background work, if there is one.
+func (d *driver) step() {
+	if len(d.pending) == 0 {
+		return
+	}
+	cmd := d.pending[0]
+	d.pending = d.pending[1:]
+	switch msg := cmd().(type) {
+	case tea.BatchMsg:
+		d.pending = append(d.pending, msg...)
+	case tea.QuitMsg:
+		d.exited = true
+	case update:
+		d.send(msg)
 	}
 }
 

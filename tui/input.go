@@ -8,17 +8,23 @@ import (
 	tea "charm.land/bubbletea/v2"
 )
 
-// press hands a key to whatever is in front.
-func (m *model) press(msg tea.KeyPressMsg) tea.Cmd {
-	k := &m.keys
+// receive acts on a key, or holds it back until its turn. Only an interrupt overtakes.
+func (m *model) receive(msg tea.KeyPressMsg) tea.Cmd {
 	switch {
-	case key.Matches(msg, k.interrupt):
+	case key.Matches(msg, m.keys.interrupt):
 		return tea.Quit
-	case m.prompt != nil:
-		return m.answer(msg)
 	case m.residue.hold(msg):
 		return nil
 	}
+	return m.press(msg)
+}
+
+// press hands a key to whatever is in front.
+func (m *model) press(msg tea.KeyPressMsg) tea.Cmd {
+	if m.prompt != nil {
+		return m.answer(msg)
+	}
+	k := &m.keys
 	wasLeaving := m.leaving
 	m.notice, m.leaving = "", false
 	if p := m.front(); p != nil {

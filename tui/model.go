@@ -94,7 +94,7 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case tea.BackgroundColorMsg:
 		m.theme = newTheme(msg.IsDark())
 	case tea.KeyPressMsg:
-		cmd = m.press(msg)
+		cmd = m.receive(msg)
 	case tea.PasteMsg:
 		if m.prompt != nil {
 			cmd = m.edit(msg)

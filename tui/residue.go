@@ -61,10 +61,16 @@ func (r *residueTab) behind() bool {
 	return r.wanted != r.query || (r.stale || r.building) && !r.m.auditing
 }
 
-// hold queues a key that was typed ahead of the outline. Otherwise a quick
-// "/tmp", enter, "S" would mark what the filter was meant to leave out.
+// takesKeys reports whether a key would now do what the user meant. A prompt
+// needs no outline, but a quick "/tmp", enter, "S" would mark what the filter was
+// meant to leave out.
+func (r *residueTab) takesKeys() bool {
+	return r.m.prompt != nil || !r.behind() && !r.planning
+}
+
+// hold queues a key that cannot be taken yet, or that was typed after such a key.
 func (r *residueTab) hold(msg tea.KeyPressMsg) bool {
-	if !r.behind() && !r.planning {
+	if len(r.held) == 0 && r.takesKeys() {
 		return false
 	}
 	r.held = append(r.held, msg)
@@ -75,7 +81,7 @@ func (r *residueTab) hold(msg tea.KeyPressMsg) bool {
 // held for it, or a look at the cursor's finding.
 func (r *residueTab) catchUp() tea.Cmd {
 	var cmds []tea.Cmd
-	for len(r.held) > 0 && !r.behind() && !r.planning {
+	for len(r.held) > 0 && r.takesKeys() {
 		next := r.held[0]
 		r.held = r.held[1:]
 		cmds = append(cmds, r.m.press(next))

@@ -222,3 +222,27 @@ func TestATinyWindowSaysWhatItNeeds(t *testing.T) {
 	d.send(tea.WindowSizeMsg{Width: 45, Height: 5})
 	d.sees("at least 50x12")
 }
+
+func TestKeysThatAreTypedAheadKeepTheirOrder(t *testing.T) {
+	keys := presses("/ tmp/a enter a esc / netrc enter p why enter")
+	want := map[string]string{"/tmp/a": "accept", "/h/.netrc": "keep why"}
+	// Any number of the keys arrive, then any amount of background work ends, and then the rest arrive.
+	for early := range keys {
+		for work := range 5 {
+			d := drive(t, fewFindings()...)
+			for _, k := range keys[:early] {
+				d.send(k)
+			}
+			for range work {
+				d.step()
+			}
+			for _, k := range keys[early:] {
+				d.send(k)
+			}
+			d.settle()
+			if got := d.marked(); !maps.Equal(got, want) {
+				t.Fatalf("%d keys, then %d pieces of work: %v", early, work, got)
+			}
+		}
+	}
+}
