@@ -18,6 +18,7 @@ func rebooted(m *boxtest.Machine, script string, wanted ...string) string {
 }
 
 func TestABootThatATaskMayHaveTouchedRecordsNothingOfIt(t *testing.T) {
+	t.Parallel()
 	const litter = "echo data > /dev/shm/loot; ipcmk -M 100; setsid sleep 300 > /dev/null 2>&1 & sleep .1"
 	for name, c := range map[string]struct{ before, first, why string }{
 		"residue that starts programs": {"echo '" + litter + "' >> ~/.profile", "task true", "/home/runner/.profile is residue"},

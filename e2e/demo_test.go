@@ -26,6 +26,7 @@ func demoPlay(m *boxtest.Machine, caller string, leaks int, wanted ...string) {
 }
 
 func TestDemoInNamespaces(t *testing.T) {
+	t.Parallel()
 	for name, caller := range map[string]string{"root": "", "user": box.User} {
 		t.Run(name, func(t *testing.T) {
 			boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"git"}}, func(m *boxtest.Machine) {

@@ -22,6 +22,7 @@ git init -qb main; mkdir a b; echo one > a/f; echo two > b/f; git add .; git com
 // inBothRoles runs body with scrub as root, and with scrub as the task user.
 // Its second argument runs commands in that role.
 func inBothRoles(t *testing.T, body func(m, scrub *boxtest.Machine)) {
+	boxtest.Parallel(t)
 	t.Run("root", func(t *testing.T) { asBoxRoot(t, func(m *boxtest.Machine) { body(m, m) }) })
 	t.Run("runner", func(t *testing.T) {
 		boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) { body(m, m.As("runner")) })

@@ -30,6 +30,7 @@ func reportOfFresh(m *boxtest.Machine, script string) *audit.Report {
 
 // Each of these reaches the next task in place, or would but for a check of its own.
 func TestNoMarkerReachesTheNextFreshTask(t *testing.T) {
+	t.Parallel()
 	const segment = `perl -e '$id = shmget(4242, 64, 01666); `
 	for name, c := range map[string]struct{ before, policy, since, plant, look string }{
 		"access time":   {before: "as-runner touch /workspace/f", plant: "touch -a -d @4234567890 f", look: "stat -c %X f | grep 4234567890"},

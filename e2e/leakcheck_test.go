@@ -47,6 +47,7 @@ func leakGrade(m *boxtest.Machine, code int, command string) (passed, failed []s
 }
 
 func TestLeakcheckGradesNothingGitCleanAndScrub(t *testing.T) {
+	t.Parallel()
 	for name, caller := range map[string]string{"as the caller": "", "as the task user": box.User} {
 		t.Run(name, func(t *testing.T) {
 			boxtest.Run(t, boxtest.Needs{Scrub: true, NoReap: true, Tools: []string{"git", "ssh-agent"}}, func(m *boxtest.Machine) {

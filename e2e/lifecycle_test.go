@@ -90,6 +90,7 @@ func TestATaskForAnotherTeamRetiresTheMachine(t *testing.T) {
 }
 
 func TestAgeAndStuckResidueRetireTheMachine(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ policy, script, why string }{
 		"lifetime": {"max_lifetime = '1h'", `scrub begin; sed -i 's/"since":"20../"since":"2001/' /var/lib/scrub/runner/task.json`, "max_lifetime"},
 		"baseline": {"max_baseline_age = '1s'", "sleep 1", "rebuild the image"},
@@ -199,6 +200,7 @@ scrub --verify --format json; wait $first; wait $second; grep stays /root/first`
 }
 
 func TestUnpackingTwentyThousandFilesIsJournalledInFull(t *testing.T) {
+	t.Parallel()
 	for backend, needs := range map[string]boxtest.Needs{"fsnotify": lifeRoot, "fanotify": {Scrub: true, RealRoot: true}} {
 		t.Run(backend, func(t *testing.T) {
 			boxtest.Run(t, needs, func(m *boxtest.Machine) {

@@ -75,6 +75,7 @@ func TestProbeGivesNoCreditToASandboxThatDeniesEverything(t *testing.T) {
 }
 
 func TestProbePassesConfinement(t *testing.T) {
+	t.Parallel()
 	for name, how := range map[string]struct {
 		needsRoot  bool
 		user, args string

@@ -72,6 +72,7 @@ var residueCases = []residueCase{
 }
 
 func TestEveryKindOfResidueIsFoundAndUndone(t *testing.T) {
+	t.Parallel()
 	for _, c := range residueCases {
 		for _, role := range []string{"root", "runner"} {
 			if role == "runner" && c.onlyRootScrub {
@@ -125,6 +126,7 @@ func (c residueCase) judge(m, scrub *boxtest.Machine) {
 
 // The cases in which root plays no part in the task.
 func TestNoKindOfResidueOutlivesAFreshTask(t *testing.T) {
+	t.Parallel()
 	for i, c := range residueCases {
 		for j, role := range []string{"root", "runner"} {
 			if c.root != "" || c.inTemp || role == "runner" && (c.onlyRootScrub || testing.Short() && (i+j)%3 != 0) {

@@ -142,6 +142,7 @@ func TestUpgradeKeepsAllThatTheReleaseStored(t *testing.T) {
 }
 
 func TestUpgradeLeavesACleanMachineCleanAndWhole(t *testing.T) {
+	t.Parallel()
 	for _, role := range []string{"root", "runner"} {
 		t.Run(role, func(t *testing.T) {
 			withRelease(t, func(m *boxtest.Machine, upgrade func()) {

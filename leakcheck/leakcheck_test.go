@@ -288,6 +288,7 @@ func TestAMarkerThatCannotBePlantedOrReadIsUnproven(t *testing.T) {
 }
 
 func TestOtherAccounts(t *testing.T) {
+	t.Parallel()
 	shell := func(path string) string {
 		return `p=$(</etc/passwd); echo "${p/runner:\/bin\/bash/runner:` + path + `}" > /etc/passwd`
 	}

@@ -19,6 +19,7 @@ import (
 const root = "/dev/shm/w"
 
 func underEither(t *testing.T, body func(m *boxtest.Machine, o watch.Options)) {
+	boxtest.Parallel(t)
 	for _, backend := range []string{watch.Fsnotify, watch.Fanotify} {
 		t.Run(backend, func(t *testing.T) {
 			boxtest.Run(t, boxtest.Needs{RealRoot: backend == watch.Fanotify, Tools: []string{"tar"}}, func(m *boxtest.Machine) {

@@ -78,9 +78,16 @@ func layFiles(o order, root string, firstID int) error {
 	return errors.Join(errs...)
 }
 
+// mountable reports whether the users of a box can run a program as it stands on the host.
+func mountable(program string) bool {
+	info, err := os.Stat(program)
+	return err == nil && filepath.IsAbs(program) && info.Mode()&^0o020 == 0o755
+}
+
+// lendProgram leaves a place for the program to be mounted on, or else a copy of it.
 func lendProgram(source, target string) error {
-	if info, err := os.Lstat(source); err == nil && info.Mode() == 0o755 && os.Link(source, target) == nil {
-		return nil
+	if mountable(source) {
+		return writeFile(target, nil, 0o755)
 	}
 	data, err := os.ReadFile(source)
 	if err != nil {

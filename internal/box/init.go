@@ -113,7 +113,13 @@ func borrow(o order) error {
 	for name, source := range o.Lend {
 		errs = append(errs, bindReadOnly(source, "."+name))
 	}
-	return errors.Join(append(errs, bindReadOnly(o.Dir+"/bin", "usr/local/bin"))...)
+	errs = append(errs, bindReadOnly(o.Dir+"/bin", "usr/local/bin"))
+	for name, source := range o.Programs {
+		if mountable(source) {
+			errs = append(errs, bindReadOnly(source, "usr/local/bin/"+name))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func mountKernel() error {

@@ -16,6 +16,7 @@ import (
 // Each test asks for a finite amount, which its host could bear if the bound failed.
 
 func TestABoxCannotStartMoreThanItsProcesses(t *testing.T) {
+	t.Parallel()
 	// The real root user ignores RLIMIT_NPROC, so there the cgroup alone must hold.
 	for name, needs := range map[string]boxtest.Needs{"own users": {}, "real root": {RealRoot: true}} {
 		t.Run(name, func(t *testing.T) {

@@ -53,6 +53,7 @@ type Needs struct {
 // Run runs this very test again in a new box, and calls body only there. A
 // test or subtest calls it once, and does nothing destructive outside body.
 // Unless needs.Root is set, body must work both as root and as "runner".
+// Boxes share nothing, so Run makes the test Parallel.
 func Run(t *testing.T, needs Needs, body func(*Machine)) {
 	t.Helper()
 	if entered(t) {
@@ -60,6 +61,7 @@ func Run(t *testing.T, needs Needs, body func(*Machine)) {
 		body(&Machine{T: t})
 		return
 	}
+	Parallel(t)
 	output := enter(t, needs, "-test.run="+exactly(t.Name()))
 	switch {
 	case strings.Contains(output, "--- SKIP: "+t.Name()+" "):
@@ -67,6 +69,16 @@ func Run(t *testing.T, needs Needs, body func(*Machine)) {
 	case !strings.Contains(output, "--- PASS: "+t.Name()+" "):
 		t.Fatalf("the test did not run in the box:\n%s", output)
 	}
+}
+
+// Parallel is t.Parallel for a helper, which cannot know what its test has done.
+// It leaves alone a test that is parallel already, or that may not be because it
+// has called t.Setenv or t.Chdir. A test whose subtests call Run needs it too, or
+// no other test runs beside them.
+func Parallel(t *testing.T) {
+	// Package testing tells of either case only by a panic, before it changes anything.
+	defer func() { _ = recover() }()
+	t.Parallel()
 }
 
 // Bench is Run for a benchmark. It runs body once, and reports the metrics
