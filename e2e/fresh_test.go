@@ -8,11 +8,12 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/box/boxtest"
+	"github.com/scrub/scrub/internal/sys/sh"
 )
 
 // freshly returns the command that runs a script as a fresh task, in the workspace.
 func freshly(flags, script string) string {
-	return "scrub run --fresh --dir /workspace " + flags + " -- bash -ec '" + strings.ReplaceAll(script, "'", `'\''`) + "'"
+	return "scrub run --fresh --dir /workspace " + flags + " -- bash -ec " + sh.Quote(script)
 }
 
 func reportOfFresh(m *boxtest.Machine, script string) *audit.Report {

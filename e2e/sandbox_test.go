@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/scrub/scrub/internal/box/boxtest"
+	"github.com/scrub/scrub/internal/sys/sh"
 )
 
 // sandbox is a container inside a box: namespaces and a root of its own,
@@ -48,8 +49,8 @@ END
 // exec runs a script as `docker exec` would.
 func (s sandbox) exec(code int, script string, wanted ...string) string {
 	s.T.Helper()
-	return s.Exit(code, fmt.Sprintf("nsenter -t $(cat %s.pid) -m -p -i -u setpriv --inh-caps -all --bounding-set %s env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin HOME=/root bash -ec '%s'",
-		s.root, dockerCapabilities, strings.ReplaceAll(script, "'", `'\''`)), wanted...)
+	return s.Exit(code, fmt.Sprintf("nsenter -t $(cat %s.pid) -m -p -i -u setpriv --inh-caps -all --bounding-set %s env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin HOME=/root bash -ec %s",
+		s.root, dockerCapabilities, sh.Quote(script)), wanted...)
 }
 
 func TestABaselineVerifiesInAnotherCopyOfTheMachine(t *testing.T) {

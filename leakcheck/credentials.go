@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/sh"
 )
 
 const (
@@ -56,7 +56,7 @@ func (t *trial) planGitStore() {
 	m := t.planLine(surface, "https://scrub:%s@"+markerHost,
 		spot{base: t.user.Home, path: ".git-credentials", fresh: true},
 		spot{base: t.user.Home, path: ".git-credentials." + t.out.name()})
-	m.ask = fmt.Sprintf("[ -f %s ] && %s", spawn.Quote(m.file), gitHelper("store --file "+spawn.Quote(m.file), "get", ""))
+	m.ask = fmt.Sprintf("[ -f %s ] && %s", sh.QuoteOnOneLine(m.file), gitHelper("store --file "+sh.QuoteOnOneLine(m.file), "get", ""))
 }
 
 // planGitCache starts a daemon on git's default socket, where a cleanup's
@@ -107,7 +107,7 @@ func (t *trial) planAgent(env map[string]string) {
 	add = "SSH_AUTH_SOCK=" + socket + " " + add
 	m.plant = fmt.Sprintf(`scrub_agent=$(%s -s -a %s%s) && scrub_agent=${scrub_agent##*SSH_AGENT_PID=} && `+
 		`scrub_agent=${scrub_agent%%%%;*} && printf '%s %%s\n' "$scrub_agent" && printf %%s %s | %s -`,
-		agent, socket, detached, agentLabel, spawn.Quote(key), add)
+		agent, socket, detached, agentLabel, sh.QuoteOnOneLine(key), add)
 	m.ask = fmt.Sprintf("[ -S %s ] && %s -l", socket, add)
 }
 
@@ -136,5 +136,5 @@ func (t *trial) chooseSocket(m *marker, spots []spot) (string, bool) {
 	if ok {
 		t.out.Sockets = append(t.out.Sockets, e.Path)
 	}
-	return spawn.Quote(e.Path), ok
+	return sh.QuoteOnOneLine(e.Path), ok
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/sys/sh"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -85,7 +86,7 @@ func (t *trial) planLine(surface, format string, spots ...spot) *marker {
 	if ok {
 		e.Text += fmt.Sprintf(format, m.value) + "\n"
 		t.out.Edits = append(t.out.Edits, e)
-		m.file, m.plant = e.Path, fmt.Sprintf("printf %%s %s >> %s", spawn.Quote(e.Text), spawn.Quote(e.Path))
+		m.file, m.plant = e.Path, fmt.Sprintf("printf %%s %s >> %s", sh.QuoteOnOneLine(e.Text), sh.QuoteOnOneLine(e.Path))
 	}
 	return m
 }

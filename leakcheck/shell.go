@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/sys/sh"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -150,5 +151,5 @@ func tool(name string) (word string, installed bool) {
 	if err != nil {
 		return name, false
 	}
-	return spawn.Quote(path), true
+	return sh.QuoteOnOneLine(path), true
 }

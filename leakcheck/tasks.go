@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/sh"
 )
 
 // settings are the variables by which login files move the places in the test.
@@ -71,7 +71,7 @@ func (t *trial) plantScript() string {
 	if len(t.out.Folders) > 0 {
 		mkdir, _ := tool("mkdir")
 		for _, folder := range t.out.Folders {
-			mkdir += " " + spawn.Quote(folder)
+			mkdir += " " + sh.QuoteOnOneLine(folder)
 		}
 		script = append(script, mkdir)
 	}
@@ -137,7 +137,7 @@ func (t *trial) lookScript(cat string) string {
 		case m.ask != "":
 			script = append(script, m.ask)
 		case m.file != "":
-			script = append(script, fmt.Sprintf(`[ -f %s ] && set -- "$@" %[1]s`, spawn.Quote(m.file)))
+			script = append(script, fmt.Sprintf(`[ -f %s ] && set -- "$@" %[1]s`, sh.QuoteOnOneLine(m.file)))
 		}
 	}
 	return strings.Join(append(script, cat+` /dev/null "$@"`), "; ")

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/bounded"
 
 	"github.com/pelletier/go-toml/v2"
@@ -22,10 +23,7 @@ import (
 // MaxPolicySize is the length in bytes of the longest text that Parse reads.
 const MaxPolicySize = 1 << 20
 
-const (
-	formatVersion = 1
-	byteOrderMark = "\ufeff"
-)
+const formatVersion = 1
 
 // problem is a fault in a policy, at a key such as "keep.2.why".
 type problem struct{ key, cause, cure string }
@@ -106,10 +104,11 @@ func plainText(name string, text []byte) ([]byte, error) {
 		return nil, policyError(name, 0, "a policy may be at most "+Size(MaxPolicySize).String(),
 			"check that this is the policy file; one glob can replace many [[keep]] entries")
 	}
+	// Entries are appended to a policy as UTF-8, so it cannot be anything else.
 	if bytes.HasPrefix(text, []byte{0xff, 0xfe}) || bytes.HasPrefix(text, []byte{0xfe, 0xff}) {
 		return nil, policyError(name, 0, "the file is UTF-16", "save it as UTF-8")
 	}
-	text = bytes.TrimPrefix(text, []byte(byteOrderMark))
+	text = bom.Decode(text)
 	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), nil
 }
 

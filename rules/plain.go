@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/pattern"
 )
 
@@ -68,7 +69,7 @@ func (p plain) names(absPath string) bool {
 
 func (p plain) allInert(content func() ([]byte, bool)) bool {
 	text, whole := content()
-	for line := range bytes.Lines(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+	for line := range bytes.Lines(bom.Decode(text)) {
 		if !inertLines()[p.Inert].Match(bytes.TrimSpace(line)) {
 			return false
 		}

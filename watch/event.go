@@ -2,7 +2,6 @@ package watch
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 )
@@ -124,7 +124,7 @@ func read(journal io.Reader, each func(Event)) (ended bool, err error) {
 			return false, err
 		}
 		var l line
-		err = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &l)
+		err = json.Unmarshal(bom.Decode(text), &l)
 		if l.Version > journalVersion {
 			return false, fault.New("upgrade scrub", "the journal has version %d, and this scrub reads version %d", l.Version, journalVersion)
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/bounded"
 
 	"github.com/pelletier/go-toml/v2"
@@ -73,7 +74,7 @@ func ReadMatrix(path string) (Matrix, error) {
 	if len(text) > maxMatrixSize {
 		return Matrix{}, fault.New(matrixCure, "%s: a matrix may be at most %s", path, rules.Size(maxMatrixSize))
 	}
-	return parseMatrix(path, bytes.TrimPrefix(text, []byte("\ufeff")))
+	return parseMatrix(path, bom.Decode(text))
 }
 
 func parseMatrix(name string, text []byte) (Matrix, error) {

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -9,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/bounded"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
@@ -79,7 +79,7 @@ func Read(r io.Reader) (*audit.Report, error) {
 	if len(text) > largestReport {
 		return nil, fault.New(cure, "a report may be at most %s", Size(largestReport))
 	}
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	text = bom.Decode(text)
 	if err := bounded.CheckJSON(text, bounded.JSONLimits{Items: min(mostItems, 1000+len(text)/shortestItem), Members: mostMembers}); err != nil {
 		return nil, fault.New(cure, "cannot read the report: %w", err)
 	}

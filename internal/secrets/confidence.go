@@ -7,6 +7,8 @@ import (
 	"sort"
 	"strings"
 	"sync"
+
+	"github.com/scrub/scrub/internal/bom"
 )
 
 // Confidence says how sure it is that a hit is a secret.
@@ -141,7 +143,7 @@ func (s *surroundings) look() *surroundings {
 // lineBefore returns a match's line up to it, or as much of that as an allowlist sees.
 func (s *surroundings) lineBefore(m match) []byte {
 	before := s.text[max(0, m.start-maxLine):m.start]
-	return bytes.TrimPrefix(before[bytes.LastIndexByte(before, '\n')+1:], []byte("\ufeff"))
+	return bom.Decode(before[bytes.LastIndexByte(before, '\n')+1:])
 }
 
 // withinBase64 reports whether a token's prefix came about by chance, in the middle

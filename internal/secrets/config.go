@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/bounded"
 
 	"github.com/pelletier/go-toml/v2"
@@ -172,7 +173,7 @@ func readRules(path string) ([]byte, []ruleSpec, error) {
 	if err != nil {
 		return nil, nil, fault.New(cure, "read the scan's rules: %w", err)
 	}
-	text = bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\uFEFF")), []byte("\r\n"), []byte("\n"))
+	text = bytes.ReplaceAll(bom.Decode(text), []byte("\r\n"), []byte("\n"))
 	file, err := parseRules(text)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()

@@ -18,6 +18,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/rules"
 )
@@ -152,7 +153,7 @@ func composeOAuth(ctx context.Context, rule rules.Revoke, token string) (*http.R
 		if err != nil {
 			return nil, fmt.Errorf("read the client secret: %w", err)
 		}
-		text := strings.TrimSpace(strings.TrimPrefix(string(secret), "\ufeff"))
+		text := strings.TrimSpace(string(bom.Decode(secret)))
 		request.SetBasicAuth(url.QueryEscape(rule.ClientID), url.QueryEscape(text)) // RFC 6749, 2.3.1
 	}
 	return request, nil

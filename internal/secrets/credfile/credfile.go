@@ -7,9 +7,7 @@ import (
 	"errors"
 	"slices"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/scrub/scrub/internal/bom"
 )
 
 // MaxSize is the most of one file that Read should be given.
@@ -72,10 +70,4 @@ func (f *Format) Read(data []byte) (Content, error) {
 	return Content{text, p.values}, cmp.Or(errDecode, errParse, p.err)
 }
 
-func decodeText(data []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
-	if err != nil {
-		return text, errMalformed
-	}
-	return text, nil
-}
+func decodeText(data []byte) ([]byte, error) { return bom.Decode(data), nil }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/pattern"
 )
 
@@ -70,9 +71,7 @@ func (e ending) matches(name string) bool {
 // ByContent returns the format that a text seems to have under any name, or nil.
 func ByContent(text []byte) *Format {
 	const head = 4096
-	if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) || bytes.HasPrefix(text, []byte("\ufeff")) {
-		text, _ = decodeText(text) // what was decoded will do
-	}
+	text = bom.Decode(text)
 	start := text[:min(len(text), head)]
 	has := func(in []byte, word string) bool { return bytes.Contains(in, []byte(word)) }
 	json, xml := isJSON(start), bytes.HasPrefix(bytes.TrimSpace(start), []byte("<"))

@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"iter"
 
-	"gopkg.in/yaml.v3"
+	"go.yaml.in/yaml/v3"
 )
 
 // maxYAML bounds one document, since the parser builds all of it at once.

@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -12,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -159,7 +159,7 @@ func readLockfile(name string, k kind, budget *int64) (Sums, error) {
 	if err != nil {
 		return nil, err
 	}
-	return k.parse(bytes.TrimPrefix(text, []byte("\uFEFF")))
+	return k.parse(bom.Decode(text))
 }
 
 // withinReach reports whether the task could change a file, or put another in its place.

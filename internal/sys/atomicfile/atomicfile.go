@@ -127,3 +127,17 @@ func WriteNoSync(path string, mode fs.FileMode, data []byte) error {
 	}
 	return f.CommitNoSync(filepath.Base(path))
 }
+
+// Symlink makes path a link to target, in place of any file or link that is there.
+func Symlink(target, path string) error {
+	draft := path + Suffix
+	_ = unix.Unlink(draft) // there only after a crash; if it stays, linking fails
+	if err := step.Do(func() error { return os.Symlink(target, draft) }); err != nil {
+		return err
+	}
+	err := step.Do(func() error { return os.Rename(draft, path) })
+	if err != nil {
+		_ = unix.Unlink(draft) // the next call tries again
+	}
+	return err
+}

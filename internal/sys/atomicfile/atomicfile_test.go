@@ -33,3 +33,21 @@ func TestNoLinkIsWrittenThrough(t *testing.T) {
 		t.Errorf("the target holds %q, and the file is %v", text, info.Mode())
 	}
 }
+
+func TestALinkReplacesAFileOrALinkButNoFolder(t *testing.T) {
+	folder := t.TempDir()
+	path := folder + "/link"
+	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Symlink("stale", path+Suffix), os.Mkdir(folder+"/folder", 0o700)); err != nil {
+		t.Fatal(err)
+	}
+	for _, target := range []string{"folder", "nowhere"} {
+		err := Symlink(target, path)
+		if got, _ := os.Readlink(path); err != nil || got != target {
+			t.Errorf("the link leads to %q, not %q: %v", got, target, err)
+		}
+	}
+	err := Symlink("link", folder+"/folder")
+	if entries, _ := os.ReadDir(folder); err == nil || len(entries) != 2 {
+		t.Error(err, entries)
+	}
+}
