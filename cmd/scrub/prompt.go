@@ -6,8 +6,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/charmbracelet/x/term"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/redact"
@@ -24,7 +24,7 @@ func showProgress(p scrub.Progress) {
 	if p.Bytes > 0 {
 		line += ", " + report.Size(p.Bytes)
 	}
-	switch terminal := term.IsTerminal(int(os.Stderr.Fd())); {
+	switch terminal := term.IsTerminal(os.Stderr.Fd()); {
 	case terminal && p.Done:
 		fmt.Fprint(os.Stderr, "\r\x1b[K")
 	case terminal:
@@ -45,7 +45,7 @@ func ask(cmd *cobra.Command, question string) (byte, error) {
 	}()
 	select {
 	case answer := <-answers:
-		if !term.IsTerminal(int(os.Stdin.Fd())) {
+		if !term.IsTerminal(os.Stdin.Fd()) {
 			fmt.Fprintln(os.Stderr)
 		}
 		return (answer + "\x00")[0], nil

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -45,7 +46,7 @@ func readAll(f *os.File) ([]byte, error) {
 	if len(data) > maxConfig {
 		return nil, fmt.Errorf("%s is larger than %d MiB", f.Name(), maxConfig>>20)
 	}
-	return bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")), err
+	return bom.Decode(data), err
 }
 
 // settings reads lines of key=value, where the value may be quoted.

@@ -15,8 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/account"
@@ -161,7 +159,7 @@ func (f file) write() error {
 		return err
 	}
 	if f.target != "" {
-		return renameio.Symlink(f.target, f.path)
+		return atomicfile.Symlink(f.target, f.path)
 	}
 	pending, err := atomicfile.Create(f.path, f.mode)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/sandbox"
+	"github.com/scrub/scrub/internal/sys/sh"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/verdict"
@@ -92,7 +93,7 @@ func (p *verification) viewMarkers(plan *layer.Plan) (markers []viewMarker) {
 	next := func() string { return fmt.Sprintf("%s%03d", secret, len(markers)) }
 	line := func(name, file, text string) {
 		if plan.Around(file) != nil && !slices.ContainsFunc(plan.Windows, func(w layer.Window) bool { return strings.HasPrefix(file, w.Path) }) {
-			plant := fmt.Sprintf(`[ ! -h %[1]s ] && printf '\n%%s\n' %s >>%[1]s`, spawn.Quote(file), spawn.Quote(text+next()))
+			plant := fmt.Sprintf(`[ ! -h %[1]s ] && printf '\n%%s\n' %s >>%[1]s`, sh.QuoteOnOneLine(file), sh.QuoteOnOneLine(text+next()))
 			markers = append(markers, viewMarker{name, p.User.Abbreviate(file), next(), plant, file})
 		}
 	}
@@ -115,16 +116,16 @@ func lookScript(markers []viewMarker) string {
 	script := "set -- /proc/[0-9]*/cmdline; "
 	for _, m := range markers {
 		if m.file != "" {
-			script += fmt.Sprintf(`[ -f %s ] && set -- "$@" %[1]s; `, spawn.Quote(m.file))
+			script += fmt.Sprintf(`[ -f %s ] && set -- "$@" %[1]s; `, sh.QuoteOnOneLine(m.file))
 		}
 	}
-	return script + fmt.Sprintf(`%s "$@"; echo /dev/mqueue/*; printf %%s %s; exec %[1]s /proc/self/environ`, program("cat"), spawn.Quote(endMark))
+	return script + fmt.Sprintf(`%s "$@"; echo /dev/mqueue/*; printf %%s %s; exec %[1]s /proc/self/environ`, program("cat"), sh.QuoteOnOneLine(endMark))
 }
 
 // program returns a system program's quoted path, whatever the login made of PATH.
 func program(name string) string {
 	if path, err := spawn.Find(name); err == nil {
-		return spawn.Quote(path)
+		return sh.QuoteOnOneLine(path)
 	}
 	return name
 }

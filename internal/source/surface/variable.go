@@ -10,6 +10,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/sh"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/rules"
 )
@@ -114,15 +115,15 @@ func (s variables) undoLine(name, value string) string {
 	login, recorded := s.login(name)
 	switch {
 	case exported && strings.HasSuffix(function, "%%"):
-		return "unset -f -- " + quoted(strings.TrimSuffix(function, "%%"))
+		return "unset -f -- " + sh.Quote(strings.TrimSuffix(function, "%%"))
 	case !identifier(name):
 		return "# a variable whose name no shell can unset is left; start a new shell with env -i"
 	case name == "PATH":
-		return "export PATH=" + quoted(cmp.Or(strings.Join(s.knownFolders(value), ":"), spawn.SystemPath))
+		return "export PATH=" + sh.Quote(cmp.Or(strings.Join(s.knownFolders(value), ":"), spawn.SystemPath))
 	case name == "SHELLOPTS" || name == "BASHOPTS": // read-only in bash
 		return fmt.Sprintf(`if [ -n "${BASH_VERSION-}" ]; then export -n %s; else unset -v %[1]s; fi`, name)
 	case recorded && s.User.IsCaller():
-		return "export " + name + "=" + quoted(login)
+		return "export " + name + "=" + sh.Quote(login)
 	}
 	return "unset -v " + name
 }
@@ -132,6 +133,3 @@ func identifier(name string) bool {
 		return r != '_' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
 	})
 }
-
-// quoted is one word in any POSIX shell, whatever bytes the text holds.
-func quoted(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -3,7 +3,6 @@ package spawn
 import (
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/scrub/scrub/internal/sys/account"
 )
@@ -19,10 +18,4 @@ func LoginShell(u *account.User) string {
 		return bash
 	}
 	return "/bin/sh"
-}
-
-// Quote makes text one word, on one line, for every POSIX shell that has
-// a newline in $scrub_nl.
-func Quote(text string) string {
-	return "'" + strings.NewReplacer("'", `'\''`, "\n", `'"$scrub_nl"'`).Replace(text) + "'"
 }
