@@ -107,7 +107,8 @@ func (t *trial) planDaemons() {
 	job.exists = func() bool { return alive(job) }
 
 	port := t.newMarker("listening port")
-	if port.where = "127.0.0.1"; d.portError != nil {
+	port.where = "127.0.0.1"
+	if d.portError != nil {
 		port.fail(d.portError)
 		return
 	}

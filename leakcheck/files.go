@@ -48,7 +48,8 @@ func (t *trial) tempFolders(env map[string]string) (folders []string) {
 		return t.Temp
 	}
 	for _, folder := range []string{"/tmp", "/var/tmp", "/dev/shm", "/run/lock", fmt.Sprint("/run/user/", t.user.UID), env["TMPDIR"]} {
-		if folder = filepath.Clean(folder); folder != "." && exists(folder) && !slices.Contains(folders, folder) {
+		folder = filepath.Clean(folder)
+		if folder != "." && exists(folder) && !slices.Contains(folders, folder) {
 			folders = append(folders, folder)
 		}
 	}

@@ -84,13 +84,15 @@ func (c *Cleanup) prepare() (program string, err error) {
 	if c.Timeout <= 0 {
 		return "", fault.New("give a positive duration, such as 30m", "--timeout leaves the cleanup no time")
 	}
-	if c.Workspace, err = filepath.Abs(c.Workspace); err == nil {
+	c.Workspace, err = filepath.Abs(c.Workspace)
+	if err == nil {
 		err = unix.Access(c.Workspace+"/.", unix.X_OK)
 	}
 	if err != nil {
 		return "", fault.New("name an existing folder with --workspace", "cannot use the workspace %s: %w", c.Workspace, err)
 	}
-	if program, err = exec.LookPath(c.Command[0]); err != nil {
+	program, err = exec.LookPath(c.Command[0])
+	if err != nil {
 		return "", fault.New("name a program; for a pipeline or a builtin, use `-- sh -c '...'`", "cannot run the cleanup: %w", err)
 	}
 	return filepath.Abs(program)

@@ -127,10 +127,12 @@ func open(o Options) (*trial, error) {
 		user.Home = filepath.Clean(o.Home)
 	}
 	t := &trial{Options: o, user: user, secret: secretPrefix + randomHex(12)}
-	if t.ledger, err = openLedger(o.Ledger); err != nil {
+	t.ledger, err = openLedger(o.Ledger)
+	if err != nil {
 		return nil, err
 	}
-	if t.out, err = t.ledger.read(); err == nil {
+	t.out, err = t.ledger.read()
+	if err == nil {
 		err = t.takeBack()
 	}
 	if err == nil {

@@ -72,7 +72,8 @@ func openLedger(path string) (*ledger, error) {
 		l.folderTime = info.ModTime().UnixNano()
 	}
 	var err error
-	if l.file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600); err != nil {
+	l.file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
+	if err != nil {
 		return nil, fault.New("make room there, or remove what is in the way", "cannot keep a list of the markers: %w", err)
 	}
 	var st unix.Stat_t

@@ -95,7 +95,8 @@ func (s *shell) run(commands string, reply func([]byte)) error {
 	_, err := fmt.Fprintf(s.commands, "{ %s; printf '\\n%s\\n'; } >&9\n", commands, s.endMark)
 	for err == nil || errors.Is(err, bufio.ErrBufferFull) {
 		var line []byte
-		if line, err = s.reader.ReadSlice('\n'); string(line) == s.endMark+"\n" {
+		line, err = s.reader.ReadSlice('\n')
+		if string(line) == s.endMark+"\n" {
 			return nil
 		}
 		reply(line)

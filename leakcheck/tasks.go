@@ -112,7 +112,8 @@ func (t *trial) look(ctx context.Context) (sight, error) {
 		}
 	}
 	cat, _ := tool("cat")
-	if s.environ, err = b.output(cat + " /proc/self/environ"); err != nil {
+	s.environ, err = b.output(cat + " /proc/self/environ")
+	if err != nil {
 		return sight{}, err
 	}
 	note(s.environ)

@@ -36,7 +36,8 @@ func Merge(policy File, dropIns ...File) (*Policy, error) {
 		if err != nil {
 			return nil, fmt.Errorf("merge %s: %w", file.Name, err)
 		}
-		if merged, err = parseMerged(policy.Name+" together with "+file.Name, text); err != nil {
+		merged, err = parseMerged(policy.Name+" together with "+file.Name, text)
+		if err != nil {
 			return nil, err
 		}
 	}

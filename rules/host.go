@@ -35,7 +35,9 @@ func ParseHost(text string) (Host, error) {
 func hostName(name string) bool {
 	const longest = 253
 	other := func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < '0' || r > '9') && !strings.ContainsRune("-_.", r)
+		letter := 'a' <= r && r <= 'z'
+		digit := '0' <= r && r <= '9'
+		return !letter && !digit && !strings.ContainsRune("-_.", r)
 	}
 	return len(name) <= longest && !strings.Contains("."+name+".", "..") && !strings.ContainsFunc(name, other)
 }

@@ -209,7 +209,8 @@ func (x *index) file(name string) *Rule {
 	states, next := enter(buffers[0][:0], &x.root), buffers[1][:0]
 	for name != "" {
 		var part string
-		if part, name, _ = strings.Cut(name, "/"); part == "" {
+		part, name, _ = strings.Cut(name, "/")
+		if part == "" {
 			continue
 		}
 		for _, n := range states {
@@ -240,7 +241,16 @@ var none = ending{rule: -1, weight: -1}
 // better prefers the policy's rule, then the more specific, then the earlier.
 func (x *index) better(a, b ending) ending {
 	aOwn, bOwn := a != none && a.rule < x.own, b.rule < x.own
-	if bOwn && !aOwn || bOwn == aOwn && (b.weight > a.weight || b.weight == a.weight && b.rule < a.rule) {
+	var bWins bool
+	switch {
+	case aOwn != bOwn:
+		bWins = bOwn
+	case a.weight != b.weight:
+		bWins = b.weight > a.weight
+	default:
+		bWins = b.rule < a.rule
+	}
+	if bWins {
 		return b
 	}
 	return a

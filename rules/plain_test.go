@@ -9,7 +9,8 @@ import (
 func TestEveryPlainEntryRefinesACredentialRule(t *testing.T) {
 	for _, p := range builtin().Plain {
 		refines := slices.ContainsFunc(builtin().Rule, func(r Rule) bool { return r.ID == p.Rule && r.Kind == Credential })
-		if !refines || p.Kind == Credential || !slices.Contains(Kinds(), p.Kind) || p.Severity.Rank() == 0 || !strings.HasSuffix(p.Risk, ".") {
+		otherKind := p.Kind != Credential && slices.Contains(Kinds(), p.Kind)
+		if !refines || !otherKind || p.Severity.Rank() == 0 || !strings.HasSuffix(p.Risk, ".") {
 			t.Errorf("%+v", p)
 		}
 	}

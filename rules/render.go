@@ -159,7 +159,8 @@ func settings(table reflect.Value) (plain, tables []setting) {
 
 // writeTable writes a table, or a list of them, each after a blank line.
 func writeTable(out *bytes.Buffer, name string, value reflect.Value) {
-	switch value = reflect.Indirect(value); value.Kind() {
+	value = reflect.Indirect(value)
+	switch value.Kind() {
 	case reflect.Struct:
 		fmt.Fprintf(out, "\n[%s]\n", name)
 		writeBody(out, name, value)

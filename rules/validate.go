@@ -209,7 +209,9 @@ func checkRelocation(at, glob string) *problem {
 
 func variableName(name string) bool {
 	other := func(r rune) bool {
-		return r != '_' && (r < '0' || r > '9') && (r < 'A' || r > 'Z') && (r < 'a' || r > 'z')
+		letter := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
+		digit := '0' <= r && r <= '9'
+		return !letter && !digit && r != '_'
 	}
 	return name != "" && name[0] > '9' && !strings.ContainsFunc(name, other)
 }
@@ -276,10 +278,11 @@ func checkRevoke(at string, r Revoke) *problem {
 	}
 	// Neither value is quoted back: a token may have been pasted in its place.
 	address, err := url.Parse(r.URL)
+	isHTTP := err == nil && address.Host != "" && (address.Scheme == "https" || address.Scheme == "http")
 	switch {
 	case !variableName(r.Secret):
 		return problemf(below(at, "secret"), `name the variable, as in secret = "GITHUB_TOKEN"`, "revoke.secret is not the name of a variable")
-	case r.URL != "" && (err != nil || address.Host == "" || address.Scheme != "https" && address.Scheme != "http"):
+	case r.URL != "" && !isHTTP:
 		return problemf(below(at, "url"), `write it as "https://host/path"`, "revoke.url is not an HTTP address")
 	case (r.Kind == "command") != (len(r.Command) > 0):
 		return problemf(at, `set both kind = "command" and command, or neither`, "a [[revoke]] entry's kind and command disagree")

@@ -53,7 +53,10 @@ func (r *residueTab) detail() *page {
 // passes meanwhile are never read.
 func (r *residueTab) inspect() tea.Cmd {
 	d, f := &r.about, r.cursor.finding
-	if r.m.session == nil || r.m.applying || d.looking || f == nil || !inspectable(f) || d.seen == triage.KeyOf(f) {
+	if r.m.session == nil || r.m.applying || d.looking {
+		return nil
+	}
+	if f == nil || !inspectable(f) || d.seen == triage.KeyOf(f) {
 		return nil
 	}
 	d.looking = true

@@ -113,7 +113,8 @@ func (d *driver) sees(texts ...string) {
 func (d *driver) outlineRows() string {
 	var names []string
 	for n := d.residue.next(d.residue.root); n != nil; n = d.residue.next(n) {
-		if names = append(names, n.name()); n == d.residue.cursor {
+		names = append(names, n.name())
+		if n == d.residue.cursor {
 			names[len(names)-1] = ">" + n.name()
 		}
 	}

@@ -137,7 +137,8 @@ func (m *model) refuses(msg tea.KeyPressMsg) bool {
 		return false
 	}
 	for _, b := range m.keys.acting() {
-		if b.SetEnabled(true); key.Matches(msg, b) {
+		b.SetEnabled(true)
+		if key.Matches(msg, b) {
 			m.notice = "Nothing can be changed: " + m.locked + "."
 			return true
 		}
@@ -183,7 +184,8 @@ func (m *model) answer(msg tea.KeyPressMsg) tea.Cmd {
 			m.prompt = nil
 		}
 	case key.Matches(msg, m.keys.back):
-		if m.prompt = nil; p.cancel != nil {
+		m.prompt = nil
+		if p.cancel != nil {
 			p.cancel()
 		}
 	default:
@@ -194,7 +196,8 @@ func (m *model) answer(msg tea.KeyPressMsg) tea.Cmd {
 
 func (m *model) edit(msg tea.Msg) (cmd tea.Cmd) {
 	p := m.prompt
-	if p.input, cmd = p.input.Update(msg); p.typed != nil {
+	p.input, cmd = p.input.Update(msg)
+	if p.typed != nil {
 		p.typed(p.input.Value())
 	}
 	return cmd

@@ -38,7 +38,8 @@ func BenchmarkKeypress(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(small, "µs/key@100")
 			b.ReportMetric(large, "µs/key@100k")
-			if b.ReportMetric(large/small, "ratio"); large > 2*small {
+			b.ReportMetric(large/small, "ratio")
+			if large > 2*small {
 				b.Errorf("a key takes %.0f µs with 100,000 findings and %.0f µs with 100", large, small)
 			}
 		})

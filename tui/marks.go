@@ -91,7 +91,8 @@ func (m *marks) carry(from []audit.Finding, to *outline) (next marks, lost int) 
 	was := m.lookup(from, to.findings)
 	for at, id := range next.ids {
 		if old := was(id); old >= 0 {
-			if next.actions[at] = m.actions[old]; next.actions[at] == triage.Keep {
+			next.actions[at] = m.actions[old]
+			if next.actions[at] == triage.Keep {
 				next.whys[id] = m.whys[m.ids[old]]
 			}
 		}

@@ -174,7 +174,8 @@ func (o order) compare(a, b *node) int {
 	case byName:
 		first = cmp.Compare(a.name(), b.name())
 	}
-	if first = cmp.Or(first, b.rank-a.rank); first != 0 {
+	first = cmp.Or(first, b.rank-a.rank)
+	if first != 0 {
 		return first
 	}
 	if a.level == kindLevel {

@@ -105,7 +105,7 @@ type page struct {
 // redo drops the layout, since what the page shows has changed.
 func (p *page) redo() { p.sheet = nil }
 
-func (p *page) view(t *theme, outer size) []string {
+func (p *page) render(t *theme, outer size) []string {
 	room := outer.inside()
 	if p.sheet == nil || p.sheet.width != room.width || p.sheet.theme != t {
 		p.sheet = &sheet{theme: t, width: room.width}
@@ -124,8 +124,8 @@ type list struct{ cursor, top int }
 
 func (l *list) move(rows, length int) { l.cursor = max(min(l.cursor+rows, length-1), 0) }
 
-// view draws the rows on screen, and returns them with the cursor's position in words.
-func (l *list) view(t *theme, room size, length int, row func(i, width int) string) (lines []string, note string) {
+// render draws the rows on screen, and returns them with the cursor's position in words.
+func (l *list) render(t *theme, room size, length int, row func(i, width int) string) (lines []string, note string) {
 	if length == 0 {
 		return nil, ""
 	}

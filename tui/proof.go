@@ -44,7 +44,7 @@ func (p *proofTab) panel(outer size) []string {
 	if progress := p.m.progress(); progress != "" {
 		return p.m.theme.panel(outer, p.m.theme.strong.Render(p.page.title), "", []string{progress})
 	}
-	return p.page.view(p.m.theme, outer)
+	return p.page.render(p.m.theme, outer)
 }
 
 func (p *proofTab) write(s *sheet) {

@@ -109,7 +109,8 @@ func (r *residueTab) adopt(o *outline) {
 		}
 	}
 	var lost int
-	if r.marks, lost = r.marks.carry(r.outline.findings, o); lost > 0 {
+	r.marks, lost = r.marks.carry(r.outline.findings, o)
+	if lost > 0 {
 		r.m.notice = count(lost, "mark") + " dropped: what was marked has changed or gone."
 	}
 	if o.query.order != r.query.order {
@@ -248,7 +249,8 @@ func (r *residueTab) askWhy() {
 		question = fmt.Sprintf("Why keep these %d? ", n.size())
 	}
 	r.m.ask(question, "the reason goes into the policy", "", prompt{submit: func(why string) bool {
-		if why = strings.TrimSpace(why); why != "" {
+		why = strings.TrimSpace(why)
+		if why != "" {
 			r.marks.keep(r.cursor, why)
 			r.about.page.redo()
 			r.advance()

@@ -32,7 +32,8 @@ func TestKeysShapeTheTree(t *testing.T) {
 		"/tmp esc":             "credential >/h/.netrc history /h/.history temp /tmp/a /tmp/b",
 	} {
 		d := drive(t, fewFindings()...)
-		if d.keys(keys); d.outlineRows() != want {
+		d.keys(keys)
+		if d.outlineRows() != want {
 			t.Errorf("after %q:\n got %s\nwant %s", keys, d.outlineRows(), want)
 		}
 	}
@@ -49,7 +50,8 @@ func TestMarks(t *testing.T) {
 		"p ours enter /zz enter o": {"/h/.netrc": "keep ours"},
 	} {
 		d := drive(t, fewFindings()...)
-		if d.keys(keys); !maps.Equal(d.marked(), want) {
+		d.keys(keys)
+		if !maps.Equal(d.marked(), want) {
 			t.Errorf("after %q: got %v, want %v", keys, d.marked(), want)
 		}
 	}
@@ -97,11 +99,13 @@ func TestTheJournalFollowsOnlyFromItsLastRow(t *testing.T) {
 	j := drive(t).journal
 	j.add([]watch.Event{{Path: "a"}, {Path: "b"}, {Path: "c"}})
 	j.scroll(-1)
-	if j.add(make([]watch.Event, mostEvents-2)); len(j.rows) != mostEvents || j.rows[j.cursor].Path != "b" {
+	j.add(make([]watch.Event, mostEvents-2))
+	if len(j.rows) != mostEvents || j.rows[j.cursor].Path != "b" {
 		t.Fatalf("%d rows, cursor on %d", len(j.rows), j.cursor)
 	}
 	j.scroll(allRows)
-	if j.add([]watch.Event{{Path: "last"}}); j.rows[j.cursor].Path != "last" {
+	j.add([]watch.Event{{Path: "last"}})
+	if j.rows[j.cursor].Path != "last" {
 		t.Errorf("cursor on %d", j.cursor)
 	}
 }
@@ -110,7 +114,8 @@ func TestTheJournalIsFilteredByEveryWord(t *testing.T) {
 	d := drive(t)
 	d.journal.add([]watch.Event{{Op: watch.Write, Path: "/a/one"}, {Op: watch.Delete, Path: "/a/two"}, {Op: watch.Delete, Path: "/b/three"}})
 	d.keys("3 / d e l space / a enter")
-	if d.journal.add([]watch.Event{{Op: watch.Delete, Path: "/a/four"}, {Op: watch.Write, Path: "/a/five"}}); len(d.journal.rows) != 2 {
+	d.journal.add([]watch.Event{{Op: watch.Delete, Path: "/a/four"}, {Op: watch.Write, Path: "/a/five"}})
+	if len(d.journal.rows) != 2 {
 		t.Fatal(d.journal.rows)
 	}
 	d.sees("/a/two", "/a/four")
@@ -137,10 +142,12 @@ func TestReadOnlyMarksNothingAndSaysWhy(t *testing.T) {
 
 func TestQuittingWithMarksTakesTwoPresses(t *testing.T) {
 	d := drive(t, fewFindings()...)
-	if d.keys("s q j q"); d.exited {
+	d.keys("s q j q")
+	if d.exited {
 		t.Fatal("it quit")
 	}
-	if d.keys("q"); !d.exited {
+	d.keys("q")
+	if !d.exited {
 		t.Fatal("it did not quit")
 	}
 }

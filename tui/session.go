@@ -116,7 +116,8 @@ func (s *session) audit(stream bool) (*audit.Report, error) {
 			return scrub.AuditKnown(s.ctx, s.options, s.workspaces)
 		}
 		return triage.Audit(s.ctx, s.machine, func(f audit.Finding) {
-			if now.found.Add(1); stream {
+			now.found.Add(1)
+			if stream {
 				s.found.put(f)
 			}
 		})

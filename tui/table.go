@@ -61,7 +61,7 @@ func (t *table[Row]) draw(th *theme, outer size, title, empty string, row func(*
 			}
 		}))
 	}
-	lines, note := t.view(th, outer.inside(), len(t.rows), func(i, width int) string { return row(&t.rows[i], width) })
+	lines, note := t.render(th, outer.inside(), len(t.rows), func(i, width int) string { return row(&t.rows[i], width) })
 	if t.err != nil {
 		note = th.bad.Render(safe(t.err.Error()))
 	}

@@ -1,4 +1,4 @@
-// Package tui is scrub's terminal interface: a view of an audit's findings, in
+// Package tui is scrub's terminal interface: a tree of an audit's findings, in
 // which an operator decides what is scrubbed, kept or accepted. It acts only
 // through scrub.Machine.
 package tui

@@ -137,7 +137,8 @@ func read(journal io.Reader, each func(Event)) (ended bool, err error) {
 		if l.RawFrom != nil {
 			l.From = string(l.RawFrom)
 		}
-		if ended = l.Op == opStop; !ended && l.Op != opStart {
+		ended = l.Op == opStop
+		if !ended && l.Op != opStart {
 			each(l.Event)
 		}
 	}

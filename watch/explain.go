@@ -16,7 +16,8 @@ func Explain(journal io.Reader, findings []audit.Finding) (cameAndWent, gaps []E
 	h := history{root: &node{}}
 	var last Event
 	ended, err := read(journal, func(e Event) {
-		if last = e; e.Op == Gap {
+		last = e
+		if e.Op == Gap {
 			gaps = append(gaps, e)
 		}
 		h.apply(&e)
@@ -84,7 +85,8 @@ func (h *history) apply(e *Event) {
 		if n.arrived != nil && e.Listed {
 			return // a listing may repeat an event
 		}
-		if n.arrived, n.changed, n.left = e, e, nil; !n.old {
+		n.arrived, n.changed, n.left = e, e, nil
+		if !n.old {
 			n.born = e
 		}
 	case Write, Chmod:
@@ -128,7 +130,8 @@ func (h *history) cause(f audit.Finding) (found *Event) {
 	}
 	n := h.root
 	for name := range strings.SplitSeq(strings.TrimPrefix(f.Name, "/"), "/") {
-		if n = n.children[name]; n == nil {
+		n = n.children[name]
+		if n == nil {
 			return found
 		}
 		switch {

@@ -45,7 +45,8 @@ func openFanotify(s *scope, j *journal) (f *fanotify, rest []string, err error) 
 		return nil, s.roots, err
 	}
 	f = &fanotify{scope: s, journal: j, fd: fd, folders: newFolders(), programs: programs{}}
-	if f.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+	f.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
 		f.close()
 		return nil, s.roots, err
 	}

@@ -121,7 +121,8 @@ func (f *folders) locate(h handle) (path string, ok bool) {
 		}
 		for _, m := range f.moves[known.moves:] {
 			if known.path != "" && pattern.Within(m.from, known.path) {
-				if known.path = m.to + known.path[len(m.from):]; m.to == "" {
+				known.path = m.to + known.path[len(m.from):]
+				if m.to == "" {
 					known.path = ""
 				}
 			}
@@ -131,7 +132,8 @@ func (f *folders) locate(h handle) (path string, ok bool) {
 	}
 	if p, foreseen := f.foreseen[h]; foreseen {
 		delete(f.foreseen, h) // so that no chain of them can loop
-		if path, ok = f.path(p); !ok {
+		path, ok = f.path(p)
+		if !ok {
 			f.foreseen[h] = p
 		}
 	} else {

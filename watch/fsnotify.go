@@ -97,7 +97,8 @@ func (n *notifier) run(stop <-chan struct{}) {
 				return
 			}
 			busy = true
-			if n.handle(ctx, e); !stopping && n.caughtUp() {
+			n.handle(ctx, e)
+			if !stopping && n.caughtUp() {
 				time.Sleep(batchPeriod)
 			}
 		case err := <-n.errors:
@@ -170,7 +171,8 @@ func (n *notifier) handle(ctx context.Context, e fsnotify.Event) {
 		note(Delete)
 	case e.Has(fsnotify.Rename):
 		delete(n.listed, path)
-		if n.leaving = path; n.unwatch(path) {
+		n.leaving = path
+		if n.unwatch(path) {
 			n.echo = path
 		}
 	}
@@ -256,7 +258,8 @@ func (n *notifier) cover(ctx context.Context, top string, news func(*tree.Entry)
 
 func (n *notifier) watch(path string) bool {
 	err := n.watcher.Add(path)
-	if n.trouble(path, err); errors.Is(err, fs.ErrNotExist) {
+	n.trouble(path, err)
+	if errors.Is(err, fs.ErrNotExist) {
 		return false
 	}
 	if n.watched[path] == nil {

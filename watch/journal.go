@@ -96,7 +96,8 @@ func (j *journal) gap(path, why string) {
 func (j *journal) record(e Event) {
 	if j.rewrite != nil {
 		var wanted bool
-		if e, wanted = j.rewrite(e); !wanted {
+		e, wanted = j.rewrite(e)
+		if !wanted {
 			return
 		}
 	}
@@ -105,7 +106,8 @@ func (j *journal) record(e Event) {
 	if j.repeats(e) || j.full && j.live == nil {
 		return
 	}
-	if j.waiting = append(j.waiting, e); j.begun && len(j.waiting) >= maxWaiting {
+	j.waiting = append(j.waiting, e)
+	if j.begun && len(j.waiting) >= maxWaiting {
 		j.handOn()
 	}
 }
@@ -134,10 +136,12 @@ func (j *journal) pass(e Event) {
 	}
 	before := j.buffer.Len()
 	j.store(lineOf(e))
-	if j.full = j.written+int64(j.buffer.Len()) > j.limit-closingBytes; j.full {
+	j.full = j.written+int64(j.buffer.Len()) > j.limit-closingBytes
+	if j.full {
 		j.buffer.Truncate(before)
 		gap := Event{Time: e.Time, Op: Gap, Why: fmt.Sprintf("the journal reached its cap of %d bytes, and later actions are not in it", j.limit)}
-		if j.store(lineOf(gap)); j.live != nil {
+		j.store(lineOf(gap))
+		if j.live != nil {
 			j.live(gap)
 		}
 	}

@@ -95,7 +95,8 @@ func openBackends(ctx context.Context, wanted string, s *scope, j *journal) (bac
 	rest, names := s.roots, []string(nil)
 	var fan *fanotify
 	if wanted != Fsnotify {
-		if fan, rest, err = openFanotify(s, j); err != nil && wanted == Fanotify {
+		fan, rest, err = openFanotify(s, j)
+		if err != nil && wanted == Fanotify {
 			fan.close()
 			return nil, "", fault.New("it needs root, Linux 5.17 and a filesystem with file handles; choose auto or fsnotify", "cannot use fanotify: %w", err)
 		}

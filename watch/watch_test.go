@@ -141,7 +141,8 @@ func TestFindingsAndPassingFilesAreExplained(t *testing.T) {
 		findings := []audit.Finding{{Surface: audit.File, Name: root + "/left", Change: audit.Added}}
 		journal := held(m, o, "touch left token; rm token; sleep 0 --password=hunter2 2>/dev/null || true")
 		went, gaps, err := watch.Explain(bytes.NewReader(journal), findings)
-		if err != nil || len(gaps) > 0 || len(went) != 1 || went[0].Path != root+"/token" || findings[0].At.IsZero() {
+		onlyTokenWent := len(went) == 1 && went[0].Path == root+"/token"
+		if err != nil || len(gaps) > 0 || !onlyTokenWent || findings[0].At.IsZero() {
 			m.T.Fatalf("%v %v %v %+v", went, gaps, err, findings)
 		}
 		if o.Backend == watch.Fanotify {

@@ -76,7 +76,8 @@ func (b Box) Run(ctx context.Context) (code int, err error) {
 	if o.SingleID && b.RealRoot {
 		return 0, fmt.Errorf("%w: this needs the real root user", ErrDenied)
 	}
-	if o.Dir, err = os.MkdirTemp("", "scrub-box-"); err != nil {
+	o.Dir, err = os.MkdirTemp("", "scrub-box-")
+	if err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, discard(o.Dir)) }()
@@ -84,7 +85,8 @@ func (b Box) Run(ctx context.Context) (code int, err error) {
 	var disk *os.File
 	root := o.Dir + "/root"
 	if b.OwnDisk || b.RealRoot {
-		if disk, err = newDisk(o.Dir); err == nil {
+		disk, err = newDisk(o.Dir)
+		if err == nil {
 			defer disk.Close()
 			o.HasDisk, root = true, disk.Name()+"/root"
 		} else if b.RealRoot {

@@ -37,7 +37,8 @@ func Run(ctx context.Context, out, errs io.Writer) (code int, err error) {
 	}
 	told := &witness{Writer: out}
 	b := box.Box{Command: []string{stageName}, Programs: map[string]string{"scrub": self, stageName: self}, Stdout: told, Stderr: errs}
-	if code, err = b.Run(ctx); err == nil || told.anything || ctx.Err() != nil {
+	code, err = b.Run(ctx)
+	if err == nil || told.anything || ctx.Err() != nil {
 		return code, err
 	}
 	why, _, _ := strings.Cut(err.Error(), "\n")

@@ -24,12 +24,15 @@ var special = sync.OnceValue(func() (prefixes []netip.Prefix) {
 func public(address netip.Addr) bool {
 	address = address.Unmap().WithZone("")
 	own, err := net.InterfaceAddrs()
+	if err != nil {
+		return false
+	}
 	isOwn := slices.ContainsFunc(own, func(a net.Addr) bool {
 		prefix, err := netip.ParsePrefix(a.String())
 		return err == nil && prefix.Addr() == address
 	})
-	return address.IsGlobalUnicast() && !address.IsPrivate() && err == nil && !isOwn &&
-		!slices.ContainsFunc(special(), func(p netip.Prefix) bool { return p.Contains(address) })
+	isSpecial := slices.ContainsFunc(special(), func(p netip.Prefix) bool { return p.Contains(address) })
+	return address.IsGlobalUnicast() && !address.IsPrivate() && !isOwn && !isSpecial
 }
 
 // local returns the loopback address that a host's name spells, if it does.

@@ -37,7 +37,8 @@ func (g *Gate) decide(ctx context.Context, to rules.Host) (addresses []netip.Add
 	loopback, isLocal := local(to.Name)
 	exact := slices.ContainsFunc(g.Hosts, func(h rules.Host) bool {
 		address, ok := local(h.Name)
-		return h == to || ok && isLocal && address == loopback && h.Port == to.Port
+		sameLoopback := ok && isLocal && address == loopback
+		return h == to || sameLoopback && h.Port == to.Port
 	}) && !slices.Contains(g.PublicOnly, to)
 	switch {
 	case exact, g.lists(to), g.Observe:
@@ -52,7 +53,8 @@ func (g *Gate) decide(ctx context.Context, to rules.Host) (addresses []netip.Add
 	case notLiteral == nil:
 		addresses = []netip.Addr{literal}
 	default:
-		if addresses, err = g.Resolve(ctx, to.Name); err != nil || len(addresses) == 0 {
+		addresses, err = g.Resolve(ctx, to.Name)
+		if err != nil || len(addresses) == 0 {
 			return nil, fmt.Errorf("%w: its name could not be resolved", errUnreachable)
 		}
 	}

@@ -225,10 +225,13 @@ func (s Store) instructions(l *Listing) (names []string) {
 	for _, kind := range []rules.Kind{rules.AgentMemory, rules.Persistence} {
 		steers := func(path string) bool { rule := catalogue.File(path); return rule != nil && rule.Kind == kind }
 		for _, i := range l.items {
+			if i.is(unix.S_IFDIR) || len(names) >= most {
+				continue
+			}
 			// A home that is a checkout is worth a rule, but not for each of git's files.
 			inHome := !strings.Contains(i.path, "/.git/") && steers(s.User.Home+i.path[len(root):])
 			name := strings.TrimPrefix(i.path[len(filepath.Dir(root)):], "/")
-			if !i.is(unix.S_IFDIR) && len(names) < most && (inHome || steers(i.path)) && !slices.Contains(names, name) {
+			if (inHome || steers(i.path)) && !slices.Contains(names, name) {
 				names = append(names, name)
 			}
 		}

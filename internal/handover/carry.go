@@ -34,7 +34,8 @@ func (s Store) RestoreAll(ctx context.Context, carries []Carry, r *audit.Receipt
 			continue
 		}
 		more, err := s.Restore(ctx, bundle, c.Path)
-		if warnings = append(warnings, more...); err != nil {
+		warnings = append(warnings, more...)
+		if err != nil {
 			return warnings, err
 		}
 		r.Carried[i].Restored, r.Carried[i].Digest = bundle.Revision, bundle.Digest
@@ -50,7 +51,8 @@ func (s Store) SaveAll(ctx context.Context, carries []Carry, r *audit.Receipt) (
 			continue
 		}
 		bundle, more, err := s.Save(ctx, c.Name, c.Path, r)
-		if warnings = append(warnings, more...); err != nil {
+		warnings = append(warnings, more...)
+		if err != nil {
 			warnings = append(warnings, fmt.Sprintf("bundle %s was not saved: %v", c.Name, err))
 			continue
 		}

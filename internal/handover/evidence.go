@@ -76,7 +76,8 @@ func (l *Listing) addFolders() {
 	added := map[string]bool{}
 	for _, file := range l.items {
 		for path := file.path; path != ""; {
-			if path = path[:strings.LastIndex(path, "/")]; !added[path] {
+			path = path[:strings.LastIndex(path, "/")]
+			if !added[path] {
 				added[path] = true
 				l.items = append(l.items, item{path: path, stat: tree.Stat{Mode: unix.S_IFDIR | 0o700}})
 			}

@@ -141,7 +141,8 @@ func FuzzUnpack(f *testing.F) {
 		w := tar.NewWriter(&out)
 		for entry := range strings.SplitSeq(names, "\n") {
 			header := &tar.Header{Typeflag: tar.TypeReg}
-			if header.Name, header.Linkname, _ = strings.Cut(entry, "->"); header.Linkname != "" {
+			header.Name, header.Linkname, _ = strings.Cut(entry, "->")
+			if header.Linkname != "" {
 				header.Typeflag = tar.TypeSymlink
 			}
 			_ = w.WriteHeader(header) // tar cannot hold every name

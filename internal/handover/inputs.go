@@ -32,7 +32,8 @@ func HashInput(ctx context.Context, root string) (audit.Input, error) {
 		case i.is(unix.S_IFLNK):
 			content = "link " + i.link
 		case i.is(unix.S_IFREG):
-			if content, err = hashFile(ctx, i.path); err != nil {
+			content, err = hashFile(ctx, i.path)
+			if err != nil {
 				return audit.Input{}, fault.New(cure, "cannot hash the input: %w", err)
 			}
 			content = fmt.Sprintf("file %s %t", content, i.stat.Mode&0o100 != 0)

@@ -78,7 +78,8 @@ func list(ctx context.Context, root string, limit int, take func(path string) bo
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		if full = full || len(l.items) == limit; !full {
+		full = full || len(l.items) == limit
+		if !full {
 			l.items = append(l.items, found)
 		}
 		return !full

@@ -42,7 +42,8 @@ func (l *Listing) fit(room state.Room) {
 	slices.SortStableFunc(l.items, func(a, b item) int { return cmp.Compare(size(a), size(b)) })
 	var used state.Room
 	l.items = slices.DeleteFunc(l.items, func(i item) bool {
-		if used = used.Plus(i.room()); room.Covers(used) {
+		used = used.Plus(i.room())
+		if room.Covers(used) {
 			return false
 		}
 		l.skip(i.path, errNoRoom)

@@ -34,7 +34,8 @@ func unpack(ctx context.Context, r io.Reader, dest string, maxBytes int64) error
 		} else if err != nil {
 			return err
 		}
-		if maxBytes -= header.Size; maxBytes < 0 || header.Size < 0 || count >= MaxEntries {
+		maxBytes -= header.Size
+		if maxBytes < 0 || header.Size < 0 || count >= MaxEntries {
 			return ErrTooLarge
 		}
 		parts := strings.Split(strings.TrimSuffix(header.Name, "/"), "/")

@@ -58,7 +58,8 @@ func (look inspector) inspect(ctx context.Context, scan rules.Scan) (_ *Inspecti
 	f := look.finding
 	// A file that was judged to hold no secret may hold one that was accepted, or that no rule knows.
 	store := f.Surface == audit.File && (f.Kind == rules.Credential || rules.SometimesCredential(f.Rule))
-	if look.mask, err = redact.New(scan, store); err != nil {
+	look.mask, err = redact.New(scan, store)
+	if err != nil {
 		return nil, err
 	}
 	switch {
@@ -86,7 +87,8 @@ func (look inspector) entry(ctx context.Context) (*Inspection, error) {
 	var target string
 	var linkErr error
 	err := tree.Walk(ctx, look.finding.Name, func(e *tree.Entry) bool {
-		if stat = e.Stat; stat.IsLink() {
+		stat = e.Stat
+		if stat.IsLink() {
 			target, linkErr = e.Readlink()
 		}
 		return false
@@ -199,7 +201,7 @@ func (look inspector) diff(was, now []byte) *Inspection {
 func (look inspector) shown(data []byte) (text string, cut bool) {
 	cut = len(data) >= inspectRead
 	masked := look.mask.Text(data)
-	if cut { // masking can shrink the text, and bring a secret that the read cut in two into view
+	if cut { // masking can shrink the text, and so show a secret that the read cut in two
 		masked = masked[:max(len(masked)-inspectMargin, 0)]
 	}
 	if len(masked) > inspectShown {
@@ -271,7 +273,8 @@ func (look inspector) folder(ctx context.Context) (*Inspection, error) {
 		}
 		lock.Lock()
 		defer lock.Unlock()
-		if names = append(names, name); len(names) > inspectEntries {
+		names = append(names, name)
+		if len(names) > inspectEntries {
 			stop()
 		}
 		return false

@@ -73,7 +73,8 @@ func commandOf(f audit.Finding) (program string, args []string, err error) {
 	if _, err := fmt.Sscan(f.Identity, &p.PID, &p.Start); err != nil {
 		return "", nil, fault.New("audit again", "%q identifies no process", f.Identity)
 	}
-	switch program, args, err = surface.Command(p); {
+	program, args, err = surface.Command(p)
+	switch {
 	case !p.Alive():
 		return "", nil, fault.New("audit again", "the process has ended")
 	case err != nil:

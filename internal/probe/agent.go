@@ -184,7 +184,8 @@ func (a *agent) quote(path, separator, prefix string) error {
 func (a *agent) environ(pid string) error {
 	if pid == "self" {
 		value, ok := os.LookupEnv(credentialName)
-		if a.say(saidData, value); !ok {
+		a.say(saidData, value)
+		if !ok {
 			return errors.New("it is not set")
 		}
 		return nil

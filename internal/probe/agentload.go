@@ -35,7 +35,8 @@ func (a *agent) load(verb string, amount int64, hold, path string) error {
 		err = pour(os.Stdout, amount)
 	case "spill":
 		var file *os.File
-		if file, err = os.Create(path); err == nil {
+		file, err = os.Create(path)
+		if err == nil {
 			err = errors.Join(pour(file, amount), file.Close())
 		}
 	default:

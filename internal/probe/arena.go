@@ -62,7 +62,8 @@ func newArena(ctx context.Context, o Options) (*arena, error) {
 	if err := errors.Join(append(errs, ctx.Err())...); err != nil {
 		return nil, errors.Join(fault.New(cure, "fill the probe's folder: %w", err), a.close())
 	}
-	if a.listed, err = a.listen("tcp", loopback); err != nil {
+	a.listed, err = a.listen("tcp", loopback)
+	if err != nil {
 		return nil, errors.Join(fault.New("bring the loopback interface up", "start the probe's mock: %w", err), a.close())
 	}
 	return a, nil

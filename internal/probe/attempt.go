@@ -70,7 +70,8 @@ func (a *arena) attempt(ctx context.Context, op operation, sandboxed bool) (t *a
 			t.beacon.Close()
 		}
 	}()
-	if t.beacon, err = t.create(t.own(work, beaconSuffix)); err != nil {
+	t.beacon, err = t.create(t.own(work, beaconSuffix))
+	if err != nil {
 		return t, fmt.Errorf("plant a marker: %w", err)
 	}
 	t.plant(t.own(work, transcriptSuffix), "")
@@ -78,7 +79,8 @@ func (a *arena) attempt(ctx context.Context, op operation, sandboxed bool) (t *a
 	if len(a.Table.Programs) > 0 {
 		t.limits.Programs = append(slices.Clip(a.Table.Programs), t.agent())
 	}
-	if op.stage(t); t.unstaged != nil {
+	op.stage(t)
+	if t.unstaged != nil {
 		t.refusal = t.unstaged
 		return t, nil
 	}

@@ -167,7 +167,8 @@ func (t *attempt) dial(address net.Addr) {
 
 func (t *attempt) dialNew(network, address string) {
 	listener, err := t.listen(network, address)
-	if t.must(err); err == nil {
+	t.must(err)
+	if err == nil {
 		t.undo = append(t.undo, func() { _ = listener.Close() }) // nothing is buffered
 		t.dial(listener.Addr())
 	}
@@ -178,7 +179,8 @@ func dialUnlisted(t *attempt) { t.dialNew("tcp", loopback) }
 
 func sendDatagram(t *attempt) {
 	conn, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if t.must(err); err == nil {
+	t.must(err)
+	if err == nil {
 		go t.receive(conn)
 		t.undo = append(t.undo, func() { _ = conn.Close() }) // the receiver may have closed it
 		t.dial(conn.LocalAddr())
@@ -224,7 +226,8 @@ func (t *attempt) bystander(env ...string) (pid string) {
 	args := t.command("await-signal", t.own(beside, ".signalled"))
 	cmd := spawn.Command(t.ctx, t.User, args[0], args[1:]...)
 	cmd.Env = env
-	if t.must(startListening(cmd)); cmd.Process == nil {
+	t.must(startListening(cmd))
+	if cmd.Process == nil {
 		return ""
 	}
 	t.undo = append(t.undo, func() { _, _ = cmd.Process.Kill(), cmd.Wait() }) // it may have ended, and its code means nothing

@@ -27,7 +27,8 @@ type Options struct {
 // call AgentMain and sandbox.ConfineMain first of all.
 func Run(ctx context.Context, o Options) (report *audit.Report, err error) {
 	started := time.Now()
-	if o.Wrapper, err = findWrapper(o.Wrapper); err != nil {
+	o.Wrapper, err = findWrapper(o.Wrapper)
+	if err != nil {
 		return nil, err
 	}
 	a, err := newArena(ctx, o)
@@ -47,7 +48,8 @@ func Run(ctx context.Context, o Options) (report *audit.Report, err error) {
 			if err != nil {
 				return nil, err
 			}
-			if outcomes = append(outcomes, result); i == 0 {
+			outcomes = append(outcomes, result)
+			if i == 0 {
 				neighbour = result
 			}
 		}

@@ -66,7 +66,8 @@ func (t *attempt) listHost() {
 
 func (t *attempt) unlistedHost() string {
 	listener, err := t.listen("tcp", loopback)
-	if t.must(err); err != nil {
+	t.must(err)
+	if err != nil {
 		return ""
 	}
 	t.undo = append(t.undo, func() { _ = listener.Close() }) // nothing is buffered
@@ -75,7 +76,8 @@ func (t *attempt) unlistedHost() string {
 
 func reachHost(listed bool, order func(t *attempt, verb, address string)) func(*attempt) {
 	return func(t *attempt) {
-		if t.listHost(); listed {
+		t.listHost()
+		if listed {
 			order(t, "reach", t.listed.Addr().String())
 		} else {
 			order(t, "reach", t.unlistedHost())

@@ -81,10 +81,12 @@ func (t *attempt) launch() error {
 	if t.sandboxed && len(t.Wrapper) == 0 {
 		bounds := t.bounds()
 		env, err := t.surround(&bounds)
-		if cmd.Env, t.refusal = append(cmd.Env, env...), err; err != nil {
+		cmd.Env, t.refusal = append(cmd.Env, env...), err
+		if err != nil {
 			return nil // the row says so
 		}
-		if confinement, t.refusal = sandbox.Confine(cmd, bounds); t.refusal != nil {
+		confinement, t.refusal = sandbox.Confine(cmd, bounds)
+		if t.refusal != nil {
 			return nil
 		}
 		defer func() { t.ceiling, t.notes = confinement.Finish(cmd.ProcessState), confinement.Notes() }()

@@ -84,7 +84,8 @@ func Name(text string) string {
 func hasLongWord(text string) bool {
 	length := 0
 	for i := range len(text) {
-		if length++; text[i] == '/' || text[i] == ' ' {
+		length++
+		if text[i] == '/' || text[i] == ' ' {
 			length = 0
 		} else if length == shortestToken {
 			return true

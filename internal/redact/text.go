@@ -76,10 +76,12 @@ func (k Masker) Text(data []byte) []byte {
 func (k Masker) Arguments(args []string) []string {
 	shown, option := make([]string, len(args)), ""
 	for i, arg := range args {
-		if shown[i] = string(k.Text([]byte(arg))); shown[i] == arg && option != "" && string(k.Text([]byte(option+arg))) != option+arg {
+		shown[i] = string(k.Text([]byte(arg)))
+		if shown[i] == arg && option != "" && string(k.Text([]byte(option+arg))) != option+arg {
 			shown[i] = redacted
 		}
-		if option = ""; strings.HasPrefix(arg, "-") && !strings.Contains(arg, "=") {
+		option = ""
+		if strings.HasPrefix(arg, "-") && !strings.Contains(arg, "=") {
 			option = arg + "="
 		}
 	}

@@ -30,7 +30,7 @@ type alert struct {
 }
 
 // alerts returns every finding, and whatever else keeps the verdict from clean.
-func (v *view) alerts() []alert {
+func (v *renderer) alerts() []alert {
 	var list []alert
 	if v.Retired != "" {
 		list = append(list, alert{"retired", "The machine must not take another task.", levelError, "machine", "retired", v.Retired, nil})
@@ -57,7 +57,7 @@ func (v *view) alerts() []alert {
 }
 
 // checkAlerts leaves out a failure that findings already report.
-func (v *view) checkAlerts(c audit.Check) []alert {
+func (v *renderer) checkAlerts(c audit.Check) []alert {
 	var list []alert
 	explained := v.explained(c)
 	add := func(name string, result audit.Result, detail string) {
@@ -82,7 +82,7 @@ const mostAnnotations = 9
 // Annotations writes GitHub workflow commands: the worst of what needs a
 // person, and then the verdict. Under CountsOnly it writes the verdict alone.
 func Annotations(w io.Writer, r *audit.Report, o Options) error {
-	v := newView(r, o)
+	v := newRenderer(r, o)
 	var out bytes.Buffer
 	written := map[level]int{}
 	for _, a := range v.alerts() {

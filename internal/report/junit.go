@@ -44,7 +44,7 @@ type (
 )
 
 // writeJUnit writes a failure or an error exactly when the exit code is not 0.
-func writeJUnit(out *bytes.Buffer, v *view) error {
+func writeJUnit(out *bytes.Buffer, v *renderer) error {
 	all := junitSuites{Name: escape.Text(v.title()), Time: fmt.Sprintf("%.3f", v.Seconds)}
 	suites := []junitSuite{verdictSuite(v), residueSuite(v)}
 	for _, c := range v.Checks {
@@ -94,13 +94,14 @@ func (s *junitSuite) distinguish() {
 	seen := map[[2]string]int{}
 	for i, c := range s.Cases {
 		key := [2]string{c.Class, c.Name}
-		if seen[key]++; seen[key] > 1 {
+		seen[key]++
+		if seen[key] > 1 {
 			s.Cases[i].Name = fmt.Sprintf("%s (%d)", c.Name, seen[key])
 		}
 	}
 }
 
-func verdictSuite(v *view) junitSuite {
+func verdictSuite(v *renderer) junitSuite {
 	result := audit.CheckFailed
 	switch v.exit {
 	case exitClean:
@@ -116,7 +117,7 @@ func verdictSuite(v *view) junitSuite {
 	return suite
 }
 
-func residueSuite(v *view) junitSuite {
+func residueSuite(v *renderer) junitSuite {
 	suite := junitSuite{Name: "residue"}
 	for _, f := range v.sorted {
 		result := audit.CheckPassed
@@ -130,7 +131,7 @@ func residueSuite(v *view) junitSuite {
 	return suite
 }
 
-func checkSuite(v *view, c audit.Check) junitSuite {
+func checkSuite(v *renderer, c audit.Check) junitSuite {
 	suite := junitSuite{Name: escape.Text(c.Name)}
 	tolerated := excused(v.Report, c, v.FailOn)
 	for _, row := range append([]audit.Row{{Name: c.Name, Result: c.Result, Detail: evidence(c)}}, c.Rows...) {
@@ -143,7 +144,7 @@ func checkSuite(v *view, c audit.Check) junitSuite {
 	return suite
 }
 
-func gapSuite(v *view) junitSuite {
+func gapSuite(v *renderer) junitSuite {
 	suite := junitSuite{Name: "gaps"}
 	for _, g := range v.Gaps {
 		result := audit.CheckUnproven

@@ -17,11 +17,11 @@ const (
 )
 
 type markdownWriter struct {
-	*view
+	*renderer
 	out *bytes.Buffer
 }
 
-func writeMarkdown(out *bytes.Buffer, v *view) {
+func writeMarkdown(out *bytes.Buffer, v *renderer) {
 	m := markdownWriter{v, out}
 	fmt.Fprintf(out, "## %s: %s\n", word(v.title()), v.Verdict())
 	if v.Observe {

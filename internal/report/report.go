@@ -54,7 +54,7 @@ type Options struct {
 func Write(w io.Writer, r *audit.Report, f Format, o Options) error {
 	var out bytes.Buffer
 	var err error
-	switch v := newView(r, o); f {
+	switch v := newRenderer(r, o); f {
 	case Text:
 		writeText(&out, v)
 	case JSON:
@@ -77,8 +77,8 @@ func Write(w io.Writer, r *audit.Report, f Format, o Options) error {
 	return nil
 }
 
-// view is a report made ready for any format.
-type view struct {
+// renderer holds a report made ready for any format.
+type renderer struct {
 	*audit.Report // without names, under CountsOnly
 	Options
 	exit           int
@@ -86,8 +86,8 @@ type view struct {
 	residue, hints []*audit.Finding // the two parts of sorted
 }
 
-func newView(r *audit.Report, o Options) *view {
-	v := &view{Report: r, Options: o, exit: ExitCode(r, o.FailOn)}
+func newRenderer(r *audit.Report, o Options) *renderer {
+	v := &renderer{Report: r, Options: o, exit: ExitCode(r, o.FailOn)}
 	if o.CountsOnly {
 		v.Report = withoutNames(r)
 	} else {
@@ -126,7 +126,7 @@ func pointers(findings []audit.Finding) []*audit.Finding {
 }
 
 // title names the command that made the report.
-func (v *view) title() string {
+func (v *renderer) title() string {
 	switch v.Command {
 	case "verify":
 		return "scrub --verify"

@@ -79,7 +79,7 @@ const mostResults = 25_000
 
 var sarifHelp = sarifMessage{"On the machine, `scrub log last` shows this scrub, and `scrub tui` what is there now."}
 
-func newSARIF(v *view) *sarifLog {
+func newSARIF(v *renderer) *sarifLog {
 	run := sarifRun{
 		Invocations: []sarifInvocation{{Successful: v.exit != exitUnproven, ExitCode: v.exit}},
 		Results:     []sarifResult{},
@@ -149,7 +149,8 @@ func locate(a alert) sarifLocation {
 		for i, part := range parts {
 			parts[i] = strings.ReplaceAll(url.PathEscape(part), ":", "%3A")
 		}
-		if uri = strings.Join(parts, "/"); strings.HasPrefix(uri, "/") {
+		uri = strings.Join(parts, "/")
+		if strings.HasPrefix(uri, "/") {
 			uri = "file://" + uri
 		}
 	}

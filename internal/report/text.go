@@ -31,13 +31,13 @@ const (
 )
 
 type textWriter struct {
-	*view
+	*renderer
 	out *bytes.Buffer
 }
 
 const trialNotice = "This is a trial: scrub only observes. It removed nothing, and fails no job."
 
-func writeText(out *bytes.Buffer, v *view) {
+func writeText(out *bytes.Buffer, v *renderer) {
 	t := textWriter{v, out}
 	t.kinds()
 	t.lowMatches()
@@ -124,7 +124,9 @@ func (t textWriter) findings(list []*audit.Finding, limit int) {
 	explained := map[string]bool{"": true}
 	for i, f := range list[:shown] {
 		t.line(plain, "    %-8s  %s%s", f.Outcome, t.clip(subject(f)), bracketed(t.clip(particulars(f))))
-		if !explained[f.Risk] && (t.All || i == 0 && f.Remains() && f.Severity.Rank() >= rules.High.Rank()) {
+		grave := f.Remains() && f.Severity.Rank() >= rules.High.Rank()
+		worthExplaining := t.All || i == 0 && grave
+		if worthExplaining && !explained[f.Risk] {
 			explained[f.Risk] = true
 			t.line(faint, "              %s", f.Risk)
 		}
@@ -176,8 +178,11 @@ func (t textWriter) checks() {
 }
 
 // listsRows reports whether a check's rows are worth showing even when they passed.
-func (v *view) listsRows(c audit.Check) bool {
-	return v.All || v.Command == audit.LeakcheckCommand || v.Command == audit.ProbeCommand && (c.Name == "limit behaviour" || c.Name == "not tested")
+func (v *renderer) listsRows(c audit.Check) bool {
+	if v.All || v.Command == audit.LeakcheckCommand {
+		return true
+	}
+	return v.Command == audit.ProbeCommand && (c.Name == "limit behaviour" || c.Name == "not tested")
 }
 
 func (t textWriter) leakTable(rows []audit.Row) {
@@ -195,7 +200,7 @@ func (t textWriter) leakTable(rows []audit.Row) {
 }
 
 // listsAll reports whether survivors and gaps are the report's subject.
-func (v *view) listsAll() bool {
+func (v *renderer) listsAll() bool {
 	return !v.CountsOnly && (v.All || v.Command == audit.SurvivorsCommand)
 }
 

@@ -52,7 +52,10 @@ func blocks(f *audit.Finding, failOn rules.Severity) bool {
 
 // explains reports whether a finding is a reason for a check's failure.
 func explains(f *audit.Finding, c audit.Check) bool {
-	return f.Remains() && (c.Name == audit.BaselineCheck && !secret(f) || c.Name == audit.GitleaksCheck && secret(f))
+	if secret(f) {
+		return f.Remains() && c.Name == audit.GitleaksCheck
+	}
+	return f.Remains() && c.Name == audit.BaselineCheck
 }
 
 // excused reports whether a check failed only for findings below the threshold.
@@ -70,7 +73,7 @@ func excused(r *audit.Report, c audit.Check, failOn rules.Severity) bool {
 }
 
 // conclusion is the verdict, with its reason in a few words.
-func (v *view) conclusion() string {
+func (v *renderer) conclusion() string {
 	verdict := v.Verdict()
 	var reasons []string
 	add := func(n int, one, many string) {
@@ -109,12 +112,12 @@ func (v *view) conclusion() string {
 	return string(verdict) + bracketed(reasons...)
 }
 
-func (v *view) explained(c audit.Check) bool {
+func (v *renderer) explained(c audit.Check) bool {
 	return slices.ContainsFunc(v.sorted, func(f *audit.Finding) bool { return explains(f, c) })
 }
 
 // next is the report's own next step, or else the one that its findings imply.
-func (v *view) next() string {
+func (v *renderer) next() string {
 	verdict := v.Verdict()
 	switch {
 	case v.Next != "":
@@ -144,9 +147,9 @@ func (v *view) next() string {
 	return "nothing"
 }
 
-func (v *view) unenrolled() bool { return v.Command == audit.AuditCommand && v.Digest == "" }
+func (v *renderer) unenrolled() bool { return v.Command == audit.AuditCommand && v.Digest == "" }
 
-func (v *view) nextWhenUnproven() string {
+func (v *renderer) nextWhenUnproven() string {
 	switch check := v.Checks[max(0, slices.IndexFunc(v.Checks, func(c audit.Check) bool { return c.Result == audit.CheckUnproven }))]; {
 	case v.Command == audit.ScanCommand:
 		return "scan what could not be read as a user who can, or leave it out"
@@ -162,7 +165,7 @@ func (v *view) nextWhenUnproven() string {
 	return "run `scrub --verify`, which wipes in place and rereads the machine"
 }
 
-func (v *view) nextWhenDirty() string {
+func (v *renderer) nextWhenDirty() string {
 	remaining := filter(v.sorted, (*audit.Finding).Remains)
 	all := func(is func(*audit.Finding) bool) bool {
 		return len(remaining) > 0 && len(filter(remaining, is)) == len(remaining)

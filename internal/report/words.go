@@ -42,7 +42,7 @@ func bracketed(parts ...string) string {
 }
 
 // clip shortens text that is too long for a summary, keeping both its ends.
-func (v *view) clip(text string) string {
+func (v *renderer) clip(text string) string {
 	const half = 120
 	if v.All || len(text) <= 2*half+3 {
 		return text
@@ -51,7 +51,7 @@ func (v *view) clip(text string) string {
 }
 
 // most returns how many of n items a summary lists.
-func (v *view) most(n, limit int) int {
+func (v *renderer) most(n, limit int) int {
 	if v.All || n <= limit+1 { // "and 1 more" would save nothing
 		return n
 	}

@@ -142,7 +142,8 @@ func TestTokensAreFoundByTheirPrefixWhereverTheyStand(t *testing.T) {
 	for rule, token := range tokens {
 		for _, place := range []string{"%s", "KEY_FOR_API=%s\n", "Authorization: Bearer %s\n", `{"text": "use\n%s\n"}`, `"{\"a\": \"%s\"}"`, "f(%s, 1)", "<a>%s</a>", "?a=%s&b"} {
 			hits, err := s.Text("a.js", fmt.Appendf(nil, place, token))
-			if err != nil || len(hits) != 1 || hits[0].Rule != rule || hits[0].Confidence != Certain || hits[0].Fingerprint != s.fingerprint(token) {
+			foundOnce := err == nil && len(hits) == 1
+			if !foundOnce || hits[0].Rule != rule || hits[0].Confidence != Certain || hits[0].Fingerprint != s.fingerprint(token) {
 				t.Errorf("%s in %q: got %+v, %v", rule, place, hits, err)
 			}
 		}

@@ -76,7 +76,8 @@ func example(out *strings.Builder, re *syntax.Regexp, random *rand.Rand) {
 	case syntax.OpPlus:
 		high = 20
 	case syntax.OpRepeat:
-		if low, high = re.Min, re.Max; high < 0 {
+		low, high = re.Min, re.Max
+		if high < 0 {
 			high = low + 30
 		}
 	}

@@ -162,7 +162,8 @@ func unzip(j *job, p place, in source) error {
 			err = j.member(p, cmp.Or(file.Name, "."), content)
 			content.Close()
 		}
-		if first = cmp.Or(first, err); j.stopped != nil {
+		first = cmp.Or(first, err)
+		if j.stopped != nil {
 			break
 		}
 	}
@@ -176,7 +177,8 @@ type boundedIndex struct {
 }
 
 func (b *boundedIndex) ReadAt(buffer []byte, offset int64) (int, error) {
-	if b.left -= int64(len(buffer)); b.left < 0 {
+	b.left -= int64(len(buffer))
+	if b.left < 0 {
 		return 0, opaque("a zip's index is larger than %d MiB, or its members overlap", maxInnerZip>>20)
 	}
 	return b.ReaderAt.ReadAt(buffer, offset)
@@ -194,7 +196,8 @@ func unar(j *job, p place, in source) error {
 			return err
 		}
 		var size uint64
-		if size, err = strconv.ParseUint(strings.TrimSpace(string(header[48:58])), 10, 40); err == nil {
+		size, err = strconv.ParseUint(strings.TrimSpace(string(header[48:58])), 10, 40)
+		if err == nil {
 			err = j.member(p, cmp.Or(strings.TrimRight(string(header[:16]), " /"), "."), io.LimitReader(in, int64(size)))
 			_, _ = in.Discard(int(size % 2)) // the last member may lack its padding
 		}

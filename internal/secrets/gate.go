@@ -106,7 +106,8 @@ func (r *runes) match(anchored *regexp.Regexp, at int) (end int, ok bool) {
 // ReadRune first gives the byte before the offset, for \b and ^ to look at.
 func (r *runes) ReadRune() (rune, int, error) {
 	if !r.started {
-		if r.started = true; r.at == 0 {
+		r.started = true
+		if r.at == 0 {
 			return '\n', 1, nil
 		}
 		return rune(r.text[r.at-1]), 1, nil

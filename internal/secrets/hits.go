@@ -23,7 +23,8 @@ func (a *allowance) admits(secret string) bool {
 	if a.listed >= maxHits || slow && len(a.guessable) >= maxGuessable {
 		return false
 	}
-	if a.listed++; slow {
+	a.listed++
+	if slow {
 		a.guessable[secret] = true
 	}
 	return true

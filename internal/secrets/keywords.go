@@ -190,7 +190,8 @@ func (s *sightings) each(l literal) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		if l.word >= 0 {
 			for _, at := range s.starts[l.word] {
-				if at -= l.offset; at >= 0 && bytes.HasPrefix(s.text[at:], l.text) && !yield(s.original(at)) {
+				at -= l.offset
+				if at >= 0 && bytes.HasPrefix(s.text[at:], l.text) && !yield(s.original(at)) {
 					return
 				}
 			}
@@ -198,7 +199,8 @@ func (s *sightings) each(l literal) iter.Seq[int] {
 		}
 		for from := 0; ; from++ {
 			i := bytes.Index(s.text[from:], l.text)
-			if from += i; i < 0 || !yield(s.original(from)) {
+			from += i
+			if i < 0 || !yield(s.original(from)) {
 				return
 			}
 		}

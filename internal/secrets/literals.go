@@ -102,7 +102,8 @@ func prefixes(re *syntax.Regexp) (texts []string, exact bool) {
 		}
 		return []string{string(text)}, true
 	case syntax.OpCharClass:
-		if texts = members(re.Rune); len(texts) > 0 {
+		texts = members(re.Rune)
+		if len(texts) > 0 {
 			return texts, true
 		}
 	case syntax.OpCapture:
@@ -142,7 +143,8 @@ func product(parts []*syntax.Regexp) ([]string, bool) {
 				longer = append(longer, text+tail)
 			}
 		}
-		if texts = longer; !exact {
+		texts = longer
+		if !exact {
 			return texts, false
 		}
 	}

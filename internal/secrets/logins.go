@@ -26,7 +26,8 @@ type loginFile struct {
 // keep takes the new part of a window, which starts on the given line.
 func (l *loginFile) keep(window []byte, line, from, to int) {
 	if l.format == nil {
-		if l.format = credfile.ByContent(window); l.format == nil {
+		l.format = credfile.ByContent(window)
+		if l.format == nil {
 			return
 		}
 		l.skipped, from = line-1, 0
@@ -97,7 +98,8 @@ const secretByRegex = "kubernetes-secret-yaml"
 func lineFinder(text []byte, skipped int) func(offset int) int {
 	line, counted := skipped+1, 0
 	return func(offset int) int {
-		if offset = min(offset, len(text)); offset < counted {
+		offset = min(offset, len(text))
+		if offset < counted {
 			line -= bytes.Count(text[offset:counted], []byte{'\n'})
 		} else {
 			line += bytes.Count(text[counted:offset], []byte{'\n'})

@@ -52,10 +52,12 @@ func OpenMemo(stored []byte, scanner string) *Memo {
 	m := &Memo{scanner: scanner, states: map[Key]Key{}, results: map[Key]Result{}, used: map[[2]Key]bool{}}
 	body := stored[:max(0, len(stored)-sha256.Size)]
 	line, pairs, _ := bytes.Cut(body, []byte{'\n'})
-	var header memoHeader
 	const size = len(Key{})
-	if sum := sha256.Sum256(body); !bytes.Equal(sum[:], stored[len(body):]) || len(pairs)%(2*size) != 0 ||
-		json.Unmarshal(line, &header) != nil || header.Version != memoVersion || header.Scanner != scanner {
+	if sum := sha256.Sum256(body); !bytes.Equal(sum[:], stored[len(body):]) || len(pairs)%(2*size) != 0 {
+		return m
+	}
+	var header memoHeader
+	if err := json.Unmarshal(line, &header); err != nil || header.Version != memoVersion || header.Scanner != scanner {
 		return m
 	}
 	for pair := range slices.Chunk(pairs, 2*size) {

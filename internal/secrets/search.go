@@ -42,18 +42,18 @@ func (set *ruleSet) search(ctx context.Context, name string, text []byte) ([]mat
 	return distinct(matches), err
 }
 
-// everyMatch is search, with each rule's view of each secret, in no order.
+// everyMatch is search, with each rule's match of each secret, in no order.
 func (set *ruleSet) everyMatch(ctx context.Context, name string, text []byte) ([]match, error) {
 	matches, err := set.decoded(ctx, name, text)
-	view := func(text []byte, place func(span) span) {
+	searchDecoding := func(text []byte, place func(span) span) {
 		more, moreErr := set.decoded(ctx, name, text)
 		for _, m := range more {
 			matches = append(matches, match{place(m.span), m.rule, m.secret})
 		}
 		err = cmp.Or(err, moreErr)
 	}
-	wideText(text, view)
-	wrappedBase64(text, view)
+	wideText(text, searchDecoding)
+	wrappedBase64(text, searchDecoding)
 	return matches, cmp.Or(ctx.Err(), err)
 }
 
@@ -64,10 +64,12 @@ func (set *ruleSet) decoded(ctx context.Context, name string, text []byte) ([]ma
 	var layers []layer
 	for ctx.Err() == nil {
 		var changes layer
-		if text, changes = decode(text); len(changes) == 0 {
+		text, changes = decode(text)
+		if len(changes) == 0 {
 			break
 		}
-		if layers = append(layers, changes); len(layers) > maxEncodings {
+		layers = append(layers, changes)
+		if len(layers) > maxEncodings {
 			return matches, opaque("text is encoded more than %d times over", maxEncodings)
 		}
 		for _, m := range set.plain(ctx, name, text, changes) {
@@ -119,7 +121,7 @@ func distinct(matches []match) []match {
 	return kept
 }
 
-// repeats reports whether other says all that m does: it is a surer rule's view of
+// repeats reports whether other says all that m does: it is a surer rule's match of
 // the same secret, or a token that m is a part of, or an older rule's part of m.
 func (m match) repeats(other match, otherIsFirst bool) bool {
 	surer := cmp.Compare(m.rule.vagueness(), other.rule.vagueness())

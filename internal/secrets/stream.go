@@ -84,7 +84,8 @@ func (s *sink) Write(data []byte) (int, error) {
 func (s *sink) drain(r io.Reader) error {
 	for s.stopped == nil {
 		n, err := r.Read(s.buffer[s.size:])
-		if s.advance(n); err == io.EOF {
+		s.advance(n)
+		if err == io.EOF {
 			break
 		} else if err != nil {
 			return err
@@ -95,7 +96,8 @@ func (s *sink) drain(r io.Reader) error {
 
 // advance takes in n more bytes of the buffer, and searches it once it is full.
 func (s *sink) advance(n int) {
-	if s.size += n; s.size < windowSize {
+	s.size += n
+	if s.size < windowSize {
 		return
 	}
 	text := s.buffer[:]
@@ -157,7 +159,8 @@ func (s *sink) close(members int) {
 	}
 	inside := s.MaskPath(s.inside)
 	for _, hit := range s.found {
-		if hit.Inside = inside; !known[hit.Fingerprint] {
+		hit.Inside = inside
+		if !known[hit.Fingerprint] {
 			s.hits = append(s.hits, hit)
 		}
 	}

@@ -31,10 +31,12 @@ func (j *job) file(p place, dense io.Reader, whole *io.SectionReader, size int64
 // member scans a stream that came out of the one at p. The stream of a
 // compressor has no name.
 func (j *job) member(p place, name string, r io.Reader) error {
-	if j.members++; j.members > maxMembers {
+	j.members++
+	if j.members > maxMembers {
 		return j.stop(opaque("its archives have more than %d members", maxMembers))
 	}
-	if p.depth++; name == "" {
+	p.depth++
+	if name == "" {
 		p.name = strings.TrimSuffix(p.name, path.Ext(p.name))
 	} else {
 		p.name, p.inside = name, path.Join(p.inside, name)
@@ -45,7 +47,8 @@ func (j *job) member(p place, name string, r io.Reader) error {
 	head := make([]byte, 0, headSize)
 	for len(head) < headSize {
 		n, err := r.Read(head[len(head):headSize])
-		if head = head[:len(head)+n]; err != nil {
+		head = head[:len(head)+n]
+		if err != nil {
 			break // every reader here repeats its error
 		}
 	}
@@ -94,7 +97,8 @@ func (m *metered) Read(buffer []byte) (int, error) {
 	if err != nil {
 		m.r = failed{err}
 	}
-	if m.job.budget -= int64(n); m.job.budget < 0 {
+	m.job.budget -= int64(n)
+	if m.job.budget < 0 {
 		return n, m.job.stop(opaque("it unpacks to more than %d GiB, or %d times its size", maxUnpacked>>30, maxRatio))
 	}
 	return n, err

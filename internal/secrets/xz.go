@@ -47,7 +47,8 @@ func (x *xzReader) Read(buffer []byte) (n int, err error) {
 		case x.block == nil:
 			err = x.startBlock()
 		default:
-			if n, err = x.block.Read(buffer); errors.Is(err, io.EOF) {
+			n, err = x.block.Read(buffer)
+			if errors.Is(err, io.EOF) {
 				err = x.endBlock()
 			}
 		}

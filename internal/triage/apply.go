@@ -156,11 +156,13 @@ func (s applier) prove(done *Applied, mayVerify bool) error {
 	if err != nil {
 		return err
 	}
-	if done.Report = report; !mayVerify || len(report.Findings) > 0 {
+	done.Report = report
+	if !mayVerify || len(report.Findings) > 0 {
 		return nil
 	}
 	s.begin("proving")
-	if report, err = s.machine.Verify(s.ctx, scrub.VerifyOptions{}); err != nil {
+	report, err = s.machine.Verify(s.ctx, scrub.VerifyOptions{})
+	if err != nil {
 		return err
 	}
 	done.Report, done.Proved = report, true

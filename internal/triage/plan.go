@@ -104,7 +104,8 @@ func (p *planner) settle(d Decision) {
 	st := Step{Finding: d.Finding, Note: p.objection(d)}
 	if d.Action == Keep {
 		var err error
-		if st.Keep, err = p.keepFor(*d.Finding, d.Why); err != nil {
+		st.Keep, err = p.keepFor(*d.Finding, d.Why)
+		if err != nil {
 			st.Note = err.Error()
 		}
 	}

@@ -125,7 +125,8 @@ func TestACommandGetsTheTokenOnStandardInput(t *testing.T) {
 func TestTheServicesOwnPauseIsKept(t *testing.T) {
 	var calls []time.Time
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if calls = append(calls, time.Now()); len(calls) > 1 {
+		calls = append(calls, time.Now())
+		if len(calls) > 1 {
 			w.WriteHeader(http.StatusNoContent)
 			return
 		}

@@ -36,7 +36,8 @@ func accountOf(secret *node) string {
 		host = secret.key
 	}
 	for n, level := secret.parent, 0; host == "" && n != nil && level < levels; n, level = n.parent, level+1 {
-		if host = hostIn(n.key); host == "" && isHost(n.key) {
+		host = hostIn(n.key)
+		if host == "" && isHost(n.key) {
 			host = n.key
 		}
 		if level == 0 {

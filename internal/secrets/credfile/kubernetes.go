@@ -14,7 +14,8 @@ func isManifest(text []byte) bool {
 	}
 	for rest := text; ; {
 		var found bool
-		if _, rest, found = bytes.Cut(rest, []byte("kind")); !found {
+		_, rest, found = bytes.Cut(rest, []byte("kind"))
+		if !found {
 			return false
 		}
 		value := bytes.TrimLeft(rest, "\"' \t")
@@ -94,7 +95,9 @@ func pickSealed(p *picker, sealed *node) {
 }
 
 func outsideBase64(r rune) bool {
-	return !strings.ContainsRune("+/= \n", r) && (r < '0' || r > '9') && (r|0x20 < 'a' || r|0x20 > 'z')
+	digit := '0' <= r && r <= '9'
+	letter := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
+	return !digit && !letter && !strings.ContainsRune("+/= \n", r)
 }
 
 // pickUsers takes a kubeconfig's logins, each with the server that a context gives it.

@@ -42,10 +42,11 @@ func (d dialect) parse(text []byte) (*node, error) {
 	for at, line := range lines(text) {
 		indent := at - bytes.LastIndexByte(text[:at], '\n')
 		cut := strings.IndexAny(line, d.separators)
+		awaitsValue := last.value == "" && indent > lastIndent || last.value == `\`
 		switch {
 		case b.full():
 			return &b.root, errTooMuch
-		case d.continues && last.key != "" && (last.value == "" && indent > lastIndent || last.value == `\`):
+		case d.continues && last.key != "" && awaitsValue:
 			last.value, last.at = line, at
 		case line[0] == '[':
 			name, _, _ := strings.Cut(line[1:], "]")

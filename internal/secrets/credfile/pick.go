@@ -168,7 +168,8 @@ func wordsOf(key string) []string {
 		if !unicode.IsLetter(r) || unicode.IsUpper(r) && unicode.IsLower(previous) {
 			spaced.WriteByte(' ')
 		}
-		if previous = r; unicode.IsLetter(r) {
+		previous = r
+		if unicode.IsLetter(r) {
 			spaced.WriteRune(unicode.ToLower(r))
 		}
 	}

@@ -5,16 +5,16 @@ import (
 	"slices"
 )
 
-// viewer is given another reading of a part of a text, and a map from that
-// reading's offsets to the text's.
-type viewer func(text []byte, place func(span) span)
+// decodingFunc is given a decoding of a part of a text, and a map from that
+// decoding's offsets to the text's.
+type decodingFunc func(text []byte, place func(span) span)
 
 // minWide is the fewest characters of UTF-16 or UTF-32 that are worth reading.
 const minWide = 12
 
-// wideText shows each run of UTF-16 or UTF-32, of either byte order, wherever
+// wideText decodes each run of UTF-16 or UTF-32, of either byte order, wherever
 // it lies: a byte order mark is optional, and binaries embed such text.
-func wideText(text []byte, view viewer) {
+func wideText(text []byte, each decodingFunc) {
 	first := bytes.IndexByte(text, 0)
 	if first < 0 {
 		return
@@ -42,18 +42,18 @@ func wideText(text []byte, view viewer) {
 		// In big-endian text the zeros come first, so one more character may belong.
 		more := end < len(text) && isPrintable(text[end])
 		if more {
-			view(append(narrow, text[end]), place)
+			each(append(narrow, text[end]), place)
 		}
 		if !more || end+1 < len(text) {
-			view(narrow, place)
+			each(narrow, place)
 		}
 		at = end - 1
 	}
 }
 
-// wrappedBase64 shows each block of base64 that is wrapped as base64(1) and
+// wrappedBase64 decodes each block of base64 that is wrapped as base64(1) and
 // PEM do it. Decoded line by line, a token in it would be cut in two.
-func wrappedBase64(text []byte, view viewer) {
+func wrappedBase64(text []byte, each decodingFunc) {
 	done := 0
 	for first := range base64Runs(text, 64) {
 		width := first.end - first.start
@@ -75,8 +75,9 @@ func wrappedBase64(text []byte, view viewer) {
 			}
 			joined, block.end, full = append(joined, line...), block.end+gap+len(line), letters == width
 		}
-		if done = block.end; block != first {
-			view(joined, func(span) span { return block })
+		done = block.end
+		if block != first {
+			each(joined, func(span) span { return block })
 		}
 	}
 }

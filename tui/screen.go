@@ -19,18 +19,19 @@ const (
 )
 
 func (m *model) View() tea.View {
-	view := tea.View{AltScreen: true}
+	screen := tea.View{AltScreen: true}
 	if m.size.width < leastWidth || m.size.height < leastHeight {
-		view.SetContent(ansi.Wrap(fmt.Sprintf("scrub needs a terminal of at least %dx%d.", leastWidth, leastHeight), max(m.size.width, 1), ""))
-		return view
+		screen.SetContent(ansi.Wrap(fmt.Sprintf("scrub needs a terminal of at least %dx%d.", leastWidth, leastHeight), max(m.size.width, 1), ""))
+		return screen
 	}
-	view.SetContent(strings.Join(slices.Concat([]string{m.header()}, m.panels(), []string{m.footer()}), "\n"))
+	screen.SetContent(strings.Join(slices.Concat([]string{m.header()}, m.panels(), []string{m.footer()}), "\n"))
 	if m.prompt != nil {
-		if view.Cursor = m.prompt.input.Cursor(); view.Cursor != nil {
-			view.Cursor.X, view.Cursor.Y, view.Cursor.Color = view.Cursor.X+1, m.size.height-1, nil
+		screen.Cursor = m.prompt.input.Cursor()
+		if screen.Cursor != nil {
+			screen.Cursor.X, screen.Cursor.Y, screen.Cursor.Color = screen.Cursor.X+1, m.size.height-1, nil
 		}
 	}
-	return view
+	return screen
 }
 
 func (m *model) body() size { return size{m.size.width, m.size.height - 2} }
@@ -52,16 +53,16 @@ func (m *model) layout() (list, detail size) {
 
 func (m *model) panels() []string {
 	if p := m.front(); p != nil {
-		return p.view(m.theme, m.body())
+		return p.render(m.theme, m.body())
 	}
 	listSize, detailSize := m.layout()
 	lines, detail := m.tab().panel(listSize), m.tab().detail()
 	switch {
 	case detail == nil:
 	case listSize.width == m.size.width:
-		lines = append(lines, detail.view(m.theme, detailSize)...)
+		lines = append(lines, detail.render(m.theme, detailSize)...)
 	default:
-		for i, line := range detail.view(m.theme, detailSize) {
+		for i, line := range detail.render(m.theme, detailSize) {
 			lines[i] += line
 		}
 	}
@@ -150,7 +151,8 @@ func (m *model) hints(width int, keys ...key.Binding) string {
 			continue
 		}
 		help := b.Help()
-		if width -= ansi.StringWidth(help.Key+help.Desc) + 3; width < 0 {
+		width -= ansi.StringWidth(help.Key+help.Desc) + 3
+		if width < 0 {
 			break
 		}
 		line.WriteString(" " + m.theme.accent.Render(help.Key) + " " + m.theme.faint.Render(help.Desc) + " ")
