@@ -44,7 +44,7 @@ func TestGoBuildAndGitCommitWorkUnderConfinement(t *testing.T) {
 			git init -q .; git add .
 			git -c user.name=Task -c user.email=task@example.test commit -qm first
 			git log --format="committed %s"
-			/opt/go/bin/go build -o hello .
+			/opt/go/bin/go build -gcflags "all=-N -l -dwarf=false" -o hello .
 			./hello'`, "committed first", "built 42")
 		m.Sh(`test -z "$(ls -A /workspace)"; test ! -e /home/runner/.cache; scrub audit`)
 	})
