@@ -3,25 +3,23 @@ PREFIX   ?= /usr/local
 GO       ?= go
 FUZZTIME ?= 30s
 PACKAGES ?= ./...
-# The latest release, which programs and stored records may have been written for.
-RELEASE  ?= bdea3d2
+# The releases whose stored records must still open.
+RELEASES ?= bdea3d2 a3f4449
+VULNDB   ?= https://vuln.go.dev
 
 # Programs that some targets need. Each is built into bin/tools on first use.
 GOLANGCI_LINT ?= bin/tools/golangci-lint-v2.15.0
 NFPM          ?= bin/tools/nfpm-v2.43.0
-APIDIFF       ?= bin/tools/apidiff-v0.0.0-20261121134650-e1094eeca1b5
+GOVULNCHECK   ?= bin/tools/govulncheck-v1.10.0
 BUILDKITE     ?= bin/tools/buildkite-agent-v3.138.3
 
 BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 # Many tests spend their time waiting, so more of them run at once than there are cores.
 TESTFLAGS = -count=1 -timeout 45m -parallel $(shell expr 3 \* $$(nproc))
 TEST      = SCRUB_TEST_BINARY='$(CURDIR)/bin/scrub' CGO_ENABLED=0 $(GO) test $(TESTFLAGS)
-# $(call each,COMMAND,FLAGS) runs the tests that COMMAND names, as lines of FILE:TEST, a package at a time.
-each = set -e; found=$$($(1)); for dir in $$(echo "$$found" | xargs dirname | sort -u); do \
-	$(TEST) $(2) -run "^($$(echo "$$found" | sed -n "s|^$$dir/[^/]*:||p" | paste -sd'|'))\$$" $$dir; done
 
-.PHONY: build demo test test-race test-stress test-extra test-upgrade test-machine test-buildkite test-dist test-api
-.PHONY: fuzz bench lint manuals dist install clean
+.PHONY: build demo test test-race test-stress test-extra test-upgrade test-machine test-buildkite test-dist
+.PHONY: fuzz bench lint vulncheck manuals dist install clean
 
 build:
 	$(BUILD) -o bin/scrub ./cmd/scrub
@@ -44,31 +42,30 @@ test-race:
 	$(GO) tool cover -func bin/coverage/profile -o bin/coverage/functions
 	@awk 'END { print "scrub, run as root, covered", $$NF, "of its statements" }' bin/coverage/functions
 
-# The tests that look at -short, at their full size, and one at a time.
-stress = find . -name '*_test.go' -exec awk -F'[ (]' \
-	'/^func Test/ { name = $$2 } /testing\.Short\(\)/ { print FILENAME ":" name }' {} +
+# Every test at its full size, and one at a time. None is picked by name, so none can be missed.
 test-stress: build
-	@$(call each,$(stress),-parallel 1)
+	$(TEST) -timeout 4h -p 1 -parallel 1 $(PACKAGES)
+
+# $(call only,TAG,PATTERN,PACKAGES) runs the tests that match, and fails if there is none.
+only = $(TEST) -tags $(1) -list "$(2)" $(3) | grep '^Test' && $(TEST) -tags $(1) -p 1 -run "$(2)" $(3)
 
 # Only the tests that the tag adds, since `make test` runs the others.
-extra = grep -rl --include='*_test.go' '^//go:build.*\bextra\b' . | xargs awk -F'[ (]' '/^func Test/ { print FILENAME ":" $$2 }'
+extra_files = $(shell grep -rl --include='*_test.go' '^//go:build.*\bextra\b' .)
+extra_tests = $(shell grep -ho '^func Test\w*' $(extra_files) /dev/null | cut -c6- | paste -sd'|')
 test-extra: build
-	@$(call each,$(extra),-tags extra)
+	$(call only,extra,^($(extra_tests))\$$,$(sort $(dir $(extra_files))))
 
-test-upgrade: build bin/release-$(RELEASE)/scrub
-	SCRUB_TEST_RELEASE='$(CURDIR)/bin/release-$(RELEASE)/scrub' $(TEST) -tags upgrade -run '^TestUpgrade' ./e2e
+test-upgrade: build $(RELEASES:%=bin/release-%/scrub)
+	export SCRUB_TEST_RELEASES='$(RELEASES)'; $(call only,upgrade,^TestUpgrade,./e2e)
 
 test-machine: dist
 	testdata/machine/run
 
 test-buildkite: build $(BUILDKITE)
-	SCRUB_TEST_BUILDKITE='$(abspath $(BUILDKITE))' $(TEST) -tags buildkite -run '^TestRealBuildkite' ./e2e
+	export SCRUB_TEST_BUILDKITE='$(abspath $(BUILDKITE))'; $(call only,buildkite,^TestRealBuildkite,./e2e)
 
 test-dist: dist
-	SCRUB_TEST_DIST='$(CURDIR)/dist' $(TEST) -tags dist -run '^TestDist' ./e2e
-
-test-api: $(APIDIFF)
-	.ci/api $(APIDIFF) $(RELEASE)
+	export SCRUB_TEST_DIST='$(CURDIR)/dist'; $(call only,dist,^TestDist,./e2e)
 
 fuzz:
 	@set -e; grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ name; do \
@@ -80,6 +77,9 @@ bench: build
 
 lint: $(GOLANGCI_LINT)
 	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners ./...
+
+vulncheck: $(GOVULNCHECK)
+	CGO_ENABLED=0 $(GOVULNCHECK) -db '$(VULNDB)' ./...
 
 # The tag adds the command that writes them, so the shipped binary lacks cobra/doc.
 manuals:
@@ -109,8 +109,8 @@ tool = CGO_ENABLED=0 GOBIN='$(CURDIR)/bin/tools' $(GO) install $(1) && mv bin/to
 bin/tools/golangci-lint-%:
 	$(call tool,github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*,golangci-lint)
 
-bin/tools/apidiff-%:
-	$(call tool,golang.org/x/exp/cmd/apidiff@$*,apidiff)
+bin/tools/govulncheck-%:
+	$(call tool,golang.org/x/vuln/cmd/govulncheck@$*,govulncheck)
 
 bin/tools/nfpm-%:
 	$(call tool,github.com/goreleaser/nfpm/v2/cmd/nfpm@$*,nfpm)

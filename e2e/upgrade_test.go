@@ -4,10 +4,13 @@ package e2e_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -30,23 +33,41 @@ lockfile = "/srv/trusted/go.sum"
 		echo x > ~/go/pkg/mod/smuggled`
 )
 
-// withRelease runs body on a machine whose scrub is the release, until body calls upgrade.
-func withRelease(t *testing.T, body func(m *boxtest.Machine, upgrade func())) {
+// releasesVariable lists the commits that `make test-upgrade` has built into bin.
+const releasesVariable = "SCRUB_TEST_RELEASES"
+
+// withEachRelease runs body on a machine whose scrub is a release, until body calls
+// upgrade. It leaves out the releases that lack what body needs.
+func withEachRelease(t *testing.T, body func(m *boxtest.Machine, upgrade func()), lacking ...string) {
 	t.Parallel()
-	needs := boxtest.Needs{Scrub: true, Root: true, Tools: []string{"sudo", "runuser"}}
-	if !box.Inside() {
-		goroot, err := exec.Command("go", "env", "GOROOT").Output()
-		if err != nil {
-			t.Fatal(err)
-		}
-		needs.Lend = map[string]string{"/opt/go": strings.TrimSpace(string(goroot))}
-		needs.Programs = map[string]string{"release": os.Getenv("SCRUB_TEST_RELEASE")}
+	releases := slices.DeleteFunc(strings.Fields(os.Getenv(releasesVariable)), func(r string) bool { return slices.Contains(lacking, r) })
+	if len(releases) == 0 {
+		boxtest.Skip(t, releasesVariable+" names no release for this test")
 	}
-	boxtest.Run(t, needs, func(m *boxtest.Machine) {
-		m.Sh(`mkdir /opt/bin; cp /usr/local/bin/* /opt/bin; mount --bind /opt/bin /usr/local/bin; cd /opt/bin
-			not cmp -s scrub release; mv scrub new; cp release scrub; /testdata/runners/sudo.sh`)
-		body(m, func() { m.Sh("mv /opt/bin/new /opt/bin/scrub") })
-	})
+	for _, release := range releases {
+		t.Run(release, func(t *testing.T) {
+			boxtest.Run(t, releaseNeeds(t, release), func(m *boxtest.Machine) {
+				m.Sh(`mkdir /opt/bin; cp /usr/local/bin/* /opt/bin; mount --bind /opt/bin /usr/local/bin; cd /opt/bin
+					not cmp -s scrub release; mv scrub new; cp release scrub; /testdata/runners/sudo.sh`)
+				body(m, func() { m.Sh("mv /opt/bin/new /opt/bin/scrub") })
+			})
+		})
+	}
+}
+
+func releaseNeeds(t *testing.T, release string) boxtest.Needs {
+	needs := boxtest.Needs{Scrub: true, Root: true, Tools: []string{"sudo", "runuser"}, Env: []string{releasesVariable + "=" + release}}
+	if box.Inside() {
+		return needs
+	}
+	goroot, errRoot := exec.Command("go", "env", "GOROOT").Output()
+	binary, errBinary := filepath.Abs("../bin/release-" + release + "/scrub")
+	if err := errors.Join(errRoot, errBinary); err != nil {
+		t.Fatal(err)
+	}
+	needs.Lend = map[string]string{"/opt/go": strings.TrimSpace(string(goroot))}
+	needs.Programs = map[string]string{"release": binary}
+	return needs
 }
 
 func jsonOf(m *boxtest.Machine, command string) (value any) {
@@ -88,7 +109,7 @@ func digestOf(scrub *boxtest.Machine) string {
 }
 
 func TestUpgradeKeepsAllThatTheReleaseStored(t *testing.T) {
-	withRelease(t, func(m *boxtest.Machine, upgrade func()) {
+	withEachRelease(t, func(m *boxtest.Machine, upgrade func()) {
 		cache, stopRegistry := cacheGoStory(m)
 		m.Task(cleanCheckout + "; ln a/f a/same; ln -s a link; mkdir ~/logs")
 		m.As("runner").Sh("/testdata/runners/github/install.sh " + githubDir)
@@ -145,7 +166,7 @@ func TestUpgradeLeavesACleanMachineCleanAndWhole(t *testing.T) {
 	t.Parallel()
 	for _, role := range []string{"root", "runner"} {
 		t.Run(role, func(t *testing.T) {
-			withRelease(t, func(m *boxtest.Machine, upgrade func()) {
+			withEachRelease(t, func(m *boxtest.Machine, upgrade func()) {
 				scrub := m
 				if role == "runner" {
 					scrub = m.As("runner")
