@@ -8,11 +8,12 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/box/boxtest"
+	"github.com/scrub/scrub/internal/sys/sh"
 )
 
 // freshly returns the command that runs a script as a fresh task, in the workspace.
 func freshly(flags, script string) string {
-	return "scrub run --fresh --dir /workspace " + flags + " -- bash -ec '" + strings.ReplaceAll(script, "'", `'\''`) + "'"
+	return "scrub run --fresh --dir /workspace " + flags + " -- bash -ec " + sh.Quote(script)
 }
 
 func reportOfFresh(m *boxtest.Machine, script string) *audit.Report {
@@ -30,6 +31,7 @@ func reportOfFresh(m *boxtest.Machine, script string) *audit.Report {
 
 // Each of these reaches the next task in place, or would but for a check of its own.
 func TestNoMarkerReachesTheNextFreshTask(t *testing.T) {
+	t.Parallel()
 	const segment = `perl -e '$id = shmget(4242, 64, 01666); `
 	for name, c := range map[string]struct{ before, policy, since, plant, look string }{
 		"access time":   {before: "as-runner touch /workspace/f", plant: "touch -a -d @4234567890 f", look: "stat -c %X f | grep 4234567890"},

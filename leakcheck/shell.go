@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/sys/sh"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -94,7 +95,8 @@ func (s *shell) run(commands string, reply func([]byte)) error {
 	_, err := fmt.Fprintf(s.commands, "{ %s; printf '\\n%s\\n'; } >&9\n", commands, s.endMark)
 	for err == nil || errors.Is(err, bufio.ErrBufferFull) {
 		var line []byte
-		if line, err = s.reader.ReadSlice('\n'); string(line) == s.endMark+"\n" {
+		line, err = s.reader.ReadSlice('\n')
+		if string(line) == s.endMark+"\n" {
 			return nil
 		}
 		reply(line)
@@ -150,5 +152,5 @@ func tool(name string) (word string, installed bool) {
 	if err != nil {
 		return name, false
 	}
-	return spawn.Quote(path), true
+	return sh.QuoteOnOneLine(path), true
 }

@@ -8,17 +8,23 @@ import (
 	tea "charm.land/bubbletea/v2"
 )
 
-// press hands a key to whatever is in front.
-func (m *model) press(msg tea.KeyPressMsg) tea.Cmd {
-	k := &m.keys
+// receive acts on a key, or holds it back until its turn. Only an interrupt overtakes.
+func (m *model) receive(msg tea.KeyPressMsg) tea.Cmd {
 	switch {
-	case key.Matches(msg, k.interrupt):
+	case key.Matches(msg, m.keys.interrupt):
 		return tea.Quit
-	case m.prompt != nil:
-		return m.answer(msg)
 	case m.residue.hold(msg):
 		return nil
 	}
+	return m.press(msg)
+}
+
+// press hands a key to whatever is in front.
+func (m *model) press(msg tea.KeyPressMsg) tea.Cmd {
+	if m.prompt != nil {
+		return m.answer(msg)
+	}
+	k := &m.keys
 	wasLeaving := m.leaving
 	m.notice, m.leaving = "", false
 	if p := m.front(); p != nil {
@@ -131,7 +137,8 @@ func (m *model) refuses(msg tea.KeyPressMsg) bool {
 		return false
 	}
 	for _, b := range m.keys.acting() {
-		if b.SetEnabled(true); key.Matches(msg, b) {
+		b.SetEnabled(true)
+		if key.Matches(msg, b) {
 			m.notice = "Nothing can be changed: " + m.locked + "."
 			return true
 		}
@@ -177,7 +184,8 @@ func (m *model) answer(msg tea.KeyPressMsg) tea.Cmd {
 			m.prompt = nil
 		}
 	case key.Matches(msg, m.keys.back):
-		if m.prompt = nil; p.cancel != nil {
+		m.prompt = nil
+		if p.cancel != nil {
 			p.cancel()
 		}
 	default:
@@ -188,7 +196,8 @@ func (m *model) answer(msg tea.KeyPressMsg) tea.Cmd {
 
 func (m *model) edit(msg tea.Msg) (cmd tea.Cmd) {
 	p := m.prompt
-	if p.input, cmd = p.input.Update(msg); p.typed != nil {
+	p.input, cmd = p.input.Update(msg)
+	if p.typed != nil {
 		p.typed(p.input.Value())
 	}
 	return cmd

@@ -19,6 +19,7 @@ import (
 const root = "/dev/shm/w"
 
 func underEither(t *testing.T, body func(m *boxtest.Machine, o watch.Options)) {
+	boxtest.Parallel(t)
 	for _, backend := range []string{watch.Fsnotify, watch.Fanotify} {
 		t.Run(backend, func(t *testing.T) {
 			boxtest.Run(t, boxtest.Needs{RealRoot: backend == watch.Fanotify, Tools: []string{"tar"}}, func(m *boxtest.Machine) {
@@ -140,7 +141,8 @@ func TestFindingsAndPassingFilesAreExplained(t *testing.T) {
 		findings := []audit.Finding{{Surface: audit.File, Name: root + "/left", Change: audit.Added}}
 		journal := held(m, o, "touch left token; rm token; sleep 0 --password=hunter2 2>/dev/null || true")
 		went, gaps, err := watch.Explain(bytes.NewReader(journal), findings)
-		if err != nil || len(gaps) > 0 || len(went) != 1 || went[0].Path != root+"/token" || findings[0].At.IsZero() {
+		onlyTokenWent := len(went) == 1 && went[0].Path == root+"/token"
+		if err != nil || len(gaps) > 0 || !onlyTokenWent || findings[0].At.IsZero() {
 			m.T.Fatalf("%v %v %v %+v", went, gaps, err, findings)
 		}
 		if o.Backend == watch.Fanotify {
