@@ -33,7 +33,7 @@ func reportOfFresh(m *boxtest.Machine, script string) *audit.Report {
 func TestNoMarkerReachesTheNextFreshTask(t *testing.T) {
 	t.Parallel()
 	const segment = `perl -e '$id = shmget(4242, 64, 01666); `
-	for name, c := range map[string]struct{ before, policy, since, plant, look string }{
+	for name, c := range map[string]struct{ before, policy, plant, look string }{
 		"access time":   {before: "as-runner touch /workspace/f", plant: "touch -a -d @4234567890 f", look: "stat -c %X f | grep 4234567890"},
 		"folder's time": {before: "as-runner mkdir /workspace/d", plant: "touch -d @4234567890 d . ~", look: "stat -c %Y d . ~ | grep 4234567890"},
 		"bytes in a pipe that root holds": {before: "as-runner mkfifo /workspace/p; sleep 600 <> /workspace/p > /dev/null 2>&1 &",
@@ -44,14 +44,12 @@ func TestNoMarkerReachesTheNextFreshTask(t *testing.T) {
 		"a daemon's log":           {before: "as-runner sh -c 'exec sleep 600 >> /workspace/log' > /dev/null 2>&1 & until pgrep -u runner -x sleep; do sleep .01; done", plant: "echo MARK >> log", look: "grep -q MARK log"},
 		"the mode above kept logs": {policy: "[[keep]]\npath = '~/.config/agent/logs/**'\nwhy = 'logs'", plant: "mkdir -p ~/.config/agent/logs; chmod 777 ~/.config", look: "stat -c %a ~/.config | grep 777"},
 		"a key":                    {plant: "keyctl add user token MARK @u", look: "keyctl search @u user token"},
-		"a folder made writable since": {plant: "touch /opt/late/f || touch /tmp/f", look: "test -e /opt/late/f -o -e /tmp/f",
-			before: "mkdir /opt/late", since: "scrub --verify; chmod 777 /opt/late"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"perl", "keyctl"}}, func(m *boxtest.Machine) {
 				m.Sh(strings.ReplaceAll(c.before, "as-runner", "setpriv --reuid runner --regid runner --clear-groups"))
-				m.Sh(enrolRunner + "; cat >> " + runnerPolicy + runnerInput(c.policy) + "scrub baseline update --yes\n" + c.since)
+				m.Sh(enrolRunner + "; cat >> " + runnerPolicy + runnerInput(c.policy) + "scrub baseline update --yes")
 				m.Sh(freshly("", c.plant+"\n"+c.look))
 				m.Exit(1, freshly("", c.look))
 				m.As("runner").Exit(1, "cd /workspace\n"+c.look)

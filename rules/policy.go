@@ -123,7 +123,7 @@ type Task struct {
 
 	Fresh          bool     `toml:"fresh"`           // run, begin and serve give each task a view of its own
 	Parallel       int      `toml:"parallel"`        // how many fresh and confined tasks may run at once
-	RereadEvery    Duration `toml:"reread_every"`    // how long fresh tasks go by one reading of the baseline
+	RereadEvery    Duration `toml:"reread_every"`    // it has no effect, but stored policies have it, and their digests cover it
 	Tripwires      []string `toml:"tripwires"`       // paths whose opening is recorded
 	LastingSecrets []string `toml:"lasting_secrets"` // variables whose tokens are meant to stay live
 }

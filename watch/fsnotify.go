@@ -28,10 +28,11 @@ const (
 // before its watch does, so it lists every folder right after watching it.
 type notifier struct {
 	*scope
-	watcher *fsnotify.Watcher
-	errors  <-chan error
-	journal *journal
-	mine    []string // the roots that this backend has
+	watcher     *fsnotify.Watcher
+	errors      <-chan error
+	flushErrors chan<- struct{}
+	journal     *journal
+	mine        []string // the roots that this backend has
 
 	mu      sync.Mutex                 // a walk visits from several goroutines
 	watched map[string]map[string]bool // folder → the watched folders in it
@@ -48,9 +49,10 @@ func openFsnotify(ctx context.Context, roots []string, s *scope, j *journal) (*n
 		return nil, fault.New("raise fs.inotify.max_user_instances, or end other watchers", "cannot watch files: %w", err)
 	}
 	n := &notifier{
-		scope: s, watcher: watcher, errors: relay(watcher.Errors), journal: j, mine: roots, calm: time.Now(),
+		scope: s, watcher: watcher, journal: j, mine: roots, calm: time.Now(),
 		watched: map[string]map[string]bool{}, listed: map[string]bool{},
 	}
+	n.errors, n.flushErrors = relay(watcher.Errors)
 	for _, root := range roots {
 		n.cover(ctx, root, nil)
 	}
@@ -62,18 +64,26 @@ func openFsnotify(ctx context.Context, roots []string, s *scope, j *journal) (*n
 }
 
 // relay never keeps the library waiting, and passes over what is no trouble. The library
-// reports an error while it holds the lock that adding or removing a watch needs.
-func relay(from <-chan error) <-chan error {
-	to := make(chan error, maxGaps)
+// reports an error while it holds the lock that adding or removing a watch needs. A send on
+// flush is taken only once each error that the library has reported so far is passed on.
+func relay(from <-chan error) (errs <-chan error, flush chan<- struct{}) {
+	to, flushes := make(chan error, maxGaps), make(chan struct{})
 	go func() {
-		for err := range from {
-			// EINVAL is of dropping the watch of a folder that had gone already.
-			if !errors.Is(err, unix.EINVAL) && len(to) < cap(to) {
-				to <- err
+		for {
+			select {
+			case <-flushes:
+			case err, open := <-from:
+				if !open {
+					return
+				}
+				// EINVAL is of dropping the watch of a folder that had gone already.
+				if !errors.Is(err, unix.EINVAL) && len(to) < cap(to) {
+					to <- err
+				}
 			}
 		}
 	}()
-	return to
+	return to, flushes
 }
 
 func (n *notifier) run(stop <-chan struct{}) {
@@ -90,7 +100,8 @@ func (n *notifier) run(stop <-chan struct{}) {
 		select {
 		case e := <-n.watcher.Events:
 			if end.passedBy(e) {
-				for runtime.Gosched(); len(n.errors) > 0; {
+				n.flushErrors <- struct{}{}
+				for len(n.errors) > 0 {
 					n.recover(ctx, <-n.errors)
 				}
 				n.findRoots(ctx)

@@ -51,6 +51,7 @@ func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
 		return fault.New("add /tmp to shared in the policy", "there is no place for $SCRUB_OUTPUT")
 	}
 	p.Output = []string{"/var/tmp", "/tmp"}[i] + "/scrub-output-" + name
+	loose := p.openWindows(kept)
 	err := os.MkdirAll(p.OutputFolder(), 0o700)
 	if err == nil && !user.IsCaller() {
 		err = os.Chown(p.OutputFolder(), int(user.UID), int(user.GID))
@@ -59,7 +60,7 @@ func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
 		err = p.makeLayer(i)
 	}
 	if err == nil {
-		err = errors.Join(p.share(kept), os.WriteFile(filepath.Join(p.Folder, unmountedFile), nil, 0o600))
+		err = errors.Join(p.linkFiles(loose, kept.Apart), os.WriteFile(filepath.Join(p.Folder, unmountedFile), nil, 0o600))
 	}
 	if err != nil {
 		return err

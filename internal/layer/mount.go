@@ -168,17 +168,20 @@ func (p *Plan) mountLayer(i int, v *View) (err error) {
 		v.Layers = append(v.Layers, l)
 		return err
 	}
-	if l.Lower, err = openExactly(l.Path, unix.O_DIRECTORY); err != nil {
+	l.Lower, err = openExactly(l.Path, unix.O_DIRECTORY)
+	if err != nil {
 		return err
 	}
-	if l.Upper, err = openExactly(p.Upper(i), unix.O_DIRECTORY); err != nil {
+	l.Upper, err = openExactly(p.Upper(i), unix.O_DIRECTORY)
+	if err != nil {
 		return err
 	}
 	lesser, err := p.overlay(i, l)
 	if err != nil {
 		return err
 	}
-	if l.Merged, err = clone(p.part(i, "view"), 0); err != nil {
+	l.Merged, err = clone(p.part(i, "view"), 0)
+	if err != nil {
 		return err
 	}
 	v.Layers, v.Lesser = append(v.Layers, l), v.Lesser || lesser

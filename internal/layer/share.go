@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -32,23 +33,32 @@ type Kept struct {
 	Apart []string // paths that are not kept although a glob may cover them: caches, and scrub's own
 }
 
-func (p *Plan) share(kept Kept) error {
-	p.Keep, p.Linked = kept.Globs, map[string]uint64{}
-	var named, loose []string
+// openWindows comes before the layers are made, and returns the kept paths that get none.
+func (p *Plan) openWindows(kept Kept) (loose []string) {
+	p.Keep = kept.Globs
+	var named []string
 	for _, glob := range kept.Globs {
 		named = append(named, pattern.Bases(glob)...)
 	}
 	for _, path := range kept.Paths {
-		if slices.Contains(named, path) && p.suitsAsWindow(path, kept.Apart) {
-			p.addWindow(path)
-		} else {
+		if !slices.Contains(named, path) || !p.suitsAsWindow(path, kept.Apart) {
 			loose = append(loose, path)
+			continue
 		}
+		p.Layers = slices.DeleteFunc(p.Layers, func(l Layer) bool { return l.Path == path })
+		p.addWindow(path)
 	}
-	carriers := map[string]string{}
-	for _, path := range loose {
-		for _, file := range regularFiles(path, kept.Apart, mostLinks-len(p.Linked)) {
+	return loose
+}
+
+// linkFiles gives the upper folders a link to each file at or below the paths.
+func (p *Plan) linkFiles(paths, apart []string) error {
+	p.Linked = map[string]uint64{}
+	carriers, tried := map[string]string{}, 0
+	for _, path := range paths {
+		for _, file := range regularFiles(path, apart, mostLinks-tried) {
 			p.link(file, carriers)
+			tried++
 		}
 	}
 	for _, upper := range slices.Backward(slices.Sorted(maps.Keys(carriers))) {
@@ -124,7 +134,7 @@ func (p *Plan) link(path string, carriers map[string]string) {
 	switch {
 	case err != nil || s.Mode&unix.S_IFMT != unix.S_IFREG:
 	case s.Mnt_id != layers.Mnt_id:
-		if len(p.Windows) < mostWindows && (s.Nlink > 1 || hasWriter(file)) {
+		if len(p.Windows) < mostWindows && (s.Nlink > 1 || hasWriter(file, s)) {
 			p.addWindow(path)
 		}
 	case p.makeCarriers(i, filepath.Dir(path), carriers):
@@ -140,13 +150,16 @@ const mostWindows = 256
 func handlePath(f *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(f.Fd())) }
 
 // hasWriter asks for a lease, which the kernel refuses while a file is open for writing.
-func hasWriter(handle *os.File) bool {
+func hasWriter(handle *os.File, s unix.Statx_t) bool {
 	fd, err := unix.Open(handlePath(handle), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
-	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+	err = spawn.AsOwner(s.Uid, s.Gid, func() error {
+		_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+		return err
+	})
 	return errors.Is(err, unix.EAGAIN)
 }
 
@@ -200,4 +213,11 @@ func (p *Plan) KeptWindows() (paths []string) {
 		}
 	}
 	return paths
+}
+
+// WithoutKeptWindows returns the plan for a reader. The layers show the same files there, and
+// a walk, which enters no mount, then finds them.
+func (p Plan) WithoutKeptWindows() *Plan {
+	p.Windows = slices.DeleteFunc(slices.Clone(p.Windows), func(w Window) bool { return w.Kept })
+	return &p
 }

@@ -61,7 +61,8 @@ func (c *Controller) Gate(ctx context.Context, o GateOptions) (r *audit.Report, 
 	if err := cmp.Or(err, c.MayChange(), o.Strategy.Check()); err != nil {
 		return nil, false, err
 	}
-	if r, err = (&Controller{c.For(o.Strategy.Isolates())}).makeReady(ctx, o); err != nil {
+	r, err = (&Controller{c.For(o.Strategy.Isolates())}).makeReady(ctx, o)
+	if err != nil {
 		return nil, false, err
 	}
 	r.Command = audit.BeginCommand

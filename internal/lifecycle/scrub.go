@@ -96,7 +96,8 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 			}
 		}()
 	}
-	if r, err = space.Close(ctx, strategy.Closing{Run: t.Name(), Full: o.Full, Workspace: o.Workspace, Read: o.Read}); err != nil {
+	r, err = space.Close(ctx, strategy.Closing{Run: t.Name(), Full: o.Full, Workspace: o.Workspace, Read: o.Read})
+	if err != nil {
 		return nil, err
 	}
 	if err = c.conclude(ctx, t.Name(), r, o.Occasion); err != nil {

@@ -28,13 +28,15 @@ type waiter struct {
 // all that, and belongs after Close.
 func Hold(ctx context.Context, o enrolment.Options, tell func(string)) (e *enrolment.Enrolment, release func() error, err error) {
 	w := waiter{lastWorking: time.Now()}
-	if w.site, err = enrolment.Locate(o); err != nil {
+	w.site, err = enrolment.Locate(o)
+	if err != nil {
 		return nil, nil, err
 	}
 	if !w.site.Store.Has(state.Baseline) {
 		return nil, nil, w.site.NotEnrolled()
 	}
-	if w.runner, err = preset.Load(w.site.StateDir()); err != nil {
+	w.runner, err = preset.Load(w.site.StateDir())
+	if err != nil {
 		return nil, nil, err
 	}
 	if w.runner != nil && w.runner.Served {
@@ -64,7 +66,8 @@ func Hold(ctx context.Context, o enrolment.Options, tell func(string)) (e *enrol
 	if err := w.site.Lock(ctx, enrolment.Wait{Ready: between, Patient: patient}); err != nil {
 		return nil, nil, errors.Join(err, undo())
 	}
-	if restart, err = w.stopService(ctx, tell); err == nil {
+	restart, err = w.stopService(ctx, tell)
+	if err == nil {
 		o = preset.SparingIdle(o)
 		w.site.Options = o
 		e, err = enrolment.Load(w.site)

@@ -103,13 +103,15 @@ func (s system) open(dir, user string) (*Runner, error) {
 		if path == "" {
 			return ""
 		}
-		if path = u.Expand(strings.Replace(path, "$HOME", "~", 1)); filepath.IsAbs(path) {
+		path = u.Expand(strings.Replace(path, "$HOME", "~", 1))
+		if filepath.IsAbs(path) {
 			return filepath.Clean(path)
 		}
 		return filepath.Join(dir, path)
 	}
 	alias := settle(r.Work)
-	if r.Work = resolve(alias); r.Work != alias {
+	r.Work = resolve(alias)
+	if r.Work != alias {
 		r.WorkAlias = alias
 	}
 	r.Hooks, r.Plugins, r.Sockets = resolve(settle(r.Hooks)), resolve(settle(r.Plugins)), resolve(settle(r.Sockets))

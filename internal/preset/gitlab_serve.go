@@ -46,7 +46,8 @@ func gitlabConfigForOne(r *Runner) (text []byte, name string, err error) {
 	var config struct {
 		Runners []map[string]any `toml:"runners"`
 	}
-	if text, err = readConfig(path); err == nil {
+	text, err = readConfig(path)
+	if err == nil {
 		err = bounded.CheckTOML(text)
 	}
 	if err == nil {

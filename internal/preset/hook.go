@@ -44,14 +44,16 @@ type Outcome struct {
 // believes a policy only if Open would.
 func NewHook(o enrolment.Options, system, event string) (h *Hook, err error) {
 	h = &Hook{system: system}
-	if h.event, err = FindEvent(system, event); err != nil {
+	h.event, err = FindEvent(system, event)
+	if err != nil {
 		return nil, err
 	}
 	site, err := enrolment.Locate(o)
 	if err != nil {
 		return nil, err
 	}
-	if h.setup, err = site.ReadPolicy(); errors.Is(err, fs.ErrNotExist) {
+	h.setup, err = site.ReadPolicy()
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New("put it back, or enrol the runner with `scrub init --preset`", "read the policy: %w", err)
 	}
 	if err := cmp.Or(err, site.CheckCustody()); err != nil {

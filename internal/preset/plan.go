@@ -49,16 +49,19 @@ func NewPlan(want Request) (*Plan, error) {
 	case want.JITConfig != "":
 		s.read, p.mint = readUnregistered, []string{want.JITConfig}
 	}
-	if p.Runner, err = s.find(want.Dir, want.User); err != nil {
+	p.Runner, err = s.find(want.Dir, want.User)
+	if err != nil {
 		return nil, err
 	}
-	if p.Served = want.Serve; p.Served {
+	p.Served = want.Serve
+	if p.Served {
 		if daemon, _ := p.Daemon(); daemon.PID != 0 {
 			return nil, fault.New("stop it for good, as with `systemctl disable --now "+p.serviceName()+"`",
 				"the runner is running (pid %d), and would become part of the baseline", daemon.PID)
 		}
 	}
-	if p.program, err = os.Executable(); err != nil {
+	p.program, err = os.Executable()
+	if err != nil {
 		return nil, err
 	}
 	return p, p.Check(p.program)

@@ -96,11 +96,13 @@ func (p *verification) finalAudit(ctx context.Context, tested bool) (*reset.Surv
 			return nil, err
 		}
 		p.report.Findings = append(p.report.Findings, slices.DeleteFunc(findings, audit.Finding.Remains)...)
-		if survey, err = p.Look(ctx, source.How{}); err != nil {
+		survey, err = p.Look(ctx, source.How{})
+		if err != nil {
 			return nil, err
 		}
 	}
-	if survey, err = p.outrunWriters(ctx, survey); err != nil {
+	survey, err = p.outrunWriters(ctx, survey)
+	if err != nil {
 		return nil, err
 	}
 	return survey, lookFurther(ctx, p.Surveyor, survey, p.Full)

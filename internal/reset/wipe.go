@@ -49,7 +49,8 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 	}
 	var early []audit.Finding
 	if o.BeforeFiles != nil {
-		if early, err = o.BeforeFiles(survey.Findings); err != nil {
+		early, err = o.BeforeFiles(survey.Findings)
+		if err != nil {
 			return Wiped{}, err
 		}
 	}

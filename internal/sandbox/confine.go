@@ -142,7 +142,8 @@ func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 		return nil, err
 	}
 	terms.Path, terms.Args, terms.Env = cmd.Path, cmd.Args, cmd.Environ()
-	if terms.Dir, err = filepath.Abs(cmd.Dir); err != nil {
+	terms.Dir, err = filepath.Abs(cmd.Dir)
+	if err != nil {
 		return nil, fault.New("change to a folder that exists", "find the task's folder: %w", err)
 	}
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
@@ -154,7 +155,8 @@ func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 		notes: append(terms.shortfalls(), terms.notes...), bounds: b,
 	}
 	cmd.ExtraFiles = append(slices.Clip(cmd.ExtraFiles), c.initEnd)
-	if c.order, err = initStage.Prepare(cmd, terms); err != nil {
+	c.order, err = initStage.Prepare(cmd, terms)
+	if err != nil {
 		return nil, errors.Join(err, c.line.Close(), c.initEnd.Close())
 	}
 	cmd.Env = []string{"GOMAXPROCS=2"} // it has privilege, so the task's variables must mean nothing to it

@@ -80,7 +80,8 @@ func runInit(t *confineTerms) int {
 func (w *initProcess) prepare() (first statusMessage, err error) {
 	t := w.terms
 	if t.View != "" {
-		if first.Written, err = t.mountView(); err != nil {
+		first.Written, err = t.mountView()
+		if err != nil {
 			return first, err
 		}
 	}

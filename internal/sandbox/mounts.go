@@ -237,7 +237,8 @@ func (l *patch) copyTree(flags uint64) (err error) {
 	if l.exposure != seenWritable {
 		flags |= unix.MOUNT_ATTR_RDONLY
 	}
-	if l.tree, err = unix.OpenTree(unix.AT_FDCWD, l.source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE); err != nil {
+	l.tree, err = unix.OpenTree(unix.AT_FDCWD, l.source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	if err != nil {
 		return err
 	}
 	return unix.MountSetattr(l.tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: flags})

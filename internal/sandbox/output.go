@@ -27,7 +27,8 @@ func newOutputMeter(t *confineTerms, overflow func()) (m *outputMeter, err error
 		return m, nil
 	}
 	if t.OutputDir != "" {
-		if m.folder, err = os.Open(t.OutputDir); err != nil {
+		m.folder, err = os.Open(t.OutputDir)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -24,7 +24,8 @@ func (s *server) live(ctx context.Context, c *lifecycle.Controller, way strategy
 	e := c.Enrolment
 	var launch preset.Launch
 	if s.runner != nil {
-		if launch, err = s.runner.Launch(ctx, e); err != nil {
+		launch, err = s.runner.Launch(ctx, e)
+		if err != nil {
 			return err
 		}
 	}

@@ -68,7 +68,8 @@ func Serve(ctx context.Context, where enrolment.Options, o Options) (*audit.Repo
 	hooksCtx, stopListening := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopListening()
 	var err error
-	if s.hookCalls, err = listenForHooks(hooksCtx, int(s.site.User.UID)); err != nil {
+	s.hookCalls, err = listenForHooks(hooksCtx, int(s.site.User.UID))
+	if err != nil {
 		return nil, err
 	}
 	for s.goesOn(ctx) {
@@ -91,7 +92,8 @@ func (s *server) setUp(where enrolment.Options) error {
 	if err != nil {
 		return err
 	}
-	if s.site, err = enrolment.Locate(where); err != nil {
+	s.site, err = enrolment.Locate(where)
+	if err != nil {
 		return err
 	}
 	s.status = status{site: e.Site, log: s.Log, textfile: e.User.Expand(e.Policy.Metrics.Textfile)}

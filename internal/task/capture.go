@@ -76,7 +76,8 @@ type tap struct {
 
 func (r *command) newTap(name string, to *os.File) (t *tap, err error) {
 	t = &tap{room: r.store.Limit() / 2, done: make(chan struct{})}
-	if t.copy, err = state.OpenRecord(filepath.Join(r.captured, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL); err != nil {
+	t.copy, err = state.OpenRecord(filepath.Join(r.captured, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL)
+	if err != nil {
 		return nil, err
 	}
 	t.outlet, t.inlet, err = os.Pipe()

@@ -31,7 +31,8 @@ func (r *command) readOptions() (err error) {
 	if err := r.readVariables(); err != nil {
 		return err
 	}
-	if r.Inputs, err = resolveInputs(r.Inputs); err != nil {
+	r.Inputs, err = resolveInputs(r.Inputs)
+	if err != nil {
 		return err
 	}
 	if err := cmp.Or(r.readBounds(), r.readTripwires()); err != nil {

@@ -39,7 +39,8 @@ func Queue(ctx context.Context, o enrolment.Options, fresh, confined bool, tell 
 		if !errors.Is(err, lifecycle.ErrCrowded) || wait.Patient == nil {
 			return err
 		}
-		if setup, err = site.ReadPolicy(); err != nil { // parallel may have been lowered
+		setup, err = site.ReadPolicy()
+		if err != nil { // parallel may have been lowered
 			return err
 		}
 	}

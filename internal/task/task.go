@@ -126,7 +126,8 @@ func (t *task) close(ctx context.Context, code int) (result Result, err error) {
 	if err != nil {
 		return result, err
 	}
-	if result.Receipt, err = state.ReadReceipt(t.StateDir(), t.entry.Run); err != nil {
+	result.Receipt, err = state.ReadReceipt(t.StateDir(), t.entry.Run)
+	if err != nil {
 		return result, err
 	}
 	if result.Report.Verdict() == audit.Clean || t.Observing() {

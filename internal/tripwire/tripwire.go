@@ -40,7 +40,8 @@ func Check(wire string) (linked bool, err error) {
 		} else if path == wire && s.Mode&unix.S_IFMT != unix.S_IFDIR {
 			return errors.New("it is neither a file nor a folder")
 		}
-		if entries++; entries > mostEntries || bytes > mostBytes {
+		entries++
+		if entries > mostEntries || bytes > mostBytes {
 			return fmt.Errorf("it holds over %d entries or %d MiB", mostEntries, mostBytes>>20)
 		}
 		return nil

@@ -62,7 +62,8 @@ func (w wipe) saveFirst(ctx context.Context) (undone []audit.Finding, err error)
 	atOnce := func(save runlog.Saver) error { return save(nil) }
 	saved := !w.Store.Low() && w.save(ctx, atOnce) == nil
 	if !saved || w.Store.Low() {
-		if undone, err = w.saveAfterResidue(ctx); err != nil {
+		undone, err = w.saveAfterResidue(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -76,7 +77,8 @@ func (w wipe) saveAfterResidue(ctx context.Context) (undone []audit.Finding, err
 	if err := w.Duties.End(ctx, w.run, w.report); err != nil {
 		return nil, err
 	}
-	if undone, err = w.allButUnsaved(ctx); err != nil {
+	undone, err = w.allButUnsaved(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if err := w.save(ctx, func(save runlog.Saver) error { return w.Log.SaveWhatFits(ctx, w.report, save) }); err != nil {

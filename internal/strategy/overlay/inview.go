@@ -126,6 +126,9 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 	if err != nil {
 		return err
 	}
+	if len(asked.Work.Restore) == 0 {
+		plan = plan.WithoutKeptWindows()
+	}
 	mounted, err := plan.MountForScrub(e.StateDir())
 	if err != nil {
 		return layer.Refusal(err)
