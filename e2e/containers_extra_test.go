@@ -60,7 +60,7 @@ func TestFilesOfContainersThatRemoveThemselves(t *testing.T) {
 		m.Sh("rm /tmp/out; scrub begin; " + write + `
 			podman run --rm -d --name blind base:1 sleep 300; echo mine >/tmp/meanwhile; sleep 1; podman rm -f -t 0 blind
 			scrub --verify; test ! -e /tmp/out; test -e /tmp/meanwhile`)
-		m.Exit(1, "grep -l '^scrub-witness' /proc/[0-9]*/cmdline -s | grep .")
+		m.Exit(1, "grep -l '^scrub-supervisor' /proc/[0-9]*/cmdline -s | grep .")
 	})
 }
 

@@ -65,7 +65,8 @@ func Draw(f Facts) *Plan {
 		outer := p.Around(path)
 		empty := slices.Contains(tempFolders, path) && !f.mayLast(path) || !f.Readable(path)
 		// One overlay for nested roots lets files be renamed between them.
-		if outer == nil || outer.Empty || empty || f.mountOf(outer.Path) != f.mountOf(path) || f.guarded(outer.Path, path) {
+		nested := outer != nil && !outer.Empty && f.mountOf(outer.Path) == f.mountOf(path)
+		if !nested || empty || f.guarded(outer.Path, path) {
 			p.Layers = append(p.Layers, Layer{path, empty})
 		}
 	}
@@ -111,7 +112,8 @@ func (f Facts) wanted() []string {
 	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool {
 		mount := f.mountOf(path)
 		noOverlay := mount != nil && mount.FSType == "hugetlbfs" // so it stays read-only
-		return !f.IsFolder(path) || noOverlay || slices.Contains(f.ReadOnly, path) || f.Kept(path) && f.zone(path) == ""
+		keptMount := f.Kept(path) && f.zone(path) == ""
+		return !f.IsFolder(path) || noOverlay || keptMount || slices.Contains(f.ReadOnly, path)
 	})
 }
 

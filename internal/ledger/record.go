@@ -112,6 +112,9 @@ func (r *Record) Find(run string) (*Task, error) {
 		}
 		return t.CheckCaller() != nil
 	})
+	if slices.ContainsFunc(meant, (*Task).MayBeAlive) { // one that has died may have been another's
+		meant = slices.DeleteFunc(meant, func(t *Task) bool { return !t.MayBeAlive() })
+	}
 	switch {
 	case len(meant) == 0 && run != "":
 		return nil, fault.New("`scrub status` lists the open ones", "run %q is not open", run)

@@ -88,8 +88,10 @@ func resolve(path string) string {
 // is reports whether path is clean, has no link in it, and is of this type.
 func is(kind fs.FileMode, path string) bool {
 	info, err := os.Lstat(path)
-	return err == nil && info.Mode().Type() == kind && filepath.IsAbs(path) && filepath.Clean(path) == path &&
-		resolve(filepath.Dir(path)) == filepath.Dir(path)
+	if err != nil || info.Mode().Type() != kind {
+		return false
+	}
+	return filepath.IsAbs(path) && filepath.Clean(path) == path && resolve(filepath.Dir(path)) == filepath.Dir(path)
 }
 
 const regular fs.FileMode = 0

@@ -36,7 +36,10 @@ func (s system) find(dir, user string) (r *Runner, err error) {
 	}
 	if dir == "" {
 		r, err = s.search(user)
-	} else if r, err = s.open(dir, user); errors.Is(err, errAbsent) {
+	} else {
+		r, err = s.open(dir, user)
+	}
+	if dir != "" && errors.Is(err, errAbsent) {
 		err = fault.New("register the runner first, and give --runner-dir the folder that holds its configuration", "there is no %s runner in %s", s.name, dir)
 	}
 	if err != nil {

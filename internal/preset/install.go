@@ -55,7 +55,11 @@ func (r *Runner) checkOutOfReach(program string) error {
 
 func (r *Runner) mayReplace(stat syscall.Stat_t) bool {
 	u, err := account.Lookup(r.User)
-	return err != nil || u.Owns(stat.Uid) || stat.Mode&0o002 != 0 || stat.Mode&0o020 != 0 && slices.Contains(u.Groups, stat.Gid)
+	if err != nil {
+		return true
+	}
+	byGroup := stat.Mode&0o020 != 0 && slices.Contains(u.Groups, stat.Gid)
+	return u.Owns(stat.Uid) || byGroup || stat.Mode&0o002 != 0
 }
 
 // plain refuses a word that a shell, sudo or systemd would read as more than a word.
@@ -84,7 +88,7 @@ func (r *Runner) Install(e Enrolment, w io.Writer) error {
 	if err := errors.Join(r.Check(e.Program), plain(e.Policy, e.State)); err != nil {
 		return err
 	}
-	if old, err := Load(e.State); err == nil && old != nil && (old.System != r.System || old.Dir != r.Dir || old.Served != r.Served) {
+	if old, err := Load(e.State); err == nil && old != nil && !old.isSetUpLike(r) {
 		if err := Uninstall(e.State, r.User); err != nil {
 			return err
 		}
@@ -242,4 +246,8 @@ func Uninstall(stateDir, user string) error {
 	_ = syscall.Rmdir(r.wrapperFolder())
 	_ = syscall.Rmdir(filepath.Dir(r.wrapperFolder()))
 	return os.Remove(filepath.Join(stateDir, recordFile))
+}
+
+func (r *Runner) isSetUpLike(other *Runner) bool {
+	return r.System == other.System && r.Dir == other.Dir && r.Served == other.Served
 }

@@ -171,6 +171,7 @@ func mayHoldSecrets(f audit.Finding) bool {
 // or a kubeconfig, which can have any name.
 func mayBeManifest(f audit.Finding) bool {
 	const largest = 1 << 20
-	single := f.Surface == audit.File && f.Change != audit.Deleted && f.Files == 0 && 0 < f.Bytes && f.Bytes <= largest
-	return single && !mayHoldSecrets(f) && slices.Contains([]string{".yaml", ".yml"}, filepath.Ext(f.Name))
+	single := f.Surface == audit.File && f.Change != audit.Deleted && f.Files == 0
+	small := 0 < f.Bytes && f.Bytes <= largest
+	return single && small && !mayHoldSecrets(f) && slices.Contains([]string{".yaml", ".yml"}, filepath.Ext(f.Name))
 }

@@ -55,7 +55,10 @@ func (survey *Survey) undo(ctx context.Context, chosen func(i int) bool, beforeF
 		var heldOff error
 		if p.stage == stores && survey.LostFromGuard {
 			heldOff = tree.ErrGuarded
-		} else if undone, err = p.residue.Undo(ctx, picks); err != nil {
+		} else {
+			undone, err = p.residue.Undo(ctx, picks)
+		}
+		if err != nil {
 			return left, err
 		}
 		for _, i := range picks {

@@ -15,7 +15,8 @@ func (r *command) readCarries() error {
 		name, path, _ := strings.Cut(text, "=")
 		name, version, pinned := strings.Cut(name, "@")
 		revision, err := strconv.Atoi(version)
-		if path == "" || !handover.ValidName(name) || pinned && (err != nil || revision < 1) {
+		badVersion := pinned && (err != nil || revision < 1)
+		if path == "" || !handover.ValidName(name) || badVersion {
 			return fault.New("write NAME=PATH or NAME@VERSION=PATH, with a name of up to 64 letters, digits, dots, dashes and underscores",
 				"cannot read --carry %q", text)
 		}

@@ -30,7 +30,7 @@ type Commit struct {
 	// SetAside, if set, is given a file that would otherwise be lost because two writers have
 	// met at its name. If it fails, the name is left as it is.
 	SetAside func(abs string, content io.Reader) error
-	// Temp is the name under which a file is copied, where it cannot be renamed.
+	// Temp is the name under which a folder is made, and a file is copied where it cannot be renamed.
 	Temp string
 }
 
@@ -85,27 +85,48 @@ type landing struct {
 	changed bool
 }
 
-// open returns a landing's folder for a change, and makes it if need be.
-func (to *landing) open() (*dir, error) {
+// open returns a landing's folder for a change, and makes it if need be. A new one gets its
+// name last, so that a crash leaves none with scrub's owner or mode.
+func (c *committer) open(to *landing) (*dir, error) {
 	to.changed = true
 	if to.d != nil {
 		return to.d, nil
 	}
-	parent, err := to.parent.open()
+	parent, err := c.open(to.parent)
 	if err != nil {
 		return nil, err
 	}
-	err = step.Do(func() error { return unix.Mkdirat(parent.fd, to.name, 0o700) })
-	if errors.Is(err, unix.EEXIST) {
+	if _, err := parent.look(to.name); err == nil {
 		return nil, errInTheWay
-	} else if err != nil {
+	}
+	c.clearTemp(parent)
+	if err := step.Do(func() error { return unix.Mkdirat(parent.fd, c.Temp, 0o700) }); err != nil {
 		return nil, err
 	}
-	if to.d, err = parent.descend(to.name); err != nil {
+	made, err := parent.descend(c.Temp)
+	if err != nil {
+		c.clearTemp(parent)
 		return nil, err
 	}
-	mode := unix.S_IFDIR | PlainFolderMode(to.like.Mode) | to.d.stat.Mode&unix.S_ISGID
-	return to.d, setAttributes(to.d.fd, nil, &Node{Mode: mode, UID: to.like.UID, GID: to.like.GID})
+	mode := unix.S_IFDIR | PlainFolderMode(to.like.Mode) | made.stat.Mode&unix.S_ISGID
+	err = setAttributes(made.fd, nil, &Node{Mode: mode, UID: to.like.UID, GID: to.like.GID})
+	if err == nil {
+		err = rename(parent, c.Temp, parent, to.name)
+	}
+	if err != nil {
+		made.close()
+		c.clearTemp(parent)
+		return nil, err
+	}
+	made.path, to.d = parent.join(to.name), made
+	return made, nil
+}
+
+// clearTemp removes what a failure or a crash has left under that name, if anything.
+func (c *committer) clearTemp(d *dir) {
+	if err := unix.Unlinkat(d.fd, c.Temp, 0); errors.Is(err, unix.EISDIR) {
+		_ = unix.Unlinkat(d.fd, c.Temp, unix.AT_REMOVEDIR) // its next use says so
+	}
 }
 
 // folder commits the entries of an upper folder. If that is whole, the task saw no others.
@@ -191,7 +212,7 @@ func (c *committer) enter(upper *dir, to *landing, name string, was Stat, at pat
 		if err := c.vacate(to, name, was); err != nil {
 			return err
 		}
-		if _, err := inner.open(); err != nil {
+		if _, err := c.open(inner); err != nil {
 			return err
 		}
 	}
@@ -269,10 +290,11 @@ func (c *committer) vacate(to *landing, name string, was Stat) error {
 func (c *committer) place(upper *dir, to *landing, name string, now, was Stat, at pattern.State) error {
 	abs := upper.join(name)
 	alike := was.Mode == now.Mode && was.Size == now.Size && was.Mtime == now.Mtime
-	if alike && was.Disk != now.Disk && !c.isOld(abs, was) { // it was copied before a crash
+	if alike && was.Mount != now.Mount && !c.isOld(abs, was) { // it was copied before a crash
+		c.noteCopy(now, abs)
 		return nil
 	}
-	into, err := to.open()
+	into, err := c.open(to)
 	switch {
 	case err != nil:
 	case was.IsDir():
@@ -292,19 +314,23 @@ func (c *committer) place(upper *dir, to *landing, name string, now, was Stat, a
 	if err := rename(upper, name, into, name); !errors.Is(err, unix.EXDEV) {
 		return err
 	}
-	_ = unix.Unlinkat(into.fd, c.Temp, 0) // there only after a crash
+	c.clearTemp(into)
 	err = c.copy(upper, name, now, into)
 	if err == nil {
 		err = rename(into, c.Temp, into, name)
 	}
 	if err != nil {
-		_ = unix.Unlinkat(into.fd, c.Temp, 0) // it may never have been made
+		c.clearTemp(into)
 		return err
 	}
-	if now.Links > 1 {
-		c.copied[now.Ino] = abs
-	}
+	c.noteCopy(now, abs)
 	return nil
+}
+
+func (c *committer) noteCopy(of Stat, abs string) {
+	if of.Links > 1 {
+		c.copied[of.Ino] = abs
+	}
 }
 
 // copy makes Temp a copy of an upper file, or a further name of the copy that it has.
@@ -358,7 +384,8 @@ func (c *committer) delete(from *landing, name string, at pattern.State) error {
 	if s.IsDir() {
 		err = c.deleteEntries(from.d, name, at)
 	}
-	if err != nil || !at.Covered() || !c.isOld(abs, s) {
+	seen := c.isOld(abs, s) || s.IsDir() && c.Since > 0 // emptying a folder has renewed its ctime
+	if err != nil || !at.Covered() || !seen {
 		return err
 	}
 	if err := c.May(abs); err != nil {

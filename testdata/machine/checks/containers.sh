@@ -63,7 +63,7 @@ files_of_witnessed_containers() {
 	as 'docker rm --force waits'
 	verify
 	refute test -e /tmp/docker-seen
-	refute pgrep --full '^scrub-witness'
+	refute pgrep --full '^scrub-supervisor'
 	rm /tmp/docker-meanwhile
 }
 
