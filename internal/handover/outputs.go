@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -70,7 +71,7 @@ func (s Store) Collect(ctx context.Context, from string, r *audit.Receipt) (warn
 		warnings = few("output left out: ", l.Skipped)
 	}
 	if out.Incomplete == "" {
-		if err := os.Rename(partial, whole); err != nil {
+		if err := step.Do(func() error { return os.Rename(partial, whole) }); err != nil {
 			return nil, err
 		}
 		out.Path = whole

@@ -196,7 +196,7 @@ func (s Shipper) deliver(ctx context.Context, rule rules.Ship, path string) erro
 	if err := s.send(ctx, rule, filepath.Base(path), archive); err != nil {
 		return err
 	}
-	return os.Remove(path)
+	return s.discard(ctx, path)
 }
 
 // Call runs one of the policy's commands as scrub's own user. What it prints

@@ -16,6 +16,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -69,7 +70,7 @@ func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(p.Folder, planFile), text, 0o600)
+	return atomicfile.WriteNoSync(filepath.Join(p.Folder, planFile), 0o600, text)
 }
 
 func (p *Plan) makeLayer(i int) error {
