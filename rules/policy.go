@@ -120,6 +120,8 @@ type Task struct {
 	KeepRuns    int      `toml:"keep_runs"`    // how many runs' records are retained
 	KeepSize    Size     `toml:"keep_size"`    // cap on all of them together; zero means none
 	KeepAge     Duration `toml:"keep_age"`     // how long after its end a run is retained; zero means no limit
+	HoldSize    Size     `toml:"hold_size"`    // cap on what scrubs have set aside
+	HoldAge     Duration `toml:"hold_age"`     // how long that is held
 
 	Fresh          bool     `toml:"fresh"`           // run, begin and serve give each task a view of its own
 	Parallel       int      `toml:"parallel"`        // how many fresh and confined tasks may run at once

@@ -17,17 +17,9 @@ import (
 // them in a name or a link, as if root were shown. What it cannot read, the scan
 // before it could not either.
 func (s Store) findTokens(ctx context.Context, root, shown string) (found []string) {
-	if len(s.Tokens) == 0 {
-		return nil
-	}
-	l, _ := list(ctx, root, -1, nil) // the caller checks ctx
-	for _, i := range l.items {
-		for _, name := range slices.Sorted(maps.Keys(s.Tokens)) {
-			if token := s.Tokens[name]; len(token) >= redact.ShortestGiven && i.holds(ctx, token) {
-				found = append(found, filepath.Join(shown, "."+i.path[len(root):])+" (the value of "+name+")")
-			}
-		}
-	}
+	s.eachToken(ctx, root, func(path, name string) {
+		found = append(found, filepath.Join(shown, "."+path[len(root):])+" (the value of "+name+")")
+	})
 	return found
 }
 
@@ -51,5 +43,28 @@ func contains(r io.Reader, text []byte) bool {
 			return found
 		}
 		kept = copy(window, window[len(window)-len(text):])
+	}
+}
+
+// HoldersOfTokens returns the files at or below a path that hold one of the task's tokens.
+func (s Store) HoldersOfTokens(ctx context.Context, root string) (paths []string) {
+	s.eachToken(ctx, root, func(path, _ string) { paths = append(paths, path) })
+	return paths
+}
+
+func (s Store) eachToken(ctx context.Context, root string, found func(path, variable string)) {
+	if len(s.Tokens) == 0 {
+		return
+	}
+	l, err := list(ctx, root, -1, nil)
+	if err != nil { // the caller checks ctx
+		return
+	}
+	for _, i := range l.items {
+		for _, name := range slices.Sorted(maps.Keys(s.Tokens)) {
+			if token := s.Tokens[name]; len(token) >= redact.ShortestGiven && i.holds(ctx, token) {
+				found(i.path, name)
+			}
+		}
 	}
 }

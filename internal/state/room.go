@@ -37,6 +37,12 @@ func (d *Dir) Free() Room {
 	return free
 }
 
+// Total returns the size of the folder's disk.
+func (d *Dir) Total() Room {
+	_, total := d.disk()
+	return total
+}
+
 // Roomy reports whether a tenth of the disk is free, so that nothing waits for more.
 func (d *Dir) Roomy() bool {
 	free, total := d.disk()

@@ -27,6 +27,7 @@ const (
 	BundlesFolder   = "bundles"
 	UnshippedFolder = "unshipped"
 	ViewsFolder     = "views"
+	HeldFolder      = "held"
 	TrashFolder     = "trash"
 
 	ReceiptFile       = "receipt.json"

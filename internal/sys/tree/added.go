@@ -13,12 +13,17 @@ type Contents struct {
 	Files, Bytes int64
 	Newest       int64 // the latest ctime in it
 	Parts        []Part
-	Entangled    bool // it holds a file with another name, or something that could not be read
+	// Foreign are the uppermost entries of other owners than the task user, up to MostForeign.
+	Foreign   []Part
+	Entangled bool // it holds a file with another name, or something that could not be read
 
 	mu sync.Mutex
 }
 
-// Part is an entry of an added folder that a rule names.
+// MostForeign bounds Contents.Foreign.
+const MostForeign = 1000
+
+// Part is an entry of an added folder.
 type Part struct {
 	Path string
 	Seen Stat
@@ -107,6 +112,9 @@ func (c *comparer) count(d *dir, rule string, sum *Contents) {
 		path := d.join(names[i])
 		own := c.rule(path)
 		sum.add(path, s, own != rule && own != "")
+		if !c.who.Owns(s.UID) && c.who.Owns(d.stat.UID) {
+			sum.addForeign(Part{path, s})
+		}
 		if !s.IsDir() {
 			return
 		}
@@ -122,6 +130,14 @@ func (sum *Contents) doubt(err error) {
 		sum.mu.Lock()
 		defer sum.mu.Unlock()
 		sum.Entangled = true
+	}
+}
+
+func (sum *Contents) addForeign(p Part) {
+	sum.mu.Lock()
+	defer sum.mu.Unlock()
+	if len(sum.Foreign) < MostForeign {
+		sum.Foreign = append(sum.Foreign, p)
 	}
 }
 

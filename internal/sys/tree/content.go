@@ -32,6 +32,19 @@ var zeros [blockSize]byte
 // is not all zeros, after its offset as 8 big-endian bytes: holes then cost
 // nothing, and a copy that has filled them in has the same stream.
 func writeStream(ctx context.Context, w io.Writer, fd int, size int64) error {
+	return eachBlock(ctx, fd, size, func(block []byte, offset int64) error {
+		if size >= sparseFrom {
+			if _, err := w.Write(binary.BigEndian.AppendUint64(nil, uint64(offset))); err != nil {
+				return err
+			}
+		}
+		_, err := w.Write(block)
+		return err
+	})
+}
+
+// eachBlock visits the blocks of that stream.
+func eachBlock(ctx context.Context, fd int, size int64, visit func(block []byte, offset int64) error) error {
 	buf := buffers.Get().(*[blockSize]byte)
 	defer buffers.Put(buf)
 	sparse := size >= sparseFrom
@@ -51,12 +64,7 @@ func writeStream(ctx context.Context, w io.Writer, fd int, size int64) error {
 		if seek = sparse && bytes.Equal(block, zeros[:len(block)]); seek {
 			continue
 		}
-		if sparse {
-			if _, err := w.Write(binary.BigEndian.AppendUint64(nil, uint64(offset))); err != nil {
-				return err
-			}
-		}
-		if _, err := w.Write(block); err != nil {
+		if err := visit(block, offset); err != nil {
 			return err
 		}
 	}
@@ -156,17 +164,19 @@ func (n *Node) Content(store Store, limit int64) ([]byte, error) {
 
 func discard([]byte, int64) error { return nil }
 
-func fill(fd int, store Store, n *Node) error {
-	err := Unpack(store, n, func(block []byte, offset int64) error {
-		for len(block) > 0 {
-			written, err := unix.Pwrite(fd, block, offset)
-			if err != nil {
-				return err
-			}
-			block, offset = block[written:], offset+int64(written)
+func writeAt(fd int, block []byte, offset int64) error {
+	for len(block) > 0 {
+		written, err := unix.Pwrite(fd, block, offset)
+		if err != nil {
+			return err
 		}
-		return nil
-	})
+		block, offset = block[written:], offset+int64(written)
+	}
+	return nil
+}
+
+func fill(fd int, store Store, n *Node) error {
+	err := Unpack(store, n, func(block []byte, offset int64) error { return writeAt(fd, block, offset) })
 	if err != nil || n.Size < sparseFrom {
 		return err
 	}
