@@ -60,7 +60,7 @@ func (c *Controller) Standing() (s Standing, err error) {
 	if t.Retired != nil {
 		s.Retired = t.Retired.Why
 	}
-	runs, _ := state.Runs(c.StateDir()) // there may be none
+	runs, _ := state.RunsByEnd(c.StateDir()) // there may be none
 	for _, run := range slices.Backward(runs) {
 		if receipt, err := state.ReadReceipt(c.StateDir(), run); err == nil && receipt.Verdict != "" && receipt.Command != audit.ApplyCommand {
 			s.Verdict = receipt.Verdict

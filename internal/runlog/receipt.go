@@ -103,12 +103,12 @@ func (l *Log) File(ctx context.Context, r *audit.Report, f Filing) error {
 	tally(receipt, r)
 	receipt.Previous = nil
 	exposed := l.e.RecordsLeak()
-	if exposed { // its record is shipped with the names
-		if err := l.e.Store.WithReserve(func() error { return state.WriteReceipt(l.e.StateDir(), receipt) }); err != nil {
+	eventful := f.Task != nil || len(r.Findings) > 0 && !receipt.Idle
+	if exposed && eventful { // its record is shipped with the names, and its events go before it is sealed
+		if err := l.e.Store.WithReserve(func() error { return l.e.Store.Draft(receipt) }); err != nil {
 			return err
 		}
 	}
-	eventful := f.Task != nil || len(r.Findings) > 0 && !receipt.Idle
 	worthShipping := eventful && len(l.e.Policy.Ship) > 0
 	if !exposed || worthShipping {
 		if err := storeReport(l.path(receipt.Run, state.ReportFile), *r); state.IsFull(err) {
@@ -165,10 +165,10 @@ func (l *Log) idleReceipt(r *audit.Report, serving bool) (*audit.Receipt, error)
 	return receipt, l.NewRun(receipt)
 }
 
-// lastIdleReceipt returns nil unless the newest run is a scrub alone, and the last to have ended.
+// lastIdleReceipt returns nil unless the last run to end is a scrub alone, and none has begun since.
 func (l *Log) lastIdleReceipt() *audit.Receipt {
 	run, err := state.FindRun(l.e.StateDir(), "last")
-	if err != nil || !l.e.Store.IsHead(run) {
+	if err != nil || run != l.e.Store.Head() {
 		return nil
 	}
 	last, err := state.ReadReceipt(l.e.StateDir(), run)

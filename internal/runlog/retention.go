@@ -3,7 +3,6 @@ package runlog
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -17,23 +16,37 @@ import (
 
 const defaultKeepRuns = 100
 
-// prune removes the oldest runs until the rest are within the policy's bounds.
-// The newest always stays: the next is numbered by it.
-func (l *Log) prune(ctx context.Context) error {
-	runs, err := state.Runs(l.e.StateDir())
-	t, unreadable := l.ledger.Read()
-	if unreadable != nil {
-		return unreadable
+// endedRuns lists the runs in the order of their ends. All but the last may be removed: it
+// ends with any sealed run whose task is still on the record, since the chain is only ever
+// cut at its start.
+func (l *Log) endedRuns() ([]string, error) {
+	record, err := l.ledger.Read()
+	if err != nil {
+		return nil, err
 	}
-	for _, run := range runs[:l.surplus(runs)] {
-		if t.Task(run) == nil {
-			err = errors.Join(err, l.e.Store.NotePruning(run), l.e.Store.Remove(ctx, l.path(run, "")))
+	runs, err := state.RunsByEnd(l.e.StateDir())
+	var ended []string
+	for _, run := range runs {
+		if record.Task(run) == nil {
+			ended = append(ended, run)
+		} else if receipt, err := state.ReadReceipt(l.e.StateDir(), run); err == nil && receipt.Previous != nil {
+			return append(ended, run), nil
 		}
 	}
-	return err
+	return ended, err
 }
 
-// surplus counts the oldest runs that are beyond the policy's bounds.
+// prune removes the runs that ended first, until the rest are within the policy's bounds.
+// The last to end always stays.
+func (l *Log) prune(ctx context.Context) error {
+	runs, err := l.endedRuns()
+	if err != nil {
+		return err
+	}
+	return l.e.Store.RemoveRuns(ctx, runs[:l.surplus(runs)])
+}
+
+// surplus counts the first runs that are beyond the policy's bounds.
 func (l *Log) surplus(runs []string) int {
 	bounds, bytes := l.e.Policy.Task, int64(0)
 	for i, run := range slices.Backward(runs) {
@@ -50,18 +63,19 @@ func (l *Log) surplus(runs []string) int {
 	return 0
 }
 
-// age is the time since a run ended, or 0 if its receipt does not say.
+// age is the time since a run ended, or began if it never did. It is 0 without a receipt.
 func (l *Log) age(run string) time.Duration {
 	receipt, err := state.ReadReceipt(l.e.StateDir(), run)
-	if err != nil || receipt.Ended.IsZero() {
+	if err != nil {
 		return 0
 	}
-	return time.Since(receipt.Ended)
+	return time.Since(cmp.Or(receipt.Ended, receipt.Started))
 }
 
-// Evict removes the oldest runs until the disk has this much free, and reports
-// whether it removed any. It removes none if all of them would not be enough, since
-// then they are not what fills the disk. The open run stays, and so does the newest receipt.
+// Evict removes the runs that ended first until the disk has this much free, and reports
+// whether it removed any. It removes none if all of them would not be enough, since then they
+// are not what fills the disk. Open runs stay, and so do layers that were set aside, and the
+// last receipt.
 func (l *Log) Evict(ctx context.Context, need state.Room, r *audit.Report) bool {
 	if l.e.Store.Free().Covers(need) {
 		return false
@@ -71,42 +85,41 @@ func (l *Log) Evict(ctx context.Context, need state.Room, r *audit.Report) bool 
 	if free.Covers(need) {
 		return true
 	}
-	t, err := l.ledger.Read()
-	if err != nil {
-		return false
-	}
-	runs, _ := state.Runs(l.e.StateDir()) // what cannot be listed cannot be removed
-	var doomed []string
+	runs, _ := l.endedRuns() // what cannot be listed cannot be removed
+	var files, whole []string
 	for i, run := range runs {
-		if t.Task(run) != nil {
-			continue
+		contents, setAside := l.evictable(run)
+		files = append(files, contents...)
+		unbroken := len(whole) == i // a receipt that stays needs all the later ones to vouch for it
+		if unbroken && !setAside && i < len(runs)-1 {
+			whole = append(whole, run)
+			contents = []string{l.path(run, "")}
 		}
-		for _, path := range l.evictable(run, i == len(runs)-1) {
-			doomed, free = append(doomed, path), free.Plus(state.Used(path))
+		for _, path := range contents {
+			free = free.Plus(state.Used(path))
 		}
 		if !free.Covers(need) {
 			continue
 		}
-		for _, path := range doomed {
+		for _, path := range files { // first, to make room for the chain's record of the rest
 			_ = l.e.Store.Remove(ctx, path) // a failure shows in the write that needed the room
 		}
-		_ = l.e.Store.NotePruning(run) // without it, `log --check` names the hole
+		_ = l.e.Store.RemoveRuns(ctx, whole) // likewise
 		verdict.WarnAnyone(r, fmt.Sprintf("the disk is full, so the records and outputs of runs up to %s were removed; keep_size under [task] bounds them", run))
 		return true
 	}
 	return false
 }
 
-func (l *Log) evictable(run string, newest bool) (paths []string) {
+// evictable returns the paths in a run's folder but for its receipt and its layers, and
+// whether it has those.
+func (l *Log) evictable(run string) (paths []string, setAside bool) {
 	entries, _ := os.ReadDir(l.path(run, "") + "/") // the slash keeps a pipe from being opened
-	setAside := slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == state.UnsavedLayers })
-	if !newest && !setAside {
-		return []string{l.path(run, "")}
-	}
 	for _, entry := range entries {
+		setAside = setAside || entry.Name() == state.UnsavedLayers
 		if !outlastsNames(entry.Name()) {
 			paths = append(paths, l.path(run, entry.Name()))
 		}
 	}
-	return paths
+	return paths, setAside
 }

@@ -39,7 +39,7 @@ type leftover struct {
 	name, identity, fingerprint string
 }
 
-// Summarise totals the runs that have ended. What a run leaves, as in a trial, counts
+// Summarise totals the runs that have ended, in that order. What a run leaves, as in a trial, counts
 // again only once it has changed. findings returns a run's
 // findings, and false if they were not retained.
 func Summarise(receipts []*audit.Receipt, findings func(run string) ([]audit.Finding, bool)) Summary {
@@ -50,7 +50,8 @@ func Summarise(receipts []*audit.Receipt, findings func(run string) ([]audit.Fin
 	s := Summary{Verdicts: map[string]int{}, Kinds: []KindTotal{}}
 	kinds, paths := map[rules.Kind]KindTotal{}, map[key]PathTotal{}
 	var lingering map[leftover]bool // what the last run saw, and did not remove
-	for _, receipt := range receipts {
+	byEnd := slices.SortedStableFunc(slices.Values(receipts), func(a, b *audit.Receipt) int { return a.Ended.Compare(b.Ended) })
+	for _, receipt := range byEnd {
 		if receipt.Ended.IsZero() {
 			continue
 		}

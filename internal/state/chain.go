@@ -1,136 +1,208 @@
 package state
 
 import (
-	"crypto/sha256"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
 )
 
-// Each finished receipt names the one that was finished before it, with the SHA-256 of
-// that one's file. The chain's note names the latest.
+const (
+	chainNote    Note = "chain.json"
+	chainVersion      = 2
+)
 
-const chainNote Note = "chain.json"
-
+// chain lists the retained runs in the order of their ends. Each sealed receipt names the one
+// before it, with the SHA-256 of that one's file, so the last vouches for them all.
+//
+// A change to a receipt is announced here before it is made. So after a crash between any two
+// writes, every receipt is in a state that the chain allows for.
 type chain struct {
-	Head   audit.Link `json:"head"`
-	Before audit.Link `json:"before"` // what the head's receipt names
-	First  string     `json:"first"`  // earlier runs were written without a chain
-	Pruned string     `json:"pruned"` // the highest run that retention has removed
+	Version int    `json:"version"`
+	Highest string `json:"highest,omitempty"` // of all the runs that it has ever listed
+
+	Older  []audit.Link `json:"older,omitempty"` // ended before the first of Sealed, and no link leads to them
+	Base   audit.Link   `json:"base,omitzero"`   // what the first of Sealed names
+	Sealed []audit.Link `json:"sealed"`
+
+	Sealing audit.Link   `json:"sealing,omitzero"`  // is the head if its receipt was written
+	Drafts  []audit.Link `json:"drafts,omitempty"`  // finished, and stored without a seal
+	Leaving []audit.Link `json:"leaving,omitempty"` // let go by retention, and perhaps not yet removed
+
+	// Rebuilt is the head that the receipts showed when this file was lost.
+	Rebuilt string `json:"rebuilt,omitempty"`
 }
 
-// latest passes over a head whose receipt a crash has kept from being written.
-func (c *chain) latest(d *Dir) audit.Link {
-	r, err := ReadReceipt(d.path, c.Head.Run)
-	if c.Head.Run != "" && err == nil && r.Previous == nil {
-		return c.Before
+// readChain never fails: no record may stand in the way of a scrub.
+func (d *Dir) readChain() *chain {
+	data, _ := d.Read(string(chainNote)) // nothing is no JSON
+	c := &chain{}
+	if json.Unmarshal(data, c) != nil || c.Version != chainVersion || !c.namesOnlyRuns() {
+		return d.migrateChain(data)
 	}
-	return c.Head
+	if c.Sealing.Run != "" && d.readReceiptFile(c.Sealing.Run).Link == c.Sealing {
+		c.extend(c.Sealing)
+	}
+	c.Sealing = audit.Link{}
+	return c
 }
 
-// IsHead reports whether a run's receipt is the last in the chain, or there is none.
-func (d *Dir) IsHead(run string) bool {
-	head := ReadNote[chain](d, chainNote).Head.Run
-	return head == run || head == ""
+func (c *chain) namesOnlyRuns() bool {
+	invalid := func(l audit.Link) bool { return !ValidRun(l.Run) }
+	return !slices.ContainsFunc(slices.Concat(c.Older, c.Sealed, c.Leaving), invalid)
 }
+
+func (d *Dir) writeChain(c *chain) error {
+	c.Version = chainVersion
+	data, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	path := d.Path(string(chainNote))
+	if info, err := os.Lstat(path); err == nil && info.IsDir() {
+		_ = d.Remove(context.Background(), path) // a failure shows in the write
+	}
+	return d.Write(string(chainNote), append(data, '\n'))
+}
+
+// linkBefore returns what the receipt at an index of Sealed must name.
+func (c *chain) linkBefore(i int) audit.Link {
+	if i == 0 {
+		return c.Base
+	}
+	return c.Sealed[i-1]
+}
+
+func (c *chain) head() audit.Link { return c.linkBefore(len(c.Sealed)) }
+
+// placeOf returns the index that a run's receipt is to have: the head's, if it replaces that.
+func (c *chain) placeOf(run string) int {
+	if len(c.Sealed) > 0 && c.head().Run == run {
+		return len(c.Sealed) - 1
+	}
+	return len(c.Sealed)
+}
+
+func (c *chain) extend(head audit.Link) {
+	same := func(l audit.Link) bool { return l.Run == head.Run }
+	c.Sealed = append(c.Sealed[:c.placeOf(head.Run)], head)
+	c.Older = slices.DeleteFunc(c.Older, same)
+	c.Drafts = slices.DeleteFunc(c.Drafts, same)
+	c.count(head.Run)
+}
+
+// count keeps a run's number from being given again.
+func (c *chain) count(run string) {
+	if runNumber(run) > runNumber(c.Highest) {
+		c.Highest = run
+	}
+}
+
+// Head returns the run that was sealed last, or "".
+func (d *Dir) Head() string { return d.readChain().head().Run }
 
 // Seal stores a finished receipt as the last in the chain, durably. It may replace the last.
 func (d *Dir) Seal(r *audit.Receipt) error {
-	c := ReadNote[chain](d, chainNote)
-	previous := c.latest(d)
-	if previous.Run == r.Run {
-		previous = c.Before
-	}
-	r.Version, r.Previous = RecordVersion, &previous
-	data, err := json.Marshal(r)
+	c := d.readChain()
+	r.Previous = new(c.linkBefore(c.placeOf(r.Run)))
+	data, link, err := encodeReceipt(r)
 	if err != nil {
 		return err
 	}
-	data = append(data, '\n')
-	c.Head, c.Before = audit.Link{Run: r.Run, Digest: fmt.Sprintf("%x", sha256.Sum256(data))}, previous
-	if c.First == "" {
-		c.First = r.Run
-	}
-	if err := errors.Join(os.MkdirAll(RunPath(d.path, r.Run, ""), 0o700), WriteNote(d, chainNote, c)); err != nil {
+	c.Sealing = link
+	if err := d.announceAndStore(c, r.Run, data); err != nil {
 		return err
 	}
-	return atomicfile.Write(RunPath(d.path, r.Run, ReceiptFile), FileMode, data)
+	c.Sealing = audit.Link{}
+	c.extend(link)
+	_ = d.writeChain(c) // readChain comes to the same
+	return nil
 }
 
-// NotePruning records that a run is about to be removed, with the older ones.
-func (d *Dir) NotePruning(run string) error {
-	c := ReadNote[chain](d, chainNote)
-	if runNumber(run) > runNumber(c.Pruned) {
-		c.Pruned = run
-	}
-	return WriteNote(d, chainNote, c)
-}
-
-// CheckChain follows the receipts back from the head.
-func (d *Dir) CheckChain() (audit.Chain, error) {
-	runs, err := Runs(d.path)
+// Draft stores a finished receipt that is still to be sealed, so that it does not pass for a forgery.
+func (d *Dir) Draft(r *audit.Receipt) error {
+	data, link, err := encodeReceipt(r)
 	if err != nil {
-		return audit.Chain{}, err
+		return err
 	}
-	c := ReadNote[chain](d, chainNote)
-	found := audit.Chain{Schema: audit.Schema, Head: c.latest(d), Faults: []string{}}
-	reached, broken := map[string]bool{}, false
-	for link := found.Head; link.Run != "" && !reached[link.Run]; {
-		reached[link.Run] = true
-		r, digest, err := d.readSealed(link.Run)
-		if errors.Is(err, fs.ErrNotExist) && runNumber(link.Run) <= runNumber(c.Pruned) {
-			break
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			found.Faults = append(found.Faults, "the receipt of run "+link.Run+" is missing")
-		} else if digest != link.Digest {
-			found.Faults = append(found.Faults, "the receipt of run "+link.Run+" has been changed")
-		}
-		if broken = err != nil || r.Previous == nil; broken {
-			break
-		}
-		found.Receipts, link = found.Receipts+1, *r.Previous
+	c := d.readChain()
+	c.Drafts = append(c.Drafts, link)
+	return d.announceAndStore(c, r.Run, data)
+}
+
+func (d *Dir) announceAndStore(c *chain, run string, receipt []byte) error {
+	if err := os.MkdirAll(RunPath(d.path, run, ""), 0o700); err != nil {
+		return err
 	}
+	if err := d.writeChain(c); err != nil {
+		return err
+	}
+	return atomicfile.Write(RunPath(d.path, run, ReceiptFile), FileMode, receipt)
+}
+
+// RemoveRuns takes runs off the chain and deletes them, along with any whose removal was cut
+// short. The sealed ones among them must be the first to have ended.
+func (d *Dir) RemoveRuns(ctx context.Context, runs []string) error {
+	c := d.readChain()
+	c.Leaving = slices.DeleteFunc(c.Leaving, func(l audit.Link) bool { return !exists(RunPath(d.path, l.Run, "")) })
+	if len(runs) > 0 {
+		if err := c.release(runs); err != nil {
+			return err
+		}
+		if err := d.WithReserve(func() error { return d.writeChain(c) }); err != nil {
+			return err
+		}
+	}
+	var err error
+	for _, l := range c.Leaving {
+		err = errors.Join(err, d.Remove(ctx, RunPath(d.path, l.Run, "")))
+	}
+	return err
+}
+
+// release moves runs to Leaving.
+func (c *chain) release(runs []string) error {
+	going := setOf(runs)
+	goes := func(l audit.Link) bool { return going[l.Run] }
+	digests := digestsOf(c.Drafts, c.Older, c.Sealed, c.Leaving)
+	for len(c.Sealed) > 0 && goes(c.Sealed[0]) {
+		c.Base, c.Sealed = c.Sealed[0], c.Sealed[1:]
+	}
+	if i := slices.IndexFunc(c.Sealed, goes); i >= 0 {
+		return fmt.Errorf("run %s cannot go before run %s, which ended earlier", c.Sealed[i].Run, c.Sealed[0].Run)
+	}
+	c.Older = slices.DeleteFunc(c.Older, goes)
+	c.Drafts = slices.DeleteFunc(c.Drafts, goes)
+	c.Leaving = slices.DeleteFunc(c.Leaving, goes)
 	for _, run := range runs {
-		r, _, err := d.readSealed(run)
-		switch {
-		case reached[run], err == nil && r.Ended.IsZero():
-		case err == nil && r.Previous == nil && (c.First == "" || runNumber(run) < runNumber(c.First)):
-			found.Unchained++
-		case err == nil && r.Previous != nil && c.Pruned != "" && !broken && d.endedBefore(&r, reached):
-			found.Unchained++ // a task that overlapped it, and has been pruned, was its link
-		case !broken:
-			found.Faults = append(found.Faults, "the receipt of run "+run+" is not in the chain")
-		}
+		c.Leaving = append(c.Leaving, audit.Link{Run: run, Digest: digests[run]})
+		c.count(run)
 	}
-	found.Intact = len(found.Faults) == 0
-	return found, nil
+	if going[c.Rebuilt] {
+		c.Rebuilt = ""
+	}
+	return nil
 }
 
-func (d *Dir) endedBefore(r *audit.Receipt, runs map[string]bool) bool {
-	for run := range runs {
-		if other, err := ReadReceipt(d.path, run); err == nil && !r.Ended.Before(other.Ended) {
-			return false
-		}
+func setOf[T comparable](members []T) map[T]bool {
+	set := make(map[T]bool, len(members))
+	for _, member := range members {
+		set[member] = true
 	}
-	return true
+	return set
 }
 
-func (d *Dir) readSealed(run string) (r audit.Receipt, digest string, err error) {
-	if !ValidRun(run) {
-		return r, "", fs.ErrNotExist
+// digestsOf indexes links by run. A later one overrides an earlier.
+func digestsOf(lists ...[]audit.Link) map[string]string {
+	digests := map[string]string{}
+	for _, l := range slices.Concat(lists...) {
+		digests[l.Run] = l.Digest
 	}
-	f, err := OpenRecord(RunPath(d.path, run, ReceiptFile), os.O_RDONLY)
-	if err != nil {
-		return r, "", err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxRecord))
-	return r, fmt.Sprintf("%x", sha256.Sum256(data)), errors.Join(err, json.Unmarshal(data, &r))
+	return digests
 }
+

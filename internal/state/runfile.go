@@ -16,7 +16,8 @@ import (
 // RecordVersion is the format of receipts and bundles.
 const RecordVersion = 1
 
-const maxRecord = 16 << 20
+// MaxRecord is the size of the largest record that can be read back.
+const MaxRecord = 16 << 20
 
 // ErrNewerRecord marks a record of a later format than this scrub knows.
 var ErrNewerRecord = errors.New("its format is newer than this scrub")
@@ -46,7 +47,7 @@ func ReadVersions(path string, records ...any) error {
 		return err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxRecord))
+	data, err := io.ReadAll(io.LimitReader(f, MaxRecord))
 	if err != nil {
 		return err
 	}

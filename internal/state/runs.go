@@ -63,7 +63,7 @@ func NewReceipt(command, baseline, policy string) *audit.Receipt {
 // itself if name is empty.
 func RunPath(dir, run, name string) string { return filepath.Join(dir, RunsFolder, run, name) }
 
-// Runs lists the retained runs, oldest first.
+// Runs lists the retained runs, in the order in which they began.
 func Runs(dir string) ([]string, error) {
 	entries, err := os.ReadDir(filepath.Join(dir, RunsFolder))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -79,39 +79,86 @@ func Runs(dir string) ([]string, error) {
 	return runs, nil
 }
 
+// RunsByEnd lists the retained runs in the order in which they were sealed. One that never
+// was comes before the first of those that began after it, and never after the last to end.
+func RunsByEnd(dir string) ([]string, error) {
+	unsealed, err := Runs(dir)
+	if err != nil {
+		return nil, err
+	}
+	c := At(dir).readChain()
+	links := slices.Concat(c.Leaving, c.Older, c.Sealed)
+	present, listed := setOf(unsealed), digestsOf(links)
+	unsealed = slices.DeleteFunc(unsealed, func(run string) bool {
+		_, known := listed[run]
+		return known
+	})
+	var runs []string
+	for i, link := range links {
+		leaving, last := i < len(c.Leaving), i == len(links)-1
+		if leaving && !present[link.Run] {
+			continue
+		}
+		for len(unsealed) > 0 && (last || runNumber(unsealed[0]) < runNumber(link.Run)) {
+			runs, unsealed = append(runs, unsealed[0]), unsealed[1:]
+		}
+		runs = append(runs, link.Run)
+	}
+	return append(runs, unsealed...), nil
+}
+
 // FindRun resolves what a person calls a run: its number, or "last".
 func FindRun(dir, name string) (string, error) {
 	runs, err := Runs(dir)
 	if err != nil {
 		return "", err
 	}
-	for _, run := range slices.Backward(runs) {
-		if name == "last" || runNumber(name) == runNumber(run) {
-			return run, nil
-		}
+	if name == "last" && len(runs) > 0 {
+		return lastRun(dir, runs[len(runs)-1]), nil
+	}
+	if i := slices.IndexFunc(runs, func(run string) bool { return SameRun(name, run) }); i >= 0 {
+		return runs[i], nil
 	}
 	return "", fault.New("`scrub log` lists the runs that are retained", "there is no run %q", name)
 }
 
-// NewRun gives the receipt the next number, and stores it in a new folder.
+// lastRun returns the run that ended last, unless the newest has begun since.
+func lastRun(dir, newest string) string {
+	head, err := ReadReceipt(dir, At(dir).Head())
+	if err != nil {
+		return newest
+	}
+	r, err := ReadReceipt(dir, newest)
+	if err != nil || r.Previous == nil && r.Started.After(head.Ended) {
+		return newest
+	}
+	return head.Run
+}
+
+// NewRun gives the receipt a number that no run has had, and stores it in a new folder.
 func NewRun(dir string, r *audit.Receipt) error {
 	runs, err := Runs(dir)
 	if err != nil {
 		return err
 	}
-	next := 1
+	next := runNumber(At(dir).readChain().Highest) + 1
 	if len(runs) > 0 {
-		next += runNumber(runs[len(runs)-1])
+		next = max(next, runNumber(runs[len(runs)-1])+1)
 	}
-	for ; ; next++ { // past anything that a task has put in the way
-		r.Run = runName(next)
-		if _, err := os.Lstat(RunPath(dir, r.Run, "")); err != nil {
-			if err = WriteReceipt(dir, r); err != nil {
-				_ = os.Remove(RunPath(dir, r.Run, "")) // an empty folder would pass for a run
-			}
-			return err
-		}
+	for exists(RunPath(dir, runName(next), "")) { // a task has put something in the way
+		next++
 	}
+	r.Run = runName(next)
+	err = WriteReceipt(dir, r)
+	if err != nil {
+		_ = os.Remove(RunPath(dir, r.Run, "")) // an empty folder would pass for a run
+	}
+	return err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
 
 // ReadReceipt reads one run's receipt.
@@ -141,7 +188,7 @@ func WriteReceipt(dir string, r *audit.Receipt) error {
 	return atomicfile.WriteNoSync(path, FileMode, append(data, '\n'))
 }
 
-// Receipts reads the retained receipts, oldest first. The error names those
+// Receipts reads the retained receipts, in the order of Runs. The error names those
 // that could not be read; the others are returned with it.
 func Receipts(dir string) ([]*audit.Receipt, error) {
 	runs, err := Runs(dir)
