@@ -19,6 +19,7 @@ type Connection struct {
 	Refused     int    `json:"refused"`
 	Why         string `json:"why,omitempty"` // of the last refusal
 	Unlisted    bool   `json:"unlisted,omitempty"`
+	Wildcard    string `json:"wildcard,omitempty"` // the listed host that covers it, if none names it
 	Sent        int64  `json:"sent"`
 	Received    int64  `json:"received"`
 }
@@ -43,6 +44,6 @@ type Chain struct {
 	Intact    bool     `json:"intact"`
 	Head      Link     `json:"head"`
 	Receipts  int      `json:"receipts"`  // that the head vouches for
-	Unchained int      `json:"unchained"` // older ones, for which it cannot
+	Unchained int      `json:"unchained"` // older ones, which are held only against digests on the machine
 	Faults    []string `json:"faults"`
 }

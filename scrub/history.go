@@ -8,7 +8,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 )
 
-// Receipts returns those of the retained runs, oldest first. The error names those
+// Receipts returns those of the retained runs, in the order in which they began. The error names those
 // that could not be read; the others come with it.
 func (m *Machine) Receipts() ([]*audit.Receipt, error) {
 	receipts, err := state.Receipts(m.StateDir())
@@ -19,7 +19,8 @@ func (m *Machine) Receipts() ([]*audit.Receipt, error) {
 	return receipts, err
 }
 
-// Receipt returns that of a run, which is a number or "last".
+// Receipt returns that of a run, which is a number or "last": the run that ended last,
+// unless one has begun since.
 func (m *Machine) Receipt(run string) (*audit.Receipt, error) {
 	run, err := state.FindRun(m.StateDir(), run)
 	if err != nil {
@@ -51,6 +52,6 @@ func (m *Machine) OpenRun() (string, error) {
 	return record.InPlace().Name(), nil
 }
 
-// CheckReceipts follows the hash chain of the retained receipts. Whoever can rewrite them
+// CheckReceipts holds every retained receipt against the hash chain. Whoever can rewrite them
 // all can rewrite the chain too, so keep its head off the machine.
 func (m *Machine) CheckReceipts() (audit.Chain, error) { return m.e.Store.CheckChain() }

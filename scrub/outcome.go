@@ -36,11 +36,13 @@ func (r RunResult) WriteReceipt(w io.Writer, err error) error {
 		Outputs     *audit.Outputs     `json:"outputs"`
 		Tripwires   []string           `json:"tripwires"`
 		Connections []audit.Connection `json:"connections"`
+		Incomplete  []string           `json:"incomplete"`
 		Failed      string             `json:"failed"`
 		Error       string             `json:"error"`
 	}{
 		Receipt: receipt, Exit: receipt.Exit, Verdict: receipt.Verdict, Labels: receipt.Labels, Outputs: receipt.Outputs, Failed: r.Failed(err),
 		Tripwires: append([]string{}, receipt.Tripwires...), Connections: append([]audit.Connection{}, receipt.Connections...),
+		Incomplete: append([]string{}, receipt.Incomplete...),
 	}
 	if r.Receipt == nil && r.Gate != nil {
 		file.Verdict, file.Error = string(r.Gate.Verdict()), "the gate stayed shut"

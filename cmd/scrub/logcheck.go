@@ -18,7 +18,7 @@ func (l *runLog) checkChain() (intact bool, err error) {
 		fmt.Fprintln(&l.out, "Broken:", escape.Text(text))
 	}
 	if chain.Unchained > 0 {
-		fmt.Fprintf(&l.out, "%d older receipts come before the chain, and are not checked.\n", chain.Unchained)
+		fmt.Fprintf(&l.out, "%d older receipts come before the chain, so its head does not vouch for them.\n", chain.Unchained)
 	}
 	switch {
 	case !chain.Intact:

@@ -68,6 +68,15 @@ func (g *Gate) lists(to rules.Host) bool {
 	return slices.ContainsFunc(g.Hosts, func(h rules.Host) bool { return h.Covers(to) })
 }
 
+// wildcardFor returns the listed host that covers a destination which is not listed itself, or "".
+func (g *Gate) wildcardFor(to rules.Host) string {
+	i := slices.IndexFunc(g.Hosts, func(h rules.Host) bool { return h.Covers(to) })
+	if i < 0 || slices.Contains(g.Hosts, to) {
+		return ""
+	}
+	return g.Hosts[i].String()
+}
+
 // approved asks one question at a time, and no more than mostDestinations.
 func (g *Gate) approved(ctx context.Context, to rules.Host) bool {
 	if g.Approve == nil {

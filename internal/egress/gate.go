@@ -108,7 +108,8 @@ func (g *Gate) count(destination string, refusal error) *total {
 		destination = "others"
 	}
 	if g.totals[destination] == nil {
-		g.totals[destination] = &total{Connection: audit.Connection{Destination: destination, Unlisted: err != nil || !g.lists(to)}}
+		first := audit.Connection{Destination: destination, Unlisted: err != nil || !g.lists(to), Wildcard: g.wildcardFor(to)}
+		g.totals[destination] = &total{Connection: first}
 	}
 	sum := g.totals[destination]
 	if refusal != nil {

@@ -1,29 +1,12 @@
 package runlog
 
 import (
-	"bufio"
-	"encoding/json"
-	"errors"
-	"io"
-	"io/fs"
-	"os"
-	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/step"
 )
 
-const (
-	eventVersion = 1
-	// eventRoom is held beyond the last event, so that a task which fills the disk cannot keep
-	// what it did off the record. A small disk holds a sixteenth of scrub's reserve.
-	eventRoom    = 256 << 10
-	longestEvent = 8 << 20
-)
+const eventVersion = 1
 
 // Event is one thing that happened in an open task. Each is a line in the run's folder.
 type Event struct {
@@ -43,6 +26,14 @@ type Event struct {
 	Carried []audit.Carried `json:"carried,omitempty"`
 	Outputs *audit.Outputs  `json:"outputs,omitempty"`
 	Reread  time.Time       `json:"baseline_read,omitzero"`
+
+	Unsaved bool `json:"unsaved,omitempty"` // it stands in for an event that there was no room for
+	Late    bool `json:"late,omitempty"`    // another has stood in for it
+}
+
+// vital reports whether an event may use the last of the room on a full disk.
+func (e Event) vital() bool {
+	return e.Start != nil || e.End != nil || e.Unsaved || len(e.Tripwires) > 0
 }
 
 // Start is a command that is about to run.
@@ -62,10 +53,7 @@ type End struct {
 // Starting reserves room for a command's events, and writes the first. After an error the
 // command must not run, since the record would not show it.
 func (l *Log) Starting(run string, e Event) error {
-	return l.e.Store.WithReserve(func() error {
-		l.reserve(run)
-		return l.write(run, e)
-	})
+	return l.e.Store.WithReserve(func() error { return l.eventFile(run).write(e) })
 }
 
 // Add writes an event. One that there is no room for stays in memory, from where it reaches
@@ -74,81 +62,42 @@ func (l *Log) Starting(run string, e Event) error {
 func (l *Log) Add(run string, e Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unsaved[run] = append(l.unsaved[run], e)
-	l.unsaved[run] = slices.DeleteFunc(l.unsaved[run], func(e Event) bool { return l.write(run, e) == nil })
+	l.unsaved[run] = l.eventFile(run).writeAll(append(l.unsaved[run], e))
 }
 
-func (l *Log) openEvents(run string) (*os.File, error) {
-	if err := os.MkdirAll(l.path(run, ""), 0o700); err != nil { // a task of scrub's own user may have removed it
-		return nil, err
-	}
-	return state.OpenRecord(l.path(run, state.EventsFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
-}
-
-func (l *Log) reserve(run string) {
-	f, err := l.openEvents(run)
-	if err != nil {
-		return // the write meets that too
-	}
-	defer f.Close()
-	if end, err := f.Seek(0, io.SeekEnd); err == nil {
-		room := min(eventRoom, l.e.Store.Reserve().Bytes/16)
-		_ = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, end, room) // without it, a receipt may have to say that it is not whole
-	}
-}
-
-// write starts a line of its own, whatever a failed write has left before it.
-func (l *Log) write(run string, e Event) error {
-	e.Version = eventVersion
-	line, err := json.Marshal(e)
-	if err != nil {
-		return err
-	}
-	f, err := l.openEvents(run)
-	if err != nil {
-		return err
-	}
-	return errors.Join(step.Do(func() error {
-		_, err := f.Write(append([]byte{'\n'}, line...))
-		return err
-	}), f.Close())
-}
-
-// trimEvents gives back the room that a run's events have not used.
-func (l *Log) trimEvents(run string) {
-	f, err := state.OpenRecord(l.path(run, state.EventsFile), os.O_WRONLY)
-	if err != nil {
-		return
-	}
-	defer f.Close()
-	if end, err := f.Seek(0, io.SeekEnd); err == nil {
-		_ = f.Truncate(end) // only a saving
-	}
-}
-
-// eachEvent visits a run's events, and passes over lines that are none.
-func (l *Log) eachEvent(run string, visit func(Event)) error {
-	defer func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		for _, e := range l.unsaved[run] {
-			visit(e)
+// writeAll returns the events that it could not write.
+func (ef eventFile) writeAll(events []Event) (unsaved []Event) {
+	for _, e := range events {
+		err := ef.write(e)
+		if err == nil || e.Reached != nil { // a receipt says so if it lacks the totals that replace this
+			continue
 		}
-	}()
-	f, err := state.OpenRecord(l.path(run, state.EventsFile), os.O_RDONLY)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer f.Close()
-	lines := bufio.NewScanner(f)
-	lines.Buffer(nil, longestEvent)
-	for lines.Scan() {
-		var e Event
-		if json.Unmarshal(lines.Bytes(), &e) == nil && e.Version == eventVersion {
-			visit(e)
+		if !e.Late {
+			e.Late = ef.write(Event{Unsaved: true}) == nil
 		}
+		unsaved = append(unsaved, e)
 	}
-	return lines.Err()
+	return unsaved
+}
+
+// fold returns a folder that has seen all of a run's events.
+func (l *Log) fold(receipt *audit.Receipt, run string) *folder {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return foldEvents(receipt, l.eventFile(run), l.unsaved[run])
+}
+
+func foldEvents(receipt *audit.Receipt, saved eventFile, unsaved []Event) *folder {
+	f := &folder{Receipt: receipt}
+	damaged, err := saved.each(f.add)
+	if err != nil {
+		f.lacks("its events could not all be read: %v", err)
+	}
+	if damaged > 0 {
+		f.lacks("events that are damaged, or of a newer format: %d", damaged)
+	}
+	for _, e := range unsaved {
+		f.add(e)
+	}
+	return f
 }

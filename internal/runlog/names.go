@@ -30,24 +30,37 @@ func (l *Log) dropNames(ctx context.Context, receipt *audit.Receipt, r *audit.Re
 			err = errors.Join(err, l.e.Store.Remove(ctx, filepath.Join(folder, entry.Name())))
 		}
 	}
+	stripNames(receipt)
+	return err
+}
+
+// stripNames leaves no text in a receipt that its task could have chosen.
+func stripNames(receipt *audit.Receipt) {
 	receipt.NamesDropped, receipt.Program = true, ""
-	for _, saved := range []*audit.Outputs{receipt.Outputs, receipt.Diff, receipt.Collected, receipt.Captured} {
-		if saved != nil {
-			saved.Path = ""
+	for _, saved := range savedFiles(receipt) {
+		saved.Path = ""
+		if saved.Incomplete != "" && saved.Incomplete != receipt.CutOff { // any other reason may name a file
+			saved.Incomplete = "not all was saved"
 		}
 	}
 	for i := range receipt.Commands {
 		receipt.Commands[i].Program = ""
 	}
-	for i, c := range receipt.Connections {
-		if c.Unlisted { // a task chose its name
-			receipt.Connections[i].Destination = "unlisted"
-		}
-	}
 	for i := range receipt.Inputs {
 		receipt.Inputs[i].Path = ""
 	}
-	return err
+	var totals []audit.Connection
+	for _, c := range receipt.Connections {
+		switch {
+		case c.Destination == others:
+		case c.Unlisted:
+			c.Destination, c.Wildcard = "unlisted", ""
+		case c.Wildcard != "":
+			c.Destination = c.Wildcard
+		}
+		totals = addConnection(totals, c)
+	}
+	receipt.Connections = totals
 }
 
 func (l *Log) shipRecord(ctx context.Context, folder, run string, r *audit.Report, room *state.Room) error {

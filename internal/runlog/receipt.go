@@ -142,7 +142,7 @@ func (l *Log) receiptFor(r *audit.Report, f Filing) (*audit.Receipt, error) {
 	if receipt.Previous != nil {
 		return l.idleReceipt(r, false)
 	}
-	l.trimEvents(receipt.Run)
+	l.eventFile(receipt.Run).trim()
 	l.explain(receipt, r)
 	return receipt, os.MkdirAll(l.path(receipt.Run, ""), 0o700) // a task of scrub's own user may have removed it
 }

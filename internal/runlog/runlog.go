@@ -39,8 +39,8 @@ func (l *Log) NewRun(receipt *audit.Receipt) error {
 	return l.e.Store.WithReserve(func() error { return state.NewRun(l.e.StateDir(), receipt) })
 }
 
-// Receipt returns an open task's receipt, with all of its events. It starts the receipt
-// again if that is lost: no record may stand in the way of a scrub.
+// Receipt returns the receipt of an open task in which no command is running, with all of its
+// events. It starts the receipt again if that is lost: no record may stand in the way of a scrub.
 func (l *Log) Receipt(t *ledger.Task) *audit.Receipt {
 	receipt, err := state.ReadReceipt(l.e.StateDir(), t.Run)
 	if err != nil {
@@ -50,12 +50,12 @@ func (l *Log) Receipt(t *ledger.Task) *audit.Receipt {
 		receipt.Incomplete = []string{"what was recorded as the task opened is lost"}
 	}
 	if receipt.Ended.IsZero() {
-		l.fold(receipt, t)
+		l.fold(receipt, t.Run).finish(t.Commands)
 	}
 	return receipt
 }
 
-// UpToDate returns a stored receipt with its events so far, if its task is open.
+// UpToDate returns a stored receipt with its events so far, if its run has not ended.
 func (l *Log) UpToDate(stored *audit.Receipt) *audit.Receipt {
 	if !stored.Ended.IsZero() {
 		return stored
@@ -64,8 +64,15 @@ func (l *Log) UpToDate(stored *audit.Receipt) *audit.Receipt {
 	if err != nil {
 		return stored
 	}
-	if t := record.Task(stored.Run); t != nil && !t.InUse(l.e.Store) && !ownsItsEnd(stored, t) {
-		return l.Receipt(t)
+	f := l.fold(stored, stored.Run)
+	switch t := record.Task(stored.Run); {
+	case t == nil:
+		f.lacks("its task is no longer on record, and was never closed")
+		f.finish(0)
+	case t.InUse(l.e.Store) || ownsItsEnd(stored, t):
+		f.pause()
+	default:
+		f.finish(t.Commands)
 	}
 	return stored
 }

@@ -205,4 +205,3 @@ func digestsOf(lists ...[]audit.Link) map[string]string {
 	}
 	return digests
 }
-

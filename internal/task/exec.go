@@ -52,6 +52,7 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 		return undone, errors.Join(failure, err, fault.New("end a task only once its commands have", "the task was scrubbed while this command ran"))
 	}
 	patch, err := cmd.handOver(ctx)
+	cmd.receipt.Incomplete = t.Log.Receipt(&t.entry).Incomplete
 	return Result{Code: code, Interrupted: cmd.interrupted(), Receipt: cmd.receipt, Patch: patch}, errors.Join(failure, err)
 }
 
