@@ -18,7 +18,8 @@ import (
 )
 
 // Accept makes the given findings of an audit part of the baseline, and returns the
-// enrolment with that. If any is no longer what was seen, it accepts none.
+// enrolment with that. If any is no longer what was seen, it accepts none. It records an
+// edited policy too, unless that reaches further than the baseline looked.
 func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Finding) (*enrolment.Enrolment, error) {
 	controller := lifecycle.Of(e)
 	_, err := controller.MakeWay(ctx)
@@ -42,7 +43,7 @@ func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Findin
 	if err != nil {
 		return nil, err
 	}
-	into := &source.Amendment{Roots: next.Roots, Recorded: fresh.record.Roots}
+	into := &source.Amendment{Roots: next.Roots, FilledPipes: next.FilledPipes, Recorded: fresh.record.Roots}
 	if err := json.Unmarshal(next.Surfaces, &into.Items); err != nil {
 		return nil, err
 	}
@@ -55,7 +56,13 @@ func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Findin
 			return nil, err
 		}
 	}
-	if next.Surfaces, err = json.Marshal(into.Items); err != nil {
+	next.Surfaces, err = json.Marshal(into.Items)
+	if err != nil {
+		return nil, err
+	}
+	next.FilledPipes, next.Reach = into.FilledPipes, e.Baseline.Reach // the reach may have been inferred
+	amended := &recording{Setup: e.Setup, record: next, links: e.With(next, e.Boot).Links()}
+	if err := amended.amendPolicy(fresh.record.Unrecorded); err != nil {
 		return nil, err
 	}
 	return amend(ctx, e, next)
@@ -64,7 +71,6 @@ func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Findin
 // amend stores a changed baseline to which this boot's record still applies. An
 // error that comes with an enrolment is about that record.
 func amend(ctx context.Context, e *enrolment.Enrolment, next *state.Manifest) (*enrolment.Enrolment, error) {
-	next.Policy = e.Policy.Digest()
 	if err := (&recording{Setup: e.Setup, record: next}).save(ctx, state.Baseline, e.Baseline); err != nil {
 		return nil, err
 	}

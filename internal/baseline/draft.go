@@ -59,7 +59,7 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 	for _, gap := range daemon.Gaps {
 		places.Gaps = append(places.Gaps, audit.Gap{Name: gap.Name, Why: gap.Why})
 	}
-	unseen, err := source.RecordItems(ctx, s, &state.Manifest{Roots: all.Walk().Roots, Privileges: privileges}, all)
+	unseen, _, err := source.RecordItems(ctx, s, &state.Manifest{Roots: all.Walk().Roots, Privileges: privileges}, all)
 	if err != nil {
 		return s, found, err
 	}

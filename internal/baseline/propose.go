@@ -182,6 +182,13 @@ func (p *Proposal) acknowledgeUnreadable(ctx context.Context) error {
 		p.Policy.Own().Keep = append(p.Policy.Own().Keep, rules.Keep{Gap: rules.QuoteGlob(blind.Path), Why: "tasks can write here, but only root could look"})
 	}
 	p.Setup, err = asWritten(p.Setup)
-	p.record.Policy = p.Policy.Digest()
-	return err
+	if err != nil {
+		return err
+	}
+	now, err := p.scope()
+	if err != nil {
+		return err
+	}
+	p.recordPolicy(now)
+	return nil
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -64,13 +65,15 @@ func newRecording(s enrolment.Setup, links map[string]string) (*recording, error
 			return nil, fault.New("choose another --state folder", "the root %s lies in scrub's own folder", root.Path)
 		}
 	}
-	return &recording{Setup: s, links: links, record: &state.Manifest{
+	r := &recording{Setup: s, links: links, record: &state.Manifest{
 		Recorded: time.Now().UTC(), User: s.User.Name, Home: s.User.Home, Boot: proc.Boot(), Machine: enrolment.MachineName(),
-		Policy: s.Policy.Digest(), Key: []byte(rand.Text()), Roots: roots, Disks: disksOf(roots, visible), Mounts: now.MountPoints(),
-	}}, nil
+		Key: []byte(rand.Text()), Roots: roots, Disks: disksOf(roots, visible), Mounts: now.MountPoints(),
+	}}
+	r.recordPolicy(now)
+	return r, nil
 }
 
-// newBaseline is newRecording for a baseline, which vouches for the policy too.
+// newBaseline is newRecording for a baseline, which refuses a policy that looks mistaken.
 func newBaseline(ctx context.Context, s enrolment.Setup, links map[string]string) (*recording, error) {
 	r, err := newRecording(s, links)
 	if err != nil {
@@ -86,7 +89,6 @@ func newBaseline(ctx context.Context, s enrolment.Setup, links map[string]string
 	if slips := s.Slips(ctx, now); len(slips) > 0 {
 		return nil, fault.New(slips[0].Cure, "%s: %q looks like a slip, since %s%s", s.PolicyFile, slips[0].Glob, slips[0].Cause, enrolment.NothingDone)
 	}
-	r.record.Reach = s.Reach(now, links)
 	r.record.Reach.ServiceData = s.ServiceData()
 	return r, source.CheckCaches(s, now)
 }
@@ -133,7 +135,9 @@ func (r *recording) readItems(ctx context.Context) ([]audit.Gap, error) {
 	if err != nil {
 		return nil, err
 	}
-	return source.RecordItems(ctx, r.Setup, r.record, now)
+	gaps, looked, err := source.RecordItems(ctx, r.Setup, r.record, now)
+	r.record.Looked = looked.With(aspect.Reach, aspect.FolderTimes) // every new record has these
+	return gaps, err
 }
 
 // save stores the record, reusing the copies of the one that it replaces.

@@ -3,7 +3,6 @@ package enrolment
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -12,11 +11,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -63,9 +62,7 @@ func (e *Enrolment) Drifts() ([]Drift, error) {
 			"undo the edit, record it with `scrub baseline update`, or name it under exclude to have it removed", e.exposedKeeps(now)},
 		{"the policy reaches further than the baseline looked",
 			"`scrub baseline update` shows what is at risk, and records it; or undo the edit", e.widerReach(now)},
-	}
-	if reach := e.Baseline.Reach; reach != nil {
-		drifts = append(drifts, Drift{"each scrub would put back a service's data", ServiceDataCure, ServiceDataAtRisk(now, reach.ServiceData)})
+		{"each scrub would put back a service's data", ServiceDataCure, ServiceDataAtRisk(now, e.Baseline.Reach.ServiceData)},
 	}
 	if e.PolicyEdited() { // a policy that is recorded still loads, with a warning
 		for _, slip := range e.Slips(context.Background(), now) {
@@ -126,9 +123,6 @@ func (s Setup) Reach(of *scope.Scope, links map[string]string) *state.Reach {
 
 func (e *Enrolment) changedIDs() (cases []string) {
 	recorded := e.Baseline.Reach
-	if recorded == nil {
-		recorded = &state.Reach{UID: e.likelyUID(), SubUIDs: e.User.SubUIDs}
-	}
 	if recorded.UID != e.User.UID {
 		cases = append(cases, fmt.Sprintf("%s had user id %d, and now has %d", e.User.Name, recorded.UID, e.User.UID))
 	}
@@ -140,33 +134,10 @@ func (e *Enrolment) changedIDs() (cases []string) {
 	return cases
 }
 
-// likelyUID is for a baseline of the first release, which does not say: it is the
-// user's present id, unless the home is another's and no root is the user's.
-func (e *Enrolment) likelyUID() uint32 {
-	likely := e.User.UID
-	for _, root := range e.Baseline.Roots {
-		switch {
-		case root.Node == nil || root.Zone != tree.Restore:
-		case root.Node.UID == e.User.UID && e.User.UID != 0:
-			return e.User.UID
-		case root.Node.UID != 0 && root.Path == Resolved(e.Baseline.Home):
-			likely = root.Node.UID
-		}
-	}
-	return likely
-}
-
 func (e *Enrolment) widerReach(now *scope.Scope) (cases []string) {
 	present, recorded := e.Reach(now, nil), e.Baseline.Reach
-	switch {
-	case recorded == nil && e.PolicyEdited(): // nothing says what the edit was
-		recorded = &state.Reach{}
-	case recorded == nil:
-		recorded = present
-	}
-	var surfaces map[string]json.RawMessage
-	_ = json.Unmarshal(e.Baseline.Surfaces, &surfaces) // without them, nothing was listed
-	if _, listed := surfaces[string(audit.Container)]; present.Containers != "" && (!listed || present.Containers != recorded.Containers) {
+	listed := e.Baseline.LookedAt(aspect.ContainerDaemon) && present.Containers == recorded.Containers
+	if present.Containers != "" && !listed {
 		cases = append(cases, "the containers, images and volumes behind "+present.Containers+" are not recorded")
 	}
 	for _, cache := range present.Caches {
@@ -174,7 +145,12 @@ func (e *Enrolment) widerReach(now *scope.Scope) (cases []string) {
 			cases = append(cases, "the "+cache+" is not recorded")
 		}
 	}
-	for _, keep := range recorded.Keeps {
+	var keeps []string
+	for _, record := range e.Records() {
+		keeps = append(keeps, record.Reach.Keeps...)
+	}
+	slices.Sort(keeps)
+	for _, keep := range slices.Compact(keeps) {
 		if !slices.Contains(present.Keeps, keep) {
 			cases = append(cases, keep+" is no longer kept")
 		}
@@ -230,19 +206,20 @@ func (e *Enrolment) showsOlder(folder string, table []*mounts.Mount) bool {
 // exposedKeeps names the files that were left out of the baseline and have lost
 // their protection: to an edit of the policy, a changed link or a missing mount.
 func (e *Enrolment) exposedKeeps(now *scope.Scope) (cases []string) {
-	paths := slices.Clone(e.Baseline.Unrecorded)
-	if recorded := e.Baseline.Reach; recorded != nil {
-		present := now.Lasting()
-		lost := slices.DeleteFunc(slices.Clone(recorded.Lasting), func(glob string) bool { return slices.Contains(present, glob) })
-		paths = append(paths, Matching(context.Background(), e.Baseline.Roots, lost)...)
+	var paths []string
+	present := now.Lasting()
+	for _, record := range e.Records() {
+		lost := slices.DeleteFunc(slices.Clone(record.Reach.Lasting), func(glob string) bool { return slices.Contains(present, glob) })
+		paths = slices.Concat(paths, record.Unrecorded, Matching(context.Background(), e.Baseline.Roots, lost))
 	}
+	outdated := pattern.Compile(e.Baseline.Reach.Outdated...)
 	excluded := now.Matcher(e.Policy.Exclude...)
 	atRisk := func(path string) bool {
 		return now.Decide(path).Wiped() && !excluded(path) && !slices.Contains(e.Options.Job.Planted, path)
 	}
 	slices.Sort(paths)
 	for _, path := range slices.Compact(paths) {
-		if !atRisk(path) || now.Root(path).Find(path) != nil {
+		if !atRisk(path) || now.Root(path).Find(path) != nil && !outdated.At(path).Covered() {
 			continue
 		}
 		if holds(path, func(entry *tree.Entry) (found, descend bool) {

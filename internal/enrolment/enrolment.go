@@ -19,6 +19,7 @@ import (
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
@@ -86,6 +87,10 @@ func Load(site Site) (*Enrolment, error) {
 			return nil, err
 		}
 	}
+	e.Baseline.InferReach(e.User, e.Policy.Digest(), func() *state.Reach {
+		now, _ := e.Scope() // Drifts reports that the mounts are missing
+		return e.Reach(now, nil)
+	})
 	if want := site.Options.Expect; want != "" && !strings.EqualFold(strings.TrimSpace(want), e.Digest()) {
 		return nil, fault.New("if the change was not yours, discard this machine; `scrub baseline show` prints the digest",
 			"baseline and policy have digest %s, not the expected one, so nothing was done", e.Digest())
@@ -100,7 +105,7 @@ func Load(site Site) (*Enrolment, error) {
 
 func (s Site) loadBaseline() (*state.Manifest, error) {
 	if s.Options.Outline {
-		if m, err := s.Store.Header(state.Baseline); err == nil && m.Reach != nil {
+		if m, err := s.Store.Header(state.Baseline); err == nil && m.LookedAt(aspect.Reach) {
 			return m, nil
 		}
 	}
@@ -181,6 +186,14 @@ func (e *Enrolment) ThisBoot() *state.Manifest {
 		return e.Boot
 	}
 	return nil
+}
+
+// Records returns the baseline, and then this boot's record if that is another.
+func (e *Enrolment) Records() []*state.Manifest {
+	if boot := e.ThisBoot(); boot != nil && boot != e.Baseline {
+		return []*state.Manifest{e.Baseline, boot}
+	}
+	return []*state.Manifest{e.Baseline}
 }
 
 // Roots returns the paths of all recorded roots, guarded ones too.

@@ -57,15 +57,7 @@ func (e *Enrolment) trustedTarget(path string) string {
 	if node := root.Find(path); node != nil {
 		return node.Target()
 	}
-	if reach := e.Baseline.Reach; reach != nil {
-		return reach.Links[path]
-	}
-	// A baseline of the first release has no note of the links that it kept.
-	var stat unix.Stat_t
-	if unix.Lstat(path, &stat) == nil && stat.Ctim.Nano() < e.Baseline.Recorded.UnixNano() && slices.Contains(e.Baseline.Unrecorded, path) {
-		return liveLinks.target(path)
-	}
-	return ""
+	return e.Baseline.Reach.Links[path]
 }
 
 func (e *Enrolment) trustedEntries(folder string) (names []string) {

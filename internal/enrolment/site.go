@@ -1,6 +1,7 @@
 // Package enrolment finds and loads what scrub knows of one task user: where its
-// files lie (Site), its policy (Setup) and its baseline (Enrolment). None of the
-// three changes once it is made.
+// files lie (Site), its policy (Setup) and its baseline (Enrolment). A Site and a
+// Setup never change, and a new record makes a new Enrolment. Within one, only Fill and
+// the stamps that a look learns add to the baseline in memory, and neither alters its digest.
 package enrolment
 
 import (

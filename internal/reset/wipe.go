@@ -115,7 +115,7 @@ func (e *Engine) stopRunning(ctx context.Context) (findings []audit.Finding, err
 		if _, err := survey.undo(ctx, everything, nil); err != nil {
 			return nil, err
 		}
-		findings = append(findings, source.LeaveToRevive(survey.Findings)...)
+		findings = append(findings, survey.Findings...)
 	}
 	if len(findings) > swept {
 		sweep()

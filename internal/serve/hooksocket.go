@@ -15,6 +15,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/preset"
+	"github.com/scrub/scrub/internal/sys/peer"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
@@ -89,7 +90,7 @@ func listenForHooks(ctx context.Context, uid int) (<-chan hookCall, error) {
 }
 
 func hear(conn *net.UnixConn) (k hookCall, ok bool) {
-	k = hookCall{conn: conn, pid: int(peer(conn).Pid)}
+	k = hookCall{conn: conn, pid: int(peerOf(conn).Pid)}
 	if !k.isDescendant() || conn.SetDeadline(time.Now().Add(callTime)) != nil {
 		return k, false
 	}
@@ -102,17 +103,13 @@ func (k hookCall) isDescendant() bool {
 	return k.pid > 0 && slices.ContainsFunc(proc.Lineage(k.pid), func(p proc.Stat) bool { return p.PID == os.Getpid() })
 }
 
-// peer returns nobody, with an id that no user has, if the kernel does not say.
-func peer(conn *net.UnixConn) unix.Ucred {
-	who := unix.Ucred{Uid: ^uint32(0)}
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { // it fails only for a closed connection
-			if found, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				who = *found
-			}
-		})
+// peerOf returns nobody, with an id that no user has, if the kernel does not say.
+func peerOf(conn *net.UnixConn) unix.Ucred {
+	who, err := peer.Of(conn)
+	if err != nil {
+		return unix.Ucred{Uid: ^uint32(0)}
 	}
-	return who
+	return *who
 }
 
 // ErrRefused means that the job must not run.
@@ -136,7 +133,7 @@ func Announce(system, event string, tell func(text string)) error {
 		said.Variables[name] = os.Getenv(name)
 	}
 	var heard answer
-	if uid := int(peer(conn).Uid); uid != 0 && uid != os.Getuid() || json.NewEncoder(conn).Encode(said) != nil || json.NewDecoder(conn).Decode(&heard) != nil {
+	if uid := int(peerOf(conn).Uid); uid != 0 && uid != os.Getuid() || json.NewEncoder(conn).Encode(said) != nil || json.NewDecoder(conn).Decode(&heard) != nil {
 		return notServed
 	}
 	if heard.Text != "" {

@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/container"
 	"github.com/scrub/scrub/internal/sys/account"
@@ -100,19 +101,13 @@ func enrolledSharer(user *account.User, stateDir, socket string) (n container.Ne
 			n.Folders = append(n.Folders, root.Path)
 		}
 	}
-	compares := true // a baseline of the first release does not say which daemon it has
-	if record.Reach != nil {
-		compares = record.Reach.Containers != "" && enrolment.Resolved(record.Reach.Containers) == socket
-		n.Keep = containerKeeps(record.Reach)
-	}
+	// A daemon that the record does not name may be this one.
+	sameDaemon := !record.LookedAt(aspect.Reach) || enrolment.Resolved(record.Reach.Containers) == socket
 	var items map[string][]surface.Item
-	if compares && json.Unmarshal(record.Surfaces, &items) == nil {
-		n.Recorded = items[string(audit.Container)]
+	if record.LookedAt(aspect.ContainerDaemon) && sameDaemon && json.Unmarshal(record.Surfaces, &items) == nil {
+		n.Compares, n.Recorded, n.Keep = true, items[string(audit.Container)], containerKeeps(record.Reach)
 	}
-	if n.Recorded == nil {
-		n.Keep = nil
-	}
-	return n, n.Recorded != nil || len(record.Privileges) > 0 || reaches(user, socket)
+	return n, n.Compares || len(record.Privileges) > 0 || reaches(user, socket)
 }
 
 func containerKeeps(reach *state.Reach) (keeps []rules.Keep) {

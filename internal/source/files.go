@@ -8,6 +8,7 @@ import (
 	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface/mount"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -45,7 +46,9 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	}
 	if !how.Wiping {
 		s.addKeptElsewhere(ctx, now, seen)
-		seen.Survivors = append(seen.Survivors, untimed(s.e.Baseline.Roots)...)
+		if !s.e.Baseline.LookedAt(aspect.FolderTimes) {
+			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: "the times of folders", Why: "the baseline is too old to have them; `scrub baseline update` records them"})
+		}
 	}
 	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: found}
 	var guardChanges []tree.Change
@@ -140,14 +143,4 @@ func (s files) addKeptElsewhere(ctx context.Context, now *scope.Scope, seen *Obs
 	for _, place := range blind {
 		seen.Gaps = append(seen.Gaps, s.Gap(place.Path, "it could not be searched for kept paths: "+place.Err.Error()))
 	}
-}
-
-// untimed names what a baseline of version 1 cannot put back.
-func untimed(roots []tree.Root) []audit.Survivor {
-	if slices.ContainsFunc(roots, func(root tree.Root) bool {
-		return root.Zone == tree.Restore && root.Node != nil && root.Node.IsDir() && !root.Node.Timed
-	}) {
-		return []audit.Survivor{{Name: "the times of folders", Why: "the baseline is too old to have them; `scrub baseline update` records them"}}
-	}
-	return nil
 }

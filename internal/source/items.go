@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
@@ -10,9 +11,11 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/all"
 	"github.com/scrub/scrub/internal/surface/container"
+	"github.com/scrub/scrub/internal/surface/daemon"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -26,7 +29,7 @@ type items struct {
 
 func (s items) Look(ctx context.Context, how How) (*Observation, error) {
 	seen := &Observation{}
-	seen.Residue = itemResidue{s, s.subject.CompareSurface(ctx, seen, s.on)}
+	seen.Residue = itemResidue{s, s.subject.CompareSurface(ctx, seen, s.on), how.Wiping}
 	for i := 0; how.Found != nil && i < len(seen.Findings); i++ {
 		how.Found(seen.Findings[i])
 	}
@@ -35,13 +38,17 @@ func (s items) Look(ctx context.Context, how How) (*Observation, error) {
 
 type itemResidue struct {
 	items
-	found []surface.Change
+	found  []surface.Change
+	wiping bool
 }
 
 func (r itemResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 	failed := map[int]error{}
 	for _, i := range chosen {
 		failed[i] = step.Do(func() error { return r.on.Undo(ctx, r.found[i]) })
+		if r.wiping && errors.Is(failed[i], daemon.ErrLeftToRevive) { // a wipe ends with Revive, and the proof shows what came of it
+			delete(failed, i)
+		}
 	}
 	return Undone{Failed: failed}, nil
 }
@@ -85,7 +92,7 @@ func (s processes) Sweep(ctx context.Context) (findings []audit.Finding) {
 func surfaceScope(s enrolment.Setup, record *state.Manifest, now *scope.Scope) *surface.Scope {
 	return &surface.Scope{
 		User: s.User, Home: s.RealHome(), Policy: s.Policy, Roots: tree.Paths(record.Roots), Matches: now.Matches,
-		Key: record.Key, Login: record.Login, Environ: s.Options.Environ, SameBoot: true, Privileged: len(record.Privileges) > 0,
+		Looked: record.Looked, Key: record.Key, Login: record.Login, Environ: s.Options.Environ, SameBoot: true, Privileged: len(record.Privileges) > 0,
 		Wipes: func(path string) bool { return now.Decide(path).Wiped() },
 	}
 }
@@ -98,25 +105,27 @@ func surfacesOf(s enrolment.Setup, of *container.Scope) []surface.Surface {
 }
 
 // RecordItems lists the state other than files into a record, and returns what
-// it could not see.
-func RecordItems(ctx context.Context, s enrolment.Setup, record *state.Manifest, now *scope.Scope) (gaps []audit.Gap, err error) {
+// it could not see, and what it looked at.
+func RecordItems(ctx context.Context, s enrolment.Setup, record *state.Manifest, now *scope.Scope) (gaps []audit.Gap, looked aspect.Set, err error) {
 	all := map[string][]surface.Item{}
 	for _, on := range surfacesOf(s, &container.Scope{Scope: surfaceScope(s, record, now)}) {
 		listing, err := on.List(ctx)
 		if err != nil {
 			// An empty record would make all that is there residue later.
-			return nil, fault.New("start what does not answer, or take it out of the policy; then run this command again", "cannot record the %s surface: %w", on.Name(), err)
+			return nil, nil, fault.New("start what does not answer, or take it out of the policy; then run this command again", "cannot record the %s surface: %w", on.Name(), err)
 		}
 		all[on.Name()] = slices.DeleteFunc(listing.Items, func(item surface.Item) bool { return item.Spared != "" })
+		looked = looked.With(listing.Looked...)
 		for _, note := range listing.Gaps {
 			gaps = append(gaps, audit.Gap{Name: note.Name, Why: note.Why})
 		}
 	}
 	if !s.FilesOnly {
-		all[filledPipes] = recordPipes(surfaceScope(s, record, now))
+		record.FilledPipes = recordPipes(surfaceScope(s, record, now))
+		looked = looked.With(aspect.Pipes)
 	}
 	record.Surfaces, err = json.Marshal(all)
-	return gaps, err
+	return gaps, looked, err
 }
 
 // recordedItems returns the baseline's state other than files, with what belongs

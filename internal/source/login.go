@@ -67,14 +67,3 @@ func (s *Set) allowForLogins(facts *scope.Facts) {
 	}
 	facts.Job = facts.Job.And(needs)
 }
-
-// LeaveToRevive takes the findings that Revive will see to for restored. The
-// final audit shows whether they are.
-func LeaveToRevive(findings []audit.Finding) []audit.Finding {
-	for i, f := range findings {
-		if f.Error == surface.ErrAfterFiles.Error() {
-			findings[i].Outcome, findings[i].Error = audit.Restored, ""
-		}
-	}
-	return findings
-}

@@ -2,14 +2,12 @@ package source
 
 import (
 	"context"
-	"encoding/json"
 	"os"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/scope"
-	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/proc"
@@ -17,17 +15,12 @@ import (
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
-// filledPipes is the key, among a record's items, of the pipes that held bytes, as a
-// make jobserver's does. A record without the key has not looked into pipes.
-const filledPipes = "filled pipes"
-
 // pipes is the source for the bytes that wait in the baseline's named pipes. A pipe
 // keeps them for as long as any process holds it open.
 type pipes struct{ *Set }
 
 // recordPipes lists the pipes of the roots that hold bytes.
-func recordPipes(of *surface.Scope) []surface.Item {
-	filled := []surface.Item{}
+func recordPipes(of *surface.Scope) (filled []string) {
 	handles, _ := process.Handles(of) // a pipe whose holder is hidden is never emptied
 	seen := map[string]bool{}
 	for _, h := range handles {
@@ -36,7 +29,7 @@ func recordPipes(of *surface.Scope) []surface.Item {
 		}
 		seen[h.Path] = true
 		if waiting, err := tree.Unread(h.Path); waiting > 0 || err != nil {
-			filled = append(filled, surface.Item{ID: h.Path, Name: h.Path})
+			filled = append(filled, h.Path)
 		}
 	}
 	return filled
@@ -60,18 +53,11 @@ func (s pipes) recorded(now *scope.Scope) (paths []string) {
 
 // excuse says why the bytes in a pipe need not be a task's, or returns "".
 func (s pipes) excuse(path string) string {
-	records := []*state.Manifest{s.e.Baseline}
-	if boot := s.e.ThisBoot(); boot != nil {
-		records = append(records, boot)
-	}
-	for _, record := range records {
-		var items map[string][]surface.Item
-		_ = json.Unmarshal(record.Surfaces, &items) // All has checked it
-		filled, looked := items[filledPipes]
-		if !looked {
+	for _, record := range s.e.Records() {
+		if !record.LookedAt(aspect.Pipes) {
 			return "the baseline has not looked into it; `scrub baseline update` does"
 		}
-		if slices.ContainsFunc(filled, func(item surface.Item) bool { return item.ID == path }) {
+		if slices.Contains(record.FilledPipes, path) {
 			return "it held bytes when the baseline was recorded"
 		}
 	}
@@ -139,10 +125,6 @@ func (r pipeResidue) Undo(_ context.Context, chosen []int) (Undone, error) {
 }
 
 func (r pipeResidue) Accept(i int, into *Amendment) error {
-	filled, looked := into.Items[filledPipes]
-	if !looked {
-		return fault.New("run `scrub baseline update`", "the baseline has not looked into pipes")
-	}
-	into.Items[filledPipes] = append(filled, surface.Item{ID: r[i], Name: r[i]})
+	into.FilledPipes = append(into.FilledPipes, r[i])
 	return nil
 }

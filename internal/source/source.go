@@ -86,9 +86,10 @@ type Undone struct {
 
 // Amendment is a baseline that is taking in findings.
 type Amendment struct {
-	Roots    []tree.Root               // the baseline's
-	Items    map[string][]surface.Item // likewise
-	Recorded []tree.Root               // the same roots, as they are now
+	Roots       []tree.Root               // the baseline's
+	Items       map[string][]surface.Item // likewise
+	FilledPipes []string                  // likewise
+	Recorded    []tree.Root               // the same roots, as they are now
 }
 
 var errOtherBoot = fault.New("keep it in the policy, or run `scrub baseline update`",

@@ -15,9 +15,9 @@ import (
 
 // A root is the count of its nodes, 0 or 1, and that node. A node is its name,
 // its traits, mode, owner and group; unless it is a folder, its time and size;
-// if it is a folder and timed, which none is in version 1, its time; a digest if it is a regular file; its rare attributes if it has any; and if
-// it is a folder, the count of its entries and those nodes. Numbers are
-// varints, and a text is its length and its bytes.
+// if it is a folder and timed, its time; a digest if it is a regular file; its
+// rare attributes if it has any; and if it is a folder, the count of its entries
+// and those nodes. Numbers are varints, and a text is its length and its bytes.
 const (
 	traitForeign = 1 << iota
 	traitOpaque
@@ -156,24 +156,23 @@ func (d *decoder) newNodes(count int) []tree.Node {
 }
 
 // header reads all but the roots' files.
-func (d *decoder) header() (*Manifest, error) {
+func (d *decoder) header() (m *Manifest, version int, err error) {
 	line, _ := d.ReadSlice('\n') // a bad line fails the scan below
-	var version int
 	if _, err := fmt.Sscanf(string(line), manifestMagic+"%d\n", &version); err != nil || version < 1 {
-		return nil, errMalformed
+		return nil, 0, errMalformed
 	} else if version > manifestVersion {
-		return nil, errNewer
+		return nil, 0, errNewer
 	}
 	header := make([]byte, min(d.count(1), maxHeader))
-	m := &Manifest{}
+	m = &Manifest{}
 	if _, err := io.ReadFull(d, header); err != nil || json.Unmarshal(header, m) != nil {
-		return nil, errMalformed
+		return nil, 0, errMalformed
 	}
-	return m, nil
+	return m, version, nil
 }
 
 func (d *decoder) manifest() (*Manifest, error) {
-	m, err := d.header()
+	m, version, err := d.header()
 	if err != nil {
 		return nil, err
 	}
@@ -192,6 +191,7 @@ func (d *decoder) manifest() (*Manifest, error) {
 			return nil, errMalformed
 		}
 	}
+	m.migrate(version)
 	return m, d.err
 }
 
@@ -235,9 +235,13 @@ func (d *decoder) children(n *tree.Node, depth int) {
 	for i := 0; i < len(children) && d.err == nil; i++ {
 		d.node(&children[i], depth+1)
 		name := children[i].Name
-		if name <= previous || name == "." || name == ".." || strings.IndexByte(name, '/') >= 0 || strings.IndexByte(name, 0) >= 0 {
+		if name <= previous || leadsOut(name) {
 			d.err = errMalformed
 		}
 		previous = name
 	}
+}
+
+func leadsOut(name string) bool {
+	return name == "." || name == ".." || strings.IndexByte(name, '/') >= 0 || strings.IndexByte(name, 0) >= 0
 }

@@ -18,10 +18,11 @@ func (d *Dir) Header(r Record) (*Manifest, error) {
 		return nil, err
 	}
 	defer f.Close()
-	m, err := (&decoder{Reader: bufio.NewReader(f), budget: size}).header()
+	m, version, err := (&decoder{Reader: bufio.NewReader(f), budget: size}).header()
 	if err != nil {
 		return nil, err
 	}
+	m.migrate(version)
 	var digest [sha256.Size]byte
 	_, err = f.ReadAt(digest[:], size-sha256.Size)
 	m.Digest, m.Outline = hex.EncodeToString(digest[:]), true

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -27,7 +28,7 @@ const (
 const (
 	manifestName    = "manifest"
 	manifestMagic   = "scrub manifest "
-	manifestVersion = 2
+	manifestVersion = 3
 	maxHeader       = 64 << 20
 )
 
@@ -59,9 +60,12 @@ type Manifest struct {
 	Uncovered []string `json:"uncovered,omitempty"`
 	// Secrets are the files in which the scan found one at enrolment.
 	Secrets []string `json:"secrets,omitempty"`
-	// Reach is nil in a boot's record, and in a baseline of the first release.
-	Reach *Reach `json:"reach,omitempty"`
-	Packs []Pack `json:"packs"`
+	// FilledPipes are the named pipes that held bytes, as a make jobserver's does.
+	FilledPipes []string `json:"filled_pipes,omitempty"`
+	// Reach goes with Policy. It is never nil in a manifest that has been read.
+	Reach  *Reach     `json:"reach,omitempty"`
+	Looked aspect.Set `json:"looked_at,omitempty"`
+	Packs  []Pack     `json:"packs"`
 
 	Digest string `json:"-"` // of the stored manifest
 	// Rehashed says that this process has learned every stamp for itself.
@@ -78,11 +82,17 @@ type Reach struct {
 	Caches     []string    `json:"caches,omitempty"`     // each a kind and a path
 	Keeps      []string    `json:"keeps,omitempty"`      // those that name no path
 	Lasting    []string    `json:"lasting,omitempty"`    // globs for the files that were left out
+	// Outdated are those of Lasting that came after the files were recorded. A copy of what
+	// they match says nothing of what is there now.
+	Outdated []string `json:"outdated,omitempty"`
 	// ServiceData is where the services of a whole, booted system were writing.
 	ServiceData []string `json:"service_data,omitempty"`
 	// Links are those on the way to what the policy names, with their targets.
 	Links map[string]string `json:"links,omitempty"`
 }
+
+// LookedAt reports whether the record can tell what is new in an aspect of the machine.
+func (m *Manifest) LookedAt(name aspect.Name) bool { return m.Looked.Has(name) }
 
 func (r Record) manifest() string { return string(r) + "/" + manifestName }
 

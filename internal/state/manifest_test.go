@@ -109,7 +109,7 @@ func TestAManifestWithARightChecksumMayStillBeRefused(t *testing.T) {
 		old, edited string
 		want        error
 	}{
-		{"scrub manifest 1", "scrub manifest 3", errNewer},
+		{"scrub manifest 1", "scrub manifest 4", errNewer},
 		{"\x04twin", "\x04../x", errMalformed},
 		{"\x04link", "\x04aaaa", errMalformed},
 		{`"/workspace"`, `"/a/../work"`, errMalformed},

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -72,16 +73,12 @@ func (s *Scope) Resolve(entry string) string {
 	return resolved
 }
 
-const (
-	// ThoroughID marks a baseline that has looked at what the first release did not.
-	ThoroughID    = "thorough"
-	NeverRecorded = "this baseline is too old to say whether a task did that, so it stays; `scrub baseline update` records it"
-)
+// NotLookedAt is why a thing stays whose aspect the baseline lacks.
+const NotLookedAt = "the baseline did not look at this sort, so it is left alone; `scrub baseline update` records it"
 
-// FirstRelease reports whether the baseline lacks that mark.
-func (s *Scope) FirstRelease() bool {
-	return !s.Recording() && !slices.ContainsFunc(s.Baseline["service"], func(item Item) bool { return item.ID == ThoroughID })
-}
+// LookedAt reports whether the baseline can tell what is new in an aspect. One that is
+// being recorded looks at all.
+func (s *Scope) LookedAt(name aspect.Name) bool { return s.Recording() || s.Looked.Has(name) }
 
 // KeptFile returns why the policy keeps a path, or "".
 func (s *Scope) KeptFile(path string) string {

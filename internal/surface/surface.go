@@ -4,14 +4,11 @@ package surface
 
 import (
 	"context"
-	"errors"
 
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/rules"
 )
-
-// ErrAfterFiles is Undo's answer for what only Revive puts right.
-var ErrAfterFiles = errors.New("it may be started only on a wiped machine; `scrub --verify` does that")
 
 // Revival is what scrub has started in this boot in place of the baseline's own.
 // It comes from a wiped machine's files, so it may stay as the baseline's would.
@@ -50,6 +47,7 @@ type Scope struct {
 	// that the listing is to be recorded; having no baseline is an empty map.
 	Baseline map[string][]Item
 	SameBoot bool
+	Looked   aspect.Set // by the baseline; see LookedAt
 
 	Environ []string // the caller's variables; nil leaves that surface out
 	Login   []string // the task user's recorded login environment
@@ -91,6 +89,7 @@ type Listing struct {
 	Survivors []Note // beyond the spared items
 	Gaps      []Note
 	Warnings  []string
+	Looked    aspect.Set // the aspects that were read
 }
 
 // Change is one difference from the baseline. Was is nil for an added item,

@@ -2,8 +2,6 @@ package all
 
 import (
 	"encoding/binary"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,8 +14,7 @@ import (
 	"testing"
 
 	"github.com/scrub/scrub/internal/box/boxtest"
-	"github.com/scrub/scrub/internal/surface"
-	"github.com/scrub/scrub/internal/surface/container"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -136,21 +133,6 @@ func (d *docker) control(w http.ResponseWriter, request *http.Request) {
 	w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
 }
 
-// forgetSorts makes the baseline what the first release would have recorded.
-func (r rig) forgetSorts() {
-	r.T.Helper()
-	var baseline map[string][]surface.Item
-	text, err := os.ReadFile("/var/tmp/baseline")
-	if err = errors.Join(err, json.Unmarshal(text, &baseline)); err != nil {
-		r.T.Fatal(err)
-	}
-	baseline["container"] = slices.DeleteFunc(baseline["container"], func(item surface.Item) bool { return !slices.Contains(container.FirstSorts, container.SortOf(item.ID)) })
-	text, err = json.Marshal(baseline)
-	if err = errors.Join(err, os.WriteFile("/var/tmp/baseline", text, 0o644)); err != nil {
-		r.T.Fatal(err)
-	}
-}
-
 func TestBuildsGoAndScrubsOwnContainerStays(t *testing.T) {
 	withDocker(t, func(r rig, d *docker) {
 		d.with(func() { d.builder, d.cache, d.history = "2", []string{"old"}, []string{"first"} })
@@ -178,9 +160,10 @@ func TestTheCacheOfADockerThatNamesNoBuilder(t *testing.T) {
 		r.undo("container build-cache new")
 		d.holds("", "")
 
-		r.forgetSorts()
+		r.forget(aspect.Containers("cache"), aspect.Containers("plugin"))
 		d.with(func() { d.cache, d.answers["/plugins"] = []string{"unknown"}, `[{"Name": "volumes:1"}]` })
-		r.undo("survivor build-cache unknown: the baseline did not look", "survivor plugin volumes:1: the baseline did not look")
+		r.Exit(1, "surfaces undo", "survivor build-cache unknown: the baseline did not look", "survivor plugin volumes:1: the baseline did not look",
+			"gap container cache", "gap container plugin")
 		d.holds("unknown", "")
 	})
 }

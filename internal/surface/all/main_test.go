@@ -21,6 +21,7 @@ import (
 	"github.com/scrub/scrub/internal/box/boxtest"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/container"
 	"github.com/scrub/scrub/internal/surface/daemon"
@@ -190,6 +191,19 @@ func scopeInBox() (*container.Scope, error) {
 	return scope, err
 }
 
+type storedBaseline struct {
+	Items  map[string][]surface.Item
+	Looked aspect.Set
+}
+
+// forget makes the baseline one that has not looked at some aspects.
+func (r rig) forget(names ...aspect.Name) {
+	r.T.Helper()
+	for _, name := range names {
+		r.Sh(fmt.Sprintf(`grep -q '"Looked":.*"%[1]s"' /var/tmp/baseline; sed -i 's/\(.*\)"%[1]s"/\1"other"/' /var/tmp/baseline`, name))
+	}
+}
+
 // drive records, audits or undoes. It exits with 1 if anything is left or unseen.
 func drive(args []string) error {
 	const file = "/var/tmp/baseline"
@@ -198,11 +212,13 @@ func drive(args []string) error {
 	if err != nil {
 		return err
 	}
+	var recorded storedBaseline
 	if args[0] != "record" {
 		text, err := os.ReadFile(file)
-		if err = errors.Join(err, json.Unmarshal(text, &s.Baseline)); err != nil {
+		if err = errors.Join(err, json.Unmarshal(text, &recorded)); err != nil {
 			return err
 		}
+		s.Baseline, s.Looked, s.Recorded = recorded.Items, recorded.Looked, time.Now()
 	}
 	left := false
 	outcome := func(surface string, c surface.Change, err error) {
@@ -221,13 +237,14 @@ func drive(args []string) error {
 			outcome("process", one.Change, one.Err)
 		}
 	}
-	baseline := map[string][]surface.Item{}
+	baseline, looked := map[string][]surface.Item{}, aspect.Set{}
 	for _, on := range Of(s) {
 		listing, err := on.List(ctx)
 		if err != nil {
 			return err
 		}
 		left = show(listing) || left
+		looked = looked.With(listing.Looked...)
 		baseline[on.Name()] = slices.DeleteFunc(slices.Clone(listing.Items), func(item surface.Item) bool { return item.Spared != "" })
 		for _, c := range surface.Diff(s.Baseline[on.Name()], listing.Items) {
 			if args[0] == "audit" {
@@ -240,7 +257,7 @@ func drive(args []string) error {
 	}
 	switch args[0] {
 	case "record":
-		text, err := json.Marshal(baseline)
+		text, err := json.Marshal(storedBaseline{baseline, looked})
 		return errors.Join(err, os.WriteFile(file, text, 0o644))
 	case "undo":
 		show(surface.Listing{Warnings: daemon.Flush(ctx, s.Scope)})

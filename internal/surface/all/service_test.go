@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/scrub/scrub/internal/box/boxtest"
-	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/state/aspect"
 )
 
 func TestASparedSSHAgentLosesOnlyTheTasksKeys(t *testing.T) {
@@ -57,7 +57,8 @@ func TestLingeringAndDumpsGoOnlyIfTheBaselineLooked(t *testing.T) {
 		r.undo("service lingering of runner", "service core dump")
 		r.Sh("cd /var/lib/systemd; test ! -e linger/runner; [[ $(ls coredump | cut -d. -f5 | sort | xargs) = '1 3' ]]")
 
-		r.Sh("sed -i s/" + surface.ThoroughID + "/other/ /var/tmp/baseline; " + leave)
+		r.forget(aspect.Lingering, aspect.CoreDumps)
+		r.Sh(leave)
 		r.undo("survivor lingering of runner", "survivor core dump")
 		r.Sh("cd /var/lib/systemd; test -e linger/runner; [[ $(ls coredump | wc -l) = 3 ]]")
 	})

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/peer"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
@@ -22,22 +23,19 @@ func Dial(ctx context.Context, u *account.User, path string) (conn net.Conn, err
 	return conn, err
 }
 
-// Converse is dialAs for one short exchange, which may last callTime. It also
+// Converse is Dial for one short exchange, which may last CallTime. It also
 // returns who began listening on the socket.
 func Converse(ctx context.Context, u *account.User, path string) (net.Conn, *unix.Ucred, error) {
 	conn, err := Dial(ctx, u, path)
 	if err != nil {
 		return nil, nil, err
 	}
-	var peer *unix.Ucred
-	raw, err := conn.(*net.UnixConn).SyscallConn()
+	listener, err := peer.Of(conn)
 	if err == nil {
-		var failed error
-		err = raw.Control(func(fd uintptr) { peer, failed = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-		err = errors.Join(err, failed, conn.SetDeadline(time.Now().Add(CallTime)))
+		err = conn.SetDeadline(time.Now().Add(CallTime))
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, conn.Close())
 	}
-	return conn, peer, nil
+	return conn, listener, nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/build"
 	"github.com/moby/moby/client"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/ask"
@@ -29,8 +30,7 @@ const (
 	updateRef       = 1 // of UpdateBuildHistoryRequest
 	updateDelete    = 3
 
-	wireNumber, wireBytes = 0, 2
-	grpcUnimplemented     = "12"
+	grpcUnimplemented = "12"
 )
 
 // buildCache returns the records, each before those that it was built on.
@@ -47,7 +47,7 @@ func (d *engine) buildCache(ctx context.Context) (records []build.CacheRecord, e
 // buildHistory returns the builds whose arguments and logs BuildKit keeps, which no
 // prune touches. Docker 23 and older keep none.
 func (d *engine) buildHistory(ctx context.Context) (refs []string, err error) {
-	events, err := d.control(ctx, "ListenBuildHistory", []byte{listenEarlyExit<<3 | wireNumber, 1})
+	events, err := d.control(ctx, "ListenBuildHistory", appendFlag(nil, listenEarlyExit))
 	if errdefs.IsNotImplemented(err) {
 		return nil, nil
 	}
@@ -63,8 +63,8 @@ func (d *engine) buildHistory(ctx context.Context) (refs []string, err error) {
 }
 
 func (d *engine) forgetBuild(ctx context.Context, ref string) error {
-	request := binary.AppendUvarint([]byte{updateRef<<3 | wireBytes}, uint64(len(ref)))
-	_, err := d.control(ctx, "UpdateBuildHistory", slices.Concat(request, []byte(ref), []byte{updateDelete<<3 | wireNumber, 1}))
+	request := protowire.AppendString(protowire.AppendTag(nil, updateRef, protowire.BytesType), ref)
+	_, err := d.control(ctx, "UpdateBuildHistory", appendFlag(request, updateDelete))
 	return err
 }
 
@@ -118,25 +118,26 @@ func grpcMessages(body []byte) (messages [][]byte, err error) {
 	return messages, nil
 }
 
-// protoField returns a string or message field, or nil. These messages have no
-// fields of a fixed width.
-func protoField(message []byte, number uint64) []byte {
-	in := bytes.NewBuffer(message)
-	for {
-		key, errKey := binary.ReadUvarint(in)
-		value, errValue := binary.ReadUvarint(in)
-		switch wire := key & 7; {
-		case errKey != nil || errValue != nil:
+// protoField returns a string or message field, or nil if it is missing or the message is malformed.
+func protoField(message []byte, wanted protowire.Number) []byte {
+	for len(message) > 0 {
+		number, wire, length := protowire.ConsumeField(message)
+		if length < 0 {
 			return nil
-		case wire == wireNumber:
-		case wire != wireBytes || value > uint64(in.Len()):
-			return nil
-		case key>>3 == number:
-			return in.Next(int(value))
-		default:
-			in.Next(int(value))
 		}
+		if number == wanted && wire == protowire.BytesType {
+			_, _, tagLength := protowire.ConsumeTag(message)
+			value, _ := protowire.ConsumeBytes(message[tagLength:]) // ConsumeField has checked it
+			return value
+		}
+		message = message[length:]
 	}
+	return nil
+}
+
+// appendFlag adds a field that is true.
+func appendFlag(message []byte, number protowire.Number) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(message, number, protowire.VarintType), protowire.EncodeBool(true))
 }
 
 func (a *appraisal) addBuilds(history []string, cache []build.CacheRecord) {

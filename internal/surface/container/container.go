@@ -12,6 +12,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 )
 
@@ -24,7 +25,7 @@ func (Surface) Name() string { return "container" }
 // List gives the items in an order in which they can be removed.
 func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	var listing surface.Listing
-	unrecorded := s.RecordedIDs("container")[lookedAt+noSort]
+	unrecorded := s.LookedAt(aspect.ContainerDaemon) && !s.LookedAt(aspect.Containers("container"))
 	err := s.connect(ctx, func(ctx context.Context, d *engine) error {
 		if unrecorded {
 			listing.Gaps = []surface.Note{{Name: "containers at " + s.socket(), Why: "the daemon was down when the baseline was recorded, so nothing of it is touched; run `scrub baseline update`"}}
@@ -39,11 +40,12 @@ func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 			a.follow(ctx, d, all.containers, all.volumes)
 		}
 		listing = a.Listing
+		listing.Looked = listing.Looked.With(aspect.ContainerDaemon)
 		return nil
 	})
 	switch excused := errors.Is(err, errDown) && s.Policy.Containers.Optional; {
 	case excused && s.Recording():
-		return surface.Listing{Items: []surface.Item{sortMark(noSort)}}, nil
+		return surface.Listing{Looked: aspect.Set{aspect.ContainerDaemon}}, nil
 	case excused && unrecorded:
 		return surface.Listing{Survivors: []surface.Note{{Name: "containers at " + s.socket(), Why: "the daemon is down, as it was for the baseline, so no task can read them"}}}, nil
 	}

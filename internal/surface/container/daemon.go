@@ -18,6 +18,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/surface/ask"
+	"github.com/scrub/scrub/internal/sys/peer"
 )
 
 const engineTime = 2 * time.Minute
@@ -28,8 +29,7 @@ var errDown = errors.New("nothing listens there")
 // engine is a connection to Docker or Podman.
 type engine struct {
 	*client.Client
-	libpod  string // the version of Podman's own API; Docker has none
-	builder bool   // it names a builder, which Docker 20.10 does not although it has one
+	libpod string // the version of Podman's own API; Docker has none
 	// outside says that it runs beyond scrub's container, so that its paths are not these.
 	outside atomic.Bool
 }
@@ -69,7 +69,7 @@ func (s *Scope) greet(ctx context.Context, path string) (*engine, error) {
 	if d.Client, err = client.New(client.WithHost("unix://"+path), client.WithDialContext(dial), client.WithHTTPResponseHook(note)); err != nil {
 		return nil, err
 	}
-	ping, err := d.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
+	_, err = d.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
 	if err != nil {
 		_ = d.Close() // err says more
 		if down.Load() {
@@ -78,7 +78,6 @@ func (s *Scope) greet(ctx context.Context, path string) (*engine, error) {
 		return nil, err
 	}
 	d.libpod, _ = libpod.Load().(string)
-	d.builder = ping.BuilderVersion != ""
 	return d, nil
 }
 
@@ -90,14 +89,9 @@ func (s *Scope) dialDaemon(ctx context.Context, path string) (net.Conn, error) {
 }
 
 // peerIsOutside reports whether the other end has no pid in scrub's namespace.
-func peerIsOutside(conn net.Conn) (outside bool) {
-	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { // it fails only for a closed connection
-			peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-			outside = err == nil && peer.Pid == 0
-		})
-	}
-	return outside
+func peerIsOutside(conn net.Conn) bool {
+	who, err := peer.Of(conn)
+	return err == nil && who.Pid == 0
 }
 
 func (d *engine) isPodman() bool { return d.libpod != "" }
@@ -125,7 +119,7 @@ func (d *engine) ask(ctx context.Context, method, path string, read func(*json.D
 	return read(json.NewDecoder(io.LimitReader(response.Body, ask.MostOutput)))
 }
 
-// persist repeats an attempt, for at most callTime, while its failure may pass.
+// persist repeats an attempt, for at most ask.CallTime, while its failure may pass.
 func persist(ctx context.Context, passes func(error) bool, attempt func() error) error {
 	for deadline := time.Now().Add(ask.CallTime); ; {
 		err := attempt()

@@ -21,6 +21,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/proc"
@@ -30,29 +31,16 @@ import (
 const (
 	composeProject = "com.docker.compose.project"
 	notCompared    = surface.InBaseline + "; its content is not compared"
-
-	// A baseline has an item, named lookedAt and the sort, for each sort that it
-	// looked at. One that found the daemon down has only noSort.
-	lookedAt = "sort "
-	noSort   = "none"
 )
 
-var (
-	// sorts are in an order in which they can be removed. Tags go among the images.
-	sorts = strings.Fields("service config secret swarm pod container volume network history image cache plugin")
-	// FirstSorts are in every baseline, even one of the first release, which has no marks.
-	FirstSorts = strings.Fields("container volume network image")
-)
+// sorts are in an order in which they can be removed. Tags go among the images.
+var sorts = strings.Fields("service config secret swarm pod container volume network history image cache plugin")
 
-func SortOf(id string) string {
+func sortOf(id string) string {
 	if sort, _, _ := strings.Cut(id, " "); sort != "tag" {
 		return sort
 	}
 	return "image"
-}
-
-func sortMark(sort string) surface.Item {
-	return surface.Item{ID: lookedAt + sort, Name: lookedAt + sort}
 }
 
 // inventory is everything that a container daemon holds.
@@ -70,7 +58,6 @@ type inventory struct {
 	configs    []swarm.Config
 	secrets    []swarm.Secret
 
-	builder bool             // the daemon names one
 	cluster bool             // its swarm may have other nodes, so what that holds is not listed
 	unseen  map[string]error // by sort
 }
@@ -83,7 +70,7 @@ func (all *inventory) note(sort string, err error) {
 }
 
 func takeInventory(ctx context.Context, d *engine) (inventory, error) {
-	all := inventory{builder: d.builder, unseen: map[string]error{}}
+	all := inventory{unseen: map[string]error{}}
 	if d.isPodman() { // its build cache is images
 		all.takeSecrets(ctx, d)
 	} else {
@@ -115,12 +102,13 @@ type Neighbour struct {
 	Name    string
 	Busy    bool     // its task may be alive
 	Folders []string // those that are its alone
-	// Recorded and Keep are set if its own scrubs compare the daemon too.
+	// Compares says that its own scrubs compare the daemon too, with Recorded and Keep.
+	Compares bool
 	Recorded []surface.Item
 	Keep     []rules.Keep
 }
 
-// appraisal turns a inventory into items.
+// appraisal turns an inventory into items.
 type appraisal struct {
 	Surface
 	surface.Listing
@@ -128,6 +116,7 @@ type appraisal struct {
 	busy       string // the name of one of them, if any is
 	baseline   map[string]bool
 	looked     map[string]bool   // the sorts that the baseline has
+	unjudged   map[string]bool   // the other sorts, if the daemon holds any such thing
 	needed     map[string]string // by id: why a thing must stay for the sake of another
 	ours       map[string]bool   // ids and Compose projects that belong to this task's containers
 	waiting    map[string]bool   // ids that stay only because a neighbour is busy
@@ -136,20 +125,19 @@ type appraisal struct {
 
 func (s Surface) newAppraisal(neighbours []Neighbour) *appraisal {
 	a := &appraisal{
-		Surface: s, neighbours: neighbours, baseline: s.RecordedIDs("container"), looked: map[string]bool{},
+		Surface: s, neighbours: neighbours, baseline: s.RecordedIDs("container"), looked: map[string]bool{}, unjudged: map[string]bool{},
 		needed: map[string]string{}, ours: map[string]bool{}, waiting: map[string]bool{}, staying: map[string]bool{},
 	}
 	if i := slices.IndexFunc(neighbours, func(n Neighbour) bool { return n.Busy }); i >= 0 {
 		a.busy = neighbours[i].Name
 	}
+	// Only an update gets this far with a daemon that is new to the baseline, and it shows all that it records.
+	newDaemon := !s.LookedAt(aspect.ContainerDaemon)
 	for _, sort := range sorts {
-		a.looked[sort] = a.baseline[lookedAt+sort] || slices.Contains(FirstSorts, sort)
+		a.looked[sort] = newDaemon || s.LookedAt(aspect.Containers(sort))
 	}
 	return a
 }
-
-// firstRelease reports whether the baseline is from before there were marks.
-func (a *appraisal) firstRelease() bool { return !a.Recording() && !a.baseline[lookedAt+"container"] }
 
 func (s Surface) appraise(all inventory) *appraisal {
 	var neighbours []Neighbour
@@ -157,10 +145,9 @@ func (s Surface) appraise(all inventory) *appraisal {
 		neighbours = s.Neighbours()
 	}
 	a := s.newAppraisal(neighbours)
-	if a.firstRelease() { // it listed the cache of a daemon that named a builder, which an upgrade may have begun to do
-		older := slices.ContainsFunc(all.cache, func(r build.CacheRecord) bool { return r.CreatedAt.Before(s.Recorded) })
-		a.looked["cache"] = len(s.RecordedAs("container", "cache ")) > 0 || all.builder && !older
-	}
+	// A build cache that has nothing older than the baseline was empty then.
+	older := slices.ContainsFunc(all.cache, func(r build.CacheRecord) bool { return r.CreatedAt.Before(s.Recorded) })
+	a.looked["cache"] = a.looked["cache"] || !older
 	a.addSwarm(all)
 	a.addPods(all.pods, all.containers)
 	for _, v := range all.volumes {
@@ -185,7 +172,7 @@ func (s Surface) appraise(all inventory) *appraisal {
 		a.add(surface.Item{ID: "plugin " + p.Name, Name: "plugin " + p.Name, Value: s.Digest(settings...), Needed: true}, false)
 	}
 	slices.SortStableFunc(a.Items, func(x, y surface.Item) int {
-		return slices.Index(sorts, SortOf(x.ID)) - slices.Index(sorts, SortOf(y.ID))
+		return slices.Index(sorts, sortOf(x.ID)) - slices.Index(sorts, sortOf(y.ID))
 	})
 	a.accountForSorts(all)
 	if !a.Recording() {
@@ -194,52 +181,43 @@ func (s Surface) appraise(all inventory) *appraisal {
 	return a
 }
 
-// accountForSorts marks the sorts that were seen, and names those that were not.
+// accountForSorts notes the sorts that were seen, and names those that were not.
 func (a *appraisal) accountForSorts(all inventory) {
 	if all.cluster {
-		a.cannotVouch("swarm", "its services, configs and secrets may be other machines' too, so they are not compared")
+		a.gap("swarm", "its services, configs and secrets may be other machines' too, so they are not compared")
 	}
 	for _, sort := range sorts {
-		unrecorded := func(item surface.Item) bool { return item.Spared == notLookedAt && SortOf(item.ID) == sort }
 		switch err := all.unseen[sort]; {
 		case err != nil:
-			a.cannotVouch("container "+sort, "it could not be listed: "+err.Error())
+			a.gap("container "+sort, "it could not be listed: "+err.Error())
 			a.Items = append(a.Items, a.RecordedAs("container", sort+" ")...)
 		case all.cluster && slices.Contains([]string{"service", "config", "secret"}, sort):
 			a.Items = append(a.Items, a.RecordedAs("container", sort+" ")...)
 		case a.Recording():
-			a.Items = append(a.Items, sortMark(sort))
-		case !a.firstRelease() && slices.ContainsFunc(a.Items, unrecorded):
-			a.Gaps = append(a.Gaps, surface.Note{Name: "container " + sort, Why: notLookedAt})
+			a.Listing.Looked = a.Listing.Looked.With(aspect.Containers(sort))
+		case a.unjudged[sort]:
+			a.gap("container "+sort, surface.NotLookedAt)
 		}
 	}
 }
 
-// cannotVouch notes a gap. A machine that the first release enrolled does not turn
-// dirty because more is looked at now, so there it is a survivor.
-func (a *appraisal) cannotVouch(name, why string) {
-	if a.firstRelease() && (name != "container cache" || !a.looked["cache"]) {
-		a.Survivors = append(a.Survivors, surface.Note{Name: name, Why: why})
-	} else {
-		a.Gaps = append(a.Gaps, surface.Note{Name: name, Why: why})
-	}
+func (a *appraisal) gap(name, why string) {
+	a.Gaps = append(a.Gaps, surface.Note{Name: name, Why: why})
 }
-
-const notLookedAt = "the baseline did not look at this sort, so it is left alone; `scrub baseline update` records it"
 
 // add lists an item, and reports whether it will outlive the scrub.
 func (a *appraisal) add(item surface.Item, attributable bool, aliases ...string) (stays bool) {
 	names := slices.Concat(aliases, []string{item.Name})
 	item.Spared = cmp.Or(item.Spared, a.keptAs(names))
 	unchanged := a.baseline[item.ID] && slices.ContainsFunc(a.Baseline["container"], func(was surface.Item) bool { return was.ID == item.ID && was.Value == item.Value })
-	switch sort := SortOf(item.ID); {
+	switch sort := sortOf(item.ID); {
 	case item.Spared != "" || a.Recording():
 	case unchanged:
 		if sort == "container" || sort == "volume" || sort == "plugin" {
 			a.Survivors = append(a.Survivors, surface.Note{Name: item.Name, Why: notCompared})
 		}
 	case !a.looked[sort] && !a.baseline[item.ID]:
-		item.Spared = notLookedAt
+		item.Spared, a.unjudged[sort] = surface.NotLookedAt, true
 	case a.needed[item.ID] != "":
 		item.Spared = a.needed[item.ID]
 	case !a.baseline[item.ID] && a.wantedByNeighbour(item, names) != "":
@@ -288,7 +266,7 @@ func (a *appraisal) addContainers(all []container.Summary) {
 		}
 		paths := boundPaths(c)
 		neighbour := a.neighbourAt(paths)
-		if neighbour.Recorded != nil && !neighbour.Busy && c.State == container.StateRunning && !a.inOwnFolder(paths) {
+		if neighbour.Compares && !neighbour.Busy && c.State == container.StateRunning && !a.inOwnFolder(paths) {
 			// Its jobs need not be tasks that scrub was told of.
 			a.needed[item.ID] = "it runs in a folder of " + neighbour.Name + ", whose own scrub removes it"
 		}

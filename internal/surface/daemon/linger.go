@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/surface/systemd"
@@ -13,6 +14,7 @@ import (
 const lingerID = "linger"
 
 func (s Surface) listLinger(_ context.Context, listing *surface.Listing) error {
+	listing.Looked = listing.Looked.With(aspect.Lingering)
 	if _, err := os.Lstat(systemd.LingerFile(s.Scope)); proc.Vanished(err) {
 		return nil
 	} else if err != nil {
@@ -20,9 +22,9 @@ func (s Surface) listLinger(_ context.Context, listing *surface.Listing) error {
 	}
 	item := surface.Item{ID: lingerID, Name: "lingering of " + s.User.Name, Needed: true, Detail: "starts the user's units at each boot"}
 	item.Spared = s.KeptFile(systemd.LingerFile(s.Scope))
-	if item.Spared == "" && s.FirstRelease() {
-		item.Spared = surface.NeverRecorded
-		listing.Warnings = append(listing.Warnings, s.User.Name+" lingers, and "+surface.NeverRecorded)
+	if item.Spared == "" && !s.LookedAt(aspect.Lingering) {
+		item.Spared = surface.NotLookedAt
+		listing.Warnings = append(listing.Warnings, s.User.Name+" lingers, and "+surface.NotLookedAt)
 	}
 	listing.Items = append(listing.Items, item)
 	return nil

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
@@ -23,6 +24,7 @@ const (
 )
 
 func (s Surface) listDumps(_ context.Context, listing *surface.Listing) error {
+	listing.Looked = listing.Looked.With(aspect.CoreDumps)
 	if s.RootOf(dumpFolder) != "" {
 		listing.Items = append(listing.Items, s.RecordedAs("service", dumpPrefix)...)
 		return nil // they are files in a root
@@ -51,8 +53,8 @@ func (s Surface) dumpExcuse(item surface.Item, path string) string {
 		return why
 	case s.RecordedIDs("service")[item.ID]:
 		return surface.InBaseline
-	case s.FirstRelease():
-		return surface.NeverRecorded
+	case !s.LookedAt(aspect.CoreDumps):
+		return surface.NotLookedAt
 	case s.User.UID == 0:
 		return "tasks run as root, so it may be a system service's; Storage=none in coredump.conf keeps no dumps"
 	case os.Geteuid() != 0:

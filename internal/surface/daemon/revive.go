@@ -12,11 +12,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/surface/systemd"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
+
+// ErrLeftToRevive is Undo's answer for what only Revive puts right.
+var ErrLeftToRevive = errors.New("it may be started only on a wiped machine; `scrub --verify` does that")
 
 // standingID marks a user manager that runs for its own sake, and not for a login.
 const standingID = "systemd standing"
@@ -29,8 +33,9 @@ func stands(s *surface.Scope, staying []process.Resident) bool {
 
 // Revives reports whether the baseline ran a standing manager, which a wipe has to leave running.
 func Revives(s *surface.Scope) bool {
-	recorded := s.RecordedIDs("service")
-	return proc.UnderSystemd() && (recorded[standingID] || s.FirstRelease() && recorded[managerID] && systemd.Lingers(s) && os.Geteuid() == 0)
+	// Where the baseline does not say, a manager that it ran stands if its user lingers now.
+	presumed := !s.LookedAt(aspect.Lingering) && s.LookedAt(aspect.UserManager) && systemd.Lingers(s) && os.Geteuid() == 0
+	return proc.UnderSystemd() && (s.RecordedIDs("service")[standingID] || presumed)
 }
 
 // AwaitManager lets a lingering user's manager finish starting, so that a boot's record has it.

@@ -44,14 +44,12 @@ func (Surface) Name() string { return "service" }
 
 func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	var listing surface.Listing
-	if s.Recording() {
-		listing.Items = append(listing.Items, surface.Item{ID: surface.ThoroughID, Name: "lingering, core dumps and processes under sudo"})
-	}
 	for _, k := range s.keepers() {
-		before := len(listing.Items)
+		before, looked := len(listing.Items), listing.Looked
 		if err := k.list(ctx, &listing); err != nil {
 			listing.Gaps = append(listing.Gaps, surface.Note{Name: k.name, Why: "cannot be read: " + err.Error()})
 			listing.Items = append(listing.Items[:before], s.RecordedAs("service", k.prefix)...)
+			listing.Looked = looked
 		}
 	}
 	return listing, ctx.Err()

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/surface/process"
@@ -57,10 +58,8 @@ func (s Surface) withManagerFor(ctx context.Context, limit time.Duration, work f
 
 func (s Surface) listManager(ctx context.Context, listing *surface.Listing) error {
 	found, err := s.withManager(ctx, func(ctx context.Context, m systemd.Manager, staying []process.Resident) error {
-		recorded := s.Recording() || s.RecordedIDs("service")[managerID]
-		if s.Recording() {
-			listing.Items = append(listing.Items, surface.Item{ID: managerID, Name: "systemd user manager"})
-		}
+		recorded := s.LookedAt(aspect.UserManager)
+		listing.Looked = listing.Looked.With(aspect.UserManager)
 		if s.Recording() && stands(s.Scope, staying) || s.RecordedIDs("service")[standingID] {
 			listing.Items = append(listing.Items, surface.Item{ID: standingID, Name: systemd.ManagerUnit(s.Scope), Needed: true})
 		}
@@ -70,7 +69,7 @@ func (s Surface) listManager(ctx context.Context, listing *surface.Listing) erro
 		if recorded {
 			return s.listManagerVariables(ctx, m, func(string) bool { return false }, listing)
 		}
-		if i := slices.IndexFunc(staying, func(p process.Resident) bool { return p.Spared == process.ServesLogin && p.Name == "systemd" }); i >= 0 {
+		if i := slices.IndexFunc(staying, func(p process.Resident) bool { return p.ServesLogin && p.Name == "systemd" }); i >= 0 {
 			return s.listManagerVariables(ctx, m, s.startingEnvironment(ctx, staying[i]), listing)
 		}
 		listing.Gaps = append(listing.Gaps, surface.Note{Name: "systemd user manager's environment", Why: "the manager was not running at the baseline; run `scrub baseline update`"})
@@ -140,7 +139,7 @@ func (s Surface) listManagerVariables(ctx context.Context, m systemd.Manager, ex
 
 func (s Surface) undoManager(ctx context.Context, change surface.Change) error {
 	if id := change.Item().ID; change.Now == nil && (id == standingID || strings.HasPrefix(id, unitPrefix) && path.Ext(id) == ".service") {
-		return surface.ErrAfterFiles
+		return ErrLeftToRevive
 	}
 	_, err := s.withManager(ctx, func(ctx context.Context, m systemd.Manager, _ []process.Resident) error {
 		name, isUnit := strings.CutPrefix(change.Item().ID, unitPrefix)

@@ -28,6 +28,8 @@ type Resident struct {
 	Spared string
 	// passing marks one that is spared only for this call: an ancestor, say.
 	passing bool
+	// ServesLogin marks a user manager that stays although the baseline lacks it.
+	ServesLogin bool
 }
 
 func (r Resident) residue() bool { return r.Spared == "" && !r.Dead }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/systemd"
 	"github.com/scrub/scrub/internal/sys/proc"
@@ -23,7 +24,7 @@ type elevation struct {
 // tells its processes from those that were there before.
 func newElevation(j *judge) *elevation {
 	e := &elevation{judge: j, judged: map[int]bool{}, units: map[string]bool{}}
-	recorded := j.SameBoot && !j.FirstRelease()
+	recorded := j.SameBoot && j.LookedAt(aspect.Elevated)
 	if !j.Privileged || !recorded && j.TaskBegan == 0 {
 		return nil
 	}

@@ -111,7 +111,8 @@ func (j *judge) assess(p *Info) Resident {
 	case slices.Contains(j.Revived.Processes, ID(p.Process)):
 		r.Spared = "started by scrub, in place of one that the baseline ran"
 	case IsManager(j.Scope, p) && j.hasLiveLogin():
-		r.Spared, r.passing = ServesLogin, j.Recording() // so that it is recorded
+		r.Spared, r.ServesLogin = "the user manager of the login that tasks run in", true
+		r.passing = j.Recording() // so that it is recorded
 	default:
 		r.Spared = j.Kept(func(k rules.Keep) bool { return j.runs(p, k) || j.inUnit(p, k.Unit) })
 	}

@@ -13,9 +13,6 @@ import (
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
-// ServesLogin is why a user manager may stay although the baseline lacks it.
-const ServesLogin = "the user manager of the login that tasks run in"
-
 // IsManager reports whether p is the manager that systemd runs for the user, or
 // the child of it that closes its PAM session. Units get sessions of their own.
 func IsManager(s *surface.Scope, p *Info) bool {

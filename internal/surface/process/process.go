@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
@@ -28,7 +29,7 @@ func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 		return surface.Listing{}, err
 	}
 	s.roster.remember(c)
-	listing := surface.Listing{Gaps: c.gaps}
+	listing := surface.Listing{Gaps: c.gaps, Looked: aspect.Set{aspect.Elevated}}
 	details := describe(ctx, slices.DeleteFunc(slices.Clone(c.residents), func(r Resident) bool { return !r.residue() }))
 	for _, r := range c.residents {
 		item := r.item(details)

@@ -54,6 +54,19 @@ func (p *Info) bearing() (b bearing, err error) {
 	return b, err
 }
 
+// allowingForGo returns the settings to hold the process to.
+func (p *Info) allowingForGo(was, now bearing) proc.Settings {
+	allowed := was.Settings
+	if len(now.Settings.Since(allowed)) == 0 {
+		return allowed
+	}
+	_ = spawn.AsOwner(p.Real, p.Group, func() error { // if it fails, nothing is allowed for
+		allowed = p.AllowingForGo(was.Settings, now.Settings)
+		return nil
+	})
+	return allowed
+}
+
 func (b bearing) item(p *Info) surface.Item {
 	value, _ := json.Marshal(b) // it holds only text and numbers
 	return surface.Item{ID: settingsID(p.Process), Name: "settings of " + p.Label(), Value: string(value)}
@@ -125,6 +138,7 @@ func (c *census) compareSettings(p *Info, listing *surface.Listing) {
 	now, err := p.bearing()
 	now.Stopped = now.Stopped && !c.paused(p)
 	was, recorded := recordedBearing(c.Scope, p.Process)
+	was.Settings = p.allowingForGo(was, now)
 	item, differences := now.item(p), now.since(was)
 	item.Detail = strings.Join(differences, "; ")
 	note := func(why string) {
@@ -161,6 +175,7 @@ func (c *census) putBack(change surface.Change) error {
 	p := c.residents[i].Info
 	was, _ := recordedBearing(c.Scope, p.Process)
 	now, _ := p.bearing() // PutBack meets the same error
+	was.Settings = p.allowingForGo(was, now)
 	var err error
 	for _, heir := range c.heirsOf(p) {
 		inherited, _ := heir.bearing() // likewise
