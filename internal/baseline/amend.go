@@ -99,7 +99,8 @@ func Keep(e *enrolment.Enrolment, keep rules.Keep) (*enrolment.Enrolment, error)
 	if err != nil {
 		return nil, err
 	}
-	if text, err = rules.AppendKeep(text, keep); err != nil {
+	text, err = rules.AppendKeep(text, keep)
+	if err != nil {
 		return nil, err
 	}
 	if err := atomicfile.Write(e.PolicyFile, info.Mode().Perm(), text); err != nil {

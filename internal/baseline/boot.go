@@ -46,7 +46,8 @@ func Boot(ctx context.Context, e *enrolment.Enrolment) (booted *enrolment.Enrolm
 	if _, err := r.readItems(ctx); err != nil {
 		return nil, nil, err
 	}
-	if warnings, err = r.recordVolatile(ctx, e); err != nil {
+	warnings, err = r.recordVolatile(ctx, e)
+	if err != nil {
 		return nil, nil, err
 	}
 	booted = e.With(e.Baseline, r.record)
@@ -79,7 +80,10 @@ func (r *recording) recordVolatile(ctx context.Context, e *enrolment.Enrolment) 
 	}
 	fresh := func(root tree.Root) bool {
 		mount := mounts.Of(visible, root.Path)
-		return mount != nil && discover.Volatile(root) && (root.InPlace || mount.FSType == "tmpfs" || mount.FSType == "ramfs")
+		if mount == nil || !discover.Volatile(root) {
+			return false
+		}
+		return root.InPlace || mount.FSType == "tmpfs" || mount.FSType == "ramfs"
 	}
 	others := tree.Paths(slices.DeleteFunc(slices.Clone(record.Roots), fresh))
 	record.Roots = slices.DeleteFunc(record.Roots, func(root tree.Root) bool { return !fresh(root) })

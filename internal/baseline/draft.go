@@ -84,7 +84,8 @@ func draftOneFolder(s enrolment.Setup, o Options) (_ enrolment.Setup, found surv
 		return s, found, fault.New("name a folder that only tasks use", "%s is no folder, or holds the whole home", folder)
 	}
 	named := []string{s.User.Abbreviate(folder)}
-	if s.Policy.FilesOnly, s.Policy.Restore, s.Policy.Workspaces = true, named, named; o.Observe {
+	s.Policy.FilesOnly, s.Policy.Restore, s.Policy.Workspaces = true, named, named
+	if o.Observe {
 		s.Policy.Mode = rules.Observe
 	}
 	s, err = asWritten(s)
@@ -148,7 +149,7 @@ func draftFoundRoots(s enrolment.Setup, found []tree.Root) error {
 	}
 	draftSystemState(s)
 	found = slices.DeleteFunc(found, func(root tree.Root) bool { return root.Zone != tree.Shared && inSystemState(s.Policy, root.Path) })
-	for _, path := range daemon.Awaited(s.User) {
+	for _, path := range daemon.AwaitedFolders(s.User) {
 		if inSystemState(s.Policy, path) || tree.Innermost(found, path) == nil {
 			found = append(found, tree.Root{Path: path, Zone: tree.Restore})
 		}

@@ -73,7 +73,7 @@ func (r *recording) warnings(ctx context.Context) []string {
 
 // rootWarnings says which roots do not exist, and which places they leave out.
 func (r *recording) rootWarnings() (warnings []string) {
-	awaited := daemon.Awaited(r.User)
+	awaited := daemon.AwaitedFolders(r.User)
 	for _, root := range r.record.Roots {
 		switch {
 		case root.Node != nil || slices.Contains(awaited, root.Path):

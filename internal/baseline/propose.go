@@ -70,7 +70,8 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if err := setup.CheckApart(); err != nil {
 		return nil, err
 	}
-	if p.recording, err = newBaseline(ctx, setup, setup.LinksNow()); err != nil {
+	p.recording, err = newBaseline(ctx, setup, setup.LinksNow())
+	if err != nil {
 		return nil, err
 	}
 	p.record.Privileges, p.record.Uncovered = found.privileges, tree.Paths(found.uncovered)
@@ -138,13 +139,15 @@ func (p *Proposal) cautions() (warnings []string) {
 }
 
 func (p *Proposal) preview(ctx context.Context) (err error) {
-	if p.Keeps, err = p.matches(ctx); err != nil {
+	p.Keeps, err = p.matches(ctx)
+	if err != nil {
 		return err
 	}
 	if _, err := p.readItems(ctx); err != nil {
 		return err
 	}
-	if p.AtRisk, err = p.atRisk(ctx, p.exclude); err != nil {
+	p.AtRisk, err = p.atRisk(ctx, p.exclude)
+	if err != nil {
 		return err
 	}
 	return p.findSensitive(ctx)

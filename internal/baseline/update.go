@@ -107,10 +107,12 @@ func (r *recording) readAgain(ctx context.Context, old *state.Manifest) error {
 
 // explain turns an audit against the old baseline into an account of the new one.
 func (r *recording) explain(ctx context.Context, old *enrolment.Enrolment, report *audit.Report) (err error) {
-	if report.Keeps, err = r.matches(ctx); err != nil {
+	report.Keeps, err = r.matches(ctx)
+	if err != nil {
 		return err
 	}
-	if report.AtRisk, err = r.atRisk(ctx, nil); err != nil {
+	report.AtRisk, err = r.atRisk(ctx, nil)
+	if err != nil {
 		return err
 	}
 	now, err := r.scope()

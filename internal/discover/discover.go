@@ -179,8 +179,8 @@ func RuntimeFiles() []string { return []string{"/etc/hosts", "/etc/hostname", "/
 
 // Volatile reports whether what a root holds belongs to one boot.
 func Volatile(root tree.Root) bool {
-	return root.Zone == tree.Shared || pattern.Within("/run", root.Path) && !onMedia(root.Path) || pattern.Within("/dev", root.Path) ||
-		slices.Contains(RuntimeFiles(), root.Path)
+	inMemory := pattern.Within("/run", root.Path) && !onMedia(root.Path) || pattern.Within("/dev", root.Path)
+	return root.Zone == tree.Shared || inMemory || slices.Contains(RuntimeFiles(), root.Path)
 }
 
 // onMedia reports whether a path lies where disks are mounted under /run.

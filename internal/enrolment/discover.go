@@ -26,7 +26,8 @@ func (s Site) Uncovered(place tree.Root) string {
 // Discover searches for writable places beyond a scope's roots, and for the ways
 // in which the task user can become root.
 func (s Setup) Discover(ctx context.Context, known *scope.Scope) (places *discover.Places, privileges []string, err error) {
-	if places, err = s.search(ctx, known, nil, nil); err != nil {
+	places, err = s.search(ctx, known, nil, nil)
+	if err != nil {
 		return nil, nil, err
 	}
 	privileges = places.Sockets

@@ -63,7 +63,8 @@ func Load(site Site) (*Enrolment, error) {
 	if err != nil {
 		return nil, err
 	}
-	if site, err = site.For(baseline.User); err != nil {
+	site, err = site.For(baseline.User)
+	if err != nil {
 		return nil, err
 	}
 	if site.User.UID == 0 && baseline.Home != "" { // a task may have edited /etc/passwd
@@ -96,7 +97,8 @@ func Load(site Site) (*Enrolment, error) {
 			"baseline and policy have digest %s, not the expected one, so nothing was done", e.Digest())
 	}
 	if site.Store.Has(state.Boot) {
-		if e.Boot, err = site.Store.Load(state.Boot); err != nil {
+		e.Boot, err = site.Store.Load(state.Boot)
+		if err != nil {
 			return nil, fault.New("remove "+site.Store.Path(string(state.Boot))+", reboot and run `scrub baseline boot`", "%w", err)
 		}
 	}

@@ -73,7 +73,8 @@ func (e *Enrolment) searchInFull(ctx context.Context, now *scope.Scope) (*Beyond
 		return nil, err
 	}
 	memo.Sudo = e.hasSudo(ctx)
-	if memo.Listings, memo.Branches = listings.Learned(searchBudget); e.Store.Locked() && ctx.Err() == nil {
+	memo.Listings, memo.Branches = listings.Learned(searchBudget)
+	if e.Store.Locked() && ctx.Err() == nil {
 		stored := bytes.NewBufferString(searchMemoHeading)
 		if gob.NewEncoder(stored).Encode(memo) == nil {
 			_ = atomicfile.WriteNoSync(e.Store.Path(searchMemoName), state.FileMode, stored.Bytes()) // the next search is a full one too

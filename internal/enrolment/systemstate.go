@@ -54,7 +54,8 @@ func (s Setup) ServiceData() (places []string) {
 		owner, _, err := proc.ReadOwner(p.PID)
 		tasks := s.User.UID != 0 && s.User.Owns(owner.Real)
 		calls := slices.ContainsFunc(callers, func(caller proc.Stat) bool { return caller.PID == p.PID })
-		if err != nil || p.Kernel || tasks || calls || strings.HasPrefix(proc.Cgroup(p.PID), "/user.slice/") {
+		mayServe := !p.Kernel && !tasks && !calls
+		if err != nil || !mayServe || strings.HasPrefix(proc.Cgroup(p.PID), "/user.slice/") {
 			continue
 		}
 		for _, path := range writtenBy(p.PID, owner.Real) {

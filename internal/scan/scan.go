@@ -97,7 +97,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
-	if result.Check = s.check(control, result, len(o.Texts)); o.Remember {
+	result.Check = s.check(control, result, len(o.Texts))
+	if o.Remember {
 		result.Memo = s.memo.Bytes()
 	}
 	return result, nil
@@ -159,7 +160,8 @@ func (s *secretScan) walk(paths []string) {
 	roots := map[string]bool{}
 	for _, path := range paths {
 		abs, err := filepath.Abs(path)
-		if s.doubt(path, err); err == nil {
+		s.doubt(path, err)
+		if err == nil {
 			roots[abs] = true
 		}
 	}

@@ -58,5 +58,5 @@ func (s *Set) Channels() (survivors []audit.Survivor, err error) {
 
 // Unlisted returns the names of the kinds of IPC object that are gaps on this machine.
 func (s *Set) Unlisted(ctx context.Context) []string {
-	return ipc.UnlistedIPC(ctx, s.subject.Others)
+	return ipc.Unlisted(ctx, s.subject.Others)
 }

@@ -149,7 +149,8 @@ func (f *containerFiles) usedBy(path string, entry tree.Stat) string {
 	pid, _ := strconv.Atoi(strings.TrimSpace(tree.Head(path, longestPID))) // 0 is no process
 	p, errStat := proc.ReadStat(pid)
 	owner, _, errOwner := proc.ReadOwner(pid)
-	if errStat != nil || errOwner != nil || pid == 1 || p.Kernel || p.Dead || f.e.User.Owns(owner.Real) {
+	alive := errStat == nil && errOwner == nil && !p.Dead
+	if !alive || pid == 1 || p.Kernel || f.e.User.Owns(owner.Real) {
 		return ""
 	}
 	return "it names the live process " + p.Name + " (pid " + strconv.Itoa(pid) + "), of another user"

@@ -71,7 +71,8 @@ type processes struct{ items }
 func (s processes) Sweep(ctx context.Context) (findings []audit.Finding) {
 	var swept []process.Swept
 	err := step.Do(func() (err error) {
-		if swept, err = process.Sweep(ctx, s.subject.Others); err != nil {
+		swept, err = process.Sweep(ctx, s.subject.Others)
+		if err != nil {
 			return err
 		}
 		settled, err := process.Resettle(ctx, s.subject.Others)

@@ -52,7 +52,7 @@ func (s *Set) allowForLogins(facts *scope.Facts) {
 	if record == nil {
 		record = s.e.Baseline
 	}
-	folder := daemon.Runtime(s.subject.Others, record.Recorded)
+	folder := daemon.RuntimeOf(s.subject.Others, record.Recorded)
 	if folder == nil {
 		return
 	}

@@ -49,7 +49,8 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	others.SameBoot, others.Spare = e.ThisBoot() != nil, e.Options.Job.Processes
 	others.Peers = e.Options.Job.Peers && e.User.IsCaller()
 	others.TaskBegan, others.Revived = tasks.Began, *state.ReadNote[surface.Revival](e.Store, state.Revival)
-	if others.Baseline, err = recordedItems(e); err != nil {
+	others.Baseline, err = recordedItems(e)
+	if err != nil {
 		return nil, err
 	}
 	others.Runner, others.Detached = e.Options.Job.Runner, e.Options.Job.Holder

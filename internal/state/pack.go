@@ -143,8 +143,8 @@ func (s *Store) check(pack storedPack) (sound []tree.Digest, whole bool) {
 	}
 	sound = soundCopies(f, entries)
 	_, err = f.ReadAt(magic, 0)
-	return sound, err == nil && string(magic) == packMagic && size == pack.Size &&
-		int64(len(sound)) == pack.Copies && hex.EncodeToString(name.Sum(nil)) == pack.Name
+	framed := err == nil && string(magic) == packMagic && size == pack.Size
+	return sound, framed && int64(len(sound)) == pack.Copies && hex.EncodeToString(name.Sum(nil)) == pack.Name
 }
 
 // soundCopies hashes a pack's copies on every core, and returns the good ones.

@@ -179,7 +179,8 @@ func (w *packWriter) put(abs string, n *tree.Node, live func(io.Writer) error) e
 
 func (w *packWriter) add(digest tree.Digest, write func(io.Writer) error) (err error) {
 	if w.file == nil {
-		if w.file, err = atomicfile.Create(filepath.Join(w.folder, packSuffix), FileMode); err != nil {
+		w.file, err = atomicfile.Create(filepath.Join(w.folder, packSuffix), FileMode)
+		if err != nil {
 			return err
 		}
 		w.out, w.size, w.index = bufio.NewWriterSize(w.file, 1<<20), 0, nil

@@ -71,7 +71,8 @@ func (d *Dir) loadStamps(r Record, m *Manifest) {
 	sound, sameBoot := err == nil, string(boot) == kernelBoot()
 	m.eachNode(func(_ *tree.Root, n *tree.Node) {
 		entry, err := in.Peek(stampSize)
-		if sound = sound && err == nil; sound {
+		sound = sound && err == nil
+		if sound {
 			n.Stamp = tree.Stamp{Ino: binary.LittleEndian.Uint64(entry), Ctime: int64(binary.LittleEndian.Uint64(entry[8:]))}
 			n.Trusted = sameBoot && entry[16] == 1
 			_, _ = in.Discard(stampSize)

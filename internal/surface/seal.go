@@ -28,6 +28,7 @@ func (s *Scope) Seal(text string) []byte {
 	return box.Seal(nonce, nonce, []byte(text), nil)
 }
 
+// Unseal returns the text that Seal made an item's Saved from.
 func (s *Scope) Unseal(item *Item) (string, error) {
 	box := s.box()
 	if size := box.NonceSize(); len(item.Saved) > size {

@@ -66,7 +66,8 @@ type dependencyTables struct {
 
 // indexFile is where Cargo caches a crate's part of the index.
 func indexFile(name string) string {
-	switch name = strings.ToLower(name); len(name) {
+	name = strings.ToLower(name)
+	switch len(name) {
 	case 0, 1, 2:
 		return ".cache/" + string(rune('0'+len(name))) + "/" + name
 	case 3:
@@ -187,8 +188,12 @@ func registryConfig(host string, present []byte) []byte {
 	}
 	onHost := func(address string) bool {
 		u, err := url.Parse(address)
-		return err == nil && len(address) <= maxURL && u.Hostname() == host && u.User == nil && !strings.ContainsAny(address, `\?#`) &&
-			(u.Scheme == "https" || u.Scheme == "http" && (host == "localhost" || host == "127.0.0.1"))
+		if err != nil || len(address) > maxURL || strings.ContainsAny(address, `\?#`) {
+			return false
+		}
+		local := host == "localhost" || host == "127.0.0.1"
+		private := u.Scheme == "https" || u.Scheme == "http" && local
+		return private && u.Hostname() == host && u.User == nil
 	}
 	if json.Unmarshal(present, &config) != nil || !onHost(config.Download) {
 		return nil

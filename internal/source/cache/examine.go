@@ -170,7 +170,8 @@ func (x *examination) plan() *Plan {
 		derived = x.derive(x.matched, x.present)
 	}
 	for rel, content := range derived {
-		if markAbove(needed, rel); !bytes.Equal(content, x.present[rel]) {
+		markAbove(needed, rel)
+		if !bytes.Equal(content, x.present[rel]) {
 			p.Rebuild[path.Join(x.Path, rel)] = content
 		}
 	}

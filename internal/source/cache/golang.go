@@ -101,7 +101,8 @@ func goZipDigest(ctx context.Context, f *os.File, size int64) (string, error) {
 	files := map[string]*zip.File{}
 	for _, file := range archive.File {
 		// archive/zip refuses a member that is longer than it says.
-		if unpacked += min(file.UncompressedSize64, maxPackage+1); unpacked > maxPackage {
+		unpacked += min(file.UncompressedSize64, maxPackage+1)
+		if unpacked > maxPackage {
 			return "", errTooLarge
 		}
 		names, files[file.Name] = append(names, file.Name), file

@@ -39,7 +39,8 @@ func (c Cache) create(abs string, content []byte) error {
 			_ = unix.Mkdirat(dir, name, 0o755) // it may exist, and any other failure shows next
 		}
 		next, err := unix.Openat(dir, name, folder, 0)
-		if unix.Close(dir); err != nil {
+		unix.Close(dir)
+		if err != nil {
 			return err
 		}
 		dir = next

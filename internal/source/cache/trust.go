@@ -61,7 +61,8 @@ func (c Cache) Pin(ctx context.Context, old []byte) ([]byte, error) {
 func newestThatFit(pins []Sums) []Sums {
 	room := maxPinned
 	for i, sums := range pins {
-		if room -= sums.weight(); room < 0 || i == keptCheckouts {
+		room -= sums.weight()
+		if room < 0 || i == keptCheckouts {
 			return pins[:i]
 		}
 	}
@@ -153,7 +154,8 @@ func readLockfile(name string, k kind, budget *int64) (Sums, error) {
 	}
 	defer f.Close()
 	text, err := io.ReadAll(io.LimitReader(f, *budget+1))
-	if *budget -= int64(len(text)); *budget < 0 {
+	*budget -= int64(len(text))
+	if *budget < 0 {
 		err = fmt.Errorf("the lockfiles hold more than %d MiB", maxLockfileBytes>>20)
 	}
 	if err != nil {

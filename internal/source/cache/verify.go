@@ -28,7 +28,8 @@ func (x *examination) verify(rel string) {
 	v, remember := x.memo.old[state], true
 	unknown := err == nil && !trusted(v)
 	if unknown {
-		if v, state, remember, err = x.read(rel, it); err == nil && !trusted(v) {
+		v, state, remember, err = x.read(rel, it)
+		if err == nil && !trusted(v) {
 			err = errDiffers
 		}
 	}
@@ -41,7 +42,8 @@ func (x *examination) verify(rel string) {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.matched = append(x.matched, match{rel, it.name, v}); unknown {
+	x.matched = append(x.matched, match{rel, it.name, v})
+	if unknown {
 		x.hashed++
 	}
 }
@@ -108,8 +110,11 @@ func (x *examination) each(rel string, it item, visit func(e *tree.Entry, name s
 		delete(empty, strings.TrimSuffix(strings.TrimSuffix(name, e.Name), "/"))
 		if e.IsDir() {
 			empty[name] = true
-		} else if size += min(e.Size, maxPackage+1); size > maxPackage {
-			first = errTooLarge
+		} else {
+			size += min(e.Size, maxPackage+1)
+			if size > maxPackage {
+				first = errTooLarge
+			}
 		}
 		if name == "" && e.IsDir() != (it.tree != "") {
 			first = errors.New("it is not the kind of file that belongs here")
@@ -145,7 +150,8 @@ func (x *examination) check(e *tree.Entry, extracted bool) (plain bool, err erro
 	if extracted {
 		usual &^= 0o200
 	}
-	if plain, err = e.IsPlain(usual); !plain {
+	plain, err = e.IsPlain(usual)
+	if !plain {
 		x.mu.Lock()
 		defer x.mu.Unlock()
 		x.odd[x.relative(e.Path())] = usual

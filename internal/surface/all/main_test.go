@@ -144,7 +144,7 @@ func asDaemon(command string) string {
 
 func (r rig) identify(pid string) proc.Process {
 	r.T.Helper()
-	p, err := proc.Identify(surface.Number(strings.TrimSpace(pid)))
+	p, err := proc.Identify(proc.Number(strings.TrimSpace(pid)))
 	if err != nil {
 		r.T.Fatal(err)
 	}
@@ -289,8 +289,8 @@ func show(listing surface.Listing) (gaps bool) {
 func deny(args []string) error {
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: uint32(surface.Number(args[0])), Jf: 1},
-		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(surface.Number(args[1]))},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: uint32(proc.Number(args[0])), Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(proc.Number(args[1]))},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
@@ -308,8 +308,8 @@ func deny(args []string) error {
 // Each life adds a byte to its standard output.
 func hop(args []string) error {
 	tick := []byte{'.'}
-	life := unix.NsecToTimespec(1000 * int64(surface.Number(args[1])))
-	hopRaw(surface.Number(args[0]), &life, &tick[0])
+	life := unix.NsecToTimespec(1000 * int64(proc.Number(args[1])))
+	hopRaw(proc.Number(args[0]), &life, &tick[0])
 	return nil
 }
 

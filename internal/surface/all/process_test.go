@@ -154,7 +154,7 @@ func TestFastForkersAreCaught(t *testing.T) {
 		r.Task(`(for i in {1..400}; do sleep 300 & done) >/dev/null 2>&1 &`)
 		r.caller.Sh("ulimit -n 256; surfaces undo")
 		r.clean()
-		size := func() int { return surface.Number(strings.TrimSpace(r.Sh("wc -c </workspace/ticks"))) }
+		size := func() int { return proc.Number(strings.TrimSpace(r.Sh("wc -c </workspace/ticks"))) }
 		before := size()
 		time.Sleep(100 * time.Millisecond)
 		if after := size(); after != before || after >= lives {

@@ -1,4 +1,4 @@
-// Package ask puts bounded questions to the system's programs and daemons.
+// Package ask puts bounded questions to the kernel, and to the system's programs and daemons.
 package ask
 
 import (
@@ -13,9 +13,10 @@ import (
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
+// The bounds.
 const (
 	CallTime   = 15 * time.Second // for one program, or one question to a daemon
-	MostOutput = 64 << 20
+	MostOutput = 64 << 20         // bytes of one answer
 )
 
 // Run runs a system program as u, or as the caller if u is nil, and returns
@@ -32,8 +33,10 @@ func Run(ctx context.Context, u *account.User, input io.Reader, program string, 
 	return output.Buffer.Bytes(), nil
 }
 
+// CappedBuffer collects an answer.
 type CappedBuffer struct{ Buffer bytes.Buffer }
 
+// Write fails rather than go beyond MostOutput.
 func (c *CappedBuffer) Write(data []byte) (int, error) {
 	if c.Buffer.Len()+len(data) > MostOutput {
 		return 0, errors.New("too much output")

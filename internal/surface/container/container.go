@@ -20,6 +20,7 @@ import (
 // id is a sort and the daemon's name for the thing, such as "volume data".
 type Surface struct{ *Scope }
 
+// Name implements surface.Surface.
 func (Surface) Name() string { return "container" }
 
 // List gives the items in an order in which they can be removed.
@@ -52,6 +53,7 @@ func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	return listing, err
 }
 
+// Undo implements surface.Surface.
 func (s Surface) Undo(ctx context.Context, change surface.Change) error {
 	sort, id, _ := strings.Cut(change.Item().ID, " ")
 	if change.Was != nil && sort != "tag" {

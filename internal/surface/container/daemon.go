@@ -66,7 +66,8 @@ func (s *Scope) greet(ctx context.Context, path string) (*engine, error) {
 	}
 	note := func(r *http.Response) { libpod.Store(r.Header.Get("Libpod-Api-Version")) }
 	var err error
-	if d.Client, err = client.New(client.WithHost("unix://"+path), client.WithDialContext(dial), client.WithHTTPResponseHook(note)); err != nil {
+	d.Client, err = client.New(client.WithHost("unix://"+path), client.WithDialContext(dial), client.WithHTTPResponseHook(note))
+	if err != nil {
 		return nil, err
 	}
 	_, err = d.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})

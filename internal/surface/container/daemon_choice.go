@@ -80,7 +80,8 @@ func reachableSockets(u *account.User, found []string) (paths []string) {
 		speaksDocker := slices.Contains([]string{"docker.sock", "podman.sock"}, filepath.Base(name))
 		path, _ := filepath.EvalSymlinks(name) // "" is no socket
 		info, err := os.Stat(path)
-		if !speaksDocker || err != nil || info.Mode().Type() != os.ModeSocket || !who.Enters(path) || !who.Writes(path) {
+		isSocket := err == nil && info.Mode().Type() == os.ModeSocket
+		if !speaksDocker || !isSocket || !who.Enters(path) || !who.Writes(path) {
 			continue
 		}
 		if !slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {

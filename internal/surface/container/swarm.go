@@ -49,7 +49,8 @@ func (all *inventory) takeSecrets(ctx context.Context, d *engine) {
 func (a *appraisal) addSwarm(all inventory) {
 	node := surface.Item{ID: "swarm " + all.node.NodeID, Name: "swarm", Needed: true}
 	add := func(item surface.Item) (stays bool) {
-		if stays = a.add(item, false); stays {
+		stays = a.add(item, false)
+		if stays {
 			a.needed[node.ID] = "holds " + item.Name + ", which stays"
 		}
 		return stays

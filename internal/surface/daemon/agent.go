@@ -68,10 +68,13 @@ func (s Surface) visitAgent(ctx context.Context, p process.Resident, visit func(
 		}
 		// An agent listens and then forks. A socket whose maker lives on as another
 		// program is sshd's, and leads to the keys on somebody's own computer.
-		if maker, gone := process.Inspect(int(peer.Pid)); certain || peer.Pid != 0 && peer.Uid == p.Real && (proc.Vanished(gone) || gone == nil && maker.Name == "ssh-agent") {
+		maker, gone := process.Inspect(int(peer.Pid))
+		madeByAgent := proc.Vanished(gone) || gone == nil && maker.Name == "ssh-agent"
+		if certain || peer.Pid != 0 && peer.Uid == p.Real && madeByAgent {
 			holder := agent.NewClient(conn)
 			var keys []*agent.Key
-			if keys, err = holder.List(); err == nil {
+			keys, err = holder.List()
+			if err == nil {
 				reached, err = true, visit(p, holder, keys)
 			}
 		}
@@ -88,7 +91,7 @@ func (s Surface) visitAgent(ctx context.Context, p process.Resident, visit func(
 // agentSockets returns where an agent listens. It hides its descriptors from
 // all but root, so other callers get the places where agents usually do.
 func agentSockets(p *process.Info) (paths []string, certain bool) {
-	open, args := slices.Collect(maps.Values(process.Descriptors(p))), process.Arguments(p.PID)
+	open, args := slices.Collect(maps.Values(p.Descriptors())), process.Arguments(p.PID)
 	if i := slices.Index(args, "-a"); len(open) == 0 && i >= 0 && i+1 < len(args) {
 		return args[i+1 : i+2], false
 	}

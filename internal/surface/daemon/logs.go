@@ -13,6 +13,7 @@ import (
 
 	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
@@ -29,7 +30,7 @@ func (s Surface) listDumps(_ context.Context, listing *surface.Listing) error {
 		listing.Items = append(listing.Items, s.RecordedAs("service", dumpPrefix)...)
 		return nil // they are files in a root
 	}
-	files, err := surface.Names(dumpFolder)
+	files, err := ask.Names(dumpFolder)
 	if proc.Vanished(err) {
 		return nil
 	}
@@ -88,7 +89,7 @@ func (s Surface) undoDump(_ context.Context, change surface.Change) error {
 // They are the operator's, so they stay.
 func (s Surface) nameLogs(_ context.Context, listing *surface.Listing) error {
 	const journals = "/{var,run}/log/journal/*/"
-	own := "user-" + surface.Itoa(s.User.UID)
+	own := "user-" + surface.Decimal(s.User.UID)
 	name := func(what, cure string, readable []string) {
 		why := "what one task logs, with the environment of any program that crashes, the next can read; " + cure
 		listing.Survivors = append(listing.Survivors, surface.Note{Name: what, Why: why})
@@ -99,7 +100,7 @@ func (s Surface) nameLogs(_ context.Context, listing *surface.Listing) error {
 	if files := s.readable(journals+own+".journal", journals+own+"@*"); len(files) > 0 || s.journalSplits() {
 		name("the journal of "+s.User.Name, "to stop that, set SplitMode=none in journald.conf, restart systemd-journald, and run `chmod g-r /var/log/journal/*/"+own+"[.@]*`", files)
 	}
-	if files := s.readable(journals+"system.journal", "/var/log/{syslog,messages,user.log}"); len(files) > 0 && surface.Exists("/dev/log") {
+	if files := s.readable(journals+"system.journal", "/var/log/{syslog,messages,user.log}"); len(files) > 0 && ask.Exists("/dev/log") {
 		name("the system's journal or syslog", "to stop that, run tasks as a user outside the groups root, adm, wheel and systemd-journal", files)
 	}
 	if _, err := spawn.Find("sendmail"); err == nil {
@@ -110,7 +111,7 @@ func (s Surface) nameLogs(_ context.Context, listing *surface.Listing) error {
 
 // readable returns the files outside the roots that match, and that the task user can open.
 func (s Surface) readable(globs ...string) (paths []string) {
-	paths = slices.DeleteFunc(surface.Expand(globs...), func(path string) bool { return s.RootOf(path) != "" })
+	paths = slices.DeleteFunc(ask.Glob(globs...), func(path string) bool { return s.RootOf(path) != "" })
 	if len(paths) > 0 {
 		_ = spawn.OnThread(s.User, func() error { // if it cannot be tried, each counts as readable
 			paths = slices.DeleteFunc(paths, func(path string) bool { return unix.Access(path, unix.R_OK) != nil })
@@ -123,10 +124,10 @@ func (s Surface) readable(globs ...string) (paths []string) {
 // journalSplits reports whether journald will give the user a file of its own.
 func (s Surface) journalSplits() bool {
 	const lastSystemUser = 999
-	if s.User.UID <= lastSystemUser || !surface.Exists("/run/systemd/journal/socket") || !surface.Exists("/var/log/journal") {
+	if s.User.UID <= lastSystemUser || !ask.Exists("/run/systemd/journal/socket") || !ask.Exists("/var/log/journal") {
 		return false
 	}
-	dropIns := surface.Expand("/{usr/lib,run,etc}/systemd/journald.conf.d/*.conf")
+	dropIns := ask.Glob("/{usr/lib,run,etc}/systemd/journald.conf.d/*.conf")
 	slices.SortStableFunc(dropIns, func(a, b string) int { return strings.Compare(filepath.Base(a), filepath.Base(b)) })
 	mode := "uid"
 	for _, path := range append([]string{"/etc/systemd/journald.conf"}, dropIns...) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/surface/variable"
@@ -20,7 +19,7 @@ func (s Surface) startingEnvironment(ctx context.Context, manager process.Reside
 	known := strings.FieldsFunc(string(given), func(r rune) bool { return r == 0 })
 	ctx, cancel := context.WithTimeout(ctx, ask.CallTime)
 	defer cancel()
-	for _, generator := range surface.Expand("/{usr/lib,usr/local/lib,run,etc}/systemd/user-environment-generators/*") {
+	for _, generator := range ask.Glob("/{usr/lib,usr/local/lib,run,etc}/systemd/user-environment-generators/*") {
 		cmd := spawn.Command(ctx, s.User, generator)
 		cmd.Env = append(cmd.Env, known...)
 		var output ask.CappedBuffer

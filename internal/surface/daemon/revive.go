@@ -143,7 +143,8 @@ func settle(ctx context.Context, s *surface.Scope) (map[string]string, error) {
 	for i := 0; i < patience && err == nil && ctx.Err() == nil; i++ {
 		time.Sleep(quiet)
 		before := running
-		if running = managed(s); maps.Equal(before, running) {
+		running = managed(s)
+		if maps.Equal(before, running) {
 			break
 		}
 	}

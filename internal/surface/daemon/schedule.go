@@ -27,7 +27,8 @@ func (s Surface) listCrontab(ctx context.Context, listing *surface.Listing) erro
 	for _, spool := range cronSpools {
 		path := spool + "/" + s.User.Name
 		_, err := os.Lstat(path)
-		if err == nil && os.Geteuid() == 0 && s.RootOf(path) != "" && (s.Policy == nil || !s.RootAmong(path, s.Policy.Guard)) {
+		guarded := s.Policy != nil && s.RootAmong(path, s.Policy.Guard)
+		if err == nil && os.Geteuid() == 0 && s.RootOf(path) != "" && !guarded {
 			listing.Items = append(listing.Items, s.RecordedAs("service", "cron")...)
 			return nil // it is a file in a root, and is restored as one
 		}
@@ -85,7 +86,7 @@ func (s Surface) listAtJobs(ctx context.Context, listing *surface.Listing) error
 	}
 	for line := range strings.Lines(string(queue)) {
 		// A number, a time, a queue and a user.
-		if row := strings.Fields(line); len(row) > 3 && surface.Number(row[0]) > 0 && row[len(row)-1] == s.User.Name {
+		if row := strings.Fields(line); len(row) > 3 && proc.Number(row[0]) > 0 && row[len(row)-1] == s.User.Name {
 			due := strings.Join(row[1:len(row)-2], " ")
 			listing.Items = append(listing.Items, surface.Item{ID: "at " + row[0] + " " + due, Name: "at job " + row[0], Detail: "due " + due})
 		}
@@ -94,7 +95,7 @@ func (s Surface) listAtJobs(ctx context.Context, listing *surface.Listing) error
 }
 
 func mayHoldJobs(spool string) bool {
-	files, err := surface.Names(spool)
+	files, err := ask.Names(spool)
 	return err != nil && !proc.Vanished(err) || slices.ContainsFunc(files, func(name string) bool { return name != ".SEQ" && name != "spool" })
 }
 

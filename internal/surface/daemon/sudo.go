@@ -18,7 +18,7 @@ var ticketFolders = []string{"/run/sudo/ts", "/var/db/sudo/ts", "/var/lib/sudo/t
 
 func (s Surface) ticketFiles() (paths []string) {
 	for _, folder := range ticketFolders {
-		paths = append(paths, folder+"/"+s.User.Name, folder+"/"+surface.Itoa(s.User.UID))
+		paths = append(paths, folder+"/"+s.User.Name, folder+"/"+surface.Decimal(s.User.UID))
 	}
 	return paths
 }

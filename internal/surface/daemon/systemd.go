@@ -19,6 +19,12 @@ import (
 	"github.com/scrub/scrub/rules"
 )
 
+// The ids of a user manager's items start with these.
+const (
+	unitPrefix = "systemd unit "
+	envPrefix  = "systemd variable "
+)
+
 // withManager calls work if the user has a manager that a scrub leaves running.
 // Any other ends with the task's processes, and takes its state along.
 func (s Surface) withManager(ctx context.Context, work func(context.Context, systemd.Manager, []process.Resident) error) (found bool, err error) {
@@ -116,7 +122,8 @@ func (s Surface) listUnits(ctx context.Context, m systemd.Manager, staying []pro
 		if item.Spared == "" {
 			item.Spared = inhabited[u.Name]
 		}
-		if item.Spared == "" && !recorded && u.Active != "failed" && (pattern.Within("/usr", file) || pattern.Within("/lib", file) || pattern.Within("/etc", file)) {
+		systemsOwn := pattern.Within("/usr", file) || pattern.Within("/lib", file) || pattern.Within("/etc", file)
+		if item.Spared == "" && !recorded && u.Active != "failed" && systemsOwn {
 			item.Spared = "the system starts it for every user"
 		}
 		listing.Items = append(listing.Items, item)

@@ -42,7 +42,7 @@ func othersKeys(s *surface.Scope) (notes []surface.Note) {
 		}
 		seen[row[0]] = true
 		permissions, _ := strconv.ParseUint(row[4], 16, 32) // the kernel's own text
-		owner, group := uint32(surface.Number(row[5])), uint32(surface.Number(row[6]))
+		owner, group := uint32(proc.Number(row[5])), uint32(proc.Number(row[6]))
 		const write, setAttributes, groupShift = 0x04, 0x20, 8
 		if slices.Contains(s.User.Groups, group) && permissions>>groupShift&0xff != 0 {
 			permissions >>= groupShift

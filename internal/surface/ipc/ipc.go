@@ -14,6 +14,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
@@ -40,8 +41,10 @@ type sysvObject struct {
 	creator uint32
 }
 
+// Name implements surface.Surface.
 func (Surface) Name() string { return "ipc" }
 
+// List implements surface.Surface.
 func (s Surface) List(context.Context) (surface.Listing, error) {
 	var listing surface.Listing
 	for _, kind := range sysvKinds {
@@ -69,8 +72,8 @@ func (s Surface) List(context.Context) (surface.Listing, error) {
 	return listing, nil
 }
 
-// UnlistedIPC returns the names of the gaps among the kinds of IPC object.
-func UnlistedIPC(ctx context.Context, s *surface.Scope) (names []string) {
+// Unlisted returns the names of the gaps among the kinds of IPC object.
+func Unlisted(ctx context.Context, s *surface.Scope) (names []string) {
 	listing, _ := Surface{s}.List(ctx) // what it cannot read is a gap
 	for _, gap := range listing.Gaps {
 		names = append(names, gap.Name)
@@ -78,6 +81,7 @@ func UnlistedIPC(ctx context.Context, s *surface.Scope) (names []string) {
 	return names
 }
 
+// Undo implements surface.Surface.
 func (s Surface) Undo(_ context.Context, change surface.Change) error {
 	if change.Was != nil {
 		return fault.New("restart the service that owns it, then run `scrub baseline update`", "its owner or mode has changed; it is in the baseline, so it was not removed")
@@ -121,25 +125,25 @@ func (s Surface) objects(kind sysvKind) (objects []sysvObject, others []surface.
 			return ""
 		}
 		// An owner can give an object away, but stays its creator and keeps its rights.
-		owner, creator, id := uint32(surface.Number(column("uid"))), uint32(surface.Number(column("cuid"))), column(kind.idColumn)
+		owner, creator, id := uint32(proc.Number(column("uid"))), uint32(proc.Number(column("cuid"))), column(kind.idColumn)
 		if id == "" {
 			return nil, nil, fmt.Errorf("/proc/sysvipc/%s has an unknown layout", kind.file)
 		}
 		mode, _ := strconv.ParseUint(column("perms"), 8, 32) // the kernel's own text
 		if !s.owns(owner) && !s.owns(creator) {
 			writableIn := func(group string) bool {
-				return process.MayWrite(s.Scope, owner, uint32(surface.Number(column(group))), uint32(mode))
+				return process.MayWrite(s.Scope, owner, uint32(proc.Number(column(group))), uint32(mode))
 			}
 			if writableIn("gid") || writableIn("cgid") {
 				others = append(others, surface.Note{Name: "System V " + kind.noun + " " + id, Why: othersChannel(owner)})
 			}
 			continue
 		}
-		object := sysvObject{id: surface.Number(id), creator: creator, Item: surface.Item{
-			ID:     strings.Join([]string{kind.file, id, column("key"), surface.Itoa(creator), proc.Boot()}, " "),
+		object := sysvObject{id: proc.Number(id), creator: creator, Item: surface.Item{
+			ID:     strings.Join([]string{kind.file, id, column("key"), surface.Decimal(creator), proc.Boot()}, " "),
 			Name:   "System V " + kind.noun + " " + id,
 			Value:  fmt.Sprintf("%d %s %o", owner, column("gid"), mode&0o777),
-			Detail: fmt.Sprintf("key %#08x, owner %d, mode %03o", uint32(surface.Number(column("key"))), owner, mode&0o777),
+			Detail: fmt.Sprintf("key %#08x, owner %d, mode %03o", uint32(proc.Number(column("key"))), owner, mode&0o777),
 		}}
 		const destroyed = 0o1000
 		if kind.file == "shm" && mode&destroyed != 0 {
@@ -154,7 +158,7 @@ func (s Surface) objects(kind sysvKind) (objects []sysvObject, others []surface.
 // IPC_CREAT, the call only looks a key up.
 func (k sysvKind) usable() bool {
 	_, _, errno := unix.Syscall(k.get, 1, 0, 0)
-	return !surface.Denied(errno)
+	return !ask.Denied(errno)
 }
 
 func (k sysvKind) remove(id int) error {

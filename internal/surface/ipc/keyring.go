@@ -11,6 +11,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
@@ -35,13 +36,15 @@ type keyWalk struct {
 	entered map[int]bool
 }
 
+// Name implements surface.Surface.
 func (Keyrings) Name() string { return "keyring" }
 
+// List implements surface.Surface.
 func (s Keyrings) List(context.Context) (surface.Listing, error) {
 	var listing surface.Listing
 	err := spawn.OnThread(s.User, func() error {
 		w, err := s.walk()
-		if surface.Denied(err) {
+		if ask.Denied(err) {
 			listing.Gaps = s.unreachable()
 			return nil
 		}
@@ -89,7 +92,7 @@ func (s Keyrings) walk() (*keyWalk, error) {
 	labels := []string{"@u", "@us", "persistent", "@s"}
 	serials, errs := make([]int, len(labels)), make([]error, len(labels))
 	serials[0], errs[0] = unix.KeyctlGetKeyringID(unix.KEY_SPEC_USER_KEYRING, false)
-	if surface.Denied(errs[0]) {
+	if ask.Denied(errs[0]) {
 		return w, errs[0]
 	}
 	if errors.Is(errs[0], unix.EACCES) && keysRefused() {
@@ -116,7 +119,7 @@ func (s Keyrings) walk() (*keyWalk, error) {
 			w.enter(serials[i], label, label == "@s")
 		case usersOwn && sealed(errs[i]):
 			w.sealed = errs[i]
-		case !surface.Denied(errs[i]) && !keyGone(errs[i]):
+		case !ask.Denied(errs[i]) && !keyGone(errs[i]):
 			w.gaps = append(w.gaps, surface.Note{Name: "keyring " + label, Why: "cannot be opened: " + errs[i].Error()})
 		}
 	}
@@ -160,7 +163,7 @@ func (w *keyWalk) add(ring, key int, path string, shared bool) {
 		w.links = append(w.links, link)
 		return
 	}
-	if shared && !w.User.Owns(uint32(surface.Number(parts[1]))) {
+	if shared && !w.User.Owns(uint32(proc.Number(parts[1]))) {
 		return
 	}
 	link.Name, link.Detail = path+"/"+parts[4], "key of type "+parts[0]
@@ -169,7 +172,8 @@ func (w *keyWalk) add(ring, key int, path string, shared bool) {
 		payload, _ = readKey(key) // some types can never be read; the description stands for those
 	}
 	link.Value = w.Digest(description, string(payload))
-	if shared && parts[0] == "user" && parts[4] == "invocation_id" && parts[3] == "0b0b0000" && len(payload) == 16 {
+	isInvocationID := parts[0] == "user" && parts[4] == "invocation_id" && parts[3] == "0b0b0000" && len(payload) == 16
+	if shared && isInvocationID {
 		link.Spared = "systemd's id for the service that scrub runs in"
 	}
 	clear(payload)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 const (
@@ -40,7 +41,7 @@ func visibleKeys() (rows []keyRow) {
 		}
 		serial, _ := strconv.ParseInt(row[0], 16, 32)
 		rows = append(rows, keyRow{
-			serial: int(serial), uid: uint32(surface.Number(row[5])), inQuota: strings.Contains(row[1], "Q"), expires: row[3] != "perm",
+			serial: int(serial), uid: uint32(proc.Number(row[5])), inQuota: strings.Contains(row[1], "Q"), expires: row[3] != "perm",
 			kind: row[7], name: strings.TrimSuffix(row[8], ":"),
 		})
 	}

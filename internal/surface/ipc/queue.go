@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/surface"
-	"github.com/scrub/scrub/internal/surface/mount"
+	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
@@ -45,7 +45,7 @@ func (s Surface) eachQueue(visit func(dir int, name string, queue *unix.Stat_t, 
 		return err
 	}
 	defer unix.Close(dir)
-	all, err := surface.Names(mount.FdPath(dir))
+	all, err := ask.Names(ask.HandlePath(dir))
 	for _, name := range all {
 		var queue unix.Stat_t
 		if unix.Fstatat(dir, name, &queue, unix.AT_SYMLINK_NOFOLLOW) == nil {
@@ -64,7 +64,7 @@ func (s Surface) eachQueue(visit func(dir int, name string, queue *unix.Stat_t, 
 // mounted, so if it is not, this makes a mount that no path leads to.
 func openQueues() (int, error) {
 	const mqueueMagic = 0x19800202
-	if dir, err := mount.OpenFolder("/dev/mqueue"); err == nil {
+	if dir, err := ask.OpenFolder("/dev/mqueue"); err == nil {
 		var fs unix.Statfs_t
 		if unix.Fstatfs(dir, &fs) == nil && fs.Type == mqueueMagic {
 			return dir, nil
@@ -88,5 +88,5 @@ func openQueues() (int, error) {
 // queuesUsable reports whether the kernel answers mq_open. No queue has the empty name.
 func queuesUsable() bool {
 	_, _, errno := unix.Syscall6(unix.SYS_MQ_OPEN, uintptr(unsafe.Pointer(new(byte))), unix.O_RDONLY, 0, 0, 0, 0)
-	return !surface.Denied(errno)
+	return !ask.Denied(errno)
 }

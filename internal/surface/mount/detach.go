@@ -69,7 +69,7 @@ func (s Surface) mayDetach(m mount, all []mount) error {
 
 // detach unmounts the top mount at a point and all below it, following no link.
 func detach(ctx context.Context, m mount) error {
-	parent, err := OpenFolder(filepath.Dir(m.Mountpoint))
+	parent, err := ask.OpenFolder(filepath.Dir(m.Mountpoint))
 	if err != nil {
 		return fmt.Errorf("reach %s: %w", m.Mountpoint, err)
 	}
@@ -79,11 +79,11 @@ func detach(ctx context.Context, m mount) error {
 	// the originals, and take /proc and /dev from the machine.
 	point, err := unix.Openat(parent, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err == nil {
-		err = unix.Mount("", FdPath(point), "", unix.MS_REC|unix.MS_SLAVE, "")
+		err = unix.Mount("", ask.HandlePath(point), "", unix.MS_REC|unix.MS_SLAVE, "")
 		unix.Close(point)
 	}
 	if err == nil {
-		err = unix.Unmount(FdPath(parent)+"/"+name, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+		err = unix.Unmount(ask.HandlePath(parent)+"/"+name, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	}
 	if owner, fuse := fuseOwner(m.Info); err != nil && fuse && int(owner) == os.Geteuid() {
 		for _, helper := range []string{"fusermount3", "fusermount"} {
@@ -97,19 +97,3 @@ func detach(ctx context.Context, m mount) error {
 	}
 	return nil
 }
-
-// OpenFolder returns a handle on a folder, following no link on the way.
-func OpenFolder(path string) (int, error) {
-	const flags = unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
-	fd, err := unix.Open("/", flags, 0)
-	for name := range strings.SplitSeq(path, "/") {
-		if err == nil && name != "" {
-			parent := fd
-			fd, err = unix.Openat(parent, name, flags, 0)
-			unix.Close(parent)
-		}
-	}
-	return fd, err
-}
-
-func FdPath(fd int) string { return fmt.Sprint("/proc/self/fd/", fd) }

@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/sys/mounts"
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -45,8 +46,10 @@ func Foreign(s *surface.Scope) (points []string, err error) {
 	return slices.Compact(points), err
 }
 
+// Name implements surface.Surface.
 func (Surface) Name() string { return "mount" }
 
+// List implements surface.Surface.
 func (s Surface) List(context.Context) (surface.Listing, error) {
 	all, err := s.read()
 	var listing surface.Listing
@@ -113,16 +116,18 @@ func mountNamespace() string {
 func (s Surface) excuse(m *mountinfo.Info, familiar bool) string {
 	why := s.Kept(func(k rules.Keep) bool { return k.Mount != "" && s.Matches(k.Mount, m.Mountpoint) })
 	fresh := m.FSType == "tmpfs" && m.Root == "/" && slices.Contains(s.Roots, m.Mountpoint)
-	switch owner, fuse := fuseOwner(m); {
+	owner, fuse := fuseOwner(m)
+	anothers := owner != 0 && s.User.UID != 0 && !s.User.Owns(owner)
+	switch {
 	case why != "" || s.Recording():
 		return why
 	case s.inSystemState(m.Mountpoint):
 		return "the running system's own"
 	case fresh && !familiar:
 		return "a tmpfs that this boot mounted at a root; its files are compared"
-	case fresh && m.Mountpoint == "/run/user/"+surface.Itoa(s.User.UID):
+	case fresh && m.Mountpoint == "/run/user/"+surface.Decimal(s.User.UID):
 		return "the runtime folder that each login mounts; its files are compared"
-	case fuse && owner != 0 && s.User.UID != 0 && !s.User.Owns(owner) && s.Policy != nil && s.RootAmong(m.Mountpoint, s.Policy.Shared):
+	case fuse && anothers && s.Policy != nil && s.RootAmong(m.Mountpoint, s.Policy.Shared):
 		return "another user's mount in a shared folder"
 	}
 	return ""
@@ -131,7 +136,7 @@ func (s Surface) excuse(m *mountinfo.Info, familiar bool) string {
 func fuseOwner(m *mountinfo.Info) (uid uint32, ok bool) {
 	_, rest, ok := strings.Cut(m.VFSOptions, ",user_id=")
 	id, _, _ := strings.Cut(rest, ",")
-	return uint32(surface.Number(id)), ok && strings.HasPrefix(m.FSType, "fuse")
+	return uint32(proc.Number(id)), ok && strings.HasPrefix(m.FSType, "fuse")
 }
 
 // inSystemState reports whether a path lies in such a folder, and in no root inside that.

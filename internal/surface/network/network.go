@@ -15,6 +15,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
@@ -25,8 +26,10 @@ type Surface struct {
 	roster *process.Roster
 }
 
+// Name implements surface.Surface.
 func (Surface) Name() string { return "network" }
 
+// List implements surface.Surface.
 func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	staying, err := s.roster.Staying(ctx)
 	if err != nil {
@@ -52,6 +55,7 @@ func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	return listing, nil
 }
 
+// Undo implements surface.Surface.
 func (s Surface) Undo(_ context.Context, change surface.Change) error {
 	isSysctl := strings.HasPrefix(change.Item().ID, sysctlPrefix)
 	if isSysctl && s.putsBack(change.Was) {
@@ -86,7 +90,8 @@ func (s Surface) listSettings(ctx context.Context, listing *surface.Listing) {
 		}
 		seen := map[string]bool{}
 		for _, item := range items {
-			if item.ID = part.prefix + strconv.Quote(item.Name); !seen[item.ID] {
+			item.ID = part.prefix + strconv.Quote(item.Name)
+			if !seen[item.ID] {
 				seen[item.ID], listing.Items = true, append(listing.Items, item)
 			}
 		}
@@ -116,7 +121,7 @@ func (s Surface) routing(context.Context) (items []surface.Item, err error) {
 	addresses, errAddresses := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	routes, errRoutes := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{}, netlink.RT_FILTER_TABLE)
 	policies, errPolicies := netlink.RuleList(netlink.FAMILY_ALL)
-	if surface.Denied(errPolicies) { // a kernel with one routing table
+	if ask.Denied(errPolicies) { // a kernel with one routing table
 		errPolicies = nil
 	}
 	add := func(value, format string, args ...any) {
@@ -158,7 +163,7 @@ func (s Surface) routing(context.Context) (items []surface.Item, err error) {
 }
 
 func (s Surface) namespaces(context.Context) (items []surface.Item, err error) {
-	all, err := surface.Names("/run/netns")
+	all, err := ask.Names("/run/netns")
 	if proc.Vanished(err) {
 		return nil, nil
 	}

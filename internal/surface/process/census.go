@@ -16,6 +16,7 @@ import (
 )
 
 const (
+	// ChaseTime bounds the search for processes that fork and exit to stay ahead of a census.
 	ChaseTime = 2 * time.Second
 	// A fork has its pid a moment before /proc shows it, so the chase also
 	// covers this many pids from before the listing.
@@ -84,7 +85,7 @@ func (c *census) chase(ctx context.Context, cursor int) (caughtUp bool) {
 	for last := lastPID(); last != cursor; last = lastPID() {
 		if last < cursor { // the pids have wrapped round
 			limit, _ := proc.ReadFile("/proc/sys/kernel/pid_max") // without it, only the low pids are read
-			if !c.visit(ctx, deadline, cursor, surface.Number(strings.TrimSpace(string(limit)))) {
+			if !c.visit(ctx, deadline, cursor, proc.Number(strings.TrimSpace(string(limit)))) {
 				return false
 			}
 			cursor = 0
@@ -178,5 +179,5 @@ func (r *Roster) Staying(ctx context.Context) (staying []Resident, err error) {
 func lastPID() int {
 	data, _ := proc.ReadFile("/proc/loadavg")
 	text := strings.TrimSpace(string(data))
-	return surface.Number(text[strings.LastIndexByte(text, ' ')+1:])
+	return proc.Number(text[strings.LastIndexByte(text, ' ')+1:])
 }

@@ -88,7 +88,7 @@ func Arguments(pid int) []string {
 
 // Sockets returns the internet addresses that p listens on and is connected to.
 func (p *Info) Sockets() (listeners, peers []string) {
-	open := Descriptors(p)
+	open := p.Descriptors()
 	var connections []psnet.ConnectionStat
 	_ = spawn.AsOwner(p.Real, p.Group, func() error { // a process that has just ended has none
 		if _, err := os.Readlink(proc.Path(p.PID, "exe")); err != nil { // gopsutil would hide a refusal
@@ -109,9 +109,9 @@ func (p *Info) Sockets() (listeners, peers []string) {
 			protocol = "udp "
 		}
 		if c.Raddr.Port != 0 {
-			peers = append(peers, protocol+net.JoinHostPort(c.Raddr.IP, surface.Itoa(c.Raddr.Port)))
+			peers = append(peers, protocol+net.JoinHostPort(c.Raddr.IP, surface.Decimal(c.Raddr.Port)))
 		} else {
-			listeners = append(listeners, protocol+net.JoinHostPort(c.Laddr.IP, surface.Itoa(c.Laddr.Port)))
+			listeners = append(listeners, protocol+net.JoinHostPort(c.Laddr.IP, surface.Decimal(c.Laddr.Port)))
 		}
 	}
 	slices.Sort(listeners)

@@ -50,7 +50,10 @@ func (e *elevation) covers(pid int) bool {
 
 func (e *elevation) decide(pid int) bool {
 	p, err := Inspect(pid)
-	if err != nil || pid == 1 || p.Kernel || p.Start < e.since || e.carriesJob(pid) {
+	if err != nil || pid == 1 || p.Kernel {
+		return false
+	}
+	if p.Start < e.since || e.carriesJob(pid) {
 		return false
 	}
 	parent := e.origin(p)
@@ -102,7 +105,7 @@ func (e *elevation) inUsersGroup(pid int) bool {
 	is, known := e.units[unit]
 	if !known {
 		user, _ := systemd.ServiceProperty[string](unit, "User") // a service that cannot be asked about is not the user's
-		is = user == e.User.Name || user == surface.Itoa(e.User.UID)
+		is = user == e.User.Name || user == surface.Decimal(e.User.UID)
 		e.units[unit] = is
 	}
 	return is
@@ -111,5 +114,5 @@ func (e *elevation) inUsersGroup(pid int) bool {
 // cameThroughSudo reports whether a process has the variable by which sudo names the user as its caller.
 func (e *elevation) cameThroughSudo(pid int) bool {
 	environ, _ := proc.ReadFile(proc.Path(pid, "environ")) // only root can read it
-	return bytes.Contains(append([]byte{0}, environ...), []byte("\x00SUDO_UID="+surface.Itoa(e.User.UID)+"\x00"))
+	return bytes.Contains(append([]byte{0}, environ...), []byte("\x00SUDO_UID="+surface.Decimal(e.User.UID)+"\x00"))
 }

@@ -35,7 +35,8 @@ func Handles(s *surface.Scope) (all []proc.Handle, complete bool) {
 
 func (p *Info) handles(withMappings bool) (held []proc.Handle, err error) {
 	err = spawn.AsOwner(p.Real, p.Group, func() (err error) {
-		if held, err = proc.Handles(p.PID); err != nil || !withMappings {
+		held, err = proc.Handles(p.PID)
+		if err != nil || !withMappings {
 			return err
 		}
 		mapped, err := proc.SharedMappings(p.PID)
@@ -84,7 +85,8 @@ func EmptyLostLogs(ctx context.Context, s *surface.Scope) (warnings []string) {
 			continue
 		}
 		for _, h := range r.namelessFiles() {
-			if h.Links > 0 || h.Size == 0 || !h.WriteOnly || slices.Contains(was.Nameless, h.Ino) || !wipes(s, h.Path) {
+			isLostLog := h.Links == 0 && h.Size != 0 && h.WriteOnly
+			if !isLostLog || slices.Contains(was.Nameless, h.Ino) || !wipes(s, h.Path) {
 				continue
 			}
 			if all == nil {

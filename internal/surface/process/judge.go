@@ -9,6 +9,7 @@ import (
 
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/surface/systemd"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
@@ -84,10 +85,10 @@ func (j *judge) startedHere(p *Info) bool {
 	if session, _ := unix.Getsid(0); p.Parent != j.self || p.Session != session && p.Session != p.PID {
 		return false
 	}
-	fds, _ := surface.Names("/proc/self/fdinfo") // unreadable spares nothing
+	fds, _ := ask.Names("/proc/self/fdinfo") // unreadable spares nothing
 	return slices.ContainsFunc(fds, func(fd string) bool {
 		info, _ := proc.ReadFile("/proc/self/fdinfo/" + fd)
-		return surface.Number(proc.Field(info, "Pid")) == p.PID
+		return proc.Number(proc.Field(info, "Pid")) == p.PID
 	})
 }
 

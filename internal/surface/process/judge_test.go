@@ -15,7 +15,7 @@ func TestARootTaskOnAHostDoesNotReachTheRestOfIt(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Root: true, Tools: []string{"setsid"}}, func(m *boxtest.Machine) {
 		s := &surface.Scope{User: &account.User{Name: "root"}}
 		pid := m.Task(`setsid sleep 300 </dev/null >/dev/null 2>&1 & until [ "$(</proc/$!/comm)" = sleep ]; do sleep .01; done; echo $!`)
-		p, err := Inspect(surface.Number(strings.TrimSpace(pid)))
+		p, err := Inspect(proc.Number(strings.TrimSpace(pid)))
 		if err != nil {
 			t.Fatal(err)
 		}

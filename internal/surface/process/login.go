@@ -21,7 +21,10 @@ func IsManager(s *surface.Scope, p *Info) bool {
 		return false
 	}
 	main, err := systemd.ServiceProperty[uint32](systemd.ManagerUnit(s), "MainPID")
-	return err == nil && main != 0 && (p.PID == int(main) || isHelper && p.Parent == int(main))
+	if err != nil || main == 0 {
+		return false
+	}
+	return p.PID == int(main) || isHelper && p.Parent == int(main)
 }
 
 // hasLiveLogin reports whether scrub's caller, or the job that it spares, is logged in as the user.

@@ -60,7 +60,7 @@ func (l *pipeline) admit(p *Info) bool {
 	if own, err := unix.Getsid(p.PID); len(l.written) == 0 || err != nil || own != session {
 		return false
 	}
-	for fd, target := range Descriptors(p) {
+	for fd, target := range p.Descriptors() {
 		// The link's own mode says how the file was opened.
 		var link unix.Stat_t
 		if l.written[target] && spawn.AsOwner(p.Real, p.Group, func() error { return unix.Lstat(proc.DescriptorPath(p.PID, fd), &link) }) == nil &&
@@ -89,7 +89,7 @@ func (l *pipeline) readOutputs() {
 }
 
 // Descriptors returns those of a process that scrub may read.
-func Descriptors(p *Info) (open map[int]string) {
+func (p *Info) Descriptors() (open map[int]string) {
 	_ = spawn.AsOwner(p.Real, p.Group, func() (err error) {
 		open, err = proc.Descriptors(p.PID)
 		return err

@@ -21,8 +21,10 @@ type Surface struct {
 	roster *Roster
 }
 
+// Name implements surface.Surface.
 func (Surface) Name() string { return "process" }
 
+// List implements surface.Surface.
 func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	c, err := takeCensus(ctx, s.Scope, nil)
 	if err != nil {
@@ -63,6 +65,7 @@ func (c *census) listChannels(p *Info, listing *surface.Listing) {
 	}
 }
 
+// Undo implements surface.Surface.
 func (s Surface) Undo(ctx context.Context, change surface.Change) error {
 	if IsSettings(*change.Item()) {
 		c, err := takeCensus(ctx, s.Scope, nil)
@@ -102,6 +105,7 @@ func (s Surface) Undo(ctx context.Context, change surface.Change) error {
 // ID holds the boot, so that a pid recorded in another spares nothing.
 func ID(p proc.Process) string { return fmt.Sprint(p.PID, " ", p.Start, " ", proc.Boot()) }
 
+// Label names the process in a report.
 func (p *Info) Label() string { return fmt.Sprintf("%s (pid %d)", p.Name, p.PID) }
 
 func (r Resident) item(details map[proc.Process]string) surface.Item {

@@ -17,6 +17,7 @@ import (
 
 const (
 	sweepTime = 30 * time.Second
+	// DeathTime is how long a killed process may take to go.
 	DeathTime = 10 * time.Second
 	// Processes can wake one another, so stopping them is tried only so often.
 	stopPasses = 8

@@ -6,6 +6,7 @@ import (
 
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
@@ -24,20 +25,23 @@ func UnitOf(group string) string {
 // polkit lets any user ask for that.
 func LingerFile(s *surface.Scope) string { return "/var/lib/systemd/linger/" + s.User.Name }
 
+// Lingers reports whether the user's manager runs without a login.
 func Lingers(s *surface.Scope) bool {
 	_, err := os.Lstat(LingerFile(s))
 	return err == nil
 }
 
-// What logind starts for the task user, and where.
-func ManagerUnit(s *surface.Scope) string { return "user@" + surface.Itoa(s.User.UID) + ".service" }
+// ManagerUnit is the system's unit that runs the user's manager.
+func ManagerUnit(s *surface.Scope) string { return "user@" + surface.Decimal(s.User.UID) + ".service" }
 
+// RuntimeUnit is the system's unit that mounts the user's runtime folder.
 func RuntimeUnit(s *surface.Scope) string {
-	return "user-runtime-dir@" + surface.Itoa(s.User.UID) + ".service"
+	return "user-runtime-dir@" + surface.Decimal(s.User.UID) + ".service"
 }
 
+// UserSlice is the control group of the user's logins and manager.
 func UserSlice(s *surface.Scope) string {
-	return "/user.slice/user-" + surface.Itoa(s.User.UID) + ".slice"
+	return "/user.slice/user-" + surface.Decimal(s.User.UID) + ".slice"
 }
 
 func managerGroup(s *surface.Scope) string { return UserSlice(s) + "/" + ManagerUnit(s) }
@@ -52,5 +56,5 @@ func UnderManager(s *surface.Scope, pid int) bool {
 
 // KnownToLogind is true from when logind starts the user's units until it has removed the user's IPC objects.
 func KnownToLogind(s *surface.Scope) bool {
-	return surface.Exists("/run/systemd/users/" + surface.Itoa(s.User.UID))
+	return ask.Exists("/run/systemd/users/" + surface.Decimal(s.User.UID))
 }

@@ -34,7 +34,7 @@ type Unit struct {
 func NewManager(ctx context.Context, socket net.Conn, uid uint32) (Manager, error) {
 	conn, err := dbus.NewConn(socket, dbus.WithContext(ctx))
 	if err == nil {
-		err = conn.Auth([]dbus.Auth{dbus.AuthExternal(surface.Itoa(uid))})
+		err = conn.Auth([]dbus.Auth{dbus.AuthExternal(surface.Decimal(uid))})
 	}
 	return Manager{conn}, err
 }
@@ -52,10 +52,12 @@ func (m Manager) Greet(ctx context.Context) error {
 	}
 }
 
+// Call calls a method of systemd's Manager interface.
 func (m Manager) Call(ctx context.Context, method string, args ...any) *dbus.Call {
 	return m.conn.Object(systemdName, "/org/freedesktop/systemd1").CallWithContext(ctx, systemdName+".Manager."+method, 0, args...)
 }
 
+// Property reads one of an object, from the interface of a sort such as "Service".
 func Property[T any](ctx context.Context, m Manager, object dbus.ObjectPath, sort, name string) (value T, err error) {
 	err = m.conn.Object(systemdName, object).CallWithContext(ctx, "org.freedesktop.DBus.Properties.Get", 0, systemdName+"."+sort, name).Store(&value)
 	return value, err
@@ -85,7 +87,8 @@ func (m Manager) Change(ctx context.Context, method, name string) error {
 	}
 	for err == nil {
 		var units []Unit
-		if units, err = m.Units(ctx); err == nil && !slices.ContainsFunc(units, func(u Unit) bool { return u.Name == name && u.Job != 0 }) {
+		units, err = m.Units(ctx)
+		if err == nil && !slices.ContainsFunc(units, func(u Unit) bool { return u.Name == name && u.Job != 0 }) {
 			return nil
 		}
 		if method == "StopUnit" {

@@ -23,6 +23,7 @@ const StandardFolders = spawn.SystemPath + ":/usr/games:/usr/local/games:/snap/b
 // Surface is the surface of the caller's environment.
 type Surface struct{ *surface.Scope }
 
+// Name implements surface.Surface.
 func (Surface) Name() string { return "variable" }
 
 // List leaves out each variable that matches any record of it.
@@ -36,6 +37,7 @@ func (s Surface) List(context.Context) (surface.Listing, error) {
 	return listing, nil
 }
 
+// Undo implements surface.Surface.
 func (Surface) Undo(context.Context, surface.Change) error {
 	return fault.New(`run eval "$(scrub env)" in the calling shell, or start tasks with `+"`scrub run`",
 		`no program can change its caller's variables; eval "$(scrub env)" drops it`)
@@ -132,6 +134,8 @@ func (s Surface) undoLine(name, value string) string {
 
 func identifier(name string) bool {
 	return (name[0] < '0' || name[0] > '9') && !strings.ContainsFunc(name, func(r rune) bool {
-		return r != '_' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
+		letter := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
+		digit := '0' <= r && r <= '9'
+		return !letter && !digit && r != '_'
 	})
 }

@@ -60,7 +60,7 @@ func usableCPUs(thread int) unix.CPUSet {
 func parseCPUs(list string) (set unix.CPUSet) {
 	for span := range strings.SplitSeq(list, ",") {
 		first, last, _ := strings.Cut(span, "-")
-		for cpu := number(first); cpu <= min(max(number(first), number(last)), mostCPUs-1); cpu++ {
+		for cpu := Number(first); cpu <= min(max(Number(first), Number(last)), mostCPUs-1); cpu++ {
 			set.Set(cpu)
 		}
 	}

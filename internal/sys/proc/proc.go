@@ -46,11 +46,11 @@ func readStat(path string) (Stat, error) {
 	if left < 1 || right < left || len(fields) < 20 {
 		return Stat{}, unix.ESRCH
 	}
-	field := func(n int) int { return number(fields[n-3]) } // as proc_pid_stat(5) counts
+	field := func(n int) int { return Number(fields[n-3]) } // as proc_pid_stat(5) counts
 	const kernelThread = 0x00200000
 	state, threads := fields[0][0], field(20)
 	return Stat{
-		Process: Process{PID: number(string(data[:left-1])), Start: uint64(field(22))},
+		Process: Process{PID: Number(string(data[:left-1])), Start: uint64(field(22))},
 		Name:    string(data[left+1 : right]), State: state, Parent: field(4), Session: field(6),
 		Terminal: field(7) != 0, Kernel: field(9)&kernelThread != 0,
 		Dead:     (state == 'Z' || state == 'X') && threads <= 1,
@@ -70,12 +70,12 @@ func ReadOwner(pid int) (owner Owner, parent int, err error) {
 		return Owner{}, 0, err
 	}
 	uids := strings.Fields(Field(status, "Uid"))
-	if len(uids) < 3 || number(Field(status, "Tgid")) != pid {
+	if len(uids) < 3 || Number(Field(status, "Tgid")) != pid {
 		return Owner{}, 0, unix.ESRCH
 	}
 	gid, _, _ := strings.Cut(Field(status, "Gid"), "\t")
-	owner = Owner{Real: uint32(number(uids[0])), Saved: uint32(number(uids[2])), Group: uint32(number(gid))}
-	return owner, number(Field(status, "PPid")), nil
+	owner = Owner{Real: uint32(Number(uids[0])), Saved: uint32(Number(uids[2])), Group: uint32(Number(gid))}
+	return owner, Number(Field(status, "PPid")), nil
 }
 
 // PIDs lists the processes that /proc shows, in no order.
@@ -182,8 +182,8 @@ func Field(data []byte, name string) string {
 	return string(bytes.TrimSpace(value))
 }
 
-// number reads a decimal that the kernel wrote. Any other text is 0.
-func number(text string) int {
+// Number reads a decimal that the kernel wrote. Any other text is 0.
+func Number(text string) int {
 	n, _ := strconv.Atoi(text)
 	return n
 }

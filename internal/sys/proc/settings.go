@@ -170,7 +170,7 @@ func getNice(thread int) (string, error) {
 }
 
 func setNice(thread int, value string) error {
-	return unix.Setpriority(unix.PRIO_PROCESS, thread, number(value))
+	return unix.Setpriority(unix.PRIO_PROCESS, thread, Number(value))
 }
 
 func getScheduler(thread int) (string, error) {
@@ -184,8 +184,8 @@ func getScheduler(thread int) (string, error) {
 
 func setScheduler(thread int, value string) error {
 	policy, rest, _ := strings.Cut(value, ":")
-	priority := int32(number(rest))
-	_, _, errno := unix.Syscall(unix.SYS_SCHED_SETSCHEDULER, uintptr(thread), uintptr(number(policy)), uintptr(unsafe.Pointer(&priority)))
+	priority := int32(Number(rest))
+	_, _, errno := unix.Syscall(unix.SYS_SCHED_SETSCHEDULER, uintptr(thread), uintptr(Number(policy)), uintptr(unsafe.Pointer(&priority)))
 	return asError(errno)
 }
 
@@ -197,7 +197,7 @@ func getIOPriority(thread int) (string, error) {
 }
 
 func setIOPriority(thread int, value string) error {
-	_, _, errno := unix.Syscall(unix.SYS_IOPRIO_SET, ioPriorityOfThread, uintptr(thread), uintptr(number(value)))
+	_, _, errno := unix.Syscall(unix.SYS_IOPRIO_SET, ioPriorityOfThread, uintptr(thread), uintptr(Number(value)))
 	return asError(errno)
 }
 

@@ -152,7 +152,11 @@ func lendPipes(u *account.User, fds []int) (takeBack func()) {
 	for _, fd := range fds {
 		var stat unix.Stat_t
 		link, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd)) // a closed one is no pipe
-		if strings.HasPrefix(link, "pipe:") && unix.Fstat(fd, &stat) == nil && stat.Uid != u.UID && !u.IsCaller() && unix.Fchown(fd, int(u.UID), -1) == nil {
+		isPipe := strings.HasPrefix(link, "pipe:") && unix.Fstat(fd, &stat) == nil
+		if !isPipe || stat.Uid == u.UID || u.IsCaller() {
+			continue
+		}
+		if err := unix.Fchown(fd, int(u.UID), -1); err == nil {
 			owners[fd] = int(stat.Uid)
 		}
 	}

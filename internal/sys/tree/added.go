@@ -101,7 +101,8 @@ func (c *comparer) count(d *dir, rule string, sum *Contents) {
 	sum.doubt(err)
 	c.each(d, len(names), func(i int) {
 		s, err := d.look(names[i])
-		if sum.doubt(err); err != nil {
+		sum.doubt(err)
+		if err != nil {
 			return
 		}
 		path := d.join(names[i])
@@ -111,7 +112,8 @@ func (c *comparer) count(d *dir, rule string, sum *Contents) {
 			return
 		}
 		below, err := d.descend(names[i])
-		if sum.doubt(err); err == nil {
+		sum.doubt(err)
+		if err == nil {
 			c.within(below, func() { c.count(below, own, sum) })
 		}
 	})

@@ -151,7 +151,8 @@ func (d *dir) unlock() (relock func()) {
 	opened := d.stat.Mode&0o700 != 0o700 && os.Geteuid() != 0 && unix.Chmod(procPath(d.fd, ""), d.stat.Mode&0o7777|0o700) == nil
 	var locks uint32
 	d.reopened(func(fd int) {
-		if locks = flagsOf(fd) & lockFlags; locks != 0 {
+		locks = flagsOf(fd) & lockFlags
+		if locks != 0 {
 			_ = setFlags(fd, lockFlags, 0)
 		}
 	})

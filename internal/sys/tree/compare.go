@@ -206,7 +206,8 @@ func (c *comparer) folder(root *Root, parent *dir, name string, s Stat, at curso
 			return
 		}
 		if change.Why == "" {
-			if change.Why, err = openAttributes(d.fd, want); err != nil {
+			change.Why, err = openAttributes(d.fd, want)
+			if err != nil {
 				c.blind(d.path, err)
 			}
 		}
@@ -250,7 +251,8 @@ func (c *comparer) opaque(d *dir, name string, s Stat, want *Node) {
 }
 
 func (c *comparer) learn(fd int, s Stat, want *Node) {
-	if c.Learn && (!want.Trusted || want.Stamp != s.stamp()) && settled(s, c.began) && honest(fd, s) {
+	known := want.Trusted && want.Stamp == s.stamp()
+	if c.Learn && !known && settled(s, c.began) && honest(fd, s) {
 		want.Stamp, want.Trusted = s.stamp(), true
 		c.learned.Store(true)
 	}

@@ -48,7 +48,8 @@ func writeStream(ctx context.Context, w io.Writer, fd int, size int64) error {
 		if err := errors.Join(ctx.Err(), readFull(fd, block, offset)); err != nil {
 			return err
 		}
-		if seek = sparse && bytes.Equal(block, zeros[:len(block)]); seek {
+		seek = sparse && bytes.Equal(block, zeros[:len(block)])
+		if seek {
 			continue
 		}
 		if sparse {
@@ -194,7 +195,8 @@ func Export(ctx context.Context, root *Root, wanted func(*Node) bool, put func(a
 				if holder != nil {
 					holder.close()
 				}
-				if holder, _, err = reach(root.Path, abs); err != nil {
+				holder, _, err = reach(root.Path, abs)
+				if err != nil {
 					return err
 				}
 			}

@@ -23,7 +23,8 @@ func MovedFromGuard(changes []Change) (g *Guarded) {
 			g = &Guarded{map[uint64]bool{}, map[likeness]bool{}}
 		}
 		c.Want.Each(func(n *Node) {
-			if g.inodes[n.Stamp.Ino] = true; n.IsRegular() && n.Size > 0 {
+			g.inodes[n.Stamp.Ino] = true
+			if n.IsRegular() && n.Size > 0 {
 				g.files[likeness{n.Size, Time{n.MtimeSec, n.MtimeNsec}}] = true
 				g.files[likeness{n.Size, Time{Sec: n.MtimeSec}}] = true // as an image keeps it
 			}

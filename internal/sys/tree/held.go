@@ -47,7 +47,8 @@ func (u *undoer) holding(inode uint64) []proc.Handle {
 // mayRefill reports whether an inode may be given a record's content. Its holder must
 // gain no right by it, and it must not be someone's data.
 func (u *undoer) mayRefill(s Stat, want *Node) bool {
-	return s.IsRegular() && want.IsRegular() && s.UID == want.UID && want.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 && !u.guarded.holds(s)
+	grantsNothing := s.UID == want.UID && want.Mode&(unix.S_ISUID|unix.S_ISGID) == 0
+	return s.IsRegular() && want.IsRegular() && grantsNothing && !u.guarded.holds(s)
 }
 
 // restoreHeld restores a file in place if it is held open, and has no name but its
@@ -147,7 +148,8 @@ func (u *undoer) recoverHeld(changes, added []*Change) []*Change {
 		}
 		c.Want.EachPath(c.Path, func(abs string, want *Node) bool {
 			atItsName := abs == c.Path && c.Seen.Ino == want.Stamp.Ino
-			if want.IsRegular() && !want.Opaque && !atItsName && len(u.holding(want.Stamp.Ino)) > 0 && !u.top.at(abs).kept() {
+			displaced := want.IsRegular() && !want.Opaque && !atItsName
+			if displaced && len(u.holding(want.Stamp.Ino)) > 0 && !u.top.at(abs).kept() {
 				added = u.recoverFile(*c, abs, want, added)
 			}
 			return !c.Seen.IsDir() // the entries of a folder that is there are changes of their own
@@ -195,7 +197,8 @@ func (u *undoer) moveBack(root *Root, h proc.Handle, c Change) error {
 	}
 	defer from.close()
 	s, err := from.look(name)
-	if err != nil || s.Ino != h.Ino || s.Links != 1 || !u.mayRefill(s, c.Want) || u.scope.claim(root, s) != "" {
+	same := err == nil && s.Ino == h.Ino && s.Links == 1
+	if !same || !u.mayRefill(s, c.Want) || u.scope.claim(root, s) != "" {
 		return ErrChanged
 	}
 	to, _, err := reach(c.Root.Path, c.Path)

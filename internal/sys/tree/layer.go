@@ -25,10 +25,12 @@ type Layer struct {
 type stack struct{ merged, upper, lower *dir }
 
 func (l Layer) open() (s stack, err error) {
-	if s.merged, err = dirOf(l.Merged, l.Path); err != nil || l.Lower == nil {
+	s.merged, err = dirOf(l.Merged, l.Path)
+	if err != nil || l.Lower == nil {
 		return s, err
 	}
-	if s.upper, err = dirOf(l.Upper, l.Path); err == nil {
+	s.upper, err = dirOf(l.Upper, l.Path)
+	if err == nil {
 		s.lower, err = dirOf(l.Lower, l.Path)
 	}
 	return s, err
@@ -66,7 +68,8 @@ func (s stack) names() ([]string, error) {
 
 // look describes an entry as the task left it, and as the machine has it. An absent one is zero.
 func (s stack) look(name string) (now, was Stat, err error) {
-	if now, err = s.merged.look(name); err != nil && !errors.Is(err, unix.ENOENT) || s.lower == nil {
+	now, err = s.merged.look(name)
+	if err != nil && !errors.Is(err, unix.ENOENT) || s.lower == nil {
 		return now, was, unlessAbsent(err)
 	}
 	was, err = s.lower.look(name)
@@ -82,12 +85,14 @@ func unlessAbsent(err error) error {
 
 // descend enters a folder of the merged one, which the lower one has too if wasFolder.
 func (s stack) descend(name string, wasFolder bool) (below stack, err error) {
-	if below.merged, err = s.merged.descend(name); err != nil {
+	below.merged, err = s.merged.descend(name)
+	if err != nil {
 		return below, err
 	}
 	below.merged.parent, below.merged.depth = nil, s.merged.depth+1
 	if wasFolder {
-		if below.lower, err = s.lower.openDir(name, unix.O_RDONLY); err != nil {
+		below.lower, err = s.lower.openDir(name, unix.O_RDONLY)
+		if err != nil {
 			below.close()
 			return stack{}, err
 		}

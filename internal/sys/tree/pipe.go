@@ -72,7 +72,8 @@ func Drain(abs string) error {
 	waiting, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
 	for buffer := make([]byte, blockSize); err == nil && waiting > 0; {
 		var n int
-		if n, err = unix.Read(fd, buffer); n == 0 || errors.Is(err, unix.EAGAIN) {
+		n, err = unix.Read(fd, buffer)
+		if n == 0 || errors.Is(err, unix.EAGAIN) {
 			return nil
 		}
 		waiting -= n

@@ -95,7 +95,8 @@ func (r *recorder) entry(root *Root, d *dir, name string, c cursor, n *Node) {
 		return
 	}
 	if root.Zone == Shared && !d.outside && !r.who.edits(d, name, s) && !r.who.unlinks(d, s.UID) {
-		if n.Foreign = true; !s.IsDir() || !r.who.may(d, name, s, Search) {
+		n.Foreign = true
+		if !s.IsDir() || !r.who.may(d, name, s, Search) {
 			return
 		}
 	}
@@ -141,7 +142,8 @@ func (n *Node) readOpen(fd int) error {
 func (n *Node) readSpecial(d *dir, name string, s Stat) (err error) {
 	n.Rare = &Rare{Device: s.Device}
 	if s.IsLink() {
-		if n.Rare.Target, err = d.readlink(name); err != nil {
+		n.Rare.Target, err = d.readlink(name)
+		if err != nil {
 			return err
 		}
 	}
@@ -157,7 +159,8 @@ func (r *recorder) file(root *Root, d *dir, name string, n *Node) error {
 	defer unix.Close(fd)
 	n.describe(s)
 	var length int64
-	if n.Digest, length, err = digestOf(r.ctx, fd, s.Size); err != nil {
+	n.Digest, length, err = digestOf(r.ctx, fd, s.Size)
+	if err != nil {
 		return err
 	}
 	if root.Zone != Guard {
@@ -226,7 +229,8 @@ func (r *recorder) link(root *Root, s Stat, n *Node) {
 	if n.Rare == nil {
 		n.Rare = &Rare{}
 	}
-	if n.Rare.Links = s.Links; root.Zone == Guard || root.InPlace {
+	n.Rare.Links = s.Links
+	if root.Zone == Guard || root.InPlace {
 		return
 	}
 	r.mu.Lock()

@@ -195,7 +195,8 @@ func (d *dir) force(name string) (opened *dir, relock func(), err error) {
 		}
 		return opened, opened.unlock(), nil
 	}
-	if opened, err = d.openDir(name, unix.O_PATH); err != nil {
+	opened, err = d.openDir(name, unix.O_PATH)
+	if err != nil {
 		return nil, nil, err
 	}
 	relock = opened.unlock()

@@ -120,7 +120,8 @@ func (u *undoer) bloated(d *dir, name string, want *Node) bool {
 // build makes want under a temporary name. It returns a handle only if the
 // entry is fit to be put in place, which it is even with errOwner.
 func (u *undoer) build(d *dir, temp string, want *Node) (fd int, err error) {
-	if fd, err = create(d, temp, want); err != nil {
+	fd, err = create(d, temp, want)
+	if err != nil {
 		return -1, err
 	}
 	var inherited []Xattr

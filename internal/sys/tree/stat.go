@@ -109,7 +109,8 @@ const statxFields = unix.STATX_BASIC_STATS | unix.STATX_MNT_ID
 // sides of a bind mount. On an overlay it even differs between a file and its folder.
 func statTheOldWay(fd int, name string) (s Stat, err error) {
 	if name != "" {
-		if fd, err = openAt(fd, name, unix.O_PATH); err != nil {
+		fd, err = openAt(fd, name, unix.O_PATH)
+		if err != nil {
 			return s, err
 		}
 		defer unix.Close(fd)
@@ -129,10 +130,13 @@ func statTheOldWay(fd int, name string) (s Stat, err error) {
 	}
 	if _, rest, ok := bytes.Cut(info, []byte("mnt_id:")); ok {
 		_, err = fmt.Sscan(string(rest), &s.Mount)
-	} else if s.Mount, err = mountByPath(fd); err != nil {
+		return s, err
+	}
+	s.Mount, err = mountByPath(fd)
+	if err != nil {
 		return s, fmt.Errorf("cannot tell mounts apart: %s", err.Error()) // likewise
 	}
-	return s, err
+	return s, nil
 }
 
 // mountByPath is for gVisor, which gives a mount's id only in the table. It reads that

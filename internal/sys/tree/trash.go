@@ -7,7 +7,10 @@ const WorthTrashing = 256
 // what a removal would: nothing in it has to stay, or can be reached by another way.
 func (u *undoer) trashed(d *dir, name string, c Change, at cursor) bool {
 	plain := c.Tree != nil && c.Tree.Files >= WorthTrashing && !c.Tree.Entangled
-	if !plain || u.scope.Trash == nil || c.Root.Zone != Restore || at.mayShelter() || at.protected() || u.guarded != nil || d.outside {
+	if !plain || u.scope.Trash == nil || c.Root.Zone != Restore {
+		return false
+	}
+	if at.mayShelter() || at.protected() || u.guarded != nil || d.outside {
 		return false
 	}
 	if now, err := d.look(name); err != nil || now.Ino != c.Seen.Ino {

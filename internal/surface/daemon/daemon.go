@@ -40,8 +40,10 @@ func (s Surface) keepers() []keeper {
 	}
 }
 
+// Name implements surface.Surface.
 func (Surface) Name() string { return "service" }
 
+// List implements surface.Surface.
 func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	var listing surface.Listing
 	for _, k := range s.keepers() {
@@ -55,6 +57,7 @@ func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	return listing, ctx.Err()
 }
 
+// Undo implements surface.Surface.
 func (s Surface) Undo(ctx context.Context, change surface.Change) error {
 	keepers := s.keepers()
 	i := slices.IndexFunc(keepers, func(k keeper) bool { return strings.HasPrefix(change.Item().ID, k.prefix) })

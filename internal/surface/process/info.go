@@ -4,7 +4,7 @@ import (
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
-// Info is what /proc says of one.
+// Info is what /proc says of a process.
 type Info struct {
 	proc.Stat
 	proc.Owner
@@ -20,7 +20,7 @@ func Inspect(pid int) (*Info, error) {
 	return p, err
 }
 
-// glance is inspect for the owner and the parent alone.
+// glance is Inspect for the owner and the parent alone.
 func glance(pid int) (*Info, error) {
 	owner, parent, err := proc.ReadOwner(pid)
 	if err != nil {
