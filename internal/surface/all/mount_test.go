@@ -28,10 +28,12 @@ func TestNewMountsAreDetachedAndNotEntered(t *testing.T) {
 		r.lacks(r.dirty("mount /workspace/m [bind mount of", "survivor /home/runner/kept"), "elsewhere")
 
 		s, err := scopeInBox()
+		var recorded storedBaseline
 		text, _ := os.ReadFile("/var/tmp/baseline")
-		if err != nil || json.Unmarshal(text, &s.Baseline) != nil {
+		if err != nil || json.Unmarshal(text, &recorded) != nil {
 			t.Fatal(err)
 		}
+		s.Baseline = recorded.Items
 		points, err := mount.Foreign(s.Scope)
 		if want := []string{"/workspace", "/workspace/file", "/workspace/m", "/workspace/m/hidden", "/workspace/old"}; err != nil || !slices.Equal(points, want) {
 			t.Errorf("Foreign = %q, %v", points, err)
