@@ -59,7 +59,7 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 	for _, gap := range daemon.Gaps {
 		places.Gaps = append(places.Gaps, audit.Gap{Name: gap.Name, Why: gap.Why})
 	}
-	unseen, err := source.RecordItems(ctx, s, &state.Manifest{Roots: all.Walk().Roots, Privileges: privileges}, all)
+	unseen, _, err := source.RecordItems(ctx, s, &state.Manifest{Roots: all.Walk().Roots, Privileges: privileges}, all)
 	if err != nil {
 		return s, found, err
 	}
@@ -84,7 +84,8 @@ func draftOneFolder(s enrolment.Setup, o Options) (_ enrolment.Setup, found surv
 		return s, found, fault.New("name a folder that only tasks use", "%s is no folder, or holds the whole home", folder)
 	}
 	named := []string{s.User.Abbreviate(folder)}
-	if s.Policy.FilesOnly, s.Policy.Restore, s.Policy.Workspaces = true, named, named; o.Observe {
+	s.Policy.FilesOnly, s.Policy.Restore, s.Policy.Workspaces = true, named, named
+	if o.Observe {
 		s.Policy.Mode = rules.Observe
 	}
 	s, err = asWritten(s)
@@ -148,7 +149,7 @@ func draftFoundRoots(s enrolment.Setup, found []tree.Root) error {
 	}
 	draftSystemState(s)
 	found = slices.DeleteFunc(found, func(root tree.Root) bool { return root.Zone != tree.Shared && inSystemState(s.Policy, root.Path) })
-	for _, path := range daemon.Awaited(s.User) {
+	for _, path := range daemon.AwaitedFolders(s.User) {
 		if inSystemState(s.Policy, path) || tree.Innermost(found, path) == nil {
 			found = append(found, tree.Root{Path: path, Zone: tree.Restore})
 		}

@@ -52,7 +52,7 @@ func (s *Set) allowForLogins(facts *scope.Facts) {
 	if record == nil {
 		record = s.e.Baseline
 	}
-	folder := daemon.Runtime(s.subject.Others, record.Recorded)
+	folder := daemon.RuntimeOf(s.subject.Others, record.Recorded)
 	if folder == nil {
 		return
 	}
@@ -66,15 +66,4 @@ func (s *Set) allowForLogins(facts *scope.Facts) {
 		needs.Live = append(needs.Live, rules.Keep{Path: rules.QuoteGlob(path), Why: "the user's systemd needs it, and is spared"})
 	}
 	facts.Job = facts.Job.And(needs)
-}
-
-// LeaveToRevive takes the findings that Revive will see to for restored. The
-// final audit shows whether they are.
-func LeaveToRevive(findings []audit.Finding) []audit.Finding {
-	for i, f := range findings {
-		if f.Error == surface.ErrAfterFiles.Error() {
-			findings[i].Outcome, findings[i].Error = audit.Restored, ""
-		}
-	}
-	return findings
 }

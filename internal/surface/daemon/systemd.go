@@ -10,12 +10,19 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/surface/systemd"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
+)
+
+// The ids of a user manager's items start with these.
+const (
+	unitPrefix = "systemd unit "
+	envPrefix  = "systemd variable "
 )
 
 // withManager calls work if the user has a manager that a scrub leaves running.
@@ -57,10 +64,8 @@ func (s Surface) withManagerFor(ctx context.Context, limit time.Duration, work f
 
 func (s Surface) listManager(ctx context.Context, listing *surface.Listing) error {
 	found, err := s.withManager(ctx, func(ctx context.Context, m systemd.Manager, staying []process.Resident) error {
-		recorded := s.Recording() || s.RecordedIDs("service")[managerID]
-		if s.Recording() {
-			listing.Items = append(listing.Items, surface.Item{ID: managerID, Name: "systemd user manager"})
-		}
+		recorded := s.LookedAt(aspect.UserManager)
+		listing.Looked = listing.Looked.With(aspect.UserManager)
 		if s.Recording() && stands(s.Scope, staying) || s.RecordedIDs("service")[standingID] {
 			listing.Items = append(listing.Items, surface.Item{ID: standingID, Name: systemd.ManagerUnit(s.Scope), Needed: true})
 		}
@@ -70,7 +75,7 @@ func (s Surface) listManager(ctx context.Context, listing *surface.Listing) erro
 		if recorded {
 			return s.listManagerVariables(ctx, m, func(string) bool { return false }, listing)
 		}
-		if i := slices.IndexFunc(staying, func(p process.Resident) bool { return p.Spared == process.ServesLogin && p.Name == "systemd" }); i >= 0 {
+		if i := slices.IndexFunc(staying, func(p process.Resident) bool { return p.ServesLogin && p.Name == "systemd" }); i >= 0 {
 			return s.listManagerVariables(ctx, m, s.startingEnvironment(ctx, staying[i]), listing)
 		}
 		listing.Gaps = append(listing.Gaps, surface.Note{Name: "systemd user manager's environment", Why: "the manager was not running at the baseline; run `scrub baseline update`"})
@@ -117,7 +122,8 @@ func (s Surface) listUnits(ctx context.Context, m systemd.Manager, staying []pro
 		if item.Spared == "" {
 			item.Spared = inhabited[u.Name]
 		}
-		if item.Spared == "" && !recorded && u.Active != "failed" && (pattern.Within("/usr", file) || pattern.Within("/lib", file) || pattern.Within("/etc", file)) {
+		systemsOwn := pattern.Within("/usr", file) || pattern.Within("/lib", file) || pattern.Within("/etc", file)
+		if item.Spared == "" && !recorded && u.Active != "failed" && systemsOwn {
 			item.Spared = "the system starts it for every user"
 		}
 		listing.Items = append(listing.Items, item)
@@ -140,7 +146,7 @@ func (s Surface) listManagerVariables(ctx context.Context, m systemd.Manager, ex
 
 func (s Surface) undoManager(ctx context.Context, change surface.Change) error {
 	if id := change.Item().ID; change.Now == nil && (id == standingID || strings.HasPrefix(id, unitPrefix) && path.Ext(id) == ".service") {
-		return surface.ErrAfterFiles
+		return ErrLeftToRevive
 	}
 	_, err := s.withManager(ctx, func(ctx context.Context, m systemd.Manager, _ []process.Resident) error {
 		name, isUnit := strings.CutPrefix(change.Item().ID, unitPrefix)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/systemd"
 	"github.com/scrub/scrub/internal/sys/proc"
@@ -23,7 +24,7 @@ type elevation struct {
 // tells its processes from those that were there before.
 func newElevation(j *judge) *elevation {
 	e := &elevation{judge: j, judged: map[int]bool{}, units: map[string]bool{}}
-	recorded := j.SameBoot && !j.FirstRelease()
+	recorded := j.SameBoot && j.LookedAt(aspect.Elevated)
 	if !j.Privileged || !recorded && j.TaskBegan == 0 {
 		return nil
 	}
@@ -49,7 +50,10 @@ func (e *elevation) covers(pid int) bool {
 
 func (e *elevation) decide(pid int) bool {
 	p, err := Inspect(pid)
-	if err != nil || pid == 1 || p.Kernel || p.Start < e.since || e.carriesJob(pid) {
+	if err != nil || pid == 1 || p.Kernel {
+		return false
+	}
+	if p.Start < e.since || e.carriesJob(pid) {
 		return false
 	}
 	parent := e.origin(p)
@@ -101,7 +105,7 @@ func (e *elevation) inUsersGroup(pid int) bool {
 	is, known := e.units[unit]
 	if !known {
 		user, _ := systemd.ServiceProperty[string](unit, "User") // a service that cannot be asked about is not the user's
-		is = user == e.User.Name || user == surface.Itoa(e.User.UID)
+		is = user == e.User.Name || user == surface.Decimal(e.User.UID)
 		e.units[unit] = is
 	}
 	return is
@@ -110,5 +114,5 @@ func (e *elevation) inUsersGroup(pid int) bool {
 // cameThroughSudo reports whether a process has the variable by which sudo names the user as its caller.
 func (e *elevation) cameThroughSudo(pid int) bool {
 	environ, _ := proc.ReadFile(proc.Path(pid, "environ")) // only root can read it
-	return bytes.Contains(append([]byte{0}, environ...), []byte("\x00SUDO_UID="+surface.Itoa(e.User.UID)+"\x00"))
+	return bytes.Contains(append([]byte{0}, environ...), []byte("\x00SUDO_UID="+surface.Decimal(e.User.UID)+"\x00"))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/surface/systemd"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
@@ -84,10 +85,10 @@ func (j *judge) startedHere(p *Info) bool {
 	if session, _ := unix.Getsid(0); p.Parent != j.self || p.Session != session && p.Session != p.PID {
 		return false
 	}
-	fds, _ := surface.Names("/proc/self/fdinfo") // unreadable spares nothing
+	fds, _ := ask.Names("/proc/self/fdinfo") // unreadable spares nothing
 	return slices.ContainsFunc(fds, func(fd string) bool {
 		info, _ := proc.ReadFile("/proc/self/fdinfo/" + fd)
-		return surface.Number(proc.Field(info, "Pid")) == p.PID
+		return proc.Number(proc.Field(info, "Pid")) == p.PID
 	})
 }
 
@@ -111,7 +112,8 @@ func (j *judge) assess(p *Info) Resident {
 	case slices.Contains(j.Revived.Processes, ID(p.Process)):
 		r.Spared = "started by scrub, in place of one that the baseline ran"
 	case IsManager(j.Scope, p) && j.hasLiveLogin():
-		r.Spared, r.passing = ServesLogin, j.Recording() // so that it is recorded
+		r.Spared, r.ServesLogin = "the user manager of the login that tasks run in", true
+		r.passing = j.Recording() // so that it is recorded
 	default:
 		r.Spared = j.Kept(func(k rules.Keep) bool { return j.runs(p, k) || j.inUnit(p, k.Unit) })
 	}

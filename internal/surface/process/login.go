@@ -13,9 +13,6 @@ import (
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
-// ServesLogin is why a user manager may stay although the baseline lacks it.
-const ServesLogin = "the user manager of the login that tasks run in"
-
 // IsManager reports whether p is the manager that systemd runs for the user, or
 // the child of it that closes its PAM session. Units get sessions of their own.
 func IsManager(s *surface.Scope, p *Info) bool {
@@ -24,7 +21,10 @@ func IsManager(s *surface.Scope, p *Info) bool {
 		return false
 	}
 	main, err := systemd.ServiceProperty[uint32](systemd.ManagerUnit(s), "MainPID")
-	return err == nil && main != 0 && (p.PID == int(main) || isHelper && p.Parent == int(main))
+	if err != nil || main == 0 {
+		return false
+	}
+	return p.PID == int(main) || isHelper && p.Parent == int(main)
 }
 
 // hasLiveLogin reports whether scrub's caller, or the job that it spares, is logged in as the user.

@@ -61,7 +61,8 @@ func eachBlock(ctx context.Context, fd int, size int64, visit func(block []byte,
 		if err := errors.Join(ctx.Err(), readFull(fd, block, offset)); err != nil {
 			return err
 		}
-		if seek = sparse && bytes.Equal(block, zeros[:len(block)]); seek {
+		seek = sparse && bytes.Equal(block, zeros[:len(block)])
+		if seek {
 			continue
 		}
 		if err := visit(block, offset); err != nil {
@@ -204,7 +205,8 @@ func Export(ctx context.Context, root *Root, wanted func(*Node) bool, put func(a
 				if holder != nil {
 					holder.close()
 				}
-				if holder, _, err = reach(root.Path, abs); err != nil {
+				holder, _, err = reach(root.Path, abs)
+				if err != nil {
 					return err
 				}
 			}
