@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/box"
 	"github.com/scrub/scrub/internal/box/boxtest"
+	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/rules"
 )
@@ -27,9 +28,15 @@ const (
 	saidClean    = 0
 	saidNotClean = 1
 	ranOutOfWork = 4 // it ended well before it came to the step
+	foundResidue = 5 // likewise, but its verdict was not clean
 )
 
+var errNotClean = errors.New("the verdict is not clean")
+
 func TestMain(m *testing.M) {
+	if code, handled := stage.Run(); handled {
+		os.Exit(code)
+	}
 	var operation, fault string
 	var n int64
 	if _, err := fmt.Sscan(os.Getenv(faultVariable), &operation, &fault, &n); err != nil || !box.Inside() {
@@ -47,6 +54,8 @@ func TestMain(m *testing.M) {
 		return nil
 	})
 	switch err := operations[operation](context.Background()); {
+	case errors.Is(err, errNotClean) && steps.Load() < n:
+		os.Exit(foundResidue)
 	case err != nil && steps.Load() < n:
 		panic(err)
 	case err != nil:
@@ -89,6 +98,11 @@ var operations = map[string]func(context.Context) error{
 		}
 		return nil, err
 	}),
+	"run":         wholeTask(byRun, false),
+	"run-fresh":   wholeTask(byRun, true),
+	"exec-fresh":  wholeTask(byExec, true),
+	"serve":       wholeTask(byServe, false),
+	"serve-fresh": wholeTask(byServe, true),
 }
 
 func onMachine(work func(context.Context, *Machine) (*audit.Report, error)) func(context.Context) error {
@@ -118,12 +132,12 @@ func must(m *boxtest.Machine, names ...string) {
 // atEveryStep runs a story in a box for each fault. Each call of its attempt runs
 // the operation with the fault at the next step, and reports whether it claimed
 // success. With -short it takes only every so many steps, from a random start.
-func atEveryStep(t *testing.T, operation string, shortStride int, story func(m *boxtest.Machine) (round func(attempt func() bool))) {
+func atEveryStep(t *testing.T, needs boxtest.Needs, operation string, shortStride int, story func(m *boxtest.Machine) (round func(attempt func() bool))) {
 	t.Parallel()
 	for _, fault := range []string{"killed", "fails-once", "failing"} {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
-			boxtest.Run(t, boxtest.Needs{Root: true}, func(m *boxtest.Machine) {
+			boxtest.Run(t, needs, func(m *boxtest.Machine) {
 				stride := 1
 				if testing.Short() {
 					stride = shortStride
@@ -139,10 +153,11 @@ func atEveryStep(t *testing.T, operation string, shortStride int, story func(m *
 						if len(out) > 0 {
 							t.Fatalf("exit %d: %s", code, out)
 						}
-						if done = code == ranOutOfWork; !done {
+						done = code == ranOutOfWork || code == foundResidue
+						if !done {
 							faults++
 						}
-						return code == saidClean || done
+						return code == saidClean || code == ranOutOfWork
 					})
 				}
 				if faults == 0 {
@@ -156,7 +171,7 @@ func atEveryStep(t *testing.T, operation string, shortStride int, story func(m *
 const someFiles = "mkdir -p src/{a,b}; echo 1 > src/a/f; echo 2 > src/b/f; echo 3 > top; ln top twin; ln -s top link"
 
 func TestAScrubThatIsCutShortClaimsNothingAndTheNextGateFinishesIt(t *testing.T) {
-	atEveryStep(t, "end", 23, func(m *boxtest.Machine) func(func() bool) {
+	atEveryStep(t, boxtest.Needs{Root: true}, "end", 23, func(m *boxtest.Machine) func(func() bool) {
 		m.Task(someFiles)
 		must(m, "init", "begin")
 		clean, job := m.Snapshot(), 0
@@ -178,7 +193,7 @@ func TestAScrubThatIsCutShortClaimsNothingAndTheNextGateFinishesIt(t *testing.T)
 }
 
 func TestAnInitThatIsCutShortLeavesAWholeBaselineOrNone(t *testing.T) {
-	atEveryStep(t, "init", 3, func(m *boxtest.Machine) func(func() bool) {
+	atEveryStep(t, boxtest.Needs{Root: true}, "init", 3, func(m *boxtest.Machine) func(func() bool) {
 		m.Task(someFiles)
 		clean := m.Files(box.Workspace)
 		return func(attempt func() bool) {
@@ -194,7 +209,7 @@ func TestAnInitThatIsCutShortLeavesAWholeBaselineOrNone(t *testing.T) {
 }
 
 func TestAnUpdateThatIsCutShortLeavesTheOldBaselineOrTheNew(t *testing.T) {
-	atEveryStep(t, "update", 3, func(m *boxtest.Machine) func(func() bool) {
+	atEveryStep(t, boxtest.Needs{Root: true}, "update", 3, func(m *boxtest.Machine) func(func() bool) {
 		m.Task(someFiles)
 		must(m, "init")
 		return func(attempt func() bool) {
