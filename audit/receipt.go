@@ -7,7 +7,8 @@ import "time"
 type Receipt struct {
 	Version int       `json:"version"`
 	Run     string    `json:"run"`
-	Command string    `json:"command"` // run, serve, begin, watch or verify
+	Command string    `json:"command"`       // run, serve, begin, watch or verify
+	Act     string    `json:"act,omitempty"` // what an operator did, in a run that is no scrub
 	Job     string    `json:"job,omitempty"`
 	Labels  Labels    `json:"labels,omitzero"`
 	Started time.Time `json:"started"`
@@ -42,7 +43,7 @@ type Receipt struct {
 	Residue      map[string]int    `json:"residue,omitempty"` // findings by kind
 	Checks       map[string]string `json:"checks,omitempty"`  // results by name
 	Transient    int               `json:"came_and_went,omitempty"`
-	NamesDropped bool              `json:"names_dropped,omitempty"` // the next task could have read them
+	NamesDropped bool              `json:"names_dropped,omitempty"` // they are sealed, since the next task could have read them
 }
 
 // Input is a folder that a task was given.

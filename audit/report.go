@@ -63,6 +63,7 @@ const (
 	ScanCommand      = "scan"
 	ServeCommand     = "serve"
 	SurvivorsCommand = "survivors"
+	UndoCommand      = "undo"
 	VerifyCommand    = "verify"
 	WatchCommand     = "watch"
 )
@@ -105,6 +106,7 @@ const (
 	BackToBackCheck = "back-to-back"
 	GitleaksCheck   = "gitleaks"
 	IsolationCheck  = "isolation" // of a fresh task
+	HandoverCheck   = "handover"  // only if something that should have outlived a task was not saved
 )
 
 // Check is one part of a proof.

@@ -22,17 +22,7 @@ It shows the changes and asks first. "~/" is the task user's home.`,
 		Example: "  sudo scrub baseline accept --yes /home/runner/.ssh/authorized_keys",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			return turn.take(cmd, g, func(m *scrub.Machine) error {
-				before := m.Digest()
-				err := m.AcceptPaths(cmd.Context(), paths, func(r *audit.Report) error {
-					showWhatIsRecorded(r)
-					return confirm(cmd, yes || len(r.Findings) == 0, "Give these to every later task?")
-				})
-				if m.Digest() != before {
-					say("Recorded. The digest is now %s", m.Digest())
-				}
-				return err
-			})
+			return turn.take(cmd, g, func(m *scrub.Machine) error { return acceptPaths(cmd, m, paths, yes) })
 		},
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
@@ -62,4 +52,16 @@ func (t *turn) take(cmd *cobra.Command, g *globals, use func(*scrub.Machine) err
 		defer cancel()
 	}
 	return scrub.BetweenJobs(waiting, g.caller(false), func(line string) { remark(line) }, use)
+}
+
+func acceptPaths(cmd *cobra.Command, m *scrub.Machine, paths []string, yes bool) error {
+	before := m.Digest()
+	err := m.AcceptPaths(cmd.Context(), paths, func(r *audit.Report) error {
+		showWhatIsRecorded(r)
+		return confirm(cmd, yes || len(r.Findings) == 0, "Give these to every later task?")
+	})
+	if m.Digest() != before {
+		say("Recorded. The digest is now %s", m.Digest())
+	}
+	return err
 }

@@ -90,7 +90,7 @@ func (l *runLog) events(title string, events []watch.Event) {
 func receiptRows(r *audit.Receipt) [][2]string {
 	rows := [][2]string{
 		{"run", fmt.Sprintf("%s, by %s at %s", r.Run, r.Command, r.Started.Local().Format(time.DateTime))},
-		{"labels", labelText(r)}, {"program", r.Program},
+		{"did", r.Act}, {"labels", labelText(r)}, {"program", r.Program},
 	}
 	add := func(heading, format string, args ...any) {
 		rows = append(rows, [2]string{heading, fmt.Sprintf(format, args...)})
@@ -141,7 +141,7 @@ func receiptRows(r *audit.Receipt) [][2]string {
 		{"verdict", cmp.Or(r.Verdict, "none yet: the task is open")}, {"versions", pairText(r.Versions)},
 	}...)
 	if r.NamesDropped {
-		add("names", "shipped or dropped, with the journal and the outputs: the next task could have read them here")
+		add("names", "sealed, with the journal and the outputs, since the next task could read scrub's state")
 	}
 	return rows
 }
@@ -154,7 +154,7 @@ func versionText(revision int) string {
 }
 
 func outputsText(out *audit.Outputs) string {
-	text := fmt.Sprintf("%s (files: %d, %s, secrets: %d)", cmp.Or(out.Path, "not retained"), out.Files, report.Size(out.Bytes), out.Secrets)
+	text := fmt.Sprintf("%s (files: %d, %s, secrets: %d)", cmp.Or(out.Path, "sealed; `scrub undo RUN --to DIR` copies them"), out.Files, report.Size(out.Bytes), out.Secrets)
 	if out.Incomplete != "" {
 		text += "; incomplete: " + out.Incomplete
 	}

@@ -59,11 +59,10 @@ type Wipe struct {
 
 // Holder holds what the wipes of one scrub may not destroy.
 type Holder struct {
-	store   Store
-	outcome Outcome
-	given   handover.Store // it knows the task's tokens
-	// Only, if set, is the one maker whose changes are held.
-	Only *Whose
+	store        Store
+	outcome      Outcome
+	given        handover.Store // it knows the task's tokens
+	onlyAnothers bool
 
 	lost, credentials int // counts of what was not held
 	example           string
@@ -72,6 +71,13 @@ type Holder struct {
 // Holder returns one for a scrub.
 func (s Store) Holder(outcome Outcome, given handover.Store) *Holder {
 	return &Holder{store: s, outcome: outcome, given: given}
+}
+
+// OnlyAnothers has the holder, if there is one, pass over all that a task could have made.
+func (h *Holder) OnlyAnothers() {
+	if h != nil {
+		h.onlyAnothers = true
+	}
 }
 
 // whose goes by the owner, and by who could have been at work.
@@ -96,14 +102,11 @@ func (h *Holder) whose(d Doomed) Whose {
 // Hold sets aside what it can. It returns the paths that the wipe must leave as they are, since
 // they are another's and could not be held, each with the reason.
 func (h *Holder) Hold(ctx context.Context, w Wipe) (stay map[string]error) {
-	if h == nil {
-		return nil
-	}
 	byMaker := map[Whose][]Doomed{}
 	for _, d := range w.Doomed {
 		whose := h.whose(d)
 		wanted := whose != Task || h.outcome != Succeeded
-		if wanted && (h.Only == nil || whose == *h.Only) {
+		if wanted && (whose == Another || !h.onlyAnothers) {
 			byMaker[whose] = append(byMaker[whose], d)
 		}
 	}
@@ -167,17 +170,15 @@ func (h *Holder) holdAll(ctx context.Context, w Wipe, whose Whose, all []Doomed,
 	return b.failed
 }
 
-// Warnings says what was not held although it might have been wanted. The first are for
-// anyone to read.
-func (h *Holder) Warnings() (counts, names []string) {
+// Warn tells a report what was not held although it might have been wanted.
+func (h *Holder) Warn(r *audit.Report) {
 	if h.lost > 0 {
-		counts = append(counts, fmt.Sprintf("%d of the changes could not be set aside, and are gone; hold_size under [task] bounds what is held", h.lost))
-		names = append(names, "one that is gone is "+h.example)
+		verdict.WarnAnyone(r, fmt.Sprintf("changes that could not be set aside, and are gone: %d; hold_size under [task] bounds what is held", h.lost))
+		verdict.Warn(r, "one that is gone is "+h.example)
 	}
 	if h.credentials > 0 && h.outcome == Failed {
-		counts = append(counts, fmt.Sprintf("%d of the task's files held credentials, so they were not set aside", h.credentials))
+		verdict.WarnAnyone(r, fmt.Sprintf("the task's files that held credentials, and so were not set aside: %d", h.credentials))
 	}
-	return counts, names
 }
 
 // Announce tells a report what a run has set aside, and how that comes back.

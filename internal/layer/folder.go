@@ -157,3 +157,12 @@ func (p *Plan) Scratch() []string {
 	}
 	return folders
 }
+
+// InUpper returns where the task's own version of a path would lie, or "" if it is in no layer.
+func (p *Plan) InUpper(path string) string {
+	l := p.Around(path)
+	if l == nil {
+		return ""
+	}
+	return p.inUpper(slices.Index(p.Layers, *l), path)
+}

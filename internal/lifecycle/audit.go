@@ -8,6 +8,7 @@ import (
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/runlog"
+	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/verdict"
 )
 
@@ -83,6 +84,7 @@ func (c *Controller) Apply(ctx context.Context, findings []audit.Finding) (*audi
 		return nil, err
 	}
 	r := c.NewReport(audit.ApplyCommand)
+	v.Sources.Holder = c.Holder(strategy.Closing{Run: open.Name()})
 	r.Findings, err = engine.Apply(ctx, findings, func() error {
 		if err := c.Duties.Collect(ctx, open.Name(), nil); err != nil {
 			return err
@@ -92,6 +94,7 @@ func (c *Controller) Apply(ctx context.Context, findings []audit.Finding) (*audi
 	if err != nil {
 		return nil, err
 	}
+	v.Sources.Holder.Warn(r)
 	if err := cmp.Or(c.Log.File(ctx, r, runlog.Filing{}), c.Ledger.CatchUp()); err != nil {
 		verdict.Warn(r, "the receipt was not written: "+err.Error())
 	}

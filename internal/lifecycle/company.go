@@ -12,7 +12,6 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -81,7 +80,7 @@ func (c *Controller) closeAbandoned(ctx context.Context, over func(*ledger.Task)
 			return nil, nil, err
 		}
 		warnings = append(warnings, unended(t))
-		if slices.ContainsFunc(r.Checks, func(c audit.Check) bool { return c.Name == strategy.HandoverCheck }) {
+		if slices.ContainsFunc(r.Checks, func(c audit.Check) bool { return c.Name == audit.HandoverCheck }) {
 			warnings = append(warnings, "not all that run "+t.Run+" was to keep could be saved; `scrub log "+t.Run+"` says where it is")
 		}
 	}

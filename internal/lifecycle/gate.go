@@ -67,6 +67,8 @@ func (c *Controller) Gate(ctx context.Context, o GateOptions) (r *audit.Report, 
 	}
 	r.Command = audit.BeginCommand
 	c.Log.Evict(ctx, c.Store.Reserve(), r)
+	c.Log.TrimHeld(ctx, r)
+	c.emptyTrash(ctx)
 	why, err := c.reasonToRetire(ctx, o.Ticket, r.Verdict() == audit.Clean || c.Observing())
 	if err != nil {
 		return nil, false, err
@@ -183,7 +185,7 @@ func (c *Controller) scrubIfNeeded(ctx context.Context, record *ledger.Record, o
 			return r, nil
 		}
 	}
-	r, err := c.Scrub(ctx, ScrubOptions{Occasion: o.Occasion})
+	r, err := c.Scrub(ctx, ScrubOptions{Occasion: o.Occasion, atGate: true})
 	if err != nil {
 		return nil, err
 	}

@@ -39,6 +39,8 @@ type ScrubOptions struct {
 	Full      bool
 	Workspace string    // see proof.VerifyOptions
 	Read      time.Time // see strategy.Closing
+
+	atGate bool
 }
 
 // Scrub closes every open task, wipes the machine and proves. In observe mode an audit
@@ -96,16 +98,16 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 			}
 		}()
 	}
-	r, err = space.Close(ctx, strategy.Closing{Run: t.Name(), Full: o.Full, Workspace: o.Workspace, Read: o.Read})
+	r, err = space.Close(ctx, strategy.Closing{Run: t.Name(), AtGate: o.atGate || o.Occasion == WhileServing, Full: o.Full, Workspace: o.Workspace, Read: o.Read})
 	if err != nil {
 		return nil, err
 	}
-	if err = c.conclude(ctx, t.Name(), r, o.Occasion); err != nil {
+	if err = c.conclude(ctx, t.Name(), r, o); err != nil {
 		r.Checks = append(r.Checks, audit.Check{Name: "records", Result: audit.CheckUnproven, Detail: err.Error()})
 	}
 	for _, earlier := range closed { // its own receipt has counted these
 		r.Findings = append(r.Findings, slices.DeleteFunc(earlier.Findings, audit.Finding.Remains)...)
-		r.Checks = append(r.Checks, slices.DeleteFunc(earlier.Checks, func(c audit.Check) bool { return c.Name != strategy.HandoverCheck })...)
+		r.Checks = append(r.Checks, slices.DeleteFunc(earlier.Checks, func(c audit.Check) bool { return c.Name != audit.HandoverCheck })...)
 		verdict.Warn(r, earlier.Warnings...)
 	}
 	c.writeMetrics(r)
@@ -121,7 +123,7 @@ func (c *Controller) emptyTrash(ctx context.Context) {
 
 // conclude applies the reuse policy, files the receipt and takes the task off the record.
 // That comes last: until then the task is open, and the next gate repeats the scrub.
-func (c *Controller) conclude(ctx context.Context, run string, r *audit.Report, occasion Occasion) error {
+func (c *Controller) conclude(ctx context.Context, run string, r *audit.Report, o ScrubOptions) error {
 	if err := c.Duties.Finish(ctx, run, r); err != nil { // in observe mode there was no wipe to come before
 		return err
 	}
@@ -130,7 +132,7 @@ func (c *Controller) conclude(ctx context.Context, run string, r *audit.Report, 
 		return err
 	}
 	t := record.Task(run)
-	scrub := ledger.Scrub{Run: run, Own: occasion == EndOfTask && t != nil, Clean: r.Verdict() == audit.Clean}
+	scrub := ledger.Scrub{Run: run, Own: o.Occasion == EndOfTask && t != nil, Clean: r.Verdict() == audit.Clean}
 	verdict.WarnAnyone(r, record.LiveTokens(func(other *ledger.Task) bool { return other != t })...)
 	wiped := !c.Observing() && (t == nil || !t.Isolated())
 	switch {
@@ -141,7 +143,7 @@ func (c *Controller) conclude(ctx context.Context, run string, r *audit.Report, 
 	}
 	scrub.RetireFor = c.weighRetirement(record, scrub.RetireFor, r)
 	c.Log.Evict(ctx, c.Store.Reserve().Plus(c.unrestored(r)), r)
-	if err := c.Log.File(ctx, r, runlog.Filing{Task: t, Idle: occasion == WhileServing}); err != nil {
+	if err := c.Log.File(ctx, r, runlog.Filing{Task: t, Idle: o.Occasion == WhileServing, AtGate: o.atGate}); err != nil {
 		return fault.New("make room in "+c.StateDir(), "cannot write the receipt: %w", err)
 	}
 	if err := c.Ledger.Scrubbed(scrub); err != nil {

@@ -47,6 +47,7 @@ func WipeAndProve(ctx context.Context, engine *reset.Engine, report *audit.Repor
 	if err := p.firstWipe(ctx); err != nil {
 		return err
 	}
+	p.Sources.Holder.OnlyAnothers() // what else turns up from now on is the proof's own doing
 	environ, tested := p.backToBack(ctx)
 	survey, err := p.finalAudit(ctx, tested)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/seal"
 	"github.com/scrub/scrub/internal/state"
 )
 
@@ -30,11 +31,12 @@ func (l *Log) readRun(run, name string, read func(io.Reader) error) error {
 	if !state.ValidRun(run) {
 		return fault.New("`scrub log` lists the runs that are retained", "there is no run %q", run)
 	}
-	f, err := state.OpenRecord(l.path(run, name), os.O_RDONLY)
-	if err == nil {
-		defer f.Close()
-		err = read(f)
+	if _, err := os.Lstat(l.path(run, name+seal.Suffix)); err == nil {
+		if err := l.MayUnseal(); err != nil {
+			return err
+		}
 	}
+	err := l.key().Read(l.path(run, name), read)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("run %s: %w", run, err)
 	}

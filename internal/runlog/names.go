@@ -1,37 +1,78 @@
 package runlog
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/seal"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
 
-// dropNames ships a run's journal, outputs and report if the policy says where,
-// and leaves only the counts.
-func (l *Log) dropNames(ctx context.Context, receipt *audit.Receipt, r *audit.Report, ship bool) error {
+// Where tasks could read the state folder, one run's records would hand the next task what a
+// scrub has just taken from it. So all of them but the receipt are sealed, and that keeps counts.
+
+// sealedFiles are those that are sealed one by one.
+var sealedFiles = []string{state.ReportFile, state.JournalFile, state.EventsFile}
+
+// outputFolders are sealed together.
+var outputFolders = []string{state.OutputsFolder, state.IncompleteOutputs, state.EvidenceFolder}
+
+// hideNames first ships the records, if the policy says where.
+func (l *Log) hideNames(ctx context.Context, receipt *audit.Receipt, r *audit.Report, ship bool) error {
 	folder := l.path(receipt.Run, "")
 	if ship {
 		if err := l.SaveWhatFits(ctx, r, func(room *state.Room) error { return l.shipRecord(ctx, folder, receipt.Run, r, room) }); err != nil {
 			return err
 		}
-	} else if cmp.Or(receipt.Outputs, receipt.Collected, receipt.Captured) != nil {
-		r.Warnings = append(r.Warnings, "the task's outputs were dropped, since the next task could read scrub's state; a [[ship]] entry would save them")
+	}
+	for _, name := range sealedFiles {
+		if err := l.sealFile(l.path(receipt.Run, name)); err != nil {
+			verdict.WarnAnyone(r, "this run's "+name+" was not retained: "+err.Error())
+		}
 	}
 	entries, err := os.ReadDir(folder)
 	for _, entry := range entries {
-		if !outlastsNames(entry.Name()) {
+		if !outlastsNames(entry.Name()) && !strings.HasSuffix(entry.Name(), seal.Suffix) {
 			err = errors.Join(err, l.e.Store.Remove(ctx, filepath.Join(folder, entry.Name())))
 		}
 	}
 	stripNames(receipt)
 	return err
+}
+
+func (l *Log) key() seal.Key { return l.e.Baseline.Key }
+
+func (l *Log) sealFile(path string) error {
+	plain, err := state.OpenRecord(path, os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer plain.Close()
+	sealed, err := atomicfile.Create(path+seal.Suffix, state.FileMode)
+	if err != nil {
+		return err
+	}
+	defer sealed.Discard()
+	err = l.key().Fill(sealed, func(w io.Writer) error {
+		_, err := io.Copy(w, plain)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return sealed.CommitNoSync(filepath.Base(path) + seal.Suffix)
 }
 
 // stripNames leaves no text in a receipt that its task could have chosen.

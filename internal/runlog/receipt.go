@@ -89,8 +89,9 @@ func storeReport(path string, r audit.Report) error {
 
 // Filing says what a scrub's receipt is of.
 type Filing struct {
-	Task *ledger.Task // nil for a scrub alone
-	Idle bool         // serve made it, with no job to scrub after
+	Task   *ledger.Task // nil for a scrub alone
+	Idle   bool         // serve made it, with no job to scrub after
+	AtGate bool         // its verdict is for the next task
 }
 
 // File completes the report with what the run knows, stores both, and lets the oldest
@@ -100,6 +101,8 @@ func (l *Log) File(ctx context.Context, r *audit.Report, f Filing) error {
 	if err != nil {
 		return err
 	}
+	l.checkOutputs(ctx, receipt, r, f)
+	l.adoptHeld(ctx, receipt, r)
 	tally(receipt, r)
 	receipt.Previous = nil
 	exposed := l.e.RecordsLeak()
@@ -110,15 +113,13 @@ func (l *Log) File(ctx context.Context, r *audit.Report, f Filing) error {
 		}
 	}
 	worthShipping := eventful && len(l.e.Policy.Ship) > 0
-	if !exposed || worthShipping {
-		if err := storeReport(l.path(receipt.Run, state.ReportFile), *r); state.IsFull(err) {
-			verdict.WarnAnyone(r, "the disk is full, so this report was not retained; its receipt has the counts")
-		} else if err != nil {
-			return err
-		}
+	if err := storeReport(l.path(receipt.Run, state.ReportFile), *r); state.IsFull(err) {
+		verdict.WarnAnyone(r, "the disk is full, so this report was not retained; its receipt has the counts")
+	} else if err != nil {
+		return err
 	}
 	if exposed {
-		if err := l.dropNames(ctx, receipt, r, worthShipping); err != nil {
+		if err := l.hideNames(ctx, receipt, r, worthShipping); err != nil {
 			return err
 		}
 	}

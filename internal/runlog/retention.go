@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/trash"
 	"github.com/scrub/scrub/internal/verdict"
@@ -81,6 +82,9 @@ func (l *Log) Evict(ctx context.Context, need state.Room, r *audit.Report) bool 
 		return false
 	}
 	_ = trash.Empty(ctx, l.e.Store) // `survivors` names what stays
+	if held.Of(l.e).Yield(ctx, need) {
+		verdict.WarnAnyone(r, "the disk is full, so files that earlier runs had set aside, and that may have been tasks', were removed")
+	}
 	free := l.e.Store.Free()
 	if free.Covers(need) {
 		return true

@@ -3,12 +3,17 @@
 package runlog
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/state"
 )
@@ -93,4 +98,18 @@ func (l *Log) Unshipped() []string {
 		notice += ", where the next task can read them"
 	}
 	return []string{notice}
+}
+
+// FileAct records something that an operator has done, as a run without a verdict. What says
+// it in a few words, and quotes no task.
+func (l *Log) FileAct(ctx context.Context, command, what string) (run string, err error) {
+	receipt := l.NewReceipt(command)
+	receipt.Act = what
+	if err := l.NewRun(receipt); err != nil {
+		return "", err
+	}
+	receipt.Ended = time.Now().UTC()
+	_, err = held.Of(l.e).Adopt(receipt.Run)
+	err = errors.Join(err, l.e.Store.WithReserve(func() error { return l.e.Store.Seal(receipt) }))
+	return receipt.Run, cmp.Or(err, l.prune(ctx))
 }

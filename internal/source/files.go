@@ -50,7 +50,7 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: "the times of folders", Why: "the baseline is too old to have them; `scrub baseline update` records them"})
 		}
 	}
-	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: found}
+	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: found, holder: s.Holder}
 	var guardChanges []tree.Change
 	for _, changes := range found.Changes {
 		if changes[0].Root.Zone == tree.Guard {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -20,6 +21,7 @@ type fileResidue struct {
 	subject *subject
 	found   *fileFindings
 	guarded *tree.Guarded
+	holder  *held.Holder
 }
 
 var errInside = errors.New("something in it could not be put right")
@@ -38,11 +40,12 @@ func (r fileResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 		}
 	}
 	slices.SortFunc(changes, func(a, b *tree.Change) int { return strings.Compare(a.Path, b.Path) })
+	changes, spared := r.setAside(ctx, changes)
 	left, err := tree.Undo(ctx, r.scope.Permit(scope.Wipe), r.subject.Files, r.subject.Store, changes, r.guarded)
 	if len(chosen) == len(r.found.Findings) && err == nil { // times belong to no one finding
 		left = append(left, tree.RestoreTimes(r.subject.Files.Roots, r.found.Retimed, changes)...)
 	}
-	return r.blame(chosen, owners, left), err
+	return r.blame(chosen, owners, append(spared, left...)), err
 }
 
 // blame turns the paths that are left into the failures of findings.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/daemon"
@@ -22,6 +23,8 @@ type Set struct {
 	Files   Source
 	// Stores are folders that no baseline covers, each with a check of its own.
 	Stores []Source
+	// Holder, if set, is offered whatever the Undo of files is about to destroy.
+	Holder *held.Holder
 
 	e       *enrolment.Enrolment
 	subject subject // without Files, which each look works out anew

@@ -9,7 +9,9 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/seal"
 	"github.com/scrub/scrub/internal/source/cache"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/trash"
@@ -42,6 +44,7 @@ func (s stateFolder) Look(context.Context, How) (*Observation, error) {
 	} else {
 		residue.found = slices.Concat(unknown, s.strays())
 	}
+	seen.Survivors = append(seen.Survivors, held.Of(s.e).Survivors()...)
 	for _, path := range residue.found {
 		seen.Findings = append(seen.Findings, audit.Finding{
 			Surface: audit.File, Name: path, Change: audit.Added, Outcome: audit.Found,
@@ -93,6 +96,9 @@ func (s stateFolder) strays() (paths []string) {
 	if check(store.Path(state.BundlesFolder), func(os.DirEntry) bool { return true }) {
 		paths = append(paths, s.e.Handover().StrayBundles()...)
 	}
+	if check(store.Path(state.HeldFolder), func(os.DirEntry) bool { return true }) {
+		paths = append(paths, held.Of(s.e).Strays()...)
+	}
 	check(store.Path(state.UnshippedFolder), handover.IsArchive)
 	check(store.Path(state.ReserveFolder), store.IsReserve)
 	check(store.Path(state.TrashFolder), func(os.DirEntry) bool { return false })
@@ -126,7 +132,7 @@ func (r stateResidue) Accept(i int, _ *Amendment) error {
 
 func belongsToRun(e os.DirEntry, whole bool) bool {
 	switch e.Name() {
-	case state.ReceiptFile:
+	case state.ReceiptFile, state.SealedOutputs, state.ReportFile + seal.Suffix, state.JournalFile + seal.Suffix, state.EventsFile + seal.Suffix:
 		return e.Type().IsRegular()
 	case state.JournalFile, state.ReportFile, state.EventsFile:
 		return whole && e.Type().IsRegular()

@@ -36,8 +36,9 @@ const (
 	JournalFile       = "journal.jsonl"
 	OutputsFolder     = "outputs"
 	IncompleteOutputs = "outputs.incomplete"
-	EvidenceFolder    = "evidence" // diffs, collected files and captured streams
-	UnsavedLayers     = "layers"   // of a view from which not all could be saved
+	SealedOutputs     = "outputs.age" // an archive of those two and the evidence, where tasks could read them
+	EvidenceFolder    = "evidence"    // diffs, collected files and captured streams
+	UnsavedLayers     = "layers"      // of a view from which not all could be saved
 )
 
 // Release is scrub's version, for receipts. A program that knows it sets it at start-up.

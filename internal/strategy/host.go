@@ -4,7 +4,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/runlog"
@@ -107,4 +109,31 @@ func busyNeighbours(site enrolment.Site) (users []*account.User) {
 		}
 	}
 	return users
+}
+
+// Holder returns what sets aside, in one scrub, whatever that may not destroy.
+func (h Host) Holder(c Closing) *held.Holder {
+	return held.Of(h.Enrolment).Holder(h.outcome(c), h.Duties.Outputs)
+}
+
+func (h Host) outcome(c Closing) held.Outcome {
+	var t *ledger.Task
+	if record, err := h.Ledger.Read(); err == nil { // whoever acts on the record reports that
+		t = record.Task(c.Run)
+	}
+	if t == nil && c.AtGate {
+		return held.NoTask
+	}
+	if t == nil {
+		return held.Unheard
+	}
+	switch receipt := h.Log.Receipt(t); {
+	case receipt.Command == audit.WatchCommand:
+		return held.Unheard
+	case runlog.Failed(receipt):
+		return held.Failed
+	case receipt.Command == audit.RunCommand, receipt.Command == audit.BeginCommand && receipt.Exit != nil && t.Phase != ledger.Active:
+		return held.Succeeded
+	}
+	return held.Ended // a runner's exit code is not its job's, and nor is that of a task that nobody has ended
 }

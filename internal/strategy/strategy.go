@@ -67,12 +67,10 @@ type Output struct{ Inside, Outside string }
 // Closing adjusts the end of a task.
 type Closing struct {
 	Run       string // "" for a scrub alone
+	AtGate    bool   // a gate makes it, which would know of any task
 	Full      bool
 	Workspace string // see proof.VerifyOptions
 	// Read is when the machine was found clean, if nothing of the task's has run outside its
 	// space since: see proof.Isolated.
 	Read time.Time
 }
-
-// HandoverCheck is in a report only if something that should have outlived a space was not saved.
-const HandoverCheck = "handover"

@@ -134,12 +134,7 @@ func (r *command) closeTask(ctx context.Context, opener string, code int) (Resul
 
 // forewarn says, before the task starts, what will not be as its caller may expect.
 func (r *command) forewarn(s strategy.Strategy) []string {
-	warnings := append(r.unusedTable(), s.Shortfalls(r.Confine)...)
-	handsOn := r.e.Policy.WholeSystem || r.Capture || len(r.Collect) > 0
-	if handsOn && r.e.RecordsLeak() && len(r.e.Policy.Ship) == 0 {
-		warnings = append(warnings, "this task's outputs will be dropped, since "+r.e.Distrust()+"; a [[ship]] entry would save them")
-	}
-	return warnings
+	return append(r.unusedTable(), s.Shortfalls(r.Confine)...)
 }
 
 // pointOutHome tells someone who runs tasks under their own account what went from their home.

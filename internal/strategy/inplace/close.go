@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/reset"
@@ -37,7 +38,9 @@ func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report,
 	if err != nil {
 		return nil, err
 	}
-	w := wipe{m.Host, c.Run, r}
+	v.Sources.Holder = m.Holder(c)
+	defer v.Sources.Holder.Warn(r)
+	w := wipe{m.Host, c.Run, r, v.Sources.Holder}
 	return r, proof.WipeAndProve(ctx, engine, r, proof.VerifyOptions{Full: c.Full, Workspace: c.Workspace, BeforeWipe: func() ([]audit.Finding, error) {
 		return w.saveFirst(ctx)
 	}})
@@ -52,6 +55,7 @@ type wipe struct {
 	strategy.Host
 	run    string
 	report *audit.Report
+	holder *held.Holder
 }
 
 // saveFirst also leaves room for the proof. It returns what it had to undo for that.
@@ -59,6 +63,7 @@ func (w wipe) saveFirst(ctx context.Context) (undone []audit.Finding, err error)
 	if !w.Store.Roomy() {
 		_ = trash.Empty(ctx, w.Store) // `survivors` names what stays
 	}
+	held.Of(w.Enrolment).Yield(ctx, w.Store.Reserve())
 	atOnce := func(save runlog.Saver) error { return save(nil) }
 	saved := !w.Store.Low() && w.save(ctx, atOnce) == nil
 	if !saved || w.Store.Low() {
@@ -123,6 +128,7 @@ func (w wipe) allButUnsaved(ctx context.Context) ([]audit.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
+	v.Sources.Holder = w.holder
 	engine, err := reset.Arm(v)
 	if err != nil {
 		return nil, err

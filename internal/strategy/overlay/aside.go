@@ -11,9 +11,10 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -78,7 +79,7 @@ func (d *drop) setAside(ctx context.Context, why error) error {
 
 func (d *drop) reportAside(why string) {
 	d.report.Checks = append(d.report.Checks, audit.Check{
-		Name: strategy.HandoverCheck, Result: audit.CheckUnproven,
+		Name: audit.HandoverCheck, Result: audit.CheckUnproven,
 		Detail: "not all that should outlive the task was saved: " + why + "; what it wrote is in " + d.asidePath(""),
 	})
 }
@@ -97,4 +98,29 @@ func unmatched(ctx context.Context, upper string, top pattern.State) (paths []st
 		return leads && !at.Covered()
 	}, func(string, error) {})
 	return paths
+}
+
+// doomed says where in the upper folders the findings lie.
+func (d *drop) doomed(findings []audit.Finding) held.Wipe {
+	wipe := held.Wipe{Findings: findings, May: scope.Owned(d.plan.Folder)}
+	for _, f := range findings {
+		upper := d.plan.InUpper(f.Name)
+		if upper == "" || f.Within != "" || f.Fingerprint != "" {
+			continue
+		}
+		doomed := held.Doomed{Item: held.Item{Path: f.Name, Kind: held.Whole, Files: f.Files, Bytes: f.Bytes}, From: upper}
+		seen, err := tree.Look(upper)
+		switch {
+		case f.Change == audit.Deleted:
+			doomed.Kind = held.Absence
+		case err != nil:
+			continue
+		case f.Change == audit.Modified && seen.IsDir():
+			doomed.Kind = held.Attributes
+		default:
+			doomed.Seen, doomed.Movable = seen, true
+		}
+		wipe.Doomed = append(wipe.Doomed, doomed)
+	}
+	return wipe
 }

@@ -43,7 +43,9 @@ func (v *view) Close(ctx context.Context, c strategy.Closing) (*audit.Report, er
 	if err != nil {
 		return nil, err
 	}
-	if err := d.drop(ctx, record.Shipped); err != nil {
+	holder := v.Holder(c)
+	defer holder.Warn(r)
+	if err := d.drop(ctx, record.Shipped, holder); err != nil {
 		return nil, err
 	}
 	for _, name := range t.Objects {

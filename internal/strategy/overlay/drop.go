@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
@@ -46,7 +47,7 @@ func (v *view) newDrop(run string, r *audit.Report) (*drop, error) {
 }
 
 // drop fills the report with what the layers held.
-func (d *drop) drop(ctx context.Context, shipped []string) error {
+func (d *drop) drop(ctx context.Context, shipped []string, holder *held.Holder) error {
 	findings, unsaved, err := d.save(ctx, shipped)
 	if err != nil {
 		return err
@@ -55,6 +56,8 @@ func (d *drop) drop(ctx context.Context, shipped []string) error {
 		if err := d.setAside(ctx, unsaved); err != nil {
 			return err
 		}
+	} else {
+		holder.Hold(ctx, d.doomed(findings)) // all of it is the task's, so none of it stays
 	}
 	err = d.remove(ctx, findings)
 	for _, f := range findings {

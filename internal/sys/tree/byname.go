@@ -2,6 +2,7 @@ package tree
 
 import (
 	"cmp"
+	"context"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -74,4 +75,17 @@ func MakeFolders(abs string, mode, uid, gid uint32) error {
 	}
 	defer d.close()
 	return setAttributes(d.fd, nil, &Node{Mode: unix.S_IFDIR | mode, UID: uid, GID: gid})
+}
+
+// Measure counts the files in a tree, and their bytes, as far as it can be read.
+func Measure(abs string) (files, bytes int64) {
+	var tally Tally
+	_ = Walk(context.Background(), abs, func(e *Entry) bool { // what cannot be read is not counted
+		if !e.IsDir() {
+			tally.Files.Add(1)
+			tally.Bytes.Add(e.Size)
+		}
+		return true
+	}, func(string, error) {})
+	return tally.Files.Load(), tally.Bytes.Load()
 }

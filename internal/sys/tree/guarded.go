@@ -33,6 +33,6 @@ func MovedFromGuard(changes []Change) (g *Guarded) {
 	return g
 }
 
-func (g *Guarded) holds(s Stat) bool {
+func (g *Guarded) Holds(s Stat) bool {
 	return g != nil && (g.inodes[s.Ino] || s.IsRegular() && g.files[likeness{s.Size, s.Mtime}])
 }

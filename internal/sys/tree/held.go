@@ -48,7 +48,7 @@ func (u *undoer) holding(inode uint64) []proc.Handle {
 // gain no right by it, and it must not be someone's data.
 func (u *undoer) mayRefill(s Stat, want *Node) bool {
 	grantsNothing := s.UID == want.UID && want.Mode&(unix.S_ISUID|unix.S_ISGID) == 0
-	return s.IsRegular() && want.IsRegular() && grantsNothing && !u.guarded.holds(s)
+	return s.IsRegular() && want.IsRegular() && grantsNothing && !u.guarded.Holds(s)
 }
 
 // restoreHeld restores a file in place if it is held open, and has no name but its
@@ -188,7 +188,7 @@ func (u *undoer) refillNameless(h proc.Handle, want *Node) {
 func (u *undoer) moveBack(root *Root, h proc.Handle, c Change) error {
 	skipped := slices.ContainsFunc(u.scope.Skip, func(skip string) bool { return pattern.Within(skip, h.Path) })
 	protected := skipped || u.top.at(h.Path).kept() || Innermost(u.scope.Roots, h.Path).Path != root.Path
-	if protected || u.guarded.holds(c.Seen) {
+	if protected || u.guarded.Holds(c.Seen) {
 		return ErrChanged
 	}
 	from, name, err := reach(root.Path, h.Path)

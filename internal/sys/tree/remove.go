@@ -110,7 +110,7 @@ func (r *remover) objection(d *dir, name string, job *removal) error {
 	switch {
 	case err != nil:
 		return nil //nolint:nilerr // the removal meets it too
-	case r.guarded.holds(s):
+	case r.guarded.Holds(s):
 		return ErrGuarded
 	case job.claim != nil && job.claim(s) != "":
 		return errors.New(job.claim(s))

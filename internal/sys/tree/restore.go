@@ -95,7 +95,7 @@ func (u *undoer) replace(d *dir, root *Root, name string, want *Node) error {
 	}
 	defer unix.Close(fd)
 	var placed error
-	if s, err := d.look(name); err == nil && (s.IsDir() || u.guarded.holds(s)) {
+	if s, err := d.look(name); err == nil && (s.IsDir() || u.guarded.Holds(s)) {
 		placed = u.clear(d, root, name)
 	}
 	if placed == nil {

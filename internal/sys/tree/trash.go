@@ -47,3 +47,6 @@ func (s *Scope) Protected() func(abs string) bool {
 	top := s.top()
 	return func(abs string) bool { return top.at(abs).protected() }
 }
+
+// MayShelter reports whether anything below a path may have to stay.
+func (s *Scope) MayShelter(abs string) bool { return s.top().at(abs).mayShelter() }
