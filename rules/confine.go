@@ -3,6 +3,7 @@ package rules
 import (
 	"strings"
 
+	"github.com/scrub/scrub/internal/endpoint"
 	"github.com/scrub/scrub/internal/fault"
 )
 
@@ -41,7 +42,7 @@ func (c Confine) Check() (key string, err error) {
 		}
 	}
 	for _, host := range c.Hosts {
-		if _, err := ParseHost(host); err != nil {
+		if _, err := endpoint.Parse(host); err != nil {
 			return "hosts", err
 		}
 	}

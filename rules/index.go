@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sysfolder"
+	"github.com/scrub/scrub/internal/varname"
 )
 
 // index holds the globs of many rules as one tree of path parts, so that a
@@ -124,7 +126,7 @@ func (x *index) addPath(rule int, glob string, moved map[string][]string) {
 // or a top folder does not make everything in there one tool's state.
 func (x *index) addMoved(rule int, dirs []string, glob string) {
 	for _, dir := range dirs {
-		if glob != "" || !pattern.Within(dir, x.home) && !SystemFolder(dir) && dir != "/tmp" {
+		if glob != "" || !pattern.Within(dir, x.home) && !sysfolder.Is(dir) && dir != "/tmp" {
 			x.add(rule, dir, glob)
 		}
 	}
@@ -268,7 +270,7 @@ func (x *index) variable(name string) *Rule {
 	// Two built-in rules match by more than globs.
 	switch {
 	case best != none && (best.rule < x.own || x.rules[best.rule].Kind == Credential):
-	case secretName(name) && x.byID(secretRule) != nil:
+	case varname.Secret(name) && x.byID(secretRule) != nil:
 		return x.byID(secretRule)
 	case best == none && x.movers[name]:
 		return x.byID(movedRule)

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/scrub/scrub/internal/sysfolder"
 )
 
 func manual(t *testing.T) string {
@@ -47,7 +49,7 @@ func TestTheManualHasEveryKeyUnderItsTable(t *testing.T) {
 		}
 	}
 	check(section("## Top-level keys"), reflect.TypeFor[Policy]())
-	for _, folder := range systemFolders {
+	for _, folder := range sysfolder.Names {
 		if !strings.Contains(text, "`"+folder+"`") {
 			t.Errorf("docs/reference/policy.md lacks the system folder %s", folder)
 		}

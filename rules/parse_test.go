@@ -240,9 +240,9 @@ func TestAppendKeep(t *testing.T) {
 	}
 }
 
-func TestQuoteGlob(t *testing.T) {
+func TestAQuotedNameSurvivesAPolicy(t *testing.T) {
 	for _, name := range []string{`/a/[b]{c,d}*?\`, "/a/**", "/a/b ", "/a/\xff\xfe", "/a/é\n"} {
-		p := &rules.Policy{Restore: []string{"~"}, Keep: []rules.Keep{{Path: rules.QuoteGlob(name), Why: "a"}}}
+		p := &rules.Policy{Restore: []string{"~"}, Keep: []rules.Keep{{Path: pattern.Quote(name), Why: "a"}}}
 		glob := parse(t, string(p.Render())).Keep[0].Path
 		if !pattern.Name(glob, name) || pattern.Name(glob, "/a/bcd") {
 			t.Errorf("%q became %q", name, glob)

@@ -1,52 +1,12 @@
 package rules
 
 import (
-	"path"
 	"slices"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"github.com/scrub/scrub/internal/pattern"
 )
-
-var systemFolders = []string{
-	"/", "/bin", "/boot", "/dev", "/etc", "/home", "/lib", "/lib32", "/lib64", "/libx32", "/nix", "/opt", "/run",
-	"/sbin", "/snap", "/usr", "/usr/bin", "/usr/include", "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libexec",
-	"/usr/local", "/usr/sbin", "/usr/share", "/var", "/var/lib", "/var/run",
-}
-
-// SystemFolder reports whether an absolute path may be wiped only with
-// whole_system. Parse cannot ask this of "~" or of a link's target, so whoever
-// resolves them must.
-func SystemFolder(absolute string) bool {
-	return slices.Contains(systemFolders, path.Clean(absolute)) || kernelFolder(absolute)
-}
-
-func kernelFolder(absolute string) bool {
-	clean := path.Clean(absolute)
-	return pattern.Within("/proc", clean) || pattern.Within("/sys", clean)
-}
-
-// QuoteGlob returns a glob that matches the given name. A policy is UTF-8, so
-// each byte that is not becomes "?"; otherwise the glob matches nothing else.
-func QuoteGlob(name string) string {
-	var glob strings.Builder
-	for len(name) > 0 {
-		r, size := utf8.DecodeRuneInString(name)
-		switch {
-		case r == utf8.RuneError && size == 1:
-			r = '?'
-		case unicode.IsSpace(r) && size == len(name):
-			return glob.String() + "[" + name + "]" // see checkPathGlob
-		case strings.ContainsRune(`\*?[]{}`, r):
-			glob.WriteByte('\\')
-		}
-		glob.WriteRune(r)
-		name = name[size:]
-	}
-	return glob.String()
-}
 
 // checkPath accepts a path that means the same from any working directory.
 func checkPath(at, name string) *problem {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sysfolder"
 )
 
 // validate returns the first fault in a policy of the right shape.
@@ -110,9 +111,9 @@ func (p *Policy) checkRoots() *problem {
 		switch {
 		case slices.ContainsFunc(strings.Split(clean, "/"), func(part string) bool { return part == "*" || part == "**" }):
 			return problemf(at, "name the folder itself; a root covers all below it", "%s: %.200q is a glob", list, root)
-		case kernelFolder(clean):
+		case sysfolder.Kernel(clean):
 			return problemf(at, "remove it", "%s: %.200q is the kernel's, and holds no files", list, root)
-		case list != "guard" && !p.WholeSystem && SystemFolder(clean):
+		case list != "guard" && !p.WholeSystem && sysfolder.Is(clean):
 			return problemf(at, "name a folder below it, move it to guard, or set whole_system = true on a disposable machine",
 				"%s: %q is a system folder", list, root)
 		case seen && other != list:
@@ -170,7 +171,7 @@ func checkCache(at string, c Cache) *problem {
 		required(at, "lockfile", c.Lockfile, "/srv/trusted/go.sum"),
 		checkPathGlob(below(at, "lockfile"), c.Lockfile),
 	)
-	if bad == nil && (SystemFolder(c.Path) || slices.Contains([]string{"~", ".cargo", "go"}, path.Base(c.Path))) {
+	if bad == nil && (sysfolder.Is(c.Path) || slices.Contains([]string{"~", ".cargo", "go"}, path.Base(c.Path))) {
 		return problemf(below(at, "path"), "name the cache's own folder, such as ~/go/pkg/mod or ~/.cargo/registry: all else in it is removed",
 			"cache.path: %.200q is not a cache alone", c.Path)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/rules"
 )
@@ -144,7 +145,7 @@ func ownOutput() (keeps []rules.Keep) {
 		var s unix.Stat_t
 		path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
 		if err == nil && unix.Fstat(fd, &s) == nil && s.Mode&unix.S_IFMT == unix.S_IFREG && s.Size == 0 && s.Nlink == 1 {
-			keeps = append(keeps, rules.Keep{Path: rules.QuoteGlob(path), Why: "this report is being written to it"})
+			keeps = append(keeps, rules.Keep{Path: pattern.Quote(path), Why: "this report is being written to it"})
 		}
 	}
 	return keeps

@@ -95,7 +95,7 @@ func (r *recording) recordVolatile(ctx context.Context, e *enrolment.Enrolment) 
 	var nested []string
 	for _, path := range others {
 		if tree.Innermost(record.Roots, path) != nil {
-			nested = append(nested, rules.QuoteGlob(path))
+			nested = append(nested, pattern.Quote(path))
 		}
 	}
 	_, err = r.readFiles(ctx, nested)

@@ -19,6 +19,7 @@ import (
 	"github.com/scrub/scrub/internal/surface/daemon"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/sysfolder"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -64,7 +65,7 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 		return s, found, err
 	}
 	for _, gap := range slices.Concat(places.Gaps, unseen) {
-		s.Policy.Keep = append(s.Policy.Keep, rules.Keep{Gap: rules.QuoteGlob(gap.Name), Why: gap.Why})
+		s.Policy.Keep = append(s.Policy.Keep, rules.Keep{Gap: pattern.Quote(gap.Name), Why: gap.Why})
 	}
 	if o.Observe {
 		s.Policy.Mode = rules.Observe
@@ -119,7 +120,7 @@ func draftNamedRoots(s enrolment.Setup, workspaces []string) error {
 		mount := mounts.Of(visible, path)
 		return mount == nil || mounts.Local(mount) && mounts.Writable(mount)
 	}
-	if home := enrolment.Resolved(s.User.Home); !rules.SystemFolder(home) && s.Access().Writes(home) && local(home) {
+	if home := enrolment.Resolved(s.User.Home); !sysfolder.Is(home) && s.Access().Writes(home) && local(home) {
 		s.Policy.Restore = []string{s.User.Abbreviate(home)}
 	}
 	for _, given := range workspaces {

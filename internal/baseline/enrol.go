@@ -10,6 +10,7 @@ import (
 
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
@@ -22,7 +23,7 @@ import (
 // Exclude leaves paths out of the baseline, so that the first scrub removes them.
 func (p *Proposal) Exclude(paths ...string) {
 	for _, path := range paths {
-		p.exclude = append(p.exclude, rules.QuoteGlob(path))
+		p.exclude = append(p.exclude, pattern.Quote(path))
 	}
 	p.record.Secrets = slices.DeleteFunc(p.record.Secrets, func(path string) bool { return slices.Contains(paths, path) })
 }

@@ -182,7 +182,7 @@ func (p *Proposal) acknowledgeUnreadable(ctx context.Context) error {
 		return err
 	}
 	for _, blind := range diff.Blind {
-		p.Policy.Own().Keep = append(p.Policy.Own().Keep, rules.Keep{Gap: rules.QuoteGlob(blind.Path), Why: "tasks can write here, but only root could look"})
+		p.Policy.Own().Keep = append(p.Policy.Own().Keep, rules.Keep{Gap: pattern.Quote(blind.Path), Why: "tasks can write here, but only root could look"})
 	}
 	p.Setup, err = asWritten(p.Setup)
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
-	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/internal/sysfolder"
 )
 
 // Options says where to look for places that the task user can write.
@@ -204,7 +204,7 @@ func (s *search) zone(abs string, stat tree.Stat) tree.Zone {
 	switch {
 	case slices.Contains(tempFolders, abs):
 		return tree.Shared
-	case rules.SystemFolder(abs) && !s.WholeSystem:
+	case sysfolder.Is(abs) && !s.WholeSystem:
 		return tree.Guard
 	case runtime && own && !open, cache:
 		return tree.Restore

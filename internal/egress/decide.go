@@ -9,14 +9,14 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/internal/endpoint"
 )
 
 // Rules say where a task may connect.
 type Rules struct {
-	Hosts []rules.Host
+	Hosts []endpoint.Host
 	// PublicOnly are those of the Hosts that stand in for a wildcard, and so lead to no private address.
-	PublicOnly []rules.Host
+	PublicOnly []endpoint.Host
 	Observe    bool // any public address is allowed too
 	// Approve, if set, is asked once about each destination that is not listed.
 	Approve func(ctx context.Context, destination string) bool
@@ -32,10 +32,10 @@ var (
 
 // decide returns the addresses at which a destination may be dialled. An unlisted name
 // is never looked up, since that would carry it out.
-func (g *Gate) decide(ctx context.Context, to rules.Host) (addresses []netip.Addr, err error) {
+func (g *Gate) decide(ctx context.Context, to endpoint.Host) (addresses []netip.Addr, err error) {
 	literal, notLiteral := netip.ParseAddr(to.Name)
 	loopback, isLocal := local(to.Name)
-	exact := slices.ContainsFunc(g.Hosts, func(h rules.Host) bool {
+	exact := slices.ContainsFunc(g.Hosts, func(h endpoint.Host) bool {
 		address, ok := local(h.Name)
 		sameLoopback := ok && isLocal && address == loopback
 		return h == to || sameLoopback && h.Port == to.Port
@@ -64,12 +64,12 @@ func (g *Gate) decide(ctx context.Context, to rules.Host) (addresses []netip.Add
 	return addresses, nil
 }
 
-func (g *Gate) lists(to rules.Host) bool {
-	return slices.ContainsFunc(g.Hosts, func(h rules.Host) bool { return h.Covers(to) })
+func (g *Gate) lists(to endpoint.Host) bool {
+	return slices.ContainsFunc(g.Hosts, func(h endpoint.Host) bool { return h.Covers(to) })
 }
 
 // approved asks one question at a time, and no more than mostDestinations.
-func (g *Gate) approved(ctx context.Context, to rules.Host) bool {
+func (g *Gate) approved(ctx context.Context, to endpoint.Host) bool {
 	if g.Approve == nil {
 		return false
 	}

@@ -6,12 +6,12 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/internal/endpoint"
 )
 
-func hosts(t *testing.T, texts ...string) (all []rules.Host) {
+func hosts(t *testing.T, texts ...string) (all []endpoint.Host) {
 	for _, text := range texts {
-		h, err := rules.ParseHost(text)
+		h, err := endpoint.Parse(text)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -46,7 +46,7 @@ func TestOnlyAnExactNameLeadsToAPrivateAddress(t *testing.T) {
 				t.Errorf("%s, a public address: %v", name, err)
 			}
 		}
-		if _, err := resolving(Rules{Hosts: []rules.Host{to}}, new(int), address).decide(t.Context(), to); err != nil {
+		if _, err := resolving(Rules{Hosts: []endpoint.Host{to}}, new(int), address).decide(t.Context(), to); err != nil {
 			t.Errorf("by its exact name, %s: %v", address, err)
 		}
 	}
@@ -69,7 +69,7 @@ func TestAnUnlistedNameIsNeverLookedUp(t *testing.T) {
 
 func TestWhatNamesNoHostIsRefused(t *testing.T) {
 	for _, text := range []string{"", "example.com", ":443", "*:443", "a.*.com:443", "a..b:443", "example.com:0", "example.com:65536", "https://example.com:443", "[fe80::1%eth0]:443", "a b:1"} {
-		if h, err := rules.ParseHost(text); err == nil {
+		if h, err := endpoint.Parse(text); err == nil {
 			t.Errorf("%q was read as %v", text, h)
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/endpoint"
 	"github.com/scrub/scrub/internal/redact"
-	"github.com/scrub/scrub/rules"
 )
 
 const (
@@ -36,7 +36,7 @@ type Gate struct {
 	busy   sync.WaitGroup
 
 	asking  sync.Mutex
-	answers map[rules.Host]bool
+	answers map[endpoint.Host]bool
 
 	mu     sync.Mutex
 	totals map[string]*total
@@ -54,7 +54,7 @@ func New(r Rules) *Gate {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 		}
 	}
-	g := &Gate{Rules: r, answers: map[rules.Host]bool{}, totals: map[string]*total{}}
+	g := &Gate{Rules: r, answers: map[endpoint.Host]bool{}, totals: map[string]*total{}}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	return g
 }
@@ -70,7 +70,7 @@ func (g *Gate) dial(destination string) (net.Conn, error) {
 	g.busy.Add(1)
 	g.mu.Unlock()
 	defer g.busy.Done()
-	to, err := rules.ParseHost(destination)
+	to, err := endpoint.Parse(destination)
 	if err != nil || to.Wildcard() {
 		return nil, g.refuse(destination, errors.New("it names no host and port"))
 	}
@@ -98,7 +98,7 @@ func (g *Gate) refuse(destination string, why error) error {
 
 func (g *Gate) count(destination string, refusal error) *total {
 	const longest = 300
-	to, err := rules.ParseHost(destination)
+	to, err := endpoint.Parse(destination)
 	destination = redact.Name(destination)
 	destination = destination[:min(len(destination), longest)]
 	g.Heard(destination, refusal)

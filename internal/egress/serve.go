@@ -16,7 +16,7 @@ import (
 	"github.com/elazarl/goproxy"
 	"golang.org/x/net/netutil"
 
-	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/internal/endpoint"
 )
 
 // proxyAddress is on the task's own loopback, above the ports that the kernel hands out.
@@ -33,7 +33,7 @@ func Env() []string {
 
 // forwards returns the listed services of the machine's loopback, each with the same
 // address on the task's. Clients do not ask a proxy for those.
-func (g *Gate) forwards() (hosts []rules.Host, addresses []string) {
+func (g *Gate) forwards() (hosts []endpoint.Host, addresses []string) {
 	for _, h := range g.Hosts {
 		address, ok := local(h.Name)
 		if inside := netip.AddrPortFrom(address, h.Port).String(); ok && !slices.Contains(addresses, inside) {
@@ -100,7 +100,7 @@ func complaint(r *http.Request, err error) *http.Response {
 	return response
 }
 
-func (g *Gate) forward(listener net.Listener, to rules.Host) {
+func (g *Gate) forward(listener net.Listener, to endpoint.Host) {
 	slots := make(chan struct{}, mostConnections)
 	for g.ctx.Err() == nil {
 		client, err := listener.Accept()
@@ -117,7 +117,7 @@ func (g *Gate) forward(listener net.Listener, to rules.Host) {
 }
 
 // join copies each way until that way ends. Its errors are the two ends' to notice.
-func (g *Gate) join(client halfCloser, to rules.Host) {
+func (g *Gate) join(client halfCloser, to endpoint.Host) {
 	defer io.Closer(client).Close()
 	conn, err := g.dial(to.String())
 	if err != nil {

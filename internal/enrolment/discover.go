@@ -10,17 +10,17 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/discover"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/tree"
-	"github.com/scrub/scrub/rules"
 )
 
 // Uncovered says what to do about a place that Discover has found.
 func (s Site) Uncovered(place tree.Root) string {
 	name := s.User.Abbreviate(place.Path)
 	return fmt.Sprintf("tasks can write here, and no root covers it; add %q to %s = [...] in %s and run `scrub baseline update`, "+
-		"or let it go unchecked with [[keep]] gap = %q", name, place.Zone, s.PolicyFile, rules.QuoteGlob(name))
+		"or let it go unchecked with [[keep]] gap = %q", name, place.Zone, s.PolicyFile, pattern.Quote(name))
 }
 
 // Discover searches for writable places beyond a scope's roots, and for the ways

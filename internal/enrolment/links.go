@@ -10,7 +10,6 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/tree"
-	"github.com/scrub/scrub/rules"
 )
 
 // Following a link widens what a glob protects, so a task must not be able to
@@ -111,7 +110,7 @@ func (s Setup) findLinks(from linkSource) map[string]string {
 		paths, globs = append(paths, cache.Path), append(globs, cache.Lockfile)
 	}
 	for _, path := range paths {
-		globs = append(globs, rules.QuoteGlob(path))
+		globs = append(globs, pattern.Quote(path))
 	}
 	finder := linkFinder{from, map[string]string{}}
 	for _, glob := range globs {
@@ -149,7 +148,7 @@ func (f linkFinder) follow(folder string, parts []string, hops int) {
 			continue
 		}
 		f.found[path] = absoluteTarget(path, target)
-		f.follow("/", append(pattern.Names(rules.QuoteGlob(f.found[path])), parts[1:]...), hops+1)
+		f.follow("/", append(pattern.Names(pattern.Quote(f.found[path])), parts[1:]...), hops+1)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/sysfolder"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -15,7 +16,7 @@ import (
 // the system's own files.
 func (s Setup) TaskRoots(record *state.Manifest) []tree.Root {
 	return slices.DeleteFunc(slices.Clone(record.Roots), func(root tree.Root) bool {
-		system := root.Zone == tree.Restore && root.Path != s.User.Home && rules.SystemFolder(root.Path)
+		system := root.Zone == tree.Restore && root.Path != s.User.Home && sysfolder.Is(root.Path)
 		return root.Node == nil || root.Zone == tree.Guard || system
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/sysfolder"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -113,7 +114,7 @@ func (s Setup) PolicyRoots() ([]tree.Root, error) {
 		if i > 0 && roots[i-1].Path == root.Path {
 			return nil, fault.New("keep it in one of them", "%s: %s is in two lists of roots", s.PolicyFile, root.Path)
 		}
-		if root.Zone != tree.Guard && !s.Policy.WholeSystem && rules.SystemFolder(root.Path) {
+		if root.Zone != tree.Guard && !s.Policy.WholeSystem && sysfolder.Is(root.Path) {
 			return nil, fault.New("name a narrower folder, or enrol a disposable sandbox with --whole-system",
 				"%s is a system folder, which scrub will not wipe", root.Path)
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/proc"
-	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/internal/sysfolder"
 )
 
 // Under whole_system, to put back what a booted machine's daemons write would break the
@@ -92,7 +92,7 @@ func ownedByService(path string, uid uint32) bool {
 // dataPlace widens a path that a service writes to all that belongs with it.
 func dataPlace(path string, uid uint32) string {
 	place := path
-	if folder := filepath.Dir(path); !ownedByService(path, uid) && filepath.Dir(folder) != "/" && !rules.SystemFolder(folder) {
+	if folder := filepath.Dir(path); !ownedByService(path, uid) && filepath.Dir(folder) != "/" && !sysfolder.Is(folder) {
 		place = folder
 	}
 	for above := path; above != "/"; above = filepath.Dir(above) {
@@ -110,7 +110,7 @@ func (s Setup) mayBeSystemState(place string) bool {
 		return holdsPlace(folder) || pattern.Within(place, folder)
 	}
 	tasksOwn := slices.Concat(s.Policy.Workspaces, []string{s.RealHome(), s.StateDir(), "/tmp", "/var/tmp"})
-	return !rules.SystemFolder(place) && !slices.ContainsFunc(neverSystemState, holdsPlace) && !slices.ContainsFunc(tasksOwn, overlaps)
+	return !sysfolder.Is(place) && !slices.ContainsFunc(neverSystemState, holdsPlace) && !slices.ContainsFunc(tasksOwn, overlaps)
 }
 
 // ServiceDataAtRisk returns those places that each scrub would put back, although the

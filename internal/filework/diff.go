@@ -17,9 +17,9 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/patch"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
-	"github.com/scrub/scrub/rules"
 )
 
 // mostPatch bounds the files in one patch, together.
@@ -32,7 +32,7 @@ func (r *runner) walkOf(node *tree.Node) *tree.Scope {
 	if r.Output != "" {
 		walk.Skip = append(walk.Skip, r.Output)
 	}
-	walk.Roots, walk.Keep = []tree.Root{{Path: r.Workspace, Zone: tree.Restore, Node: node}}, append(walk.Keep, rules.QuoteGlob(r.Workspace)+"/**/.git")
+	walk.Roots, walk.Keep = []tree.Root{{Path: r.Workspace, Zone: tree.Restore, Node: node}}, append(walk.Keep, pattern.Quote(r.Workspace)+"/**/.git")
 	return walk
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
@@ -130,7 +131,7 @@ func stage(path string, archive func(io.Writer) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	halves, _ := filepath.Glob(rules.QuoteGlob(filepath.Dir(path)) + "/*" + atomicfile.Suffix) // the pattern is valid
+	halves, _ := filepath.Glob(pattern.Quote(filepath.Dir(path)) + "/*" + atomicfile.Suffix) // the pattern is valid
 	for _, half := range halves {
 		_ = os.Remove(half) // a crash left it, and its files were not wiped
 	}

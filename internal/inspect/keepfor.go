@@ -7,6 +7,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/proc"
@@ -16,7 +17,7 @@ import (
 // KeepFor returns the narrowest policy entry that lets a finding stay.
 // Glob characters in a name match only themselves. It changes nothing.
 func KeepFor(f audit.Finding, scan rules.Scan, why string) (rules.Keep, error) {
-	keep, name := rules.Keep{Why: why}, rules.QuoteGlob(f.Name)
+	keep, name := rules.Keep{Why: why}, pattern.Quote(f.Name)
 	unit, isUnit := strings.CutPrefix(name, "user unit ")
 	variable, isVariable := strings.CutPrefix(name, "user manager variable ")
 	switch {
@@ -60,7 +61,7 @@ func keepProcess(f audit.Finding, scan rules.Scan, keep rules.Keep) (rules.Keep,
 	for i, shown := range mask.Arguments(args) {
 		glob := "*"
 		if shown == args[i] {
-			glob = rules.QuoteGlob(shown)
+			glob = pattern.Quote(shown)
 		}
 		keep.Args = append(keep.Args, glob)
 	}

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/bom"
-	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/internal/pattern"
 )
 
 // maxConfig bounds a runner's settings and a job's description. GitHub's event
@@ -70,7 +70,7 @@ func settings(text []byte) map[string]string {
 
 // matching lists what matches a pattern in a folder, in order.
 func matching(dir, glob string) []string {
-	paths, _ := filepath.Glob(filepath.Join(rules.QuoteGlob(dir), glob)) // every pattern is ours, and valid
+	paths, _ := filepath.Glob(filepath.Join(pattern.Quote(dir), glob)) // every pattern is ours, and valid
 	return paths
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/account"
-	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/internal/sysfolder"
 )
 
 const (
@@ -145,7 +145,7 @@ func (r *Runner) checkAlone() error {
 // checkFolders refuses a setting that would have scrub empty more than jobs' files.
 func (r *Runner) checkFolders() error {
 	for _, path := range append([]string{r.Work}, r.Caches...) {
-		if rules.SystemFolder(path) || pattern.Within(path, r.Home) || pattern.Within(path, r.Dir) || slices.Contains(tempFolders(), path) {
+		if sysfolder.Is(path) || pattern.Within(path, r.Home) || pattern.Within(path, r.Dir) || slices.Contains(tempFolders(), path) {
 			return fault.New("configure the runner with a folder of its own for that", "the runner lets jobs write %s, which holds more than jobs' files", path)
 		}
 	}

@@ -94,11 +94,11 @@ func githubFolders() []string {
 }
 
 func githubLayout(r *Runner) layout {
-	work := rules.QuoteGlob(r.Work)
+	work := pattern.Quote(r.Work)
 	l := layout{
 		restore: []string{r.Dir},
 		folders: []string{r.Work + "/_tool", r.Work + "/_temp", r.Dir + "/_diag"},
-		exclude: []string{work + "/[!_]*", work + "/_actions", work + "/_PipelineMapping", work + "/_temp/*", rules.QuoteGlob(r.Dir) + "/_diag/*"},
+		exclude: []string{work + "/[!_]*", work + "/_actions", work + "/_PipelineMapping", work + "/_temp/*", pattern.Quote(r.Dir) + "/_diag/*"},
 		opaque: keeps(r.Dir, ".credentials .credentials_migrated .credentials_rsaparams .credential_store .certificates",
 			"the runner's credentials"),
 		keep: slices.Concat(
@@ -108,7 +108,7 @@ func githubLayout(r *Runner) layout {
 	}
 	for _, path := range matching(r.Work, "_*") {
 		if !slices.Contains(githubFolders(), filepath.Base(path)) {
-			l.exclude = append(l.exclude, rules.QuoteGlob(path))
+			l.exclude = append(l.exclude, pattern.Quote(path))
 		}
 	}
 	if r.Served {

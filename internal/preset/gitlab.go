@@ -10,12 +10,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/scrub/scrub/internal/bounded"
-	"github.com/scrub/scrub/internal/sys/proc"
-
 	"github.com/pelletier/go-toml/v2"
 
+	"github.com/scrub/scrub/internal/bounded"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -104,7 +104,7 @@ func flagValue(args []string, flag string) string {
 func gitlabLayout(r *Runner) layout {
 	var l layout
 	for _, dir := range append([]string{r.Work}, r.Caches...) {
-		l.exclude = append(l.exclude, rules.QuoteGlob(dir)+"/*")
+		l.exclude = append(l.exclude, pattern.Quote(dir)+"/*")
 	}
 	if owner(r.Dir) != "0" && !r.Served {
 		l.opaque = keeps(r.Dir, "config.toml .runner_system_id", "the runner's identity and settings")

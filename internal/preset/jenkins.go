@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
@@ -60,7 +61,7 @@ func jenkinsLayout(r *Runner) layout {
 	const why = "code that the controller sends to the agent"
 	return layout{
 		restore: []string{r.Dir},
-		exclude: []string{rules.QuoteGlob(r.Work) + "/*"},
+		exclude: []string{pattern.Quote(r.Work) + "/*"},
 		opaque: slices.Concat(keeps(r.Dir, "agent.jar remoting.jar remoting/jarCache/*/*.jar", why),
 			keeps(r.Home, ".jenkins/cache/jars/*/*.jar", why)),
 		keep: keeps(r.Dir, "remoting/logs/remoting.*", "the agent's own logs"),

@@ -180,7 +180,7 @@ func (j *Job) inWork(path string) (string, []string) {
 func (j *Job) spare(kind fs.FileMode, why string, paths ...string) {
 	for _, path := range paths {
 		if is(kind, path) {
-			j.keep(rules.QuoteGlob(path), why)
+			j.keep(pattern.Quote(path), why)
 		}
 	}
 }
@@ -188,7 +188,7 @@ func (j *Job) spare(kind fs.FileMode, why string, paths ...string) {
 // spareTree keeps a folder with all that is in it.
 func (j *Job) spareTree(why, path string) {
 	if is(fs.ModeDir, path) {
-		j.keep(rules.QuoteGlob(path)+"/**", why)
+		j.keep(pattern.Quote(path)+"/**", why)
 	}
 }
 
@@ -199,7 +199,7 @@ func (j *Job) spareNew(why, path string, since time.Time) {
 	if !is(fs.ModeDir, path) {
 		return
 	}
-	j.keep(rules.QuoteGlob(path)+"/*", why)
+	j.keep(pattern.Quote(path)+"/*", why)
 	j.pin(path)
 	open := j.held(path, "*")
 	for _, entry := range matching(path, "*") {

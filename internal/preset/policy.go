@@ -32,7 +32,7 @@ func keeps(dir, globs, why string) []rules.Keep {
 	if list := strings.Fields(globs); len(list) > 1 {
 		globs = "{" + strings.Join(list, ",") + "}"
 	}
-	return []rules.Keep{{Path: rules.QuoteGlob(dir) + "/" + globs, Why: why}}
+	return []rules.Keep{{Path: pattern.Quote(dir) + "/" + globs, Why: why}}
 }
 
 // Adjust fits a proposed policy to the runner. It makes the runner's empty work

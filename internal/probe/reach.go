@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/egress"
+	"github.com/scrub/scrub/internal/endpoint"
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/rules"
@@ -113,7 +114,7 @@ func (t *attempt) surround(b *sandbox.Bounds) (env []string, err error) {
 	if len(t.limits.Hosts) > 0 && len(t.limits.Ports) == 0 {
 		how := egress.Rules{Heard: func(string, error) {}}
 		for _, text := range t.limits.Hosts {
-			host, _ := rules.ParseHost(text) // the policy's were checked as it was read
+			host, _ := endpoint.Parse(text) // the policy's were checked as it was read
 			how.Hosts = append(how.Hosts, host)
 		}
 		gate := egress.New(how)

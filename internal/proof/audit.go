@@ -17,7 +17,6 @@ import (
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/verdict"
-	"github.com/scrub/scrub/rules"
 )
 
 // AuditOptions adjust an audit; scrub.AuditOptions explains them.
@@ -80,7 +79,7 @@ func conclude(v reset.Surveyor, report *audit.Report, survey *reset.Survey) {
 	verdict.Warn(report, survey.Warnings...)
 	named := func(name string) bool {
 		return slices.ContainsFunc(report.Gaps, func(g audit.Gap) bool {
-			return g.Name == name || rules.QuoteGlob(v.User.Abbreviate(g.Name)) == name || rules.QuoteGlob(g.Name) == name
+			return g.Name == name || pattern.Quote(v.User.Abbreviate(g.Name)) == name || pattern.Quote(g.Name) == name
 		})
 	}
 	for _, keep := range v.Policy.Keep {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/rules"
 )
 
 // dropNames ships a run's journal, outputs and report if the policy says where,
@@ -55,7 +55,7 @@ func (l *Log) shipRecord(ctx context.Context, folder, run string, r *audit.Repor
 	if err != nil {
 		return err
 	}
-	files, err := handover.Glob(ctx, []string{rules.QuoteGlob(folder) + "/**"})
+	files, err := handover.Glob(ctx, []string{pattern.Quote(folder) + "/**"})
 	if err != nil {
 		return err
 	}

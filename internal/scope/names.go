@@ -8,7 +8,6 @@ import (
 
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/mounts"
-	"github.com/scrub/scrub/rules"
 )
 
 // MostLinks is the kernel's bound on the links in one path.
@@ -72,10 +71,10 @@ func (a alias) apply(path string) string { return filepath.Join(a.to, path[len(a
 func (a alias) applyToGlob(glob string) (globs []string) {
 	at := pattern.Compile(glob).At(a.from)
 	if at.Covered() {
-		return []string{rules.QuoteGlob(a.to)}
+		return []string{pattern.Quote(a.to)}
 	}
 	for _, rest := range at.Rests() {
-		globs = append(globs, rules.QuoteGlob(strings.TrimSuffix(a.to, "/"))+"/"+rest)
+		globs = append(globs, pattern.Quote(strings.TrimSuffix(a.to, "/"))+"/"+rest)
 	}
 	return globs
 }
@@ -168,7 +167,7 @@ func (s *Scope) absolute(glob string) string { return Absolute(s.facts.User.Home
 // Absolute puts a home in place of the "~" that a glob may start with.
 func Absolute(home, glob string) string {
 	if pattern.Within("~", glob) {
-		return rules.QuoteGlob(home) + glob[1:]
+		return pattern.Quote(home) + glob[1:]
 	}
 	return glob
 }

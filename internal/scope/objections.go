@@ -85,7 +85,7 @@ func (s *Scope) Lasting() (globs []string) {
 	}
 	for _, p := range s.places {
 		if p.Treatment == OtherName || p.Treatment == System {
-			globs = appendNew(globs, rules.QuoteGlob(p.path))
+			globs = appendNew(globs, pattern.Quote(p.path))
 		}
 	}
 	return globs

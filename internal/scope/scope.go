@@ -139,12 +139,12 @@ func Build(f Facts) *Scope {
 
 	output := Decision{Output, "scrub writes its own records here"}
 	if path := f.Policy.Metrics.Textfile; path != "" {
-		s.keepGlob(rules.QuoteGlob(s.Real(path)), output)
+		s.keepGlob(pattern.Quote(s.Real(path)), output)
 	}
 	pinned := slices.Concat(f.Job.Pinned, f.RecordedMounts)
 	for _, ship := range f.Policy.Ship {
 		if ship.To != "" {
-			s.keepGlob(rules.QuoteGlob(s.Real(ship.To))+"/"+ArchiveGlob, output)
+			s.keepGlob(pattern.Quote(s.Real(ship.To))+"/"+ArchiveGlob, output)
 			pinned = append(pinned, s.Real(ship.To))
 		}
 	}

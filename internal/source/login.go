@@ -7,6 +7,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/surface"
@@ -63,7 +64,7 @@ func (s *Set) allowForLogins(facts *scope.Facts) {
 	}
 	needs := scope.Job{Pinned: folder.Pinned}
 	for _, path := range folder.InUse {
-		needs.Live = append(needs.Live, rules.Keep{Path: rules.QuoteGlob(path), Why: "the user's systemd needs it, and is spared"})
+		needs.Live = append(needs.Live, rules.Keep{Path: pattern.Quote(path), Why: "the user's systemd needs it, and is spared"})
 	}
 	facts.Job = facts.Job.And(needs)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/scope"
@@ -87,7 +88,7 @@ func (h Host) ownDoings(record *ledger.Record) (own scope.Job) {
 		}
 	}
 	if t := record.InPlace(); h.Options.ReadOnly && t.Held() && t.Output != "" { // the task's own run removes it
-		own.Live = []rules.Keep{{Path: rules.QuoteGlob(t.Output), Why: "the running task's $SCRUB_OUTPUT"}}
+		own.Live = []rules.Keep{{Path: pattern.Quote(t.Output), Why: "the running task's $SCRUB_OUTPUT"}}
 	}
 	return own
 }

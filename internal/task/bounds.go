@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/scrub/scrub/internal/endpoint"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/rules"
@@ -61,7 +62,7 @@ func (r *command) loosened(table rules.Confine) string {
 		return "every host"
 	}
 	for _, h := range hostsOf(r.limits) {
-		listed := slices.ContainsFunc(hostsOf(table), func(listed rules.Host) bool { return listed.Covers(h) })
+		listed := slices.ContainsFunc(hostsOf(table), func(listed endpoint.Host) bool { return listed.Covers(h) })
 		if !listed && !slices.Contains(table.Ports, int(h.Port)) {
 			return "the host " + h.String()
 		}
@@ -69,9 +70,9 @@ func (r *command) loosened(table rules.Confine) string {
 	return ""
 }
 
-func hostsOf(limits rules.Confine) (hosts []rules.Host) {
+func hostsOf(limits rules.Confine) (hosts []endpoint.Host) {
 	for _, text := range limits.Hosts {
-		h, _ := rules.ParseHost(text) // Check has read it
+		h, _ := endpoint.Parse(text) // Check has read it
 		hosts = append(hosts, h)
 	}
 	return hosts

@@ -9,8 +9,8 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/egress"
+	"github.com/scrub/scrub/internal/endpoint"
 	"github.com/scrub/scrub/internal/runlog"
-	"github.com/scrub/scrub/rules"
 	"github.com/scrub/scrub/watch"
 )
 
@@ -23,7 +23,7 @@ func (r *command) openEgress() *egress.Gate {
 	}
 	how := egress.Rules{Hosts: hostsOf(r.limits), Observe: r.ObserveHosts, Heard: r.newHearer()}
 	if table := r.e.Policy.Confine; table.Required && len(r.Bounds.Hosts) > 0 && len(table.Ports) == 0 {
-		how.PublicOnly = slices.DeleteFunc(slices.Clone(how.Hosts), func(h rules.Host) bool { return slices.Contains(hostsOf(table), h) })
+		how.PublicOnly = slices.DeleteFunc(slices.Clone(how.Hosts), func(h endpoint.Host) bool { return slices.Contains(hostsOf(table), h) })
 	}
 	if len(r.limits.Approve) > 0 {
 		how.Approve = r.approve

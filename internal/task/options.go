@@ -18,7 +18,6 @@ import (
 	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/tripwire"
-	"github.com/scrub/scrub/rules"
 )
 
 func (r *command) readOptions() (err error) {
@@ -112,7 +111,7 @@ func (r *command) readEvidence() error {
 	for i, glob := range r.Collect {
 		glob = r.expand(glob)
 		if !filepath.IsAbs(glob) {
-			glob = filepath.Join(rules.QuoteGlob(r.Dir), glob)
+			glob = filepath.Join(pattern.Quote(r.Dir), glob)
 		}
 		if !pattern.Valid(glob) {
 			return fault.New("write a glob such as 'reports/**/*.xml', in quotes", "cannot collect %q", glob)

@@ -111,7 +111,7 @@ func (w wipe) allButUnsaved(ctx context.Context) ([]audit.Finding, error) {
 	}
 	globs := now.ToShip()
 	if t := record.Task(w.run); t != nil && t.Output != "" {
-		globs = append(globs, rules.QuoteGlob(t.Output))
+		globs = append(globs, pattern.Quote(t.Output))
 	}
 	var unsaved scope.Job
 	for _, glob := range globs {

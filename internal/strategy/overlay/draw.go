@@ -16,7 +16,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
-	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/internal/sysfolder"
 )
 
 // lasting is what outlives a fresh task, by real names.
@@ -39,7 +39,7 @@ func lastingOf(e *enrolment.Enrolment, now *scope.Scope) (l lasting) {
 
 func (l lasting) cacheGlobs() (globs []string) {
 	for _, folder := range l.caches {
-		globs = append(globs, rules.QuoteGlob(folder))
+		globs = append(globs, pattern.Quote(folder))
 	}
 	return globs
 }
@@ -106,7 +106,7 @@ func hidden(e *enrolment.Enrolment) []string {
 	for _, other := range e.OtherClaims() {
 		for _, root := range other.Roots {
 			holdsOwn := slices.ContainsFunc(e.Baseline.Roots, func(own tree.Root) bool { return pattern.Within(root.Path, own.Path) })
-			if root.Zone == tree.Restore && !holdsOwn && !rules.SystemFolder(root.Path) {
+			if root.Zone == tree.Restore && !holdsOwn && !sysfolder.Is(root.Path) {
 				paths = append(paths, root.Path)
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/surface/systemd"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/varname"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -134,7 +135,7 @@ func (s Surface) listUnits(ctx context.Context, m systemd.Manager, staying []pro
 func (s Surface) listManagerVariables(ctx context.Context, m systemd.Manager, expected func(entry string) bool, listing *surface.Listing) error {
 	environment, err := systemd.Property[[]string](ctx, m, "/org/freedesktop/systemd1", "Manager", "Environment")
 	for _, entry := range environment {
-		if name, _, _ := strings.Cut(entry, "="); !rules.Noise(name) && !expected(entry) {
+		if name, _, _ := strings.Cut(entry, "="); !varname.Noise(name) && !expected(entry) {
 			listing.Items = append(listing.Items, surface.Item{
 				ID: envPrefix + name, Name: "user manager variable " + name, Value: s.Digest(entry), Saved: s.Seal(entry), Needed: true,
 				Spared: s.Kept(func(k rules.Keep) bool { return pattern.Text(k.Variable, name) }),

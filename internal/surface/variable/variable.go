@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/sys/sh"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/varname"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -45,7 +46,7 @@ func (Surface) Undo(context.Context, surface.Change) error {
 
 func (s Surface) item(entry string) (surface.Item, bool) {
 	name, value, ok := strings.Cut(entry, "=")
-	if !ok || name == "" || rules.Noise(name) {
+	if !ok || name == "" || varname.Noise(name) {
 		return surface.Item{}, false
 	}
 	item := surface.Item{ID: variableID(name), Name: name, Value: s.Digest(name, value)}

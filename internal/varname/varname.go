@@ -1,4 +1,5 @@
-package rules
+// Package varname judges an environment variable by its name.
+package varname
 
 import (
 	"slices"
@@ -40,13 +41,13 @@ func Noise(variableName string) bool {
 		prefix, open := strings.CutSuffix(entry, "*")
 		return variableName == entry || open && strings.HasPrefix(variableName, prefix)
 	})
-	return listed && !secretName(variableName) && !slices.Contains([]string{"SSH_ASKPASS", "SSH_SK_HELPER", "SSH_SK_PROVIDER",
+	return listed && !Secret(variableName) && !slices.Contains([]string{"SSH_ASKPASS", "SSH_SK_HELPER", "SSH_SK_PROVIDER",
 		"SSH_PKCS11_HELPER", "SUDO_ASKPASS", "SUDO_EDITOR", "SUDO_PS1"}, variableName)
 }
 
-// secretName reports whether a variable's name says that its value is a secret.
+// Secret reports whether a variable's name says that its value is a secret.
 // It goes by words, so MONKEY, TOKENIZERS_PARALLELISM and TOKEN_FILE do not.
-func secretName(name string) bool {
+func Secret(name string) bool {
 	words := strings.FieldsFunc(strings.ToUpper(name), func(r rune) bool { return r < 'A' || r > 'Z' })
 	if len(words) == 0 || name == "SSH_USER_AUTH" {
 		return false

@@ -1,4 +1,5 @@
-package rules
+// Package endpoint reads and compares the hosts of an allowlist.
+package endpoint
 
 import (
 	"net"
@@ -15,8 +16,8 @@ type Host struct {
 	Port uint16
 }
 
-// ParseHost reads HOST:PORT or *.DOMAIN:PORT.
-func ParseHost(text string) (Host, error) {
+// Parse reads HOST:PORT or *.DOMAIN:PORT.
+func Parse(text string) (Host, error) {
 	name, digits, err := net.SplitHostPort(text)
 	port, _ := strconv.ParseUint(digits, 10, 17) // 0 is no port
 	h := Host{strings.TrimSuffix(strings.ToLower(name), "."), uint16(port)}
