@@ -25,7 +25,7 @@ account unless --user names another.`,
 	}
 	cmd.Flags().BoolVar(&o.Full, "full", false, "rehash every file, check the store, and search again for writable places")
 	cmd.Flags().StringArrayVar(&workspaces, "workspace", nil, "without a baseline: also look in this `folder` and above it")
-	out := addOutput(cmd)
+	out := addOutput(cmd, g)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		for _, workspace := range workspaces {
 			if info, err := os.Stat(workspace); err != nil || !info.IsDir() {
@@ -41,7 +41,7 @@ account unless --user names another.`,
 			if os.Geteuid() == 0 && g.user == "" {
 				report.Warnings = append(report.Warnings, "this looked at root's account; if tasks run as another, name it with --user")
 			}
-			return out.emit(report)
+			return out.emit(cmd.Context(), report)
 		} else if err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ account unless --user names another.`,
 		if len(workspaces) > 0 {
 			report.Warnings = append(report.Warnings, "--workspace had no effect: with a baseline, the policy's roots are audited")
 		}
-		return out.emit(report)
+		return out.emit(cmd.Context(), report)
 	}
 	return cmd
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/scrub"
 )
 
@@ -52,9 +51,9 @@ func baselineCheck(g *globals) *cobra.Command {
 fails if the policy has changed since the baseline was recorded.`,
 		Args: cobra.NoArgs,
 	}
-	out := addOutput(cmd)
-	cmd.RunE = func(*cobra.Command, []string) error {
-		return withMachine(g.caller(true), func(m *scrub.Machine) error { return out.emit(m.Check()) })
+	out := addOutput(cmd, g)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return withMachine(g.caller(true), func(m *scrub.Machine) error { return out.emit(cmd.Context(), m.Check()) })
 	}
 	return cmd
 }
@@ -86,7 +85,7 @@ With --wait, it first waits for the running job, and lets no other in until it i
 			if filesOnly && len(args) == 0 {
 				return fault.New("name one after --", "--files-only needs a command")
 			}
-			return turn.take(cmd, g, func(m *scrub.Machine) error { return updateBaseline(cmd, m, args, yes, filesOnly) })
+			return turn.take(cmd, g, func(m *scrub.Machine) error { return updateBaseline(cmd, g, m, args, yes, filesOnly) })
 		},
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
@@ -95,13 +94,13 @@ With --wait, it first waits for the running job, and lets no other in until it i
 	return cmd
 }
 
-func updateBaseline(cmd *cobra.Command, m *scrub.Machine, command []string, yes, filesOnly bool) (err error) {
+func updateBaseline(cmd *cobra.Command, g *globals, m *scrub.Machine, command []string, yes, filesOnly bool) (err error) {
 	approve := func(r *audit.Report) error {
 		showWhatIsRecorded(r)
 		return confirm(cmd, yes || len(command) > 0, "Make this the baseline for every later task?")
 	}
 	if len(command) > 0 {
-		err = maintain(cmd.Context(), m, command, filesOnly, approve)
+		err = maintain(cmd.Context(), g, m, command, filesOnly, approve)
 	} else {
 		err = m.Update(cmd.Context(), approve)
 	}
@@ -111,7 +110,7 @@ func updateBaseline(cmd *cobra.Command, m *scrub.Machine, command []string, yes,
 	return err
 }
 
-func maintain(ctx context.Context, m *scrub.Machine, command []string, filesOnly bool, approve func(*audit.Report) error) error {
+func maintain(ctx context.Context, g *globals, m *scrub.Machine, command []string, filesOnly bool, approve func(*audit.Report) error) error {
 	work := exec.CommandContext(ctx, command[0], command[1:]...)
 	work.Stdin, work.Stdout, work.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if _, err := exec.LookPath(command[0]); err != nil {
@@ -132,7 +131,7 @@ func maintain(ctx context.Context, m *scrub.Machine, command []string, filesOnly
 	}, approve)
 	if errors.Is(err, scrub.ErrNotClean) {
 		defer say("The command was not run, and nothing was recorded.")
-		return (&output{format: report.Text}).emit(scrubbed)
+		return plainOutput(g).emit(ctx, scrubbed)
 	}
 	return err
 }

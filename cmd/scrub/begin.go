@@ -1,14 +1,9 @@
 package main
 
 import (
-	"fmt"
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/task"
 	"github.com/scrub/scrub/scrub"
 )
@@ -28,7 +23,7 @@ the names.`,
 		Example: "  scrub begin --repository acme/shop --team web --trust main",
 		Args:    cobra.NoArgs,
 	}
-	out := addOutput(cmd)
+	out := addGateOutput(cmd, g)
 	out.options.CountsOnly = true
 	addLabels(cmd, &o.Task)
 	cmd.Flags().BoolVar(&o.Watch, "watch", false, "journal the task in the background, until the next scrub")
@@ -36,9 +31,6 @@ the names.`,
 	cmd.Flags().BoolVar(&o.Confine, "confine", false, "with --fresh: confine each of its commands, so that it may run beside others")
 	cmd.Flags().IntVar(&o.Holder, "holder", 0, "the task is alive while this `pid` is; 0 for none (default: the caller)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if cmd.Flags().Changed("fail-on") {
-			return errGateThreshold
-		}
 		if !cmd.Flags().Changed("holder") {
 			o.Holder = task.Caller()
 		}
@@ -47,18 +39,9 @@ the names.`,
 			return err
 		}
 		remarkOnGate(r)
-		return out.emit(r)
+		return out.emit(cmd.Context(), r)
 	}
 	return cmd
-}
-
-var errGateThreshold = fault.New("let residue stay with a [[keep]] in the policy", "--fail-on cannot lower the gate")
-
-// remark writes lines to standard error, leaving standard output to a report or a task.
-func remark(lines ...string) {
-	for _, line := range lines {
-		fmt.Fprintln(os.Stderr, "scrub:", redact.Line(line))
-	}
 }
 
 // remarkOnGate prints what may be said beside a gate's counts.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -24,16 +25,20 @@ Exit codes are those of "scrub run".`,
 		Example: "  scrub exec --allow api.example.com:443 --tripwire /srv/answers --diff agent.patch -- ./agent",
 	}
 	addCommandFlags(cmd, &o)
-	files := addEvidenceFlags(cmd, &o.Diff, &o.Collect)
+	files := addEvidenceFlags(cmd, g, &o.Collect)
 	cmd.Flags().StringVar(&run, "run", "", runUsage)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		o.Command = args
+		o.Command, o.Diff = args, files.diff.given()
+		started := time.Now()
 		result, err := scrub.Exec(cmd.Context(), g.starter(), run, o)
+		ctx, cancel := patienceForReaders(cmd.Context(), started, o.Timeout, result)
+		defer cancel()
+		unwritten := files.write(ctx, result, err)
 		if result.Receipt != nil {
 			remark(result.Receipt.Notes...)
 			remarkOnTask(result, o.ObserveHosts)
 		}
-		return exitAs(result, files, err)
+		return exitAs(ctx, result, err, unwritten)
 	}
 	return cmd
 }
@@ -49,15 +54,17 @@ from the baseline. A fresh task's view is dropped, and the tasks beside it go on
 		Example: "  scrub end --receipt receipt.json",
 		Args:    cobra.NoArgs,
 	}
-	out := addOutput(cmd)
-	files := addEvidenceFlags(cmd, &o.Diff, &o.Collect)
+	out := addOutput(cmd, g)
+	files := addEvidenceFlags(cmd, g, &o.Collect)
 	cmd.Flags().StringVar(&run, "run", "", runUsage)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		o.Diff = files.diff.given()
 		result, err := scrub.End(cmd.Context(), g.caller(false), run, o)
-		if err = errors.Join(err, files.write(result, err)); result.Report == nil {
+		err = errors.Join(err, files.write(cmd.Context(), result, err))
+		if result.Report == nil {
 			return err
 		}
-		verdict := out.emit(result.Report)
+		verdict := out.emit(cmd.Context(), result.Report)
 		if err != nil {
 			return err
 		}

@@ -33,7 +33,7 @@ it takes its markers back.
 Without CLEANUP it tests scrub, and so wipes the enrolled machine.`,
 		Example: "  scrub leakcheck -- git clean -ffdx\n  sudo scrub leakcheck --user runner --workspace /workspace -- /opt/ci/cleanup.sh",
 	}
-	out := addOutput(cmd)
+	out := addOutput(cmd, g)
 	cmd.Flags().StringVar(&cleanup.Workspace, "workspace", "", "the task's working `folder` (default: the current one)")
 	cmd.Flags().DurationVar(&cleanup.Timeout, "timeout", 30*time.Minute, "how long CLEANUP may take")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -50,7 +50,7 @@ Without CLEANUP it tests scrub, and so wipes the enrolled machine.`,
 		if err != nil {
 			return err
 		}
-		return out.emit(report)
+		return out.emit(cmd.Context(), report)
 	}
 	return cmd
 }

@@ -3,11 +3,11 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +19,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/outfile"
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/scrub"
@@ -39,16 +40,19 @@ type runLog struct {
 
 func logCommand(g *globals) *cobra.Command {
 	var l runLog
-	var format, file string
+	var format string
+	file := &fileFlag{g: g}
 	cmd := &cobra.Command{
 		Use:   "log [RUN]",
 		Short: "Read past runs",
 		Long: `Lists the retained runs, or shows one: its receipt, its findings and its journal.
-RUN is a number from the list, or "last". --summary totals the residue of all
-retained runs by kind and path. Changes nothing, and works while a task runs.`,
+RUN is a number from the list, or "last": the run that ended last, unless one has
+begun since. --summary totals the residue of all retained runs by kind and path.
+Changes nothing, and works while a task runs.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if l.format, err = report.ParseFormat(format); err != nil {
+			l.format, err = report.ParseFormat(format)
+			if err != nil {
 				return err
 			}
 			options := g.options()
@@ -62,8 +66,8 @@ retained runs by kind and path. Changes nothing, and works while a task runs.`,
 			if err := l.compose(args); err != nil {
 				return err
 			}
-			if file != "" {
-				err = l.save(file)
+			if file.given() {
+				err = l.save(cmd.Context(), file)
 			} else {
 				_, err = l.out.WriteTo(cmd.OutOrStdout())
 			}
@@ -80,17 +84,15 @@ retained runs by kind and path. Changes nothing, and works while a task runs.`,
 	cmd.Flags().BoolVar(&l.check, "check", false, "follow the receipts' hash chain, print its head, and exit 1 on an edit or a hole")
 	cmd.Flags().BoolVar(&l.all, "all", false, "list everything, the whole journal too")
 	cmd.Flags().StringVar(&format, "format", "text", "the `format`: text or json; for one run's findings also sarif, junit or markdown")
-	cmd.Flags().StringVar(&file, "output", "", "write to this `file`")
+	cmd.Flags().Var(file, "output", "write to this `file`")
 	return cmd
 }
 
-func (l *runLog) save(file string) error {
-	f, err := openOutput(file, os.O_CREATE|os.O_TRUNC)
-	if err != nil {
+func (l *runLog) save(ctx context.Context, file *fileFlag) error {
+	if err := file.write(ctx, outfile.Report, l.out.Bytes()); err != nil {
 		return fault.New("name another file with --output", "%w", err)
 	}
-	_, err = l.out.WriteTo(f)
-	return errors.Join(err, f.Close())
+	return nil
 }
 
 func (l *runLog) compose(args []string) error {

@@ -33,6 +33,7 @@ func (c exitCode) Error() string { return "exit " + strconv.Itoa(int(c)) }
 func main() {
 	demo.Register(os.Stdout, complain)
 	if code, handled := scrub.Stage(); handled {
+		messages.finish(context.Background())
 		os.Exit(code)
 	}
 	if os.Getenv("GOGC") == "" {
@@ -44,6 +45,7 @@ func main() {
 func execute() int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
+	defer messages.finish(ctx)
 	cmd, err := newRoot().ExecuteContextC(ctx)
 	if err == nil {
 		return exitClean
@@ -67,7 +69,7 @@ func complain(err error) {
 	case cure == "":
 		cure = "see `scrub --help`"
 	}
-	fmt.Fprintf(os.Stderr, "scrub: %s\nhint: %s\n", oneLine(err.Error()), oneLine(cure))
+	fmt.Fprintf(messages, "scrub: %s\nhint: %s\n", oneLine(err.Error()), oneLine(cure))
 }
 
 func oneLine(text string) string { return redact.Line(strings.ReplaceAll(text, "\n", "; ")) }

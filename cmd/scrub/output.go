@@ -1,11 +1,10 @@
 package main
 
 import (
+	"bytes"
+	"context"
 	"errors"
-	"fmt"
-	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/outfile"
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/rules"
 )
@@ -22,7 +22,7 @@ import (
 // output is where and how a command reports.
 type output struct {
 	format  report.Format
-	file    string
+	file    fileFlag
 	options report.Options
 }
 
@@ -37,41 +37,35 @@ func (c *checked) String() string        { return c.text }
 func (c *checked) Type() string          { return "string" }
 func (c *checked) Set(text string) error { c.text = text; return c.set(text) }
 
-// fileFlag names a file that will be written.
-func fileFlag(file *string) *checked {
-	return &checked{set: func(path string) (err error) {
-		if path == "" { // most likely an unset variable
-			return errors.New("name a file")
-		}
-		if *file, err = filepath.Abs(path); err != nil {
-			return err
-		}
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			return errors.New("it is a folder")
-		}
-		if err := unix.Access(filepath.Dir(*file), unix.W_OK); err != nil && unix.Access(path, unix.W_OK) != nil {
-			return fmt.Errorf("cannot write in %s: %w", filepath.Dir(*file), err)
-		}
-		return nil
-	}}
+func plainOutput(g *globals) *output {
+	return &output{format: report.Text, file: fileFlag{g: g}, options: report.Options{Version: version}}
 }
 
-func addOutput(cmd *cobra.Command) *output {
-	out := &output{format: report.Text, options: report.Options{Version: version}}
-	flags := cmd.Flags()
-	flags.Var(&checked{"text", func(name string) (err error) {
-		if out.format, err = report.ParseFormat(name); err != nil {
-			return errors.New("use text, json, sarif, junit or markdown")
-		}
-		return nil
-	}}, "format", "the report's `format`: text, json, sarif, junit or markdown")
-	flags.Var(fileFlag(&out.file), "output", "write the report to this `file`, and the text to standard output")
-	flags.Var(&checked{set: func(name string) error {
-		if out.options.FailOn = rules.Severity(name); out.options.FailOn.Rank() == 0 {
+// addOutput adds the flags of a command whose exit code is its report's.
+func addOutput(cmd *cobra.Command, g *globals) *output {
+	out := addGateOutput(cmd, g)
+	cmd.Flags().Var(&checked{set: func(name string) error {
+		out.options.FailOn = rules.Severity(name)
+		if out.options.FailOn.Rank() == 0 {
 			return errors.New("use low, medium, high or critical")
 		}
 		return nil
 	}}, "fail-on", "exit 1 only for residue of this `severity` or worse: low, medium, high or critical")
+	return out
+}
+
+// addGateOutput is addOutput for a gate, which no flag can lower.
+func addGateOutput(cmd *cobra.Command, g *globals) *output {
+	out := plainOutput(g)
+	flags := cmd.Flags()
+	flags.Var(&checked{"text", func(name string) (err error) {
+		out.format, err = report.ParseFormat(name)
+		if err != nil {
+			return errors.New("use text, json, sarif, junit or markdown")
+		}
+		return nil
+	}}, "format", "the report's `format`: text, json, sarif, junit or markdown")
+	flags.Var(&out.file, "output", "write the report to this `file`, and the text to standard output")
 	flags.BoolVar(&out.options.All, "all", false, "list every finding, not only the first few of each kind")
 	return out
 }
@@ -81,10 +75,10 @@ func (*output) asked(cmd *cobra.Command) bool {
 }
 
 // emit prints the report, and returns its exit code as an error.
-func (out *output) emit(r *audit.Report) error {
+func (out *output) emit(ctx context.Context, r *audit.Report) error {
 	format, options := out.format, out.options
-	if out.file != "" {
-		if err := out.writeFile(r); err != nil {
+	if out.file.given() {
+		if err := out.writeFile(ctx, r); err != nil {
 			return fault.New("name another file with --output", "the verdict is %s, but the report was not written: %w", r.Verdict(), err)
 		}
 		format = report.Text
@@ -94,7 +88,7 @@ func (out *output) emit(r *audit.Report) error {
 		return err
 	}
 	if format == report.Text && os.Getenv("GITHUB_ACTIONS") == "true" {
-		if err := tellGitHub(r, out.options); err != nil {
+		if err := out.tellGitHub(ctx, r); err != nil {
 			return err
 		}
 	}
@@ -104,33 +98,30 @@ func (out *output) emit(r *audit.Report) error {
 	return nil
 }
 
-func (out *output) writeFile(r *audit.Report) error {
-	return fill(out.file, func(w io.Writer) error { return report.Write(w, r, out.format, out.options) })
-}
-
-// openOutput does not follow a link, which a task may have left under the name.
-func openOutput(path string, flags int) (*os.File, error) {
-	if filepath.Dir(path) != "/dev" && filepath.Dir(path) != "/dev/fd" {
-		flags |= unix.O_NOFOLLOW
+func (out *output) writeFile(ctx context.Context, r *audit.Report) error {
+	var content bytes.Buffer
+	if err := report.Write(&content, r, out.format, out.options); err != nil {
+		return err
 	}
-	return os.OpenFile(path, flags|os.O_WRONLY, 0o644)
+	return out.file.write(ctx, outfile.Report, content.Bytes())
 }
 
 // tellGitHub adds annotations and a step summary. The summary's path comes from
 // the job, so it is not written on another user's behalf.
-func tellGitHub(r *audit.Report, options report.Options) error {
-	if err := report.Annotations(os.Stdout, r, options); err != nil {
+func (out *output) tellGitHub(ctx context.Context, r *audit.Report) error {
+	if err := report.Annotations(os.Stdout, r, out.options); err != nil {
 		return err
 	}
-	path := os.Getenv("GITHUB_STEP_SUMMARY")
-	if path == "" || os.Getenv("SUDO_UID") != "" {
-		return nil
+	summary, err := outfile.Name(os.Getenv("GITHUB_STEP_SUMMARY"))
+	if err != nil || os.Getenv("SUDO_UID") != "" {
+		return nil //nolint:nilerr // the wipe may have taken its folder; the log has the report
 	}
-	f, err := openOutput(path, os.O_APPEND)
-	if err != nil {
-		return nil //nolint:nilerr // the wipe may have taken it; the log has the report
+	var markdown bytes.Buffer
+	if err := report.Write(&markdown, r, report.Markdown, out.options); err != nil {
+		return err
 	}
-	return errors.Join(report.Write(f, r, report.Markdown, options), f.Close())
+	_ = summary.Append(ctx, outfile.TasksOf(out.file.g.internal()), markdown.Bytes()) // likewise
+	return nil
 }
 
 func colourful(f *os.File) bool {
@@ -141,11 +132,19 @@ func colourful(f *os.File) bool {
 // scrub's output. They can hold nothing of a task's, and the next scrub takes them.
 func ownOutput() (keeps []rules.Keep) {
 	for fd := 1; fd <= 2; fd++ {
-		var s unix.Stat_t
 		path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
-		if err == nil && unix.Fstat(fd, &s) == nil && s.Mode&unix.S_IFMT == unix.S_IFREG && s.Size == 0 && s.Nlink == 1 {
+		if err == nil && isEmptyFile(fd) {
 			keeps = append(keeps, rules.Keep{Path: rules.QuoteGlob(path), Why: "this report is being written to it"})
 		}
 	}
 	return keeps
+}
+
+// isEmptyFile is false for a file that has another name.
+func isEmptyFile(fd int) bool {
+	var s unix.Stat_t
+	if err := unix.Fstat(fd, &s); err != nil {
+		return false
+	}
+	return s.Mode&unix.S_IFMT == unix.S_IFREG && s.Size == 0 && s.Nlink == 1
 }

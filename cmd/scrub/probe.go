@@ -49,22 +49,25 @@ its own command to WRAPPER, in whose arguments these stand for its own things:
 			return nil
 		},
 	}
-	out := addOutput(cmd)
+	out := addOutput(cmd, g)
 	cmd.Flags().StringVar(&matrix, "matrix", "", "a TOML `file` of what the sandbox is meant to allow, and its ceilings")
 	cmd.Flags().BoolVar(&table, "table", false, "test with the lists in the policy's own [confine] table, as its task user")
 	cmd.Flags().StringVar(&dir, "dir", "", "the `folder` in which to make the markers (default: the temp folder)")
 	cmd.RunE = func(cmd *cobra.Command, wrapper []string) (err error) {
 		o := probe.Options{Wrapper: wrapper, Dir: dir}
-		if o.User, err = probeUser(g.user); err != nil {
+		o.User, err = probeUser(g.user)
+		if err != nil {
 			return err
 		}
 		if table {
-			if o.User, o.Table, err = policyTable(g, wrapper); err != nil {
+			o.User, o.Table, err = policyTable(g, wrapper)
+			if err != nil {
 				return err
 			}
 		}
 		if matrix != "" {
-			if o.Matrix, err = probe.ReadMatrix(matrix); err != nil {
+			o.Matrix, err = probe.ReadMatrix(matrix)
+			if err != nil {
 				return err
 			}
 		}
@@ -75,7 +78,7 @@ its own command to WRAPPER, in whose arguments these stand for its own things:
 		if !table && (g.policy != "" || g.state != "" || g.expect != "") {
 			report.Warnings = append(report.Warnings, "without --table the probe reads no enrolment, so --policy, --state and --expect had no effect")
 		}
-		return out.emit(report)
+		return out.emit(cmd.Context(), report)
 	}
 	return cmd
 }

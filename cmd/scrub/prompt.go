@@ -26,18 +26,18 @@ func showProgress(p scrub.Progress) {
 	}
 	switch terminal := term.IsTerminal(os.Stderr.Fd()); {
 	case terminal && p.Done:
-		fmt.Fprint(os.Stderr, "\r\x1b[K")
+		fmt.Fprint(messages, "\r\x1b[K")
 	case terminal:
-		fmt.Fprint(os.Stderr, "\r\x1b[K", line)
+		fmt.Fprint(messages, "\r\x1b[K", line)
 	case p.Done:
-		fmt.Fprintln(os.Stderr, line)
+		fmt.Fprintln(messages, line)
 	}
 }
 
 // ask puts a question, and returns the first letter of the answer, or 0 if
 // nobody answers.
 func ask(cmd *cobra.Command, question string) (byte, error) {
-	fmt.Fprint(os.Stderr, question, " ")
+	fmt.Fprint(messages, question, " ")
 	answers := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // the end of input is no answer
@@ -46,11 +46,11 @@ func ask(cmd *cobra.Command, question string) (byte, error) {
 	select {
 	case answer := <-answers:
 		if !term.IsTerminal(os.Stdin.Fd()) {
-			fmt.Fprintln(os.Stderr)
+			fmt.Fprintln(messages)
 		}
 		return (answer + "\x00")[0], nil
 	case <-cmd.Context().Done():
-		fmt.Fprintln(os.Stderr)
+		fmt.Fprintln(messages)
 		return 0, cmd.Context().Err()
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"os"
 	"os/signal"
@@ -28,47 +29,63 @@ Exit codes: the task's own; 124 on time-out; 125 if the gate or the scrub after
 the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 		Example: "  scrub run --team web --secret GH_TOKEN --timeout 30m -- make test",
 	}
-	out := addOutput(cmd)
+	out := addGateOutput(cmd, g)
 	addLabels(cmd, &o.Task)
 	flags := cmd.Flags()
 	addCommandFlags(cmd, &o)
-	files := addEvidenceFlags(cmd, &o.Diff, &o.Collect)
+	files := addEvidenceFlags(cmd, g, &o.Collect)
 	flags.Lookup("output").Usage = "write the report to this `file`"
 	flags.BoolVar(&o.Fresh, "fresh", false, "give the task a view of its own, and throw that away")
 	flags.StringArrayVar(&o.Inputs, "input", nil, "hash this `folder` into the receipt, and name it in $SCRUB_INPUT")
 	flags.StringArrayVar(&o.Carry, "carry", nil, "restore a bundle before the task and save it after: `NAME=PATH`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if flags.Changed("fail-on") {
-			return errGateThreshold
-		}
-		o.Command, o.Admitted = args, remarkOnGate
+		o.Command, o.Diff, o.Admitted = args, files.diff.given(), remarkOnGate
+		started := time.Now()
 		result, err := scrub.Run(cmd.Context(), g.starter(), o)
+		ctx, cancel := patienceForReaders(cmd.Context(), started, o.Timeout, result)
+		defer cancel()
 		r := result.Report
 		if r == nil && err == nil && result.Gate != nil {
 			r, out.options.CountsOnly = result.Gate, true
-			remarkOnGate(r)
-			remark("the gate stayed shut, so the task did not run")
 		}
+		var unwritten error
+		if r != nil && out.file.given() {
+			unwritten = out.writeFile(ctx, r)
+		}
+		unwritten = errors.Join(unwritten, files.write(ctx, result, errors.Join(err, unwritten)))
 		if r != nil {
 			err = errors.Join(err, tellRun(out, r, result, out.asked(cmd), o.ObserveHosts))
 		}
-		return exitAs(result, files, err)
+		return exitAs(ctx, result, err, unwritten)
 	}
 	return cmd
 }
 
-// exitAs writes a task's files, and ends as the task did.
-func exitAs(result scrub.RunResult, files *evidenceFiles, err error) error {
-	if unwritten := files.write(result, err); unwritten != nil {
-		err, result.Code = errors.Join(err, unwritten), scrub.ExitNotClean
+// patienceForReaders ends with the command's time, after which a reader that has stalled is
+// left. Without a limit it lasts, as the command itself would have waited.
+func patienceForReaders(ctx context.Context, started time.Time, timeout time.Duration, result scrub.RunResult) (context.Context, context.CancelFunc) {
+	switch {
+	case result.Receipt != nil && result.Receipt.CutOff != "":
+		return context.WithTimeout(ctx, 0)
+	case timeout > 0:
+		return context.WithDeadline(ctx, started.Add(timeout))
 	}
-	if err != nil {
+	return context.WithCancel(ctx)
+}
+
+// exitAs ends as the task did, unless a file of its was not written.
+func exitAs(ctx context.Context, result scrub.RunResult, failure, unwritten error) error {
+	if unwritten != nil {
+		result.Code = scrub.ExitNotClean
+	}
+	if err := errors.Join(failure, unwritten); err != nil {
 		complain(err)
 	}
+	messages.finish(ctx)
 	if result.Interrupted {
 		// A shell ends its loop only if the child died of the key.
 		signal.Reset(syscall.SIGINT)
-		if syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
+		if err := syscall.Kill(os.Getpid(), syscall.SIGINT); err == nil {
 			time.Sleep(time.Second)
 		}
 	}
@@ -78,13 +95,19 @@ func exitAs(result scrub.RunResult, files *evidenceFiles, err error) error {
 // tellRun says little about a run that went well, and keeps off standard output.
 func tellRun(out *output, r *audit.Report, result scrub.RunResult, asked, observedHosts bool) (err error) {
 	format := out.format
-	if out.file != "" {
-		format, asked, err = report.Text, false, out.writeFile(r)
+	if out.file.given() {
+		format, asked = report.Text, false
 	}
-	if asked || result.Report == nil || r.Verdict() != audit.Clean && !r.Observe {
+	shut := result.Report == nil
+	if shut {
+		remarkOnGate(r)
+		remark("the gate stayed shut, so the task did not run")
+	}
+	unclean := r.Verdict() != audit.Clean && !r.Observe
+	if asked || shut || unclean {
 		options := out.options
 		options.Colour = colourful(os.Stderr)
-		err = errors.Join(err, report.Write(os.Stderr, r, format, options))
+		err = report.Write(messages, r, format, options)
 	} else {
 		remark(r.Warnings...)
 	}

@@ -31,13 +31,13 @@ paths could not be read.`,
 			return nil
 		},
 	}
-	out := addOutput(cmd)
+	out := addOutput(cmd, g)
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		report, err := scrub.Scan(cmd.Context(), g.options(), paths)
 		if err != nil {
 			return err
 		}
-		return out.emit(report)
+		return out.emit(cmd.Context(), report)
 	}
 	return cmd
 }

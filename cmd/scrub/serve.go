@@ -49,7 +49,8 @@ last scrub; 2 if it cannot start; 3 when the machine retires.`,
 	flags.BoolVar(&o.Fresh, "fresh", false, "give each life of the runner a view of its own, and throw that away")
 	flags.BoolVar(&o.NoWatch, "no-watch", false, "keep no journals")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if o.DrainSignal = unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(drain), "SIG")); drain != "" && o.DrainSignal == 0 {
+		o.DrainSignal = unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(drain), "SIG"))
+		if drain != "" && o.DrainSignal == 0 {
 			return fault.New("name one such as TERM or QUIT", "there is no signal %q", drain)
 		}
 		o.Command, o.Log, o.Hurry = args, logServing, secondSignal()
@@ -73,7 +74,7 @@ last scrub; 2 if it cannot start; 3 when the machine retires.`,
 func logServing(line string, about *audit.Report) {
 	remark(line)
 	if about != nil {
-		_ = report.Write(os.Stderr, about, report.Text, report.Options{}) // there is no other log to tell
+		_ = report.Write(messages, about, report.Text, report.Options{}) // there is no other log to tell
 	}
 }
 

@@ -15,14 +15,14 @@ It searches the machine afresh, and changes nothing. Its verdict is an audit's: 
 there is residue too, 2 if the policy does not acknowledge a gap.`,
 		Args: cobra.NoArgs,
 	}
-	out := addOutput(cmd)
+	out := addOutput(cmd, g)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return withMachine(g.caller(true), func(m *scrub.Machine) error {
 			report, err := m.Survivors(cmd.Context())
 			if err != nil {
 				return err
 			}
-			return out.emit(report)
+			return out.emit(cmd.Context(), report)
 		})
 	}
 	return cmd

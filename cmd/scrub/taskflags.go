@@ -2,8 +2,6 @@ package main
 
 import (
 	"errors"
-	"io"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/scrub"
 )
 
@@ -29,9 +26,6 @@ func addLabels(cmd *cobra.Command, o *scrub.Task) {
 		o.More = o.More.With(map[string]string{key: value})
 		return nil
 	}}, "label", "add `KEY=VALUE` to the receipt's labels; may be repeated")
-	if threshold := flags.Lookup("fail-on"); threshold != nil {
-		threshold.Hidden = true
-	}
 }
 
 // addCommandFlags adds those that run and exec share.
@@ -63,45 +57,6 @@ func addCommandFlags(cmd *cobra.Command, o *scrub.RunOptions) {
 	}
 }
 
-// evidenceFiles are where a harness wants a task's receipt and patch.
-type evidenceFiles struct{ receipt, diff string }
-
-func addEvidenceFlags(cmd *cobra.Command, diff *bool, collect *[]string) *evidenceFiles {
-	files, flags := &evidenceFiles{}, cmd.Flags()
-	flags.Var(fileFlag(&files.receipt), "receipt", "write the receipt to this `file`, as JSON, whatever happens")
-	flags.Var(&checked{set: func(path string) error {
-		*diff = true
-		return fileFlag(&files.diff).Set(path)
-	}}, "diff", "write what changed in the workspace to this `file`, as a patch for git apply")
-	flags.StringArrayVar(collect, "collect", nil, "save the files that match this `glob` with the run")
-	return files
-}
-
-// write leaves no earlier run's patch in place of one that was not made.
-func (files *evidenceFiles) write(result scrub.RunResult, failure error) (err error) {
-	if files.diff != "" {
-		err = fill(files.diff, func(w io.Writer) error {
-			_, err := w.Write(result.Patch)
-			return err
-		})
-	}
-	if files.receipt != "" {
-		err = errors.Join(err, fill(files.receipt, func(w io.Writer) error { return result.WriteReceipt(w, errors.Join(failure, err)) }))
-	}
-	if err != nil {
-		return fault.New("name a file outside the roots", "%w", err)
-	}
-	return nil
-}
-
-func fill(path string, write func(io.Writer) error) error {
-	f, err := openOutput(path, os.O_CREATE|os.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	return errors.Join(write(f), f.Close())
-}
-
 // remarkOnTask says what a person at the terminal should not miss in a receipt.
 func remarkOnTask(result scrub.RunResult, observedHosts bool) {
 	receipt := result.Receipt
@@ -110,6 +65,9 @@ func remarkOnTask(result scrub.RunResult, observedHosts bool) {
 	}
 	for _, wire := range receipt.Tripwires {
 		remark("the task opened the tripwire " + wire)
+	}
+	for _, lack := range receipt.Incomplete {
+		remark("the receipt is incomplete: " + lack)
 	}
 	var refused, proposed []string
 	for _, c := range receipt.Connections {

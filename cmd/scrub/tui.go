@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 
@@ -27,10 +28,10 @@ The exit code is that of the last verdict shown.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			var last *audit.Report
-			if !cmd.Flags().Changed("report") {
+			if cmd.Flags().Changed("report") {
+				last, err = browse(cmd.Context(), saved)
+			} else {
 				last, err = tui.Triage(cmd.Context(), g.caller(readOnly), workspaces)
-			} else if last, err = readSavedReport(saved); err == nil {
-				err = tui.Browse(cmd.Context(), filepath.Base(saved), last)
 			}
 			switch {
 			case err != nil:
@@ -54,4 +55,12 @@ func readSavedReport(path string) (*audit.Report, error) {
 	}
 	defer file.Close()
 	return report.Read(file)
+}
+
+func browse(ctx context.Context, saved string) (*audit.Report, error) {
+	r, err := readSavedReport(saved)
+	if err != nil {
+		return nil, err
+	}
+	return r, tui.Browse(ctx, filepath.Base(saved), r)
 }

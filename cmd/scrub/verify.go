@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/scrub"
 )
@@ -14,7 +15,7 @@ func addVerify(root *cobra.Command, g *globals) {
 	root.Flags().BoolVar(&verify, "verify", false, "wipes the machine back to its baseline, then proves it")
 	root.Flags().BoolVar(&o.Full, "full", false, "with --verify: rehash every file, check the store, and search again for writable places")
 	root.Flags().BoolVar(&o.DryRun, "dry-run", false, "with --verify: only show what would go")
-	out := addOutput(root)
+	out := addOutput(root, g)
 	root.RunE = func(cmd *cobra.Command, _ []string) error {
 		if !verify {
 			if cmd.Flags().NFlag() > 0 && (o != scrub.VerifyOptions{} || out.asked(cmd)) {
@@ -22,12 +23,14 @@ func addVerify(root *cobra.Command, g *globals) {
 			}
 			return showOverview(g)
 		}
-		return withMachine(g.caller(o.DryRun), func(m *scrub.Machine) error {
-			report, err := m.Verify(cmd.Context(), o)
-			if report == nil { // otherwise the wipe happened, and its report has the error
-				return err
-			}
-			return out.emit(report)
+		var report *audit.Report
+		err := withMachine(g.caller(o.DryRun), func(m *scrub.Machine) (err error) {
+			report, err = m.Verify(cmd.Context(), o)
+			return err
 		})
+		if report == nil { // otherwise the wipe happened, and its report has the error
+			return err
+		}
+		return out.emit(cmd.Context(), report) // without the lock, since its reader may stall
 	}
 }

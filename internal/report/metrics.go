@@ -9,32 +9,21 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/escape"
-	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/sys/atomicfile"
 )
 
-// WriteMetrics replaces a textfile for Prometheus' node exporter in one step.
-// Anyone may read the file, so it holds no name that a task chose.
-func WriteMetrics(path string, r *audit.Report) error {
-	return writeTextfile(path, metrics(r, time.Now()))
-}
+// Metrics returns a textfile for Prometheus' node exporter. Anyone may read that, so it
+// holds no name that a task chose.
+func Metrics(r *audit.Report) []byte { return metrics(r, time.Now()) }
 
-// WriteServeMetrics is WriteMetrics for a scrub that ended at some time, and adds
-// which of its phases `scrub serve` is in.
-func WriteServeMetrics[Phase ~string](path string, r *audit.Report, ended time.Time, now Phase, phases []Phase) error {
+// ServeMetrics is Metrics for a scrub that ended at some time, and adds which of its phases
+// `scrub serve` is in.
+func ServeMetrics[Phase ~string](r *audit.Report, ended time.Time, now Phase, phases []Phase) []byte {
 	e := &exposition{user: r.User}
 	e.gauge("serve_phase", "1 for what `scrub serve` is doing, and 0 for its other phases.")
 	for _, phase := range phases {
 		e.flag(phase == now, "phase", string(phase))
 	}
-	return writeTextfile(path, append(metrics(r, ended), e.Bytes()...))
-}
-
-func writeTextfile(path string, text []byte) error {
-	if err := atomicfile.WriteNoSync(path, 0o644, text); err != nil {
-		return fault.New("create its folder, or correct [metrics] textfile in the policy", "write metrics to %s: %w", escape.Text(path), err)
-	}
-	return nil
+	return append(metrics(r, ended), e.Bytes()...)
 }
 
 // exposition writes Prometheus' text format. Every sample has the user as a

@@ -378,26 +378,6 @@ type fullDisk struct{}
 
 func (fullDisk) Write([]byte) (int, error) { return 0, syscall.ENOSPC }
 
-func TestMetricsReplaceALinkAndLeaveNothingElse(t *testing.T) {
-	dir := t.TempDir()
-	name := filepath.Join(dir, "scrub.prom")
-	if err := os.Symlink(filepath.Join(dir, "victim"), name); err != nil {
-		t.Fatal(err)
-	}
-	defer syscall.Umask(syscall.Umask(0o077))
-	if err := WriteMetrics(name, sample()); err != nil {
-		t.Fatal(err)
-	}
-	entries, _ := os.ReadDir(dir)
-	text, _ := os.ReadFile(name)
-	if info, err := os.Lstat(name); err != nil || info.Mode() != 0o644 || len(entries) != 1 || !strings.Contains(string(text), `verdict="dirty"} 1`) {
-		t.Errorf("got %v, %v, %v\n%s", info, entries, err, text)
-	}
-	if err := WriteMetrics(filepath.Join(dir, "absent", "a.prom"), sample()); fault.Cure(err) == "" {
-		t.Errorf("got %v, want an error with a cure", err)
-	}
-}
-
 func TestSize(t *testing.T) {
 	for bytes, want := range map[int64]string{0: "0 B", 1023: "1023 B", 1536: "1.5 KiB", 1<<20 - 1: "1.0 MiB", 1<<63 - 1: "8.0 EiB"} {
 		if got := Size(bytes); got != want {

@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/outfile"
 	"github.com/scrub/scrub/internal/report"
 )
 
@@ -95,7 +96,8 @@ func (b *status) writeMetrics() {
 		return
 	}
 	r := cmp.Or(b.report, &audit.Report{User: b.site.User.Name}) // which is unproven
-	if err := report.WriteServeMetrics(b.textfile, r, b.seen, b.phase, ledger.Activities()); err != nil {
+	text := report.ServeMetrics(r, b.seen, b.phase, ledger.Activities())
+	if err := outfile.WriteMetrics(outfile.TasksAt(b.site), b.textfile, text); err != nil {
 		b.warn(err.Error())
 	}
 }
