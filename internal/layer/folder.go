@@ -16,6 +16,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -51,6 +52,7 @@ func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
 		return fault.New("add /tmp to shared in the policy", "there is no place for $SCRUB_OUTPUT")
 	}
 	p.Output = []string{"/var/tmp", "/tmp"}[i] + "/scrub-output-" + name
+	loose := p.openWindows(kept)
 	err := os.MkdirAll(p.OutputFolder(), 0o700)
 	if err == nil && !user.IsCaller() {
 		err = os.Chown(p.OutputFolder(), int(user.UID), int(user.GID))
@@ -59,7 +61,7 @@ func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
 		err = p.makeLayer(i)
 	}
 	if err == nil {
-		err = errors.Join(p.share(kept), os.WriteFile(filepath.Join(p.Folder, unmountedFile), nil, 0o600))
+		err = errors.Join(p.linkFiles(loose, kept.Apart), os.WriteFile(filepath.Join(p.Folder, unmountedFile), nil, 0o600))
 	}
 	if err != nil {
 		return err
@@ -68,7 +70,7 @@ func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(p.Folder, planFile), text, 0o600)
+	return atomicfile.WriteNoSync(filepath.Join(p.Folder, planFile), 0o600, text)
 }
 
 func (p *Plan) makeLayer(i int) error {

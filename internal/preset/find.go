@@ -36,7 +36,10 @@ func (s system) find(dir, user string) (r *Runner, err error) {
 	}
 	if dir == "" {
 		r, err = s.search(user)
-	} else if r, err = s.open(dir, user); errors.Is(err, errAbsent) {
+	} else {
+		r, err = s.open(dir, user)
+	}
+	if dir != "" && errors.Is(err, errAbsent) {
 		err = fault.New("register the runner first, and give --runner-dir the folder that holds its configuration", "there is no %s runner in %s", s.name, dir)
 	}
 	if err != nil {
@@ -103,13 +106,15 @@ func (s system) open(dir, user string) (*Runner, error) {
 		if path == "" {
 			return ""
 		}
-		if path = u.Expand(strings.Replace(path, "$HOME", "~", 1)); filepath.IsAbs(path) {
+		path = u.Expand(strings.Replace(path, "$HOME", "~", 1))
+		if filepath.IsAbs(path) {
 			return filepath.Clean(path)
 		}
 		return filepath.Join(dir, path)
 	}
 	alias := settle(r.Work)
-	if r.Work = resolve(alias); r.Work != alias {
+	r.Work = resolve(alias)
+	if r.Work != alias {
 		r.WorkAlias = alias
 	}
 	r.Hooks, r.Plugins, r.Sockets = resolve(settle(r.Hooks)), resolve(settle(r.Plugins)), resolve(settle(r.Sockets))
