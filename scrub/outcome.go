@@ -30,13 +30,13 @@ func (r RunResult) WriteReceipt(w io.Writer, err error) error {
 	receipt := cmp.Or(r.Receipt, &audit.Receipt{Version: audit.Schema})
 	file := struct {
 		*audit.Receipt
+		Incomplete  []string           `json:"incomplete"`
 		Exit        *int               `json:"exit"`
 		Verdict     string             `json:"verdict"`
 		Labels      audit.Labels       `json:"labels"`
 		Outputs     *audit.Outputs     `json:"outputs"`
 		Tripwires   []string           `json:"tripwires"`
 		Connections []audit.Connection `json:"connections"`
-		Incomplete  []string           `json:"incomplete"`
 		Failed      string             `json:"failed"`
 		Error       string             `json:"error"`
 	}{
