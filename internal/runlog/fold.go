@@ -120,6 +120,8 @@ func (f *folder) pause() {
 	if f.unsaved > 0 {
 		f.lacks("events that the disk had no room for: %d", f.unsaved)
 	}
+	slices.Sort(f.Tripwires)
+	slices.Sort(f.Unobserved)
 	f.boundRest(f.Receipt)
 	f.Incomplete = append(f.Incomplete, f.shortfalls()...)
 }
