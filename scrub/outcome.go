@@ -30,6 +30,7 @@ func (r RunResult) WriteReceipt(w io.Writer, err error) error {
 	receipt := cmp.Or(r.Receipt, &audit.Receipt{Version: audit.Schema})
 	file := struct {
 		*audit.Receipt
+		Incomplete  []string           `json:"incomplete"`
 		Exit        *int               `json:"exit"`
 		Verdict     string             `json:"verdict"`
 		Labels      audit.Labels       `json:"labels"`
@@ -41,6 +42,7 @@ func (r RunResult) WriteReceipt(w io.Writer, err error) error {
 	}{
 		Receipt: receipt, Exit: receipt.Exit, Verdict: receipt.Verdict, Labels: receipt.Labels, Outputs: receipt.Outputs, Failed: r.Failed(err),
 		Tripwires: append([]string{}, receipt.Tripwires...), Connections: append([]audit.Connection{}, receipt.Connections...),
+		Incomplete: append([]string{}, receipt.Incomplete...),
 	}
 	if r.Receipt == nil && r.Gate != nil {
 		file.Verdict, file.Error = string(r.Gate.Verdict()), "the gate stayed shut"
