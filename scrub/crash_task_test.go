@@ -154,11 +154,12 @@ func (m crashMachine) checkReceipt(run string) {
 	m.expect("cat "+r.Outputs.Path+"/result", "result\n")
 }
 
-// checkRecords also looks for what only a step on the way should have made.
+// checkRecords also looks for what only a step on the way should have made. The draft of
+// serve's status may wait for the next wipe, which a fresh task does not bring.
 func (m crashMachine) checkRecords() {
 	m.T.Helper()
 	m.expect("scrub log --check | sed /intact/,+1d", "")
-	m.expect(`find /workspace /home /tmp /var/tmp /var/log /var/lib/scrub -name layers -prune -o \
+	m.expect(`find /workspace /home /tmp /var/tmp /var/log /var/lib/scrub -name layers -prune -o -name serving.json.new -o \
 		\( -name '*.new' -o -name '.scrub*' -o -name 'scrub-output-*' -o -path '*/views/*' \) -print`, "")
 }
 
@@ -210,7 +211,7 @@ func TestATaskThatIsCutShortLosesNothingThatItKept(t *testing.T) {
 		"serve in a view":      {operation: "serve-fresh"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			atEveryStep(t, boxtest.Needs{Scrub: true, Root: true, RealRoot: c.realRoot}, c.operation, 47, func(m *boxtest.Machine) func(func() bool) {
+			atEveryStep(t, boxtest.Needs{Scrub: true, Root: true, RealRoot: c.realRoot}, c.operation, 67, func(m *boxtest.Machine) func(func() bool) {
 				if c.otherDisk {
 					m.Sh("mount -t tmpfs -o mode=755 tmpfs /workspace; chown runner: /workspace")
 				}
@@ -224,7 +225,7 @@ func TestATaskThatIsCutShortHasNoKeptSecretCalledClean(t *testing.T) {
 	t.Parallel()
 	for _, operation := range []string{"run", "run-fresh"} {
 		t.Run(operation, func(t *testing.T) {
-			atEveryStep(t, boxtest.Needs{Scrub: true, Root: true}, operation, 29, func(box *boxtest.Machine) func(func() bool) {
+			atEveryStep(t, boxtest.Needs{Scrub: true, Root: true}, operation, 59, func(box *boxtest.Machine) func(func() bool) {
 				m := enrolForCrashes(box)
 				m.assign("echo ghp_$(head -c 999 /dev/urandom | tr -dc A-Za-z0-9 | cut -c-36) > token.db")
 				return func(attempt func() bool) {
@@ -233,8 +234,13 @@ func TestATaskThatIsCutShortHasNoKeptSecretCalledClean(t *testing.T) {
 					_, code := m.Try(comer)
 					run := m.finishedRun()
 					_, unsaved := os.Stat("/workspace/token.db")
-					if claimed || unsaved == nil && code == 0 || run != "" && m.receipt(run).Verdict == string(audit.Clean) {
-						m.T.Errorf("run %q: it said clean: %v; exit %d from %s", run, claimed, code, comer)
+					switch {
+					case claimed:
+						m.T.Error("the task's own scrub said clean")
+					case unsaved == nil && code == 0:
+						m.T.Errorf("`%s` said clean", comer)
+					case run != "" && m.receipt(run).Verdict == string(audit.Clean):
+						m.T.Errorf("the receipt of run %s says clean", run)
 					}
 					m.Sh("rm -f /workspace/token.db; scrub --verify")
 				}
