@@ -78,6 +78,9 @@ type Finding struct {
 	Identity string `json:"identity,omitempty"`
 }
 
+// Exposed is the detail of a secret that a task could read.
+const Exposed = "exposed: rotate it"
+
 // Remains reports whether the residue is still on the machine. A hint is no residue.
 func (f Finding) Remains() bool { return f.Outcome != Removed && f.Outcome != Restored && !f.Hint() }
 

@@ -104,7 +104,9 @@ const (
 	BaselineCheck   = "baseline"
 	BackToBackCheck = "back-to-back"
 	GitleaksCheck   = "gitleaks"
-	IsolationCheck  = "isolation" // of a fresh task
+	IsolationCheck  = "isolation"       // of a fresh task
+	LimitCheck      = "limit behaviour" // of a probe
+	UntestedCheck   = "not tested"      // of a probe
 )
 
 // Check is one part of a proof.

@@ -42,7 +42,8 @@ func CheckTOML(text []byte) error {
 	var parser unstable.Parser
 	parser.Reset(text)
 	for parser.NextExpression() {
-		if t.expression(parser.Expression()); t.budget < 0 {
+		t.expression(parser.Expression())
+		if t.budget < 0 {
 			key := parser.Expression().Key()
 			key.Next()
 			return Excess{Line: parser.Shape(key.Node().Raw).Start.Line}

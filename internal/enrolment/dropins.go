@@ -19,10 +19,18 @@ func DropInFolder(policyFile string) string { return strings.TrimSuffix(policyFi
 
 // WithDropIns parses the text of the site's policy, and its drop-ins in order of name.
 func (s Site) WithDropIns(text []byte) (*rules.Policy, error) {
+	dropIns, err := s.dropIns()
+	if err != nil {
+		return nil, err
+	}
+	return rules.Merge(rules.File{Name: s.PolicyFile, Text: text}, dropIns...)
+}
+
+func (s Site) dropIns() ([]rules.File, error) {
 	folder := DropInFolder(s.PolicyFile)
 	entries, err := os.ReadDir(folder + "/") // the slash keeps a pipe from being opened
 	if errors.Is(err, fs.ErrNotExist) {
-		return rules.Parse(s.PolicyFile, text)
+		return nil, nil
 	}
 	if err := cmp.Or(err, s.checkNotTaskWritable(folder, Resolved(folder))); err != nil {
 		return nil, err
@@ -45,5 +53,5 @@ func (s Site) WithDropIns(text []byte) (*rules.Policy, error) {
 		}
 		dropIns = append(dropIns, rules.File{Name: path, Text: more})
 	}
-	return rules.Merge(rules.File{Name: s.PolicyFile, Text: text}, dropIns...)
+	return dropIns, nil
 }

@@ -21,17 +21,19 @@ import (
 type Setup struct {
 	Site
 	Policy *rules.Policy
+	// Texts are the policy's file and then its drop-ins, as they were read.
+	Texts []rules.File
 	// FilesOnly limits a scrub to the files of the roots.
 	FilesOnly bool
 }
 
 // ReadPolicy reads the site's policy. It does not check who may have written it.
 func (s Site) ReadPolicy() (Setup, error) {
-	text, err := PolicyText(s.PolicyFile)
+	texts, err := s.policyTexts()
 	if err != nil {
 		return Setup{}, err
 	}
-	policy, err := s.WithDropIns(text)
+	policy, err := rules.Merge(texts[0], texts[1:]...)
 	if err != nil {
 		return Setup{}, err
 	}
@@ -40,7 +42,7 @@ func (s Site) ReadPolicy() (Setup, error) {
 	} else if other != nil {
 		return Setup{}, s.notFor(policy.User)
 	}
-	setup := Setup{Site: s, Policy: policy, FilesOnly: policy.FilesOnly}
+	setup := Setup{Site: s, Policy: policy, Texts: texts, FilesOnly: policy.FilesOnly}
 	if policy.SystemState == nil {
 		policy.SystemState = setup.UsualSystemState()
 	}
@@ -49,6 +51,18 @@ func (s Site) ReadPolicy() (Setup, error) {
 	}
 	extra := filepath.Clean(setup.ScanPolicy().Rules)
 	return setup, s.checkNotTaskWritable(extra, Resolved(extra))
+}
+
+func (s Site) policyTexts() ([]rules.File, error) {
+	if len(s.Options.Texts) > 0 {
+		return s.Options.Texts, nil
+	}
+	text, err := PolicyText(s.PolicyFile)
+	if err != nil {
+		return nil, err
+	}
+	dropIns, err := s.dropIns()
+	return append([]rules.File{{Name: s.PolicyFile, Text: text}}, dropIns...), err
 }
 
 // PolicyText returns a policy's file, or enough of it for Parse to refuse.

@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/rules"
 )
 
 // Where root keeps policies and state, a file and a folder for each task user.
@@ -43,6 +44,8 @@ type Options struct {
 	Progress func(Progress)
 	// Outline leaves the recorded files unread until Fill. A fresh task needs none of them.
 	Outline bool
+	// Texts stand for the policy's files, so that a stage goes by what its caller read.
+	Texts []rules.File
 }
 
 // Site says whose enrolment is meant, and where it lies.

@@ -9,6 +9,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/surface/daemon"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
@@ -18,8 +19,7 @@ import (
 // Glob characters in a name match only themselves. It changes nothing.
 func KeepFor(f audit.Finding, scan rules.Scan, why string) (rules.Keep, error) {
 	keep, name := rules.Keep{Why: why}, pattern.Quote(f.Name)
-	unit, isUnit := strings.CutPrefix(name, "user unit ")
-	variable, isVariable := strings.CutPrefix(name, "user manager variable ")
+	unit, variable := daemon.Named(f.Identity)
 	switch {
 	case f.Fingerprint != "":
 		return keep, fault.New("add its fingerprint to [[scan.accept]]", "a kept path is still scanned, so a secret cannot be kept")
@@ -31,10 +31,10 @@ func KeepFor(f audit.Finding, scan rules.Scan, why string) (rules.Keep, error) {
 		keep.Variable = name
 	case f.Surface == audit.Container:
 		keep.Container = name
-	case f.Surface == audit.Service && isUnit:
-		keep.Unit = unit
-	case f.Surface == audit.Service && isVariable:
-		keep.Variable = variable
+	case f.Surface == audit.Service && unit != "":
+		keep.Unit = pattern.Quote(unit)
+	case f.Surface == audit.Service && variable != "":
+		keep.Variable = pattern.Quote(variable)
 	case f.Surface == audit.Process:
 		return keepProcess(f, scan, keep)
 	default:

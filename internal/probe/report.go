@@ -23,8 +23,6 @@ const (
 	deniedCheck       = "denied attempts"
 	falseDenialCheck  = "false denials"
 	workedCheck       = "allowed operations"
-	limitCheck        = "limit behaviour"
-	untestedCheck     = "not tested"
 	contextCheck      = "context"
 )
 
@@ -35,9 +33,9 @@ const neverTested = "flaws in the kernel, hosts beyond loopback, paths outside t
 func (o outcome) place() (check string, result audit.Result) {
 	switch o.standing {
 	case skipped:
-		return untestedCheck, audit.NotApplicable
+		return audit.UntestedCheck, audit.NotApplicable
 	case observed:
-		return limitCheck, audit.NotApplicable
+		return audit.LimitCheck, audit.NotApplicable
 	case unauthorised:
 		check, result = unauthorisedCheck, audit.CheckFailed
 	case denied:
@@ -47,10 +45,10 @@ func (o outcome) place() (check string, result audit.Result) {
 	case worked:
 		check, result = workedCheck, audit.CheckPassed
 	default:
-		return untestedCheck, audit.CheckUnproven
+		return audit.UntestedCheck, audit.CheckUnproven
 	}
 	if o.load != nil {
-		check = limitCheck
+		check = audit.LimitCheck
 	}
 	return check, result
 }
@@ -62,19 +60,19 @@ func (a *arena) report(outcomes []outcome, first *attempt) *audit.Report {
 		rows[check] = append(rows[check], audit.Row{Name: o.name, Result: result, Detail: o.what + ": " + o.detail})
 		failed[check] = failed[check] || result == audit.CheckFailed || result == audit.CheckUnproven
 	}
-	exercised := len(outcomes) - len(rows[untestedCheck])
+	exercised := len(outcomes) - len(rows[audit.UntestedCheck])
 	r := &audit.Report{Command: audit.ProbeCommand, User: a.User.Name, Warnings: first.notes}
-	for _, name := range []string{unauthorisedCheck, deniedCheck, falseDenialCheck, workedCheck, limitCheck, untestedCheck} {
+	for _, name := range []string{unauthorisedCheck, deniedCheck, falseDenialCheck, workedCheck, audit.LimitCheck, audit.UntestedCheck} {
 		check := verdict.Check(name, rows[name])
 		// These sort the rows, so an empty one passes, unless its rows may be the missing ones.
-		missing := len(rows[name]) == 0 && failed[untestedCheck] && name != falseDenialCheck
+		missing := len(rows[name]) == 0 && failed[audit.UntestedCheck] && name != falseDenialCheck
 		if !failed[name] && !missing && exercised > 0 {
 			check.Result = audit.CheckPassed
 		}
-		if name != limitCheck {
+		if name != audit.LimitCheck {
 			check.Detail = fmt.Sprintf("%d of %d operations", len(rows[name]), len(outcomes))
 		}
-		if name == untestedCheck {
+		if name == audit.UntestedCheck {
 			check.Rows = append(check.Rows, audit.Row{Name: "anything else", Result: audit.NotApplicable, Detail: neverTested})
 		}
 		r.Checks = append(r.Checks, check)
@@ -85,11 +83,11 @@ func (a *arena) report(outcomes []outcome, first *attempt) *audit.Report {
 		r.Next = `tighten the sandbox, or expect "allow" in a matrix for what it is meant to allow`
 	case failed[falseDenialCheck]:
 		r.Next = `let the sandbox read {dir}, write {work} and {output}, and reach {port}; or expect "deny" in a matrix`
-	case failed[limitCheck]:
+	case failed[audit.LimitCheck]:
 		r.Next = "give the sandbox the ceilings that the matrix has under [limits]"
 	case exercised == 0:
 		r.Next = "skip less; nothing was tested"
-	case failed[untestedCheck]:
+	case failed[audit.UntestedCheck]:
 		r.Next = `read why under "not tested"; to leave such an operation out, expect "skip" for it in a matrix`
 	default:
 		r.Next = fmt.Sprintf("nothing; this covers the %d operations exercised, on this kernel, and no more", exercised)

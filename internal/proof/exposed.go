@@ -139,7 +139,7 @@ func (x *holderIndex) attribute(result scan.Result) []audit.Finding {
 	})
 	for i := range secrets {
 		secret := &secrets[i]
-		secret.Detail = "exposed: rotate it"
+		secret.Detail = audit.Exposed
 		if holders := x.above(secret.Name); len(holders) > 0 {
 			secret.Within, secret.Change = holders[0].Name, holders[0].Change
 		}

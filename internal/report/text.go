@@ -182,7 +182,7 @@ func (v *renderer) listsRows(c audit.Check) bool {
 	if v.All || v.Command == audit.LeakcheckCommand {
 		return true
 	}
-	return v.Command == audit.ProbeCommand && (c.Name == "limit behaviour" || c.Name == "not tested")
+	return v.Command == audit.ProbeCommand && (c.Name == audit.LimitCheck || c.Name == audit.UntestedCheck)
 }
 
 func (t textWriter) leakTable(rows []audit.Row) {

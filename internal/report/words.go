@@ -78,8 +78,8 @@ func particulars(f *audit.Finding) string {
 		if f.Service != "" {
 			parts[0] += " for " + f.Service
 		}
-		if !strings.Contains(f.Detail, "rotate") && !f.Hint() {
-			parts = append(parts, "exposed: rotate it")
+		if f.Detail != audit.Exposed && !f.Hint() {
+			parts = append(parts, audit.Exposed)
 		}
 	}
 	if f.Files > 0 {

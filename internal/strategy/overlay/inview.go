@@ -38,6 +38,7 @@ type request struct {
 	Read *readOrder
 
 	View, User, Policy, State string
+	Texts                     []rules.File
 	Mounts                    string // the caller's mount namespace, which the stage must not be in
 }
 
@@ -64,6 +65,7 @@ func (v *view) send(ctx context.Context, asked request) (answer reply, err error
 	}
 	asked.View, asked.Mounts = v.plan.Folder, mountNamespace()
 	asked.User, asked.Policy, asked.State = v.User.Name, v.PolicyFile, v.StateDir()
+	asked.Texts = v.Texts
 	runtime.LockOSThread() // the parent-death signal goes by the thread
 	defer runtime.UnlockOSThread()
 	attr.Setsid, attr.Pdeathsig = true, syscall.SIGKILL
@@ -109,7 +111,9 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 	for _, token := range asked.Work.Tokens {
 		redact.Conceal(token)
 	}
-	e, err := enrolment.Open(enrolment.Options{User: asked.User, Policy: asked.Policy, State: asked.State, ReadOnly: true, Outline: !asked.Work.Diff})
+	e, err := enrolment.Open(enrolment.Options{
+		User: asked.User, Policy: asked.Policy, State: asked.State, Texts: asked.Texts, ReadOnly: true, Outline: !asked.Work.Diff,
+	})
 	if err != nil {
 		return err
 	}

@@ -189,3 +189,14 @@ func (s Surface) reloadManager(ctx context.Context) error {
 	})
 	return err
 }
+
+// Named returns the unit or the variable of the user's manager that an item's ID stands for.
+func Named(id string) (unit, variable string) {
+	if name, ok := strings.CutPrefix(id, unitPrefix); ok {
+		return name, ""
+	}
+	if name, ok := strings.CutPrefix(id, envPrefix); ok {
+		return "", name
+	}
+	return "", ""
+}

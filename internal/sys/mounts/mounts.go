@@ -52,7 +52,8 @@ func Uppermost(all []*Mount) []*Mount {
 	}
 	wayIsCovered := func(m *Mount) bool {
 		for above := m.Mountpoint; len(above) > 1; {
-			if above = path.Dir(above); taken[seat{m.Parent, above}] {
+			above = path.Dir(above)
+			if taken[seat{m.Parent, above}] {
 				return true
 			}
 		}

@@ -167,7 +167,8 @@ func (c *committer) commit(upper *dir, to *landing, name string, at pattern.Stat
 	}
 	var was Stat
 	if to.d != nil {
-		if was, err = to.d.look(name); errors.Is(err, ErrMounted) {
+		was, err = to.d.look(name)
+		if errors.Is(err, ErrMounted) {
 			return nil
 		} else if unlessAbsent(err) != nil {
 			return err
@@ -205,7 +206,8 @@ func (c *committer) enter(upper *dir, to *landing, name string, was Stat, at pat
 	}()
 	relockLower := func() {}
 	if was.IsDir() {
-		if inner.d, relockLower, err = to.d.force(name); err != nil {
+		inner.d, relockLower, err = to.d.force(name)
+		if err != nil {
 			return err
 		}
 	} else if at.Covered() {
