@@ -105,8 +105,10 @@ const (
 	BaselineCheck   = "baseline"
 	BackToBackCheck = "back-to-back"
 	GitleaksCheck   = "gitleaks"
-	IsolationCheck  = "isolation" // of a fresh task
-	HandoverCheck   = "handover"  // only if something that should have outlived a task was not saved
+	IsolationCheck  = "isolation"       // of a fresh task
+	LimitCheck      = "limit behaviour" // of a probe
+	UntestedCheck   = "not tested"      // of a probe
+	HandoverCheck   = "handover"        // only if something that should have outlived a task was not saved
 )
 
 // Check is one part of a proof.

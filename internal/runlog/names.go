@@ -11,11 +11,11 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/seal"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/verdict"
-	"github.com/scrub/scrub/rules"
 )
 
 // Where tasks could read the state folder, one run's records would hand the next task what a
@@ -109,7 +109,7 @@ func (l *Log) shipRecord(ctx context.Context, folder, run string, r *audit.Repor
 	if err != nil {
 		return err
 	}
-	files, err := handover.Glob(ctx, []string{rules.QuoteGlob(folder) + "/**"})
+	files, err := handover.Glob(ctx, []string{pattern.Quote(folder) + "/**"})
 	if err != nil {
 		return err
 	}
