@@ -39,6 +39,11 @@ func (l *Log) endedRuns() ([]string, error) {
 // prune removes the runs that ended first, until the rest are within the policy's bounds.
 // The last to end always stays.
 func (l *Log) prune(ctx context.Context) error {
+	if stillborn := l.e.Store.Stillborn(); len(stillborn) > 0 {
+		if err := l.e.Store.RemoveRuns(ctx, stillborn); err != nil {
+			return err
+		}
+	}
 	runs, err := l.endedRuns()
 	if err != nil {
 		return err

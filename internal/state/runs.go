@@ -156,6 +156,24 @@ func NewRun(dir string, r *audit.Receipt) error {
 	return err
 }
 
+// Stillborn lists the runs that a crash has left before their first receipt was in place.
+func (d *Dir) Stillborn() (runs []string) {
+	all, _ := Runs(d.path) // what cannot be listed cannot be removed
+	c := d.readChain()
+	listed := digestsOf(c.Drafts, c.Leaving, c.Older, c.Sealed)
+	for _, run := range all {
+		if _, known := listed[run]; known {
+			continue
+		}
+		entries, err := os.ReadDir(RunPath(d.path, run, "") + "/") // the slash keeps a pipe from being opened
+		draft := func(e os.DirEntry) bool { return e.Name() == ReceiptFile+atomicfile.Suffix }
+		if err == nil && len(slices.DeleteFunc(entries, draft)) == 0 {
+			runs = append(runs, run)
+		}
+	}
+	return runs
+}
+
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
