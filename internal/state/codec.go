@@ -191,6 +191,9 @@ func (d *decoder) manifest() (*Manifest, error) {
 			return nil, errMalformed
 		}
 	}
+	if !m.Previous.wellFormed() {
+		return nil, errMalformed
+	}
 	m.migrate(version)
 	return m, d.err
 }

@@ -166,7 +166,7 @@ func (d *Dir) IsLeftover(path string) bool {
 	name, inRecord := filepath.Base(path), filepath.Dir(path) != d.path
 	stem, unfinished := strings.CutSuffix(name, pending)
 	if inRecord {
-		return stem == manifestName || strings.HasSuffix(stem, packSuffix)
+		return stem == manifestName || strings.HasSuffix(stem, packSuffix) || strings.HasSuffix(stem, previousSuffix)
 	}
 	return unfinished && (stem == PolicyName || slices.Contains(ownNames, stem))
 }

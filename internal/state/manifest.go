@@ -66,6 +66,8 @@ type Manifest struct {
 	Reach  *Reach     `json:"reach,omitempty"`
 	Looked aspect.Set `json:"looked_at,omitempty"`
 	Packs  []Pack     `json:"packs"`
+	// Previous is the baseline that this one replaced, if that can be brought back.
+	Previous *Previous `json:"previous,omitempty"`
 
 	Digest string `json:"-"` // of the stored manifest
 	// Rehashed says that this process has learned every stamp for itself.
@@ -104,7 +106,7 @@ func (m *Manifest) files() []string {
 	for _, pack := range m.Packs {
 		names = append(names, pack.file())
 	}
-	return names
+	return append(names, m.Previous.files()...)
 }
 
 func (m *Manifest) eachNode(visit func(*tree.Root, *tree.Node)) {
@@ -123,7 +125,15 @@ func (d *Dir) Has(r Record) bool {
 
 // Load reads a manifest, with its stamps if they are sound.
 func (d *Dir) Load(r Record) (*Manifest, error) {
-	f, size, err := d.open(r.manifest())
+	m, err := d.load(r.manifest())
+	if err == nil {
+		d.loadStamps(r, m)
+	}
+	return m, err
+}
+
+func (d *Dir) load(name string) (*Manifest, error) {
+	f, size, err := d.open(name)
 	if err != nil {
 		return nil, err
 	}
@@ -135,7 +145,6 @@ func (d *Dir) Load(r Record) (*Manifest, error) {
 		return nil, fault.New("put back a copy of it, or rebuild the machine and enrol it again after `scrub uninstall`",
 			"%s is damaged (%w), so nothing was done", f.Name(), err)
 	}
-	d.loadStamps(r, m)
 	return m, nil
 }
 

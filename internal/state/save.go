@@ -24,29 +24,57 @@ import (
 // large store.
 const packTarget = 256 << 20
 
-// Save stores m in place of old, which may be nil. The copies are durable before
-// the manifest that names them, and the old ones go only after that, so a crash
-// leaves one whole record or the other. If a file no longer has its recorded
-// content, the error is a tree.Failure that wraps tree.ErrChanged.
-func (d *Dir) Save(ctx context.Context, r Record, m, old *Manifest, tally *tree.Tally) (err error) {
+// Save stores m in place of old, which may be nil, for good: nothing of old, or of the
+// baseline before that, is left to revert to. The copies are durable before the manifest
+// that names them, and the old ones go only after that, so a crash leaves one whole record
+// or the other. If a file no longer has its recorded content, the error is a tree.Failure
+// that wraps tree.ErrChanged.
+func (d *Dir) Save(ctx context.Context, r Record, m, old *Manifest, tally *tree.Tally) error {
+	return d.replace(r, m, func() error {
+		m.Previous = nil
+		return d.saveCopies(ctx, r, m, tally, old)
+	})
+}
+
+// replace makes m the record, once prepare has stored all that it names. Whether or not that
+// succeeds, it removes what the record does not name.
+func (d *Dir) replace(r Record, m *Manifest, prepare func() error) (err error) {
 	if m.Outline {
 		return ErrOutline
 	}
-	folder := d.Path(string(r))
-	if err := os.MkdirAll(folder, 0o700); err != nil {
+	if err := os.MkdirAll(d.Path(string(r)), 0o700); err != nil {
 		return err
 	}
-	previous := &Store{dir: d}
-	for i := 0; old != nil && i < len(old.Packs); i++ {
-		previous.packs = append(previous.packs, storedPack{old.Packs[i], r})
+	defer func() {
+		if current, loadErr := d.named(r, m, err); loadErr == nil {
+			err = errors.Join(err, d.prune(r, current))
+		}
+	}()
+	if err := prepare(); err != nil {
+		return err
 	}
-	w := &packWriter{folder: folder, wanted: wantedBy(m), previous: previous, tally: tally}
+	if err := atomicfile.Fill(d.Path(r.manifest()), FileMode, func(w io.Writer) error { return encodeManifest(w, m) }); err != nil {
+		return err
+	}
+	_ = d.SaveStamps(r, m) // without them the next audit hashes, and is as right
+	return nil
+}
+
+// saveCopies gives m packs that hold its contents and no others. It draws on those of the
+// earlier manifests, any of which may be nil.
+func (d *Dir) saveCopies(ctx context.Context, r Record, m *Manifest, tally *tree.Tally, earlier ...*Manifest) error {
+	previous := &Store{dir: d}
+	for _, old := range earlier {
+		for i := 0; old != nil && i < len(old.Packs); i++ {
+			if pack := (storedPack{old.Packs[i], r}); !slices.Contains(previous.packs, pack) {
+				previous.packs = append(previous.packs, pack)
+			}
+		}
+	}
+	w := &packWriter{folder: d.Path(string(r)), wanted: wantedBy(m), previous: previous, tally: tally}
 	defer func() {
 		if w.file != nil {
 			w.file.Discard()
-		}
-		if current, loadErr := d.named(r, m, err); loadErr == nil {
-			err = errors.Join(err, d.prune(r, current))
 		}
 	}()
 	w.reuse()
@@ -61,10 +89,6 @@ func (d *Dir) Save(ctx context.Context, r Record, m, old *Manifest, tally *tree.
 		return err
 	}
 	m.Packs = w.packs
-	if err := atomicfile.Fill(d.Path(r.manifest()), FileMode, func(w io.Writer) error { return encodeManifest(w, m) }); err != nil {
-		return err
-	}
-	_ = d.SaveStamps(r, m) // without them the next audit hashes, and is as right
 	return nil
 }
 
@@ -79,7 +103,7 @@ func (d *Dir) named(r Record, saved *Manifest, saveErr error) (*Manifest, error)
 	return d.Load(r)
 }
 
-// prune removes the packs that the record's manifest does not name.
+// prune removes the files that the record's manifest does not name.
 func (d *Dir) prune(r Record, m *Manifest) error {
 	entries, err := os.ReadDir(d.Path(string(r)))
 	for _, entry := range entries {
