@@ -66,6 +66,7 @@ const (
 	UndoCommand      = "undo"
 	VerifyCommand    = "verify"
 	WatchCommand     = "watch"
+	WithdrawCommand  = "baseline withdraw"
 )
 
 // Match is what one of the policy's globs matches.

@@ -127,9 +127,6 @@ func (p *Proposal) cautions() (warnings []string) {
 			}
 		}
 	}
-	for _, keys := range p.LoginKeys(p.record.Roots) {
-		warnings = append(warnings, "each scrub puts "+keys+" back, so a key that you revoke there would work again; "+enrolment.KeepChange)
-	}
 	for _, workspace := range p.Policy.Workspaces {
 		if folder := enrolment.Resolved(p.User.Expand(workspace)); !p.Access().Writes(folder) {
 			warnings = append(warnings, p.User.Name+" cannot write to the workspace "+folder+"; is it the right folder?")

@@ -63,6 +63,7 @@ type Holder struct {
 	outcome      Outcome
 	given        handover.Store // it knows the task's tokens
 	onlyAnothers bool
+	wanted       []string
 
 	lost, credentials int // counts of what was not held
 	example           string
@@ -72,6 +73,12 @@ type Holder struct {
 func (s Store) Holder(outcome Outcome, given handover.Store) *Holder {
 	return &Holder{store: s, outcome: outcome, given: given}
 }
+
+// Outcome returns what the holder was told of the task.
+func (h *Holder) Outcome() Outcome { return h.outcome }
+
+// Want has the holder take these files for an admin's, although they hold credentials.
+func (h *Holder) Want(paths []string) { h.wanted = append(h.wanted, paths...) }
 
 // OnlyAnothers has the holder, if there is one, pass over all that a task could have made.
 func (h *Holder) OnlyAnothers() {
@@ -84,7 +91,7 @@ func (h *Holder) OnlyAnothers() {
 func (h *Holder) whose(d Doomed) Whose {
 	e := h.store.e
 	switch {
-	case !h.outcome.open() && d.Foreign:
+	case !h.outcome.open() && d.Foreign, slices.Contains(h.wanted, d.Path):
 		return Another
 	case !h.outcome.open():
 		return Unknown

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
@@ -13,6 +14,7 @@ import (
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/verdict"
+	"github.com/scrub/scrub/internal/withdrawal"
 )
 
 // GateOptions describe the task that waits at the gate.
@@ -111,6 +113,27 @@ func (c *Controller) Admit(ticket Ticket) (refusal string, notes []string, err e
 	default:
 		return why, nil, c.Ledger.Retire(why)
 	}
+}
+
+// NoticeWithdrawals is for a runner that has waited for its job in place. The wipe after that
+// job could not tell a credential that was taken away meanwhile from one that the job has deleted.
+func (c *Controller) NoticeWithdrawals(ctx context.Context) (notes []string, err error) {
+	if c.Observing() {
+		return nil, nil
+	}
+	v, err := c.Surveyor()
+	if err != nil {
+		return nil, err
+	}
+	survey, err := v.LookAtFiles(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &audit.Report{}
+	if _, recorded := withdrawal.Record(ctx, c.Enrolment, c.Log, survey.Findings, withdrawal.NoTask, r); !recorded {
+		return nil, errors.New(r.Checks[0].Detail)
+	}
+	return r.Warnings, nil
 }
 
 // GateIsDue reports whether a runner that has waited since the gate should meet it again.

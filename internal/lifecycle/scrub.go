@@ -98,7 +98,10 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 			}
 		}()
 	}
-	r, err = space.Close(ctx, strategy.Closing{Run: t.Name(), AtGate: o.atGate || o.Occasion == WhileServing, Full: o.Full, Workspace: o.Workspace, Read: o.Read})
+	r, err = space.Close(ctx, strategy.Closing{
+		Run: t.Name(), Own: o.Occasion == EndOfTask, AtGate: o.atGate || o.Occasion == WhileServing,
+		Full: o.Full, Workspace: o.Workspace, Read: o.Read,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -94,18 +94,8 @@ func conclude(v reset.Surveyor, report *audit.Report, survey *reset.Survey) {
 		report.Gaps = append(report.Gaps, audit.Gap{Name: "all but the files of the roots", Why: "the policy sets files_only, so nothing else is looked at", Acknowledged: true})
 	}
 	verdict.Warn(report, cautions(v.Enrolment)...)
-	for _, keys := range v.LoginKeys(v.Baseline.Roots) {
-		if slices.ContainsFunc(report.Findings, func(f audit.Finding) bool { return f.Outcome == audit.Restored && undoes(f, keys) }) {
-			verdict.WarnAnyone(report, keys+" was put back, so a key that was revoked there works again; "+enrolment.KeepChange)
-		}
-	}
 	report.Checks = slices.Insert(report.Checks, 0, verdict.Check(audit.BaselineCheck, survey.Rows))
 	report.Seconds = time.Since(report.Started).Seconds()
-}
-
-// undoes reports whether a finding is a change to a file, or the loss of a folder above it.
-func undoes(f audit.Finding, file string) bool {
-	return f.Surface == audit.File && (f.Name == file || f.Change == audit.Deleted && pattern.Within(f.Name, file))
 }
 
 // cautions says what weakens any verdict on an enrolment.

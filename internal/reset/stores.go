@@ -9,8 +9,12 @@ import (
 
 // LookAtFiles is Look for the files alone.
 func (v Surveyor) LookAtFiles(ctx context.Context) (*Survey, error) {
+	return v.lookAtFiles(ctx, source.How{})
+}
+
+func (v Surveyor) lookAtFiles(ctx context.Context, how source.How) (*Survey, error) {
 	survey := &Survey{}
-	return survey, survey.add(ctx, source.How{}, files, v.Sources.Files)
+	return survey, survey.add(ctx, how, files, v.Sources.Files)
 }
 
 // PruneInView is WipeStores for sources that are a fresh task's layers. It needs no Engine,

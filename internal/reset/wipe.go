@@ -16,6 +16,9 @@ const maxRounds = 32
 // WipeOptions adjust a wipe.
 type WipeOptions struct {
 	Full bool // believe no stamp and no memo
+	// Reconsider may change the baseline, or what is spared, given what was found among the
+	// files. It reports whether it has.
+	Reconsider func(found []audit.Finding) (changed bool)
 	// BeforeFiles runs once nothing else can write to the files, with what was
 	// found among them. If it fails, the wipe ends there. It returns whatever it has
 	// itself undone, to make room.
@@ -43,8 +46,11 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 	}
 	stillRuns := func(f audit.Finding) bool { return f.Surface == audit.Process && f.Remains() }
 	how := source.How{Full: o.Full, Quiet: !slices.ContainsFunc(stopped, stillRuns), Wiping: true, Only: o.Only}
-	survey := &Survey{}
-	if err := survey.add(ctx, how, files, e.surveyor.Sources.Files); err != nil {
+	survey, err := e.surveyor.lookAtFiles(ctx, how)
+	if err == nil && o.Reconsider != nil && o.Reconsider(survey.Findings) {
+		survey, err = e.surveyor.lookAtFiles(ctx, how)
+	}
+	if err != nil {
 		return Wiped{}, err
 	}
 	var early []audit.Finding
@@ -55,8 +61,8 @@ func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
 		}
 	}
 	if len(early) > 0 {
-		survey = &Survey{}
-		if err := survey.add(ctx, how, files, e.surveyor.Sources.Files); err != nil {
+		survey, err = e.surveyor.lookAtFiles(ctx, how)
+		if err != nil {
 			return Wiped{}, err
 		}
 	}

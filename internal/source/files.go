@@ -26,7 +26,7 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 		return nil, err
 	}
 	subject := s.subject
-	subject.Files = now.Walk()
+	subject.Files, subject.Store = now.Walk(), s.e.Copies() // a wipe may have amended the baseline
 	addDoubts := s.weighSharedEntries(ctx, subject.Files, how)
 	subject.Files.Handles = s.handles
 	if how.Wiping {

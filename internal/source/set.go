@@ -27,7 +27,7 @@ type Set struct {
 	Holder *held.Holder
 
 	e       *enrolment.Enrolment
-	subject subject // without Files, which each look works out anew
+	subject subject // without Files and Store, which each look works out anew
 }
 
 // Tasks is what the sources need to know of open tasks.
@@ -58,7 +58,7 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	}
 	others.Runner, others.Detached = e.Options.Job.Runner, e.Options.Job.Holder
 	others.Baseline[string(audit.Process)] = withSightings(others.Baseline[string(audit.Process)], readSightings(e))
-	s := &Set{e: e, subject: subject{Store: e.Copies(), Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
+	s := &Set{e: e, subject: subject{Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
 	s.subject.Daemon = withDaemon(others, e, tasks.Busy)
 	for _, workspace := range e.Policy.Workspaces {
 		s.subject.Workspaces = append(s.subject.Workspaces, now.Real(workspace))

@@ -70,6 +70,8 @@ type Manifest struct {
 	Previous *Previous `json:"previous,omitempty"`
 
 	Digest string `json:"-"` // of the stored manifest
+	// Unwritten are contents that its nodes name, and that no file need have. Saving stores them.
+	Unwritten map[tree.Digest][]byte `json:"-"`
 	// Rehashed says that this process has learned every stamp for itself.
 	Rehashed bool `json:"-"`
 	// Outline says that the roots were read without their files, so nothing may be compared with them.

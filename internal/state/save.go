@@ -71,7 +71,7 @@ func (d *Dir) saveCopies(ctx context.Context, r Record, m *Manifest, tally *tree
 			}
 		}
 	}
-	w := &packWriter{folder: d.Path(string(r)), wanted: wantedBy(m), previous: previous, tally: tally}
+	w := &packWriter{folder: d.Path(string(r)), wanted: wantedBy(m), previous: previous, unwritten: m.Unwritten, tally: tally}
 	defer func() {
 		if w.file != nil {
 			w.file.Discard()
@@ -149,11 +149,12 @@ func (w *wanted) claim(n *tree.Node) bool {
 }
 
 type packWriter struct {
-	folder   string
-	wanted   *wanted
-	previous *Store
-	tally    *tree.Tally
-	packs    []Pack
+	folder    string
+	wanted    *wanted
+	previous  *Store
+	unwritten map[tree.Digest][]byte
+	tally     *tree.Tally
+	packs     []Pack
 
 	file  *atomicfile.File
 	out   *bufio.Writer
@@ -185,6 +186,12 @@ func (w *packWriter) Write(p []byte) (int, error) {
 // put takes a content from the machine, or else from the old store.
 func (w *packWriter) put(abs string, n *tree.Node, live func(io.Writer) error) error {
 	w.tally.Files.Add(1)
+	if content, ok := w.unwritten[n.Digest]; ok {
+		return w.add(n.Digest, func(to io.Writer) error {
+			_, err := to.Write(content)
+			return err
+		})
+	}
 	err := w.add(n.Digest, live)
 	if err == nil || errors.Is(err, syscall.ENOSPC) || errors.Is(err, context.Canceled) {
 		return err

@@ -67,6 +67,7 @@ type Output struct{ Inside, Outside string }
 // Closing adjusts the end of a task.
 type Closing struct {
 	Run       string // "" for a scrub alone
+	Own       bool   // the task's own run or hook makes it, as soon as that has ended
 	AtGate    bool   // a gate makes it, which would know of any task
 	Full      bool
 	Workspace string // see proof.VerifyOptions

@@ -34,6 +34,7 @@ type RunnerProcess struct {
 	signals  chan os.Signal
 	ended    chan struct{}
 	failure  error
+	waited   bool // for its job, in place, so that the machine may have changed since the gate
 }
 
 // CheckRunner refuses whatever StartRunner could refuse on any machine.
@@ -81,6 +82,7 @@ func (p *RunnerProcess) start(ctx context.Context, t *task, o RunnerOptions) err
 	if err != nil {
 		return err
 	}
+	p.waited = o.Announces && !t.entry.Isolated()
 	if !o.Announces {
 		if _, err := p.Admit(ctx, o.Ticket); err != nil { // the gate has seen these labels
 			return err
@@ -105,6 +107,13 @@ func (p *RunnerProcess) Admit(ctx context.Context, ticket lifecycle.Ticket) (ref
 	refusal, notes, err := t.Admit(ticket)
 	if refusal != "" || err != nil {
 		return refusal, err
+	}
+	if p.waited {
+		warnings, err := t.NoticeWithdrawals(ctx)
+		if err != nil {
+			return "", err
+		}
+		notes = append(notes, warnings...)
 	}
 	ticket.Holder = os.Getpid()
 	p.cmd.note(notes...)

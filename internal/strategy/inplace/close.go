@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/trash"
+	"github.com/scrub/scrub/internal/withdrawal"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -41,9 +42,35 @@ func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report,
 	v.Sources.Holder = m.Holder(c)
 	defer v.Sources.Holder.Warn(r)
 	w := wipe{m.Host, c.Run, r, v.Sources.Holder}
-	return r, proof.WipeAndProve(ctx, engine, r, proof.VerifyOptions{Full: c.Full, Workspace: c.Workspace, BeforeWipe: func() ([]audit.Finding, error) {
-		return w.saveFirst(ctx)
-	}})
+	w.Enrolment = v.Enrolment
+	return r, proof.WipeAndProve(ctx, engine, r, proof.VerifyOptions{
+		Full: c.Full, Workspace: c.Workspace,
+		Reconsider: func(found []audit.Finding) bool { return w.withdraw(ctx, c, found) },
+		BeforeWipe: func() ([]audit.Finding, error) { return w.saveFirst(ctx) },
+	})
+}
+
+// withdraw sees to it that the wipe brings back no credential that was taken away between tasks.
+func (w wipe) withdraw(ctx context.Context, c strategy.Closing, found []audit.Finding) (changed bool) {
+	since := withdrawal.Unended
+	switch outcome := w.holder.Outcome(); {
+	case outcome == held.NoTask:
+		since = withdrawal.NoTask
+	case outcome == held.Unheard:
+		since = withdrawal.Unheard
+	case c.Own:
+		since = withdrawal.Task
+	}
+	paths, recorded := withdrawal.Record(ctx, w.Enrolment, w.Log, found, since, w.report)
+	w.holder.Want(paths)
+	if !recorded {
+		var spared scope.Job
+		for _, path := range paths {
+			spared.Live = append(spared.Live, rules.Keep{Path: pattern.Quote(path), Why: "it was withdrawn, and the baseline could not be told"})
+		}
+		*w.Enrolment = *w.Sparing(spared) // this wipe's own, which its sources read
+	}
+	return len(paths) > 0
 }
 
 // wipe is what one wipe must save before it starts on the files.

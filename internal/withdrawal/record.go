@@ -1,0 +1,98 @@
+package withdrawal
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/runlog"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
+)
+
+var errPinned = fault.New("record it with `scrub baseline accept`, and expect the new digest", "--expect pins the baseline")
+
+// Record takes out of the baseline what these findings show to be withdrawn, tells the report,
+// and returns those paths.
+// If the baseline cannot be changed, the report is not clean, and the caller must spare the paths.
+func Record(ctx context.Context, e *enrolment.Enrolment, log *runlog.Log, findings []audit.Finding, since Since, r *audit.Report) (paths []string, recorded bool) {
+	var all []withdrawn
+	for _, w := range (finder{e, e.Catalogue(e.Baseline.Login), tree.Paths(e.TaskRoots(e.Baseline)), since}).among(findings) {
+		if since.believes(w) {
+			all, paths = append(all, w), append(paths, w.path)
+		} else {
+			verdict.WarnAnyone(r, w.path+" lost a key during a task and is put back, so that key works again; "+
+				"to revoke one whatever is running, do it under `scrub baseline update --wait -- COMMAND`")
+		}
+	}
+	if len(all) == 0 {
+		return nil, true
+	}
+	what := "a credential or login key was removed or edited between tasks: " + some(paths)
+	if err := amend(ctx, e, all, since == NoTask); err != nil {
+		r.Checks = append(r.Checks, audit.Check{Name: "withdrawn credentials", Result: audit.CheckUnproven,
+			Detail: what + ". It was not put back, but the baseline still has it: " + err.Error()})
+		return paths, false
+	}
+	r.Digest = e.Digest()
+	cure := "to keep what an edit has added, undo it and run `scrub baseline accept PATH`"
+	if since != NoTask {
+		cure = "if a task did that, run `scrub baseline revert`; " + cure
+	}
+	verdict.WarnAnyone(r, what+". What it lost has left the baseline; "+cure)
+	if _, err := log.FileAct(ctx, audit.WithdrawCommand, some(paths)); err != nil {
+		verdict.WarnAnyone(r, "the log lacks this change of the baseline: "+err.Error())
+	}
+	return paths, true
+}
+
+func some(paths []string) string {
+	const most = 5
+	if len(paths) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(paths[:most], ", "), len(paths)-most)
+	}
+	return strings.Join(paths, ", ")
+}
+
+// amend changes the stored baseline, and then the one that every user of e shares.
+func amend(ctx context.Context, e *enrolment.Enrolment, all []withdrawn, forGood bool) error {
+	if e.Options.Expect != "" {
+		return errPinned
+	}
+	next, err := e.Store.Load(state.Baseline)
+	if err != nil {
+		return err
+	}
+	next.Unwritten = map[tree.Digest][]byte{}
+	for _, w := range all {
+		root := tree.Innermost(next.Roots, w.path)
+		if w.left == nil {
+			root.Forget(w.path)
+			next.Secrets = slices.DeleteFunc(next.Secrets, func(path string) bool { return path == w.path })
+		} else {
+			next.Unwritten[root.Rewrite(w.path, w.left)] = w.left
+		}
+	}
+	err = e.Store.WithReserve(func() error {
+		if forGood {
+			return e.Store.Save(ctx, state.Baseline, next, e.Baseline, &tree.Tally{})
+		}
+		return e.Store.Supersede(ctx, next, e.Baseline, nil, &tree.Tally{})
+	})
+	if err != nil {
+		return err
+	}
+	applies := e.Boot != nil && e.ThisBoot() == e.Boot
+	*e.Baseline = *next
+	if !applies {
+		return nil
+	}
+	before := *e.Boot
+	e.Boot.Base = next.Digest
+	return e.Store.WithReserve(func() error { return e.Store.Save(ctx, state.Boot, e.Boot, &before, &tree.Tally{}) })
+}
