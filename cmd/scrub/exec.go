@@ -38,6 +38,9 @@ Exit codes are those of "scrub run".`,
 			remark(result.Receipt.Notes...)
 			remarkOnTask(result, o.ObserveHosts)
 		}
+		if result.Receipt != nil && files.receipt.given() { // what it lacks may be an earlier command's
+			remarkOnLacks(result.Receipt)
+		}
 		return exitAs(ctx, result, err, unwritten)
 	}
 	return cmd

@@ -23,9 +23,21 @@ func (f *fileFlag) String() string { return f.text }
 func (*fileFlag) Type() string     { return "string" }
 
 func (f *fileFlag) Set(path string) (err error) {
+	if path == "-" {
+		path = "/dev/stdout"
+	}
 	f.text = path
 	f.file, err = outfile.Name(path)
-	return err
+	if err != nil {
+		return err
+	}
+	for _, other := range f.g.files {
+		if other != f && other.file.Overwrites(f.file) {
+			return errors.New("another flag names that file, and one would overwrite the other")
+		}
+	}
+	f.g.files = append(f.g.files, f)
+	return nil
 }
 
 func (f *fileFlag) given() bool { return f.file != nil }
@@ -58,7 +70,7 @@ func (files *evidenceFiles) write(ctx context.Context, result scrub.RunResult, f
 		err = errors.Join(err, unencoded, files.receipt.write(ctx, outfile.Evidence, receipt.Bytes()))
 	}
 	if err != nil {
-		return fault.New("name a file outside the roots", "%w", err)
+		return fault.New("name a file outside the roots, on a disk that has room", "%w", err)
 	}
 	return nil
 }

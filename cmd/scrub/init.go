@@ -221,7 +221,7 @@ func describeFinding(f audit.Finding) string {
 		notes = append(notes, fmt.Sprintf("a secret on line %d, by rule %s", f.Line, f.Rule))
 	}
 	if f.Files > 0 {
-		notes = append(notes, fmt.Sprintf("%d files, %s", f.Files, report.Size(f.Bytes)))
+		notes = append(notes, fmt.Sprintf("files: %d, %s", f.Files, report.Size(f.Bytes)))
 	}
 	if f.Surface != audit.File {
 		notes = append(notes, string(f.Surface))

@@ -22,6 +22,7 @@ func (l *runLog) checkChain() (intact bool, err error) {
 	}
 	switch {
 	case !chain.Intact:
+		fmt.Fprintln(&l.out, "Next: trust only the copies of those receipts that have left this machine, and find out who can write to the state folder.")
 	case chain.Head.Run == "":
 		fmt.Fprintln(&l.out, "No receipt has been chained yet.")
 	default:

@@ -98,7 +98,10 @@ func receiptRows(r *audit.Receipt) [][2]string {
 	if r.Confined {
 		add("confined", "yes")
 	}
-	if r.Fresh {
+	switch {
+	case r.Fresh && r.Reread.IsZero():
+		add("fresh", "yes")
+	case r.Fresh:
 		add("fresh", "yes; the baseline was last read at %s", r.Reread.Local().Format(time.DateTime))
 	}
 	for _, c := range r.Commands {

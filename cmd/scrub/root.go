@@ -21,6 +21,8 @@ var version string
 // globals are the flags that name an enrolment.
 type globals struct {
 	user, policy, state, expect string
+
+	files []*fileFlag // those that the command line has named so far
 }
 
 func (g *globals) options() scrub.Options {

@@ -113,6 +113,7 @@ func tellRun(out *output, r *audit.Report, result scrub.RunResult, asked, observ
 	}
 	if result.Receipt != nil && format == report.Text {
 		remarkOnTask(result, observedHosts)
+		remarkOnLacks(result.Receipt)
 	}
 	return err
 }

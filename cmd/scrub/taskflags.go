@@ -66,9 +66,6 @@ func remarkOnTask(result scrub.RunResult, observedHosts bool) {
 	for _, wire := range receipt.Tripwires {
 		remark("the task opened the tripwire " + wire)
 	}
-	for _, lack := range receipt.Incomplete {
-		remark("the receipt is incomplete: " + lack)
-	}
 	var refused, proposed []string
 	for _, c := range receipt.Connections {
 		if c.Refused > 0 {
@@ -86,6 +83,12 @@ func remarkOnTask(result scrub.RunResult, observedHosts bool) {
 		if saved.name != "diff" {
 			remark(saved.name + ": " + outputsText(saved.Outputs))
 		}
+	}
+}
+
+func remarkOnLacks(receipt *audit.Receipt) {
+	for _, lack := range receipt.Incomplete {
+		remark("the receipt is incomplete: " + lack)
 	}
 }
 

@@ -134,11 +134,11 @@ func (p *Plan) link(path string, carriers map[string]string) {
 	switch {
 	case err != nil || s.Mode&unix.S_IFMT != unix.S_IFREG:
 	case s.Mnt_id != layers.Mnt_id:
-		if len(p.Windows) < mostWindows && (s.Nlink > 1 || hasWriter(file, s)) {
+		if len(p.Windows) < mostWindows && (s.Nlink > 1 || HasWriter(file)) {
 			p.addWindow(path)
 		}
 	case p.makeCarriers(i, filepath.Dir(path), carriers):
-		if unix.Linkat(unix.AT_FDCWD, handlePath(file), unix.AT_FDCWD, p.inUpper(i, path), unix.AT_SYMLINK_FOLLOW) == nil {
+		if Link(file, p.inUpper(i, path)) == nil {
 			p.Linked[path] = s.Ino
 		}
 	}
@@ -149,18 +149,27 @@ const mostWindows = 256
 
 func handlePath(f *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(f.Fd())) }
 
-// hasWriter asks for a lease, which the kernel refuses while a file is open for writing.
-func hasWriter(handle *os.File, s unix.Statx_t) bool {
+// HasWriter asks for a lease, which the kernel refuses while a file is open for writing.
+func HasWriter(handle *os.File) bool {
 	fd, err := unix.Open(handlePath(handle), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
+	var s unix.Stat_t
+	if unix.Fstat(fd, &s) != nil {
+		return false
+	}
 	err = spawn.AsOwner(s.Uid, s.Gid, func() error {
 		_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
 		return err
 	})
 	return errors.Is(err, unix.EAGAIN)
+}
+
+// Link gives an open file a further name.
+func Link(file *os.File, name string) error {
+	return unix.Linkat(unix.AT_FDCWD, handlePath(file), unix.AT_FDCWD, name, unix.AT_SYMLINK_FOLLOW)
 }
 
 func (p *Plan) inUpper(layer int, path string) string {

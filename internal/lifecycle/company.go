@@ -46,13 +46,19 @@ func MustQueue(s enrolment.Setup) bool {
 // callers reports whether a task is for this process to close.
 func (c *Controller) callers(t *ledger.Task) bool { return t.CheckCaller() == nil && !t.InUse(c.Store) }
 
+func (c *Controller) howToEnd(t *ledger.Task) string {
+	if c.Log.Receipt(t).Command != audit.BeginCommand {
+		return fmt.Sprintf("wait for it, or stop the scrub that runs it, process %d", t.Holder.PID)
+	}
+	return fmt.Sprintf("wait for it, or end it with `scrub end --run %s` from the process that began it", t.Run)
+}
+
 // closeIsolated closes every one of these tasks, for a wipe, or refuses. It returns their reports.
 func (c *Controller) closeIsolated(ctx context.Context, tasks []*ledger.Task) (reports []*audit.Report, err error) {
 	held := slices.DeleteFunc(slices.Clone(tasks), func(t *ledger.Task) bool { return !t.Held() })
 	for _, t := range tasks {
 		if !c.callers(t) || t.Held() && len(held) > 1 { // a harness that holds several must say which
-			return nil, fault.New(fmt.Sprintf("wait for it, or end it with `scrub end --run %s` from the process that began it", t.Run),
-				"%w: a fresh task is open (run %s), so nothing was touched", state.ErrBusy, t.Run)
+			return nil, fault.New(c.howToEnd(t), "%w: a fresh task is open (run %s), so nothing was touched", state.ErrBusy, t.Run)
 		}
 	}
 	for _, t := range tasks {

@@ -52,12 +52,24 @@ func Name(path string) (*File, error) {
 	return &File{path: path, folder: identityAt(folder), entry: identityAt(path)}, nil
 }
 
+// Overwrites reports whether writing one file would replace what was written to the other.
+func (f *File) Overwrites(other *File) bool {
+	if f.inherited != nil || other.inherited != nil {
+		return false
+	}
+	if info, err := os.Stat(f.path); err == nil {
+		return info.Mode().IsRegular() && f.entry == other.entry
+	}
+	return f.folder == other.folder && filepath.Base(f.path) == filepath.Base(other.path)
+}
+
 // Write gives the file its content. A pipe or a device gets as long as Stream.Flush allows.
 func (f *File) Write(ctx context.Context, tasks Tasks, kind Kind, content []byte) error {
-	if err := f.write(ctx, tasks, kind, content); err != nil {
-		return fmt.Errorf("write %s: %w", f.path, err)
+	err := f.write(ctx, tasks, kind, content)
+	if named, ok := errors.AsType[*fs.PathError](err); err == nil || ok && named.Path == f.path {
+		return err
 	}
-	return nil
+	return fmt.Errorf("write %s: %w", f.path, err)
 }
 
 func (f *File) write(ctx context.Context, tasks Tasks, kind Kind, content []byte) error {

@@ -172,8 +172,8 @@ func withoutNames(r *audit.Report) *audit.Report {
 	if r.Retired != "" {
 		out.Retired = "the reuse policy forbids another task here"
 	}
-	if len(r.Warnings) > 0 {
-		out.Warnings = []string{count(len(r.Warnings), "warning") + " withheld"}
+	if private := len(r.Warnings) - len(r.ForAnyone); private > 0 { // the caller prints the others
+		out.Warnings = []string{count(private, "warning") + " withheld"}
 	}
 	return out
 }

@@ -143,6 +143,8 @@ func (v *renderer) next() string {
 		return "rotate the exposed secrets; the machine is ready for the next task"
 	case v.Command == audit.VerifyCommand:
 		return "nothing; the machine is ready for the next task"
+	case v.Command == audit.BeginCommand:
+		return "nothing; the task may begin"
 	}
 	return "nothing"
 }

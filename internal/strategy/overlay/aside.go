@@ -9,8 +9,11 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
@@ -31,23 +34,40 @@ func (d *drop) asidePath(name string) string {
 	return filepath.Join(state.RunPath(d.StateDir(), d.run, state.UnsavedLayers), name)
 }
 
-// saveReplaced keeps the loser of two writers that have met at one kept name.
-func (d *drop) saveReplaced(path string, content io.Reader) error {
-	if d.run == "" {
+// saveReplaced keeps the loser of two writers at one kept name. It tells the report if they are
+// known to have met.
+func (d *drop) saveReplaced(path string, file *os.File, met bool) error {
+	switch {
+	case d.run == "" && met:
 		return errors.New("another has written it meanwhile")
+	case d.run == "":
+		return nil
 	}
 	aside := d.asidePath(filepath.Join(asideReplaced, path))
 	if err := os.MkdirAll(filepath.Dir(aside), 0o700); err != nil {
 		return err
 	}
-	err := atomicfile.Fill(aside, state.FileMode, func(w io.Writer) error {
-		_, err := io.Copy(w, content)
-		return err
-	})
-	if err == nil {
+	err := preserve(file, aside)
+	if err == nil && met {
 		verdict.Warn(d.report, "both this task and another writer changed "+path+"; the version that gave way is in "+aside)
 	}
 	return err
+}
+
+// preserve links a file that has no other name, so that a writer who has it open loses nothing later either.
+func preserve(file *os.File, name string) error {
+	var now, saved unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &now); err != nil {
+		return err
+	}
+	beforeACrash := unix.Lstat(name, &saved) == nil && saved.Ino == now.Ino && saved.Dev == now.Dev
+	if beforeACrash || now.Nlink == 1 && layer.Link(file, name) == nil {
+		return nil
+	}
+	return atomicfile.Fill(name, state.FileMode, func(w io.Writer) error {
+		_, err := io.Copy(w, file)
+		return err
+	})
 }
 
 // setAside moves the layers into the run's folder, with nothing in them but what was to be

@@ -130,7 +130,8 @@ func (d *drop) commit(ctx context.Context, withCaches bool) error {
 	base := tree.Commit{Skip: ownPaths(d.Enrolment), May: d.scope.Permit(scope.Commit), Temp: ".scrub-" + d.plan.Name()}
 	kept, caches := base, base // another task may be reading what this one has deleted from a cache
 	kept.Globs, kept.Skip, kept.Spare = d.kept, slices.Concat(base.Skip, d.caches), d.plan.KeptWindows()
-	kept.Since, kept.Linked, kept.SetAside = d.plan.Made(), d.plan.Linked, d.saveReplaced
+	kept.Since, kept.SetAside = d.plan.Made(), d.saveReplaced
+	kept.Linked, kept.HasWriter = d.plan.Linked, layer.HasWriter
 	if withCaches {
 		caches.Globs = d.cacheGlobs()
 	}

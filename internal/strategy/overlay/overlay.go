@@ -20,7 +20,7 @@ import (
 	"github.com/scrub/scrub/internal/sys/stage"
 )
 
-const lesserView = "in a user namespace the view is a lesser one: renaming a recorded folder fails with EXDEV, and a write parts a file from its hard links"
+const lesserView = "in a user namespace the view is a lesser one: renaming a recorded folder fails with EXDEV, and a write parts a recorded file from its hard links"
 
 type overlay struct{ strategy.Host }
 

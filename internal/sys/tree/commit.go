@@ -28,8 +28,10 @@ type Commit struct {
 	// Linked gives the inode of each file that the upper folder started with a hard link to.
 	Linked map[string]uint64
 	// SetAside, if set, is given a file that would otherwise be lost because two writers have
-	// met at its name. If it fails, the name is left as it is.
-	SetAside func(abs string, content io.Reader) error
+	// met at its name, or may have. If it fails, the name is left as it is.
+	SetAside func(abs string, file *os.File, met bool) error
+	// HasWriter goes with Linked, and reports whether a file is open for writing.
+	HasWriter func(*os.File) bool
 	// Temp is the name under which a folder is made, and a file is copied where it cannot be renamed.
 	Temp string
 }
@@ -248,20 +250,47 @@ func copyAttributes(from, to *dir) error {
 // orphan deals with a linked file whose name another has since deleted or replaced. That
 // stands, but what was written to the file meanwhile is not thrown away with its last name.
 func (c *committer) orphan(upper *dir, name string, now Stat) error {
-	if written := now.Mtime.Sec*1e9+int64(now.Mtime.Nsec) >= c.Since; written && now.Links == 1 {
+	if now.Mtime.nanoseconds() >= c.Since && now.Links == 1 {
 		return c.setAside(upper, name)
 	}
 	return nil
 }
 
 func (c *committer) setAside(d *dir, name string) error {
-	fd, _, err := d.openRegular(name, unix.O_RDONLY)
+	f, err := d.openFile(name)
 	if err != nil {
 		return err
 	}
-	f := os.NewFile(uintptr(fd), d.join(name))
 	defer f.Close()
-	return step.Do(func() error { return c.SetAside(d.join(name), f) })
+	return step.Do(func() error { return c.SetAside(d.join(name), f, true) })
+}
+
+func (d *dir) openFile(name string) (*os.File, error) {
+	fd, _, err := d.openRegular(name, unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), d.join(name)), nil
+}
+
+// rescueLinked is for a linked file that the task has deleted or replaced, and that is about to
+// lose its last name. Until now the machine has still had it, so a write may be another's.
+func (c *committer) rescueLinked(d *dir, name string, s Stat) error {
+	if c.Linked[d.join(name)] != s.Ino || s.Links > 1 || !s.IsRegular() {
+		return nil
+	}
+	f, err := d.openFile(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	written := s.Mtime.nanoseconds() >= c.Since
+	// The task's unlinking has moved the ctime past each write that came before.
+	met := written && s.Mtime.nanoseconds() >= s.Ctime || c.HasWriter(f)
+	if !written && !met {
+		return nil
+	}
+	return step.Do(func() error { return c.SetAside(d.join(name), f, met) })
 }
 
 // mayReplace asks the permit, and first saves a file that another has written meanwhile.
@@ -273,7 +302,7 @@ func (c *committer) mayReplace(d *dir, name string, was Stat) error {
 		return c.setAside(d, name)
 	}
 	c.noteAge(d.join(name), was)
-	return nil
+	return c.rescueLinked(d, name, was)
 }
 
 // vacate removes what is no folder from a name at which the task has made one.
@@ -396,6 +425,9 @@ func (c *committer) delete(from *landing, name string, at pattern.State) error {
 	from.changed = true
 	if !s.IsDir() {
 		c.noteAge(abs, s)
+		if err := c.rescueLinked(from.d, name, s); err != nil {
+			return err
+		}
 		return unlink(from.d, name, 0)
 	}
 	if err := unlink(from.d, name, unix.AT_REMOVEDIR); !errors.Is(err, unix.ENOTEMPTY) { // it stays for what is newer

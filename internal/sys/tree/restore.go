@@ -18,7 +18,7 @@ func (u *undoer) restore(d *dir, root *Root, name string, want *Node) {
 	case want.Foreign:
 	case want.Opaque:
 		err = errNoCopy
-	case sameEndpoint(now, want):
+	case sameEndpoint(now, want) && u.recordedNames(now, want) == max(1, want.rare().Links):
 		err = mendEndpoint(d, name, want)
 	case now.Mode != 0 && u.scope.claim(root, now) != "":
 		err = errors.New(u.scope.claim(root, now))

@@ -25,6 +25,8 @@ type Time struct {
 	Nsec uint32
 }
 
+func (t Time) nanoseconds() int64 { return t.Sec*1e9 + int64(t.Nsec) }
+
 // Stat is what the kernel says of one entry.
 type Stat struct {
 	Mode, UID, GID, Links uint32
