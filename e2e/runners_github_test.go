@@ -56,6 +56,16 @@ func TestGitHubJobsBackToBack(t *testing.T) {
 	})
 }
 
+func TestGitHubJobIsHeldWithTheRunnersLogOfIt(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		output := githubJobs(m, "acme/one echo broken >core; echo why | tee -a ../../../_diag/Worker_*; exit 1", "acme/two true")
+		runnerOmits(m, output, "set aside")
+		run := strings.TrimSpace(m.Sh("scrub log | awk '/acme.one/ { print $1 }'"))
+		m.Exit(0, "scrub undo "+run+" --to /root/job; cd /root/job"+githubDir+"; cat _work/one/one/core _diag/Worker_*", "broken", "why")
+	})
+}
+
 func TestGitHubGateScrubsAfterAKilledJobAndNamesNothing(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		githubEnrol(m, "runner", githubDir)

@@ -11,6 +11,7 @@
 package held
 
 import (
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -166,6 +167,16 @@ func (s Store) Read(ctx context.Context, b Batch, items []Item, read func(io.Rea
 		w.CloseWithError(failure)
 	}()
 	return errors.Join(err, read(r))
+}
+
+// lastTask returns the newest run that holds a task's files, or "".
+func (s Store) lastTask() (run string) {
+	for _, b := range s.Batches() {
+		if b.Whose == Task {
+			run = cmp.Or(b.Run, run)
+		}
+	}
+	return run
 }
 
 // Pending reports whether a batch waits for its run.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/verdict"
 )
@@ -93,6 +94,8 @@ func (h *Holder) whose(d Doomed) Whose {
 	switch {
 	case !h.outcome.open() && d.Foreign, slices.Contains(h.wanted, d.Path):
 		return Another
+	case !h.outcome.open() && slices.ContainsFunc(e.Options.Job.Litter, func(folder string) bool { return pattern.Within(folder, d.Path) }):
+		return Task
 	case !h.outcome.open():
 		return Unknown
 	case !d.Foreign:
@@ -164,7 +167,7 @@ func (h *Holder) holdAll(ctx context.Context, w Wipe, whose Whose, all []Doomed,
 	}
 	slices.SortStableFunc(all, func(a, b Doomed) int { return cmp.Compare(a.cost(), b.cost()) })
 	b := &batchWriter{Holder: h, wipe: w, whose: whose, times: times, failed: map[string]error{}}
-	if whose != Another && h.outcome != NoTask {
+	if whose == Task || whose == Unknown && h.outcome != NoTask {
 		b.secret = h.findCredentials(ctx, w, all)
 		h.credentials += len(b.secret)
 		all = slices.DeleteFunc(all, func(d Doomed) bool { return b.secret[d.Path] })

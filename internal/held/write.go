@@ -38,6 +38,9 @@ func (w *batchWriter) write(ctx context.Context, all []Doomed) (unmoved []Doomed
 		return nil
 	}
 	b := Batch{At: time.Now(), Whose: w.whose, Bytes: bytes}
+	if w.whose == Task && !w.outcome.open() { // the runner's logs of the last job belong with its files
+		b.Run = w.store.lastTask()
+	}
 	if err := w.begin(ctx, b, chosen); err != nil {
 		for _, d := range chosen {
 			w.failed[d.Path] = err

@@ -90,12 +90,19 @@ func (j *Job) Admitted(open *ledger.Task) bool {
 // stay online.
 func (r *Runner) Idle(p *rules.Policy) scope.Job {
 	if r.Served {
-		return scope.Job{}
+		return scope.Job{Litter: r.litter()}
 	}
 	chain := r.daemonLineage()
 	j := r.newJob(p, chain)
 	j.spareProcesses(chain)
 	return j.Job
+}
+
+func (r *Runner) litter() []string {
+	if r.System == githubName {
+		return []string{r.Work, r.Dir + "/_diag"}
+	}
+	return []string{r.Work}
 }
 
 // daemonLineage returns the process that waits for jobs, and its ancestors. It is
@@ -126,7 +133,7 @@ func (j *Job) spareProcesses(all []process) {
 }
 
 func (r *Runner) newJob(p *rules.Policy, chain []process) *Job {
-	j := &Job{runner: r, chain: chain, Job: scope.Job{Live: r.spared(p)}}
+	j := &Job{runner: r, chain: chain, Job: scope.Job{Live: r.spared(p), Litter: r.litter()}}
 	if len(chain) > 0 && !r.Served {
 		r.system().own(j)
 	}

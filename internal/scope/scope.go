@@ -62,6 +62,7 @@ type Job struct {
 	Holder    int      // scrub acts for this process, though it may not descend from it
 	Peers     bool     // the processes that run scrub's own program are other calls of it
 	Planted   []string // what passes for a runner's own file, but is a job's; no keep covers it
+	Litter    []string // folders in which a runner goes on writing for a job after that has been closed
 }
 
 // And returns the needs of both jobs.
@@ -69,7 +70,8 @@ func (j Job) And(more Job) Job {
 	return Job{
 		Processes: slices.Concat(j.Processes, more.Processes), Live: slices.Concat(j.Live, more.Live),
 		Pinned: slices.Concat(j.Pinned, more.Pinned), Stale: slices.Concat(j.Stale, more.Stale), Runner: slices.Concat(j.Runner, more.Runner),
-		Planted: slices.Concat(j.Planted, more.Planted), Holder: cmp.Or(more.Holder, j.Holder), Peers: j.Peers || more.Peers,
+		Planted: slices.Concat(j.Planted, more.Planted), Litter: slices.Concat(j.Litter, more.Litter),
+		Holder: cmp.Or(more.Holder, j.Holder), Peers: j.Peers || more.Peers,
 	}
 }
 

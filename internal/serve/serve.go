@@ -117,7 +117,7 @@ func (s *server) setUp(where enrolment.Options) error {
 	if s.Ticket != (lifecycle.Ticket{}) {
 		return fault.New("leave them out", "with a preset, the labels come from each job")
 	}
-	s.runner = runner
+	s.runner, s.site.Options.Job = runner, s.site.Options.Job.And(runner.Idle(e.Policy))
 	return task.CheckRunner(e, s.runOptions(preset.Launch{Command: []string{runner.System}}))
 }
 
