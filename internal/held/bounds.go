@@ -7,13 +7,13 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/trash"
 )
 
 const (
-	defaultAge = 7 * 24 * time.Hour
-	diskShare  = 10 // by default, what is held may take one part in so many of its disk
+	defaultAge    = 7 * 24 * time.Hour
+	worthTrashing = 1 << 20
+	diskShare     = 10 // by default, what is held may take one part in so many of its disk
 )
 
 func (s Store) limit() int64 {
@@ -82,7 +82,7 @@ func (s Store) byGivingWay() []Batch {
 }
 
 func (s Store) drop(ctx context.Context, b Batch) {
-	if s.e.Trusted() && b.Bytes > tree.WorthTrashing*perFile {
+	if s.e.Trusted() && b.Bytes > worthTrashing {
 		_ = trash.Move(ctx, s.e.Store, s.path(b)) // the next scrub tries again
 	} else {
 		_ = s.e.Store.Remove(ctx, s.path(b)) // likewise

@@ -5,6 +5,7 @@
 //
 //	held/TIME-WHOSE-BYTES[-RUN]/index      which paths it has; written before any is moved
 //	                            moved/N    those that one rename could take
+//	                            unsifted/N the same, until they are searched for credentials
 //	                            copies     an archive of the others
 //
 // Where tasks could read the state folder, nothing is moved, and the two files are sealed.
@@ -12,11 +13,8 @@ package held
 
 import (
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,7 +24,6 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/seal"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/step"
@@ -51,6 +48,7 @@ const (
 	indexName    = "index"
 	copiesName   = "copies"
 	movedName    = "moved"
+	unsiftedName = "unsifted"
 	indexVersion = 1
 )
 
@@ -89,7 +87,35 @@ type Item struct {
 	Path         string
 	Kind         Kind
 	Files, Bytes int64
-	Moved        int // its name under moved, or 0 if it is among the copies
+	Room         int64 // what it counts for; see tree.Stat.Room
+	Moved        int   // its name under moved, or 0 if it is among the copies
+}
+
+func (i Item) copied() bool { return i.Moved == 0 && i.Kind != Absence }
+
+// Coverage is the paths of some items.
+type Coverage map[string]Kind
+
+// Covering returns that of a list.
+func Covering(items []Item) Coverage {
+	c := Coverage{}
+	for _, item := range items {
+		c[item.Path] = item.Kind
+	}
+	return c
+}
+
+// Covers reports whether an item stands for what lies at a path, or for that folder's attributes alone.
+func (c Coverage) Covers(path string, alone bool) bool {
+	if alone && c[path] == Attributes {
+		return true
+	}
+	for ; path != "/"; path = filepath.Dir(path) {
+		if c[path] == Whole || c[path] == Absence {
+			return true
+		}
+	}
+	return false
 }
 
 // Index lists a batch. It is stored as gob, which can hold every name.
@@ -123,49 +149,8 @@ func (s Store) Batches() (all []Batch) {
 	return all
 }
 
-// Index reads a batch's, without the items that a crash has kept from being moved.
-func (s Store) Index(b Batch) (index Index, err error) {
-	err = s.key().Read(s.path(b, indexName), func(r io.Reader) error { return gob.NewDecoder(r).Decode(&index) })
-	switch {
-	case errors.Is(err, fs.ErrNotExist): // a crash came before anything was taken
-		return Index{}, nil
-	case err != nil:
-		return Index{}, fmt.Errorf("what run %s holds cannot be read: %w", b.Run, err)
-	case index.Version != indexVersion:
-		return Index{}, fault.New("use the newer scrub that wrote it", "what run %s holds has version %d", b.Run, index.Version)
-	}
-	index.Items = slices.DeleteFunc(index.Items, func(item Item) bool {
-		if item.Moved == 0 {
-			return false
-		}
-		_, err := os.Lstat(s.movedPath(b, item))
-		return err != nil
-	})
-	return index, nil
-}
-
 func (s Store) movedPath(b Batch, item Item) string {
 	return s.path(b, movedName, strconv.Itoa(item.Moved))
-}
-
-// Read gives read the archives that hold some of a batch's items, and perhaps others.
-func (s Store) Read(ctx context.Context, b Batch, items []Item, read func(io.Reader) error) (err error) {
-	if slices.ContainsFunc(items, func(item Item) bool { return item.Moved == 0 && item.Kind != Absence }) {
-		err = s.key().Read(s.path(b, copiesName), read)
-	}
-	r, w := io.Pipe()
-	defer r.Close()
-	go func() {
-		packer := tree.NewPacker(w)
-		var failure error
-		for _, item := range items {
-			if item.Moved != 0 && failure == nil {
-				failure = packer.Pack(ctx, tree.Packing{From: s.movedPath(b, item), As: item.Path})
-			}
-		}
-		w.CloseWithError(failure)
-	}()
-	return errors.Join(err, read(r))
 }
 
 // Pending reports whether a batch waits for its run.
@@ -173,15 +158,53 @@ func (s Store) Pending() bool {
 	return slices.ContainsFunc(s.Batches(), func(b Batch) bool { return b.Run == "" })
 }
 
+// recountPending makes good the batches of earlier wipes that wait for their run, and returns what they hold.
+func (s Store) recountPending(ctx context.Context) Coverage {
+	var items []Item
+	for _, b := range s.Batches() {
+		if b.Run == "" {
+			items = append(items, s.recount(ctx, b)...)
+		}
+	}
+	return Covering(items)
+}
+
+// recount names a batch by the room that it really takes, or drops it if it has no items. It returns those.
+func (s Store) recount(ctx context.Context, b Batch) []Item {
+	index, err := s.Index(b)
+	if err != nil {
+		return nil
+	}
+	if len(index.Items) == 0 {
+		_ = s.e.Store.Remove(ctx, s.path(b)) // it gives way in time
+		return nil
+	}
+	counted := b
+	counted.Bytes = 0
+	for _, name := range []string{indexName, copiesName, indexName + seal.Suffix, copiesName + seal.Suffix} {
+		counted.Bytes += state.Used(s.path(b, name)).Bytes
+	}
+	for _, item := range index.Items {
+		if item.Moved != 0 {
+			counted.Bytes += item.Room
+		}
+	}
+	if counted.Bytes != b.Bytes {
+		_ = step.Do(func() error { return os.Rename(s.path(b), s.path(counted)) }) // the estimate will do
+	}
+	return index.Items
+}
+
 // Adopt gives a run the batches that have none, its own and those of a scrub that was killed.
 func (s Store) Adopt(run string) (adopted []Batch, err error) {
 	for _, b := range s.Batches() {
-		if b.Run == "" {
-			from := s.path(b)
-			b.Run = run
-			err = errors.Join(err, step.Do(func() error { return os.Rename(from, s.path(b)) }))
-			adopted = append(adopted, b)
+		if b.Run != "" {
+			continue
 		}
+		from := s.path(b)
+		b.Run = run
+		err = errors.Join(err, step.Do(func() error { return os.Rename(from, s.path(b)) }))
+		adopted = append(adopted, b)
 	}
 	return adopted, err
 }

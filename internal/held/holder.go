@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -28,25 +29,34 @@ const (
 
 func (o Outcome) open() bool { return o >= Succeeded }
 
-const (
-	// perFile is what each file counts for beside its size, so that a bound on bytes bounds inodes.
-	perFile = 4096
-	// quickCopy bounds what is copied after a task that has not failed, since that delays the next.
-	quickCopy = 64 << 20
-)
-
 // Doomed is a path that a wipe is about to change.
 type Doomed struct {
 	Item
-	From    string    // where it lies, if not at its Path
-	Seen    tree.Stat // zero for an Absence
-	Foreign bool      // another owner than the task user has it
-	Added   bool      // the baseline lacks it
-	Movable bool      // see tree.Scope.Detachable
+	From     string    // where it lies, if not at its Path
+	Inside   string    // the doomed folder that it lies in, if any
+	Seen     tree.Stat // zero for an Absence
+	Foreign  bool      // another owner than the task user has it
+	Added    bool      // the baseline lacks it
+	Recorded bool      // it has no content that the baseline lacks
+	Movable  bool      // see tree.Scope.Detachable
 }
 
 func (d Doomed) source() string { return cmp.Or(d.From, d.Path) }
-func (d Doomed) cost() int64    { return d.Bytes + (d.Files+1)*perFile }
+
+// Measure fills in its sizes. It reads a folder, unless given what is in that.
+func (d *Doomed) Measure(ctx context.Context, inside *tree.Contents) {
+	d.Room = d.Seen.Room()
+	switch {
+	case d.Kind != Whole:
+	case !d.Seen.IsDir():
+		d.Bytes = d.Seen.Size
+	default:
+		if inside == nil {
+			inside = tree.Measure(ctx, d.source())
+		}
+		d.Files, d.Bytes, d.Room = inside.Files, inside.Bytes, d.Room+inside.Room
+	}
+}
 
 // Wipe is all that one wipe is about to do.
 type Wipe struct {
@@ -55,6 +65,8 @@ type Wipe struct {
 	Retimed  []string          // entries whose times it puts back
 	May      tree.Permit       // to move or delete where they lie
 	Stays    func(string) bool // says what inside them it leaves alone; may be nil
+	// Destroy, if set, deletes some of the added paths at once.
+	Destroy func(paths map[string]bool)
 }
 
 // Holder holds what the wipes of one scrub may not destroy.
@@ -64,7 +76,7 @@ type Holder struct {
 	given        handover.Store // it knows the task's tokens
 	onlyAnothers bool
 
-	lost, credentials int // counts of what was not held
+	lost, credentials int // counts of what was not held, and might have been wanted
 	example           string
 }
 
@@ -79,6 +91,14 @@ func (h *Holder) OnlyAnothers() {
 		h.onlyAnothers = true
 	}
 }
+
+// Wants reports whether a maker's changes are to be held.
+func (h *Holder) Wants(whose Whose) bool {
+	return whose == Another || !h.onlyAnothers && (whose != Task || h.outcome != Succeeded)
+}
+
+// missed reports whether it is worth a word if a maker's changes are not held.
+func (h *Holder) missed(whose Whose) bool { return whose != Task || h.outcome == Failed }
 
 // whose goes by the owner, and by who could have been at work.
 func (h *Holder) whose(d Doomed) Whose {
@@ -100,13 +120,13 @@ func (h *Holder) whose(d Doomed) Whose {
 }
 
 // Hold sets aside what it can. It returns the paths that the wipe must leave as they are, since
-// they are another's and could not be held, each with the reason.
+// they may be another's and could not be held, each with the reason.
 func (h *Holder) Hold(ctx context.Context, w Wipe) (stay map[string]error) {
 	byMaker := map[Whose][]Doomed{}
+	earlier := h.store.recountPending(ctx)
 	for _, d := range w.Doomed {
-		whose := h.whose(d)
-		wanted := whose != Task || h.outcome != Succeeded
-		if wanted && (whose == Another || !h.onlyAnothers) {
+		halfWiped := d.Recorded && earlier.Covers(d.Path, d.Kind == Attributes)
+		if whose := h.whose(d); h.Wants(whose) && !halfWiped {
 			byMaker[whose] = append(byMaker[whose], d)
 		}
 	}
@@ -114,13 +134,16 @@ func (h *Holder) Hold(ctx context.Context, w Wipe) (stay map[string]error) {
 		return nil
 	}
 	times := timesOf(w)
+	h.makeRoom(w)
 	stay = map[string]error{}
 	for _, whose := range []Whose{Another, Unknown, Task} { // another's may lie inside a task's
-		for path, why := range h.holdAll(ctx, w, whose, byMaker[whose], times) {
-			switch {
-			case whose == Another:
-				stay[path] = fmt.Errorf("it is not a task's and could not be set aside, so it was left alone; move it away, or raise hold_size under [task]: %w", why)
-			case whose == Unknown || h.outcome == Failed:
+		writer := &batchWriter{Holder: h, wipe: w, whose: whose, times: times, failed: map[string]error{}}
+		failed := writer.holdAll(ctx, byMaker[whose], stay)
+		for _, path := range slices.Sorted(maps.Keys(failed)) {
+			switch why := failed[path]; {
+			case h.mustStay(whose, why):
+				stay[path] = fmt.Errorf("it may not be a task's and could not be set aside, so it was left alone; move it away, or raise hold_size under [task]: %w", why)
+			case h.missed(whose):
 				h.lost++
 				h.example = cmp.Or(h.example, path+": "+why.Error())
 			}
@@ -129,14 +152,33 @@ func (h *Holder) Hold(ctx context.Context, w Wipe) (stay map[string]error) {
 	return stay
 }
 
+// mustStay lets what may be a task's block the wipe only for a reason that no task can have arranged.
+func (h *Holder) mustStay(whose Whose, why error) bool {
+	beyondTasks := errors.Is(why, errUnwritable) && (h.store.e.Trusted() || h.outcome == NoTask)
+	return whose == Another || whose == Unknown && beyondTasks
+}
+
+// makeRoom has what will not be held anyway go first, if it may be what fills the disk.
+func (h *Holder) makeRoom(w Wipe) {
+	if w.Destroy == nil || h.store.e.Store.Roomy() {
+		return
+	}
+	first, limit := map[string]bool{}, h.store.limit()
+	for _, d := range w.Doomed {
+		whose := h.whose(d)
+		first[d.Path] = d.Added && whose != Another && (!h.Wants(whose) || d.Room > limit)
+	}
+	for _, d := range w.Doomed {
+		delete(first, d.Inside)
+	}
+	w.Destroy(first)
+}
+
 func timesOf(w Wipe) map[string]tree.Time {
 	paths := slices.Clone(w.Retimed)
 	for _, d := range w.Doomed {
 		if d.From == "" {
 			paths = append(paths, filepath.Dir(d.Path))
-		}
-		if d.Kind == Attributes && d.From == "" {
-			paths = append(paths, d.Path)
 		}
 	}
 	times := map[string]tree.Time{}
@@ -148,36 +190,14 @@ func timesOf(w Wipe) map[string]tree.Time {
 	return times
 }
 
-var errNoRoom = errors.New("there is no room to hold it")
-
-// holdAll takes the smallest first, so that one large thing cannot crowd out the many.
-func (h *Holder) holdAll(ctx context.Context, w Wipe, whose Whose, all []Doomed, times map[string]tree.Time) (failed map[string]error) {
-	if len(all) == 0 {
-		return nil
-	}
-	slices.SortStableFunc(all, func(a, b Doomed) int { return cmp.Compare(a.cost(), b.cost()) })
-	b := &batchWriter{Holder: h, wipe: w, whose: whose, times: times, failed: map[string]error{}}
-	if whose != Another && h.outcome != NoTask {
-		b.secret = h.findCredentials(ctx, w, all)
-		h.credentials += len(b.secret)
-		all = slices.DeleteFunc(all, func(d Doomed) bool { return b.secret[d.Path] })
-	}
-	unmoved := b.write(ctx, all)
-	for i := range unmoved {
-		unmoved[i].Movable = false
-	}
-	b.write(ctx, unmoved)
-	return b.failed
-}
-
 // Warn tells a report what was not held although it might have been wanted.
 func (h *Holder) Warn(r *audit.Report) {
 	if h.lost > 0 {
 		verdict.WarnAnyone(r, fmt.Sprintf("changes that could not be set aside, and are gone: %d; hold_size under [task] bounds what is held", h.lost))
 		verdict.Warn(r, "one that is gone is "+h.example)
 	}
-	if h.credentials > 0 && h.outcome == Failed {
-		verdict.WarnAnyone(r, fmt.Sprintf("the task's files that held credentials, and so were not set aside: %d", h.credentials))
+	if h.credentials > 0 {
+		verdict.WarnAnyone(r, fmt.Sprintf("files that held credentials, and so were not set aside: %d", h.credentials))
 	}
 }
 

@@ -6,9 +6,11 @@ import (
 	"context"
 	"encoding/gob"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -21,24 +23,68 @@ import (
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
+// quickCopy bounds what is copied after a task that has not failed, since that delays the next.
+const quickCopy = 64 << 20
+
+var (
+	errNoRoom     = errors.New("there is no room to hold it")
+	errUnwritable = errors.New("scrub's state folder cannot be written")
+)
+
 // batchWriter writes the batches of one maker in one wipe.
 type batchWriter struct {
 	*Holder
-	wipe   Wipe
-	whose  Whose
-	times  map[string]tree.Time
-	secret map[string]bool // the paths that are never held
-	failed map[string]error
+	wipe     Wipe
+	whose    Whose
+	times    map[string]tree.Time
+	secret   map[string]bool // the paths that are never held
+	unsifted map[string]bool // those that are moved before they are searched for more such
+	failed   map[string]error
+}
+
+// holdAll takes the smallest first, so that one large thing cannot crowd out the many. It moves
+// nothing that has one of the staying paths in it.
+func (w *batchWriter) holdAll(ctx context.Context, all []Doomed, staying map[string]error) (failed map[string]error) {
+	around := map[string]bool{}
+	for _, d := range w.wipe.Doomed {
+		around[d.Inside] = around[d.Inside] || staying[d.Path] != nil
+	}
+	for i := range all {
+		all[i].Movable = all[i].Movable && !around[all[i].Path]
+	}
+	slices.SortStableFunc(all, func(a, b Doomed) int { return cmp.Compare(a.Room, b.Room) })
+	w.secret = map[string]bool{}
+	unmoved := w.write(ctx, all)
+	for i := range unmoved {
+		unmoved[i].Movable = false
+	}
+	w.write(ctx, unmoved)
+	if w.missed(w.whose) {
+		w.credentials += len(w.secret)
+	}
+	return w.failed
 }
 
 // write makes one batch, and returns what it meant to move and could not.
 func (w *batchWriter) write(ctx context.Context, all []Doomed) (unmoved []Doomed) {
-	chosen, bytes := w.choose(all)
+	if len(all) == 0 {
+		return nil
+	}
+	chosen, copyRoom := w.choose(all)
+	w.findCredentials(ctx, chosen)
+	chosen = slices.DeleteFunc(chosen, func(d Doomed) bool { return w.secret[d.Path] || w.failed[d.Path] != nil })
 	if len(chosen) == 0 {
 		return nil
 	}
-	b := Batch{At: time.Now(), Whose: w.whose, Bytes: bytes}
-	if err := w.begin(ctx, b, chosen); err != nil {
+	slices.SortFunc(chosen, func(a, b Doomed) int { return strings.Compare(a.Path, b.Path) })
+	b := Batch{At: time.Now(), Whose: w.whose}
+	for _, d := range chosen {
+		b.Bytes += d.Room
+	}
+	if err := w.store.e.Store.WithReserve(func() error { return w.begin(ctx, b, chosen, copyRoom) }); err != nil {
+		if !state.IsFull(err) && !errors.Is(err, errNoRoom) {
+			err = fmt.Errorf("%w: %w", errUnwritable, err)
+		}
 		for _, d := range chosen {
 			w.failed[d.Path] = err
 		}
@@ -50,57 +96,60 @@ func (w *batchWriter) write(ctx context.Context, all []Doomed) (unmoved []Doomed
 			unmoved = append(unmoved, d)
 		}
 	}
+	w.store.recount(ctx, b)
 	return unmoved
 }
 
-// choose returns what there is room for, with each that can be moved numbered.
-func (w *batchWriter) choose(all []Doomed) (chosen []Doomed, bytes int64) {
-	if len(all) == 0 {
-		return nil, 0
-	}
+// choose returns what there is room for, with each that can be moved numbered, and how much
+// the copies of the others may take.
+func (w *batchWriter) choose(all []Doomed) (chosen []Doomed, copyRoom int64) {
 	e := w.store.e
-	room, copyRoom := w.store.room(w.whose), e.Store.Free().Bytes/2
+	room := w.store.room(w.whose)
+	copyRoom = e.Store.Free().Bytes / 2
 	if w.whose != Another && w.outcome.open() && w.outcome != Failed {
 		copyRoom = min(copyRoom, quickCopy)
 	}
 	own, _ := tree.Look(e.StateDir()) // without it, all is copied
+	var copied int64
 	for _, d := range all {
 		moves := d.Movable && e.Trusted() && d.Seen.Mount == own.Mount
-		if bytes+d.cost() > room || !moves && d.cost() > copyRoom {
+		if d.Room > room || !moves && copied+d.Room > copyRoom {
 			w.failed[d.Path] = errNoRoom
 			continue
 		}
-		bytes, d.Moved = bytes+d.cost(), 0
+		room, d.Moved = room-d.Room, 0
 		if moves {
 			d.Moved = len(chosen) + 1
 		} else {
-			copyRoom -= d.cost()
+			copied += d.Room
 		}
 		chosen = append(chosen, d)
 	}
-	slices.SortFunc(chosen, func(a, b Doomed) int { return strings.Compare(a.Path, b.Path) })
-	return chosen, bytes
+	return chosen, min(copyRoom, copied+room)
 }
 
 // begin stores the copies and then the index, so that whatever a crash leaves can be read.
-func (w *batchWriter) begin(ctx context.Context, b Batch, chosen []Doomed) error {
-	folder := w.store.path(b)
-	if slices.ContainsFunc(chosen, func(d Doomed) bool { return d.Moved != 0 }) {
-		folder = w.store.path(b, movedName)
+func (w *batchWriter) begin(ctx context.Context, b Batch, chosen []Doomed, copyRoom int64) error {
+	folders := map[string]bool{w.store.path(b): true}
+	for _, d := range chosen {
+		if d.Moved != 0 {
+			folders[w.store.path(b, movedName)] = true
+			folders[filepath.Dir(w.destination(b, d))] = true
+		}
 	}
-	if err := step.Do(func() error { return os.MkdirAll(folder, 0o700) }); err != nil {
-		return err
+	for folder := range folders {
+		if err := step.Do(func() error { return os.MkdirAll(folder, 0o700) }); err != nil {
+			return err
+		}
 	}
-	copied := func(d Doomed) bool { return d.Moved == 0 && d.Kind != Absence }
-	if slices.ContainsFunc(chosen, copied) {
-		err := w.storeFile(b, copiesName, func(to io.Writer) error {
-			packer := tree.NewPacker(&limited{to, 2*b.Bytes + 1<<20})
+	gone := map[string]bool{}
+	if slices.ContainsFunc(chosen, func(d Doomed) bool { return d.copied() }) {
+		err := w.store.storeFile(b, copiesName, func(to io.Writer) error {
+			packer := tree.NewPacker(&limited{to, copyRoom})
 			for _, d := range chosen {
-				if copied(d) && packer.Err() == nil {
-					w.pack(ctx, packer, d)
-				}
+				gone[d.Path] = d.copied() && !w.pack(ctx, packer, d)
 			}
-			return cmp.Or(packer.Err(), ctx.Err())
+			return cmp.Or(packer.Close(), ctx.Err())
 		})
 		if err != nil {
 			return err
@@ -108,34 +157,39 @@ func (w *batchWriter) begin(ctx context.Context, b Batch, chosen []Doomed) error
 	}
 	index := Index{Version: indexVersion, Times: w.times}
 	for _, d := range chosen {
-		if w.failed[d.Path] == nil {
+		if !gone[d.Path] {
 			index.Items = append(index.Items, d.Item)
 		}
 	}
-	if len(index.Items) == 0 {
-		return w.failed[chosen[0].Path]
-	}
-	return w.storeFile(b, indexName, func(to io.Writer) error { return gob.NewEncoder(to).Encode(index) })
+	return w.store.storeIndex(b, index)
 }
 
-func (w *batchWriter) pack(ctx context.Context, packer *tree.Packer, d Doomed) {
+// pack reports whether the archive has anything of the path that is worth listing.
+func (w *batchWriter) pack(ctx context.Context, packer *tree.Packer, d Doomed) bool {
 	omit := func(path string) bool {
 		return w.secret[path] || path != d.Path && w.wipe.Stays != nil && w.wipe.Stays(path)
 	}
 	err := packer.Pack(ctx, tree.Packing{From: d.source(), As: d.Path, Alone: d.Kind == Attributes, Omit: omit})
-	if err != nil && !errors.Is(err, fs.ErrNotExist) { // it has gone by itself, or went with another's
-		w.failed[d.Path] = err
+	delete(w.failed, d.Path)
+	if err == nil || errors.Is(err, fs.ErrNotExist) { // it has gone by itself
+		return err == nil
 	}
+	w.failed[d.Path] = err
+	return d.Seen.IsDir() && w.whose != Another // the wipe takes it all the same, so a part is better than none
+}
+
+func (s Store) storeIndex(b Batch, index Index) error {
+	return s.storeFile(b, indexName, func(to io.Writer) error { return gob.NewEncoder(to).Encode(index) })
 }
 
 // storeFile writes one of a batch's files. Only another's are worth the wait for the disk.
-func (w *batchWriter) storeFile(b Batch, name string, fill func(io.Writer) error) error {
+func (s Store) storeFile(b Batch, name string, fill func(io.Writer) error) error {
 	write := fill
-	if !w.store.e.Trusted() {
+	if !s.e.Trusted() {
 		name += seal.Suffix
-		write = func(to io.Writer) error { return w.store.key().Fill(to, fill) }
+		write = func(to io.Writer) error { return s.key().Fill(to, fill) }
 	}
-	f, err := atomicfile.Create(w.store.path(b, name), state.FileMode)
+	f, err := atomicfile.Create(s.path(b, name), state.FileMode)
 	if err != nil {
 		return err
 	}
@@ -144,25 +198,33 @@ func (w *batchWriter) storeFile(b Batch, name string, fill func(io.Writer) error
 	if err := cmp.Or(write(buffered), buffered.Flush()); err != nil {
 		return err
 	}
-	if w.whose == Another {
+	if b.Whose == Another {
 		return f.Commit(name)
 	}
 	return f.CommitNoSync(name)
 }
 
-// move takes the credentials out first, so that none is held even for a moment.
-func (w *batchWriter) move(ctx context.Context, b Batch, d Doomed) error {
-	for path := range w.secret {
-		if pattern.Within(d.Path, path) {
-			if err := tree.Remove(ctx, w.wipe.May, d.source()+path[len(d.Path):]); err != nil {
-				return err
-			}
-		}
+func (w *batchWriter) destination(b Batch, d Doomed) string {
+	if w.unsifted[d.Path] {
+		return w.store.unsiftedPath(b, d.Item)
 	}
-	return tree.Move(w.wipe.May, d.Seen, d.source(), w.store.movedPath(b, d.Item))
+	return w.store.movedPath(b, d.Item)
 }
 
-// limited refuses a copy that has far outgrown what was counted.
+// move first takes out the credentials that are known, so that none is held even for a moment.
+func (w *batchWriter) move(ctx context.Context, b Batch, d Doomed) error {
+	for path := range w.secret {
+		if !pattern.Within(d.Path, path) {
+			continue
+		}
+		if err := remove(ctx, w.wipe.May, d.source()+path[len(d.Path):]); err != nil {
+			return err
+		}
+	}
+	return tree.Move(w.wipe.May, d.Seen, d.source(), w.destination(b, d))
+}
+
+// limited refuses a copy that has outgrown its room.
 type limited struct {
 	io.Writer
 	room int64

@@ -9,6 +9,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/source"
@@ -114,10 +115,11 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	return r, err
 }
 
-// emptyTrash comes after the proof, so that the deletion does not slow that.
+// emptyTrash comes after the proof, so that the work in the background does not slow that.
 func (c *Controller) emptyTrash(ctx context.Context) {
 	if c.Trusted() {
 		_ = trash.EmptyLater(ctx, c.Store) // `survivors` names what stays
+		held.Of(c.Enrolment).SiftLater()
 	}
 }
 

@@ -38,8 +38,8 @@ func (l *Log) checkOutputs(ctx context.Context, receipt *audit.Receipt, r *audit
 			verdict.WarnAnyone(r, "the outputs of run "+receipt.Run+" are lost")
 		}
 	}
-	succeeded := receipt.Exit != nil && *receipt.Exit == 0
-	if why != "" && succeeded && !f.AtGate {
+	failed := receipt.Exit != nil && *receipt.Exit != 0
+	if why != "" && !failed && !f.AtGate {
 		r.Checks = append(r.Checks, audit.Check{Name: audit.HandoverCheck, Result: audit.CheckUnproven, Detail: "not all of the task's outputs were saved: " + why})
 		r.Next = cmp.Or(r.Next, "put only files and folders among the outputs, within the policy's limit; `scrub undo "+receipt.Run+" --to DIR` copies what was held")
 	}
@@ -76,7 +76,7 @@ func (l *Log) packOutputs(ctx context.Context, run string, w io.Writer) error {
 			return err
 		}
 	}
-	return packer.Err()
+	return packer.Close()
 }
 
 // HasOutputs reports whether a run has any, or evidence.

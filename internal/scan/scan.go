@@ -41,6 +41,9 @@ type Options struct {
 	// KnownAs, if not nil, gives the name by which a file's format is known, for
 	// one that a variable has moved. Several goroutines call it.
 	KnownAs func(path string) string
+	// Holder, if not nil, hears the path of each entry that has a finding. It is not masked, so
+	// it is for acting on, and never for showing. Calls come one at a time.
+	Holder func(path string)
 }
 
 // Result is what Run learned.
@@ -71,7 +74,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	s := &secretScan{ctx: ctx, scanner: scanner, memo: secrets.OpenMemo(o.Memo, scanner.Version()), remember: o.Remember, skip: o.Skip, knownAs: o.KnownAs}
+	s := &secretScan{ctx: ctx, scanner: scanner, memo: secrets.OpenMemo(o.Memo, scanner.Version()), remember: o.Remember, skip: o.Skip, knownAs: o.KnownAs, holder: o.Holder}
 	control := audit.Row{Name: "control", Result: audit.CheckPassed, Detail: "a synthetic token was detected"}
 	if err := scanner.Control(); err != nil {
 		control.Result, control.Detail = audit.CheckUnproven, err.Error()
@@ -110,6 +113,7 @@ type secretScan struct {
 	memo    *secrets.Memo
 	skip    func(string) bool
 	knownAs func(string) string
+	holder  func(string)
 
 	remember bool // files are also noted by their state, for the next scan
 
@@ -291,12 +295,12 @@ func (s *secretScan) report(surface audit.Surface, name, where string, hits []se
 	if len(hits) == 0 {
 		return
 	}
-	name = s.scanner.MaskPath(name)
+	masked := s.scanner.MaskPath(name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, hit := range hits {
 		f := audit.Finding{
-			Surface: surface, Name: name, Change: audit.Added, Kind: rules.Credential, Severity: rules.Critical, Rule: hit.Rule, Outcome: audit.Found,
+			Surface: surface, Name: masked, Change: audit.Added, Kind: rules.Credential, Severity: rules.Critical, Rule: hit.Rule, Outcome: audit.Found,
 			Risk: "The next task can read this secret and act as its owner.", Detail: where, Line: hit.Line, Fingerprint: hit.Fingerprint,
 			Service: hit.Service,
 		}
@@ -310,6 +314,9 @@ func (s *secretScan) report(surface audit.Surface, name, where string, hits []se
 			f.Detail = strings.TrimSpace(where + " inside " + hit.Inside)
 		}
 		s.findings = append(s.findings, f)
+		if s.holder != nil && surface == audit.File && !f.Hint() {
+			s.holder(name)
+		}
 	}
 }
 

@@ -40,12 +40,11 @@ func (r fileResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 		}
 	}
 	slices.SortFunc(changes, func(a, b *tree.Change) int { return strings.Compare(a.Path, b.Path) })
-	changes, spared := r.setAside(ctx, changes)
-	left, err := tree.Undo(ctx, r.scope.Permit(scope.Wipe), r.subject.Files, r.subject.Store, changes, r.guarded)
+	changes, left, err := r.holdAndUndo(ctx, changes)
 	if len(chosen) == len(r.found.Findings) && err == nil { // times belong to no one finding
 		left = append(left, tree.RestoreTimes(r.subject.Files.Roots, r.found.Retimed, changes)...)
 	}
-	return r.blame(chosen, owners, append(spared, left...)), err
+	return r.blame(chosen, owners, left), err
 }
 
 // blame turns the paths that are left into the failures of findings.

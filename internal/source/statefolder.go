@@ -35,7 +35,7 @@ func (s stateFolder) Look(context.Context, How) (*Observation, error) {
 	unknown = slices.DeleteFunc(unknown, func(path string) bool {
 		return pattern.Within(path, s.e.PolicyFile) || pattern.Within(path, s.e.ScanPolicy().Rules)
 	})
-	residue := stateResidue{store: s.e.Store}
+	residue := stateResidue{store: s.e.Store, held: held.Of(s.e)}
 	if s.e.Trusted() {
 		residue.leftovers = slices.DeleteFunc(unknown, func(path string) bool { return !s.e.Store.IsLeftover(path) })
 		for _, path := range trash.Waiting(s.e.Store) {
@@ -112,6 +112,7 @@ func (s stateFolder) strays() (paths []string) {
 
 type stateResidue struct {
 	store            *state.Dir
+	held             held.Store
 	found, leftovers []string
 }
 
@@ -120,6 +121,11 @@ func (r stateResidue) Undo(ctx context.Context, chosen []int) (Undone, error) {
 		_ = r.store.Remove(ctx, path) // no task can read it
 	}
 	failed := map[int]error{}
+	if len(chosen) > 0 { // among them is all that was held before tasks could read it
+		if err := r.held.Seal(ctx); err != nil {
+			return Undone{}, err
+		}
+	}
 	for _, i := range chosen {
 		failed[i] = r.store.Remove(ctx, r.found[i])
 	}

@@ -64,37 +64,49 @@ func Empty(ctx context.Context, d *state.Dir) (err error) {
 	return err
 }
 
-// EmptyLater has a process of its own do that. It keeps none of the caller's streams or
-// variables, for which a CI runner would wait, or by which it would find and kill it.
+// EmptyLater has a process of its own do that.
 func EmptyLater(ctx context.Context, d *state.Dir) error {
 	if len(Waiting(d)) == 0 {
 		return nil
 	}
-	if Open(d) == "" {
+	if Open(d) == "" || InBackground(emptier, d.Path("")) != nil {
 		return Empty(ctx, d)
 	}
-	cmd := &exec.Cmd{Env: []string{}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
-	order, err := emptier.Prepare(cmd, d.Path(""))
-	if err != nil {
-		return Empty(ctx, d)
-	}
-	defer order.Close()
-	spawn.SealInherited()
-	if err := cmd.Start(); err != nil {
-		return Empty(ctx, d)
-	}
-	go cmd.Wait() //nolint:errcheck // what it leaves, the next scrub names and deletes
 	return nil
 }
 
-// emptyIdly empties a trash with whatever time no other process wants.
-func emptyIdly(stateDir string) int {
+// InBackground starts a stage that nobody waits for. It keeps none of the caller's streams or
+// variables, for which a CI runner would wait, or by which it would find and kill it.
+func InBackground[T any](helper stage.Stage[T], order T) error {
+	if err := stage.Check(); err != nil {
+		return err
+	}
+	cmd := &exec.Cmd{Env: []string{}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	file, err := helper.Prepare(cmd, order)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	spawn.SealInherited()
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go cmd.Wait() //nolint:errcheck // what it leaves, the next scrub takes up
+	return nil
+}
+
+// BeIdle leaves such a stage only the time that no other process wants.
+func BeIdle(name string) {
 	const group, idle = 2, 3 << 13
 	runtime.GOMAXPROCS(1)
 	_ = unix.Setpriority(unix.PRIO_PGRP, 0, 19) // at worst it hurries
 	_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, group, 0, idle)
-	_ = os.WriteFile("/proc/self/comm", []byte(stageName), 0) // only for ps
+	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)      // only for ps
 	_ = os.WriteFile("/proc/self/autogroup", []byte("19"), 0) // a session of its own would get a whole share
+}
+
+func emptyIdly(stateDir string) int {
+	BeIdle(stageName)
 	d := state.At(stateDir)
 	turn, err := os.Open(d.Path(state.TrashFolder))
 	if err != nil {

@@ -3,15 +3,15 @@ package undo
 import (
 	"context"
 	"errors"
-	"io"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/outfile"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -20,7 +20,7 @@ import (
 // paths its outputs too. It replaces nothing, and needs no lock.
 func Copy(ctx context.Context, e *enrolment.Enrolment, asked Request, folder string) (*Result, error) {
 	c := lifecycle.Of(e)
-	s, err := find(c, asked)
+	s, err := find(ctx, c, asked)
 	if err != nil {
 		return nil, err
 	}
@@ -31,31 +31,52 @@ func Copy(ctx context.Context, e *enrolment.Enrolment, asked Request, folder str
 	if len(s.parts) == 0 && !outputs {
 		return nil, s.errNothing()
 	}
-	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return nil, fault.New("name a folder that can be made", "%w", err)
+	folder, err = makeFolder(e, folder)
+	if err != nil {
+		return nil, fault.New("name a folder that can be made, and that no task can write", "%w", err)
 	}
-	folder = enrolment.Resolved(folder)
-	r := &Result{Run: s.run}
-	target := func(path string, alone bool) (*tree.Target, error) {
-		to := filepath.Join(folder, path)
-		if _, err := tree.Look(to); err == nil && !alone {
-			r.InTheWay = append(r.InTheWay, to)
-		}
-		if _, err := tree.Look(to); err == nil || alone {
+	x := newExtraction(s)
+	x.where = func(path string) string { return filepath.Join(folder, path) }
+	x.target = func(path string, alone bool) (*tree.Target, error) {
+		if alone {
 			return nil, nil
 		}
-		if err := tree.MakeFolders(filepath.Dir(to), 0o700, uint32(os.Geteuid()), uint32(os.Getegid())); err != nil {
+		if err := makePrivate(filepath.Dir(x.where(path))); err != nil {
 			return nil, err
 		}
-		return &tree.Target{Path: to}, nil
+		return &tree.Target{Path: x.where(path)}, nil
 	}
 	for _, p := range s.parts {
-		err = errors.Join(err, s.extract(ctx, held.Of(e), p, target, r))
+		err = errors.Join(err, x.extractPart(ctx, p))
 	}
 	if outputs {
-		err = errors.Join(err, copyOutputs(ctx, c, s.run, target, r))
+		err = errors.Join(err, c.Log.Outputs(ctx, s.run, x.reader(ctx, func(string, bool) bool { return true })))
 	}
-	return r, err
+	return x.finish(), err
+}
+
+// makeFolder returns the real path of the folder for the copies, which no task has chosen.
+func makeFolder(e *enrolment.Enrolment, given string) (string, error) {
+	folder, err := filepath.Abs(given)
+	if err != nil {
+		return "", err
+	}
+	folder, err = outfile.TasksAt(e.Site).Resolve(folder)
+	if err != nil {
+		return "", err
+	}
+	if err := makePrivate(folder); err != nil {
+		return "", err
+	}
+	seen, err := tree.Look(folder)
+	if err == nil && seen.UID != uint32(os.Geteuid()) && e.User.Owns(seen.UID) {
+		err = fmt.Errorf("%s is the task user's", folder)
+	}
+	return folder, err
+}
+
+func makePrivate(folder string) error {
+	return tree.MakeFolders(folder, 0o700, uint32(os.Geteuid()), uint32(os.Getegid()))
 }
 
 // withNewestOutputs prefers a later run that has outputs to an earlier one that holds files.
@@ -66,22 +87,8 @@ func withNewestOutputs(c *lifecycle.Controller, s selection) selection {
 			break
 		}
 		if c.Log.HasOutputs(run) {
-			return selection{run: run}
+			return selection{store: s.store, run: run}
 		}
 	}
 	return s
-}
-
-func copyOutputs(ctx context.Context, c *lifecycle.Controller, run string, target func(string, bool) (*tree.Target, error), r *Result) error {
-	choose := func(path string, _ bool) *tree.Target {
-		if filepath.Dir(path) != "/" {
-			return nil
-		}
-		to, err := target(path, false)
-		if err != nil {
-			r.note(path, err)
-		}
-		return to
-	}
-	return c.Log.Outputs(ctx, run, func(archive io.Reader) error { return tree.Extract(ctx, archive, choose, r.note) })
 }

@@ -1,17 +1,19 @@
 package undo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/lifecycle"
-	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -20,14 +22,13 @@ import (
 // restorer is one Restore.
 type restorer struct {
 	*lifecycle.Controller
-	selection
+	*extraction
 	scope   *scope.Scope
-	changed map[string]bool // the paths that differ from the baseline
+	changed map[string]bool // the paths at which something lies that the baseline lacks
 	above   map[string]bool // and the folders above those
-	alone   map[string]bool // the folders of which only the attributes have come back
-	replace func(path string) (bool, error)
+	agree   func(path string) (bool, error)
 	holder  *held.Holder
-	result  *Result
+	aside   bool // something has been set aside in turn
 }
 
 // Restore puts what a run holds back where it was. It replaces what is as the baseline has
@@ -35,31 +36,39 @@ type restorer struct {
 // and then sets that aside in turn. What is held stays so.
 func Restore(ctx context.Context, e *enrolment.Enrolment, asked Request, replace func(path string) (bool, error)) (*Result, error) {
 	c := lifecycle.Of(e)
-	if _, err := c.MakeWay(ctx); err != nil {
+	open, err := c.MakeWay(ctx)
+	if err != nil {
 		return nil, err
 	}
-	s, err := find(c, asked)
+	if open != nil {
+		return nil, fault.New("wait for it, or end it with `scrub end`; --to DIR copies what is held",
+			"a task is open (run %s), and could read or redirect what comes back%s", open.Run, enrolment.NothingDone)
+	}
+	s, err := find(ctx, c, asked)
 	if err != nil {
 		return nil, err
 	}
 	if len(s.parts) == 0 {
 		return nil, s.errNothing()
 	}
-	r := &restorer{Controller: c, selection: s, alone: map[string]bool{}, replace: replace, holder: c.Holder(strategy.Closing{AtGate: true}), result: &Result{Run: s.run}}
+	r := &restorer{Controller: c, extraction: newExtraction(s), agree: replace, holder: c.Holder(strategy.Closing{AtGate: true})}
+	r.target = func(path string, alone bool) (*tree.Target, error) { return r.place(ctx, path, alone) }
 	if err := r.survey(ctx); err != nil {
 		return nil, err
 	}
 	for _, p := range s.parts {
-		err = errors.Join(err, r.restore(ctx, p))
+		r.deleteAgain(ctx, p)
+		err = errors.Join(err, r.extractPart(ctx, p))
 	}
-	for _, p := range s.parts {
-		r.restoreTimes(p)
-	}
-	return r.result, errors.Join(err, r.file(ctx))
+	r.restoreTimes()
+	result := r.finish()
+	result.Tasks = len(result.Done) > 0 && s.parts[0].batch.Whose != held.Another
+	return result, errors.Join(err, r.file(ctx))
 }
 
 func (r *restorer) survey(ctx context.Context) (err error) {
-	if r.scope, err = r.Scope(); err != nil {
+	r.scope, err = r.Scope()
+	if err != nil {
 		return err
 	}
 	v, err := r.Surveyor()
@@ -67,109 +76,154 @@ func (r *restorer) survey(ctx context.Context) (err error) {
 		return err
 	}
 	found, err := v.LookAtFiles(ctx)
+	if err != nil {
+		return err
+	}
 	r.changed, r.above = map[string]bool{}, map[string]bool{}
 	for _, f := range found.Findings {
-		r.changed[f.Name] = true
-		for folder := filepath.Dir(f.Name); !r.above[folder]; folder = filepath.Dir(folder) {
-			r.above[folder] = true
+		if f.Change != audit.Deleted {
+			r.noteChange(f.Name)
 		}
 	}
-	return err
+	for _, gap := range found.Gaps { // what could not be read may hold anything
+		r.noteChange(gap.Name)
+	}
+	return nil
 }
 
-func (r *restorer) restore(ctx context.Context, p part) error {
-	before := len(r.result.Done)
+func (r *restorer) noteChange(path string) {
+	r.changed[path] = true
+	for folder := filepath.Dir(path); !r.above[folder]; folder = filepath.Dir(folder) {
+		r.above[folder] = true
+	}
+}
+
+func (r *restorer) deleteAgain(ctx context.Context, p part) {
 	for _, item := range p.Items {
 		if item.Kind != held.Absence || !r.wants(item.Path) {
 			continue
 		}
-		clear, err := r.clearing(ctx, item.Path)
-		if clear != nil {
-			err = clear()
+		var err error
+		if _, absent := tree.Look(item.Path); absent == nil {
+			err = r.clear(ctx, item.Path)
 		}
-		if clear != nil || err != nil {
-			r.result.note(item.Path, err)
-		}
+		r.note(item.Path, err)
 	}
-	err := r.extract(ctx, held.Of(r.Enrolment), p, func(path string, alone bool) (*tree.Target, error) { return r.target(ctx, path, alone) }, r.result)
-	r.result.Tasks = r.result.Tasks || p.batch.Whose != held.Another && len(r.result.Done) > before
-	return err
 }
 
-func (r *restorer) target(ctx context.Context, path string, alone bool) (*tree.Target, error) {
-	if err := r.scope.Permit(scope.Wipe)(path); err != nil {
+// may also lets a path come back that the policy has begun to keep.
+func (r *restorer) may(path string) error {
+	if r.scope.Permit(scope.Commit)(path) == nil {
+		return nil
+	}
+	return r.scope.Permit(scope.Wipe)(path)
+}
+
+func (r *restorer) place(ctx context.Context, path string, alone bool) (*tree.Target, error) {
+	if err := r.may(path); err != nil {
 		return nil, err
 	}
 	if alone {
-		r.alone[path] = true
-		return &tree.Target{Path: path}, nil
+		return &tree.Target{Path: path, Replace: func() error { return r.giveWay(ctx, path, held.Attributes) }}, nil
 	}
-	if _, err := tree.Look(path); err != nil {
-		if err := tree.MakeFolders(filepath.Dir(path), 0o755, r.User.UID, r.User.GID); err != nil {
-			return nil, err
-		}
-		return &tree.Target{Path: path}, nil
-	}
-	if slices.ContainsFunc(r.result.Done, func(done string) bool { return pattern.Within(done, path) && !r.alone[done] }) { // it has just come back with the folder around it
-		return nil, nil
-	}
-	clear, err := r.clearing(ctx, path)
-	if clear == nil {
+	if err := tree.MakeFolders(filepath.Dir(path), 0o755, r.User.UID, r.User.GID); err != nil {
 		return nil, err
 	}
-	return &tree.Target{Path: path, Replace: clear}, nil
+	return &tree.Target{Path: path, Replace: func() error { return r.clear(ctx, path) }}, nil
 }
 
-// clearing returns how to take away what lies at a path, or nil if nothing does or it must stay.
-func (r *restorer) clearing(ctx context.Context, path string) (clear func() error, err error) {
-	seen, err := tree.Look(path)
+// clear takes away what lies at a path, unless that must stay.
+func (r *restorer) clear(ctx context.Context, path string) error {
+	if err := r.may(path); err != nil {
+		return err
+	}
+	if seen, _ := tree.Look(path); seen.IsDir() && r.shelters(ctx, path) {
+		return errors.New("the folder that lies there holds what the policy keeps; move it away first")
+	}
+	if err := r.giveWay(ctx, path, held.Whole); err != nil {
+		return err
+	}
+	relock := tree.Unlock(filepath.Dir(path))
+	defer relock()
+	return tree.Remove(ctx, r.may, path)
+}
+
+// shelters reports whether anything lies in a folder that no comparison with the baseline has looked at.
+func (r *restorer) shelters(ctx context.Context, folder string) bool {
+	walk := r.scope.Walk()
+	if !walk.MayShelter(folder) {
+		return false
+	}
+	var found atomic.Bool
+	protected := walk.Protected()
+	visit := func(e *tree.Entry) bool {
+		if protected(e.Path()) {
+			found.Store(true)
+		}
+		return !found.Load()
+	}
+	err := tree.Walk(ctx, folder, visit, func(string, error) { found.Store(true) })
+	return err != nil || found.Load()
+}
+
+// giveWay returns nil once nothing would be lost with what lies at a path.
+func (r *restorer) giveWay(ctx context.Context, path string, kind held.Kind) error {
+	root := r.scope.Root(path)
+	recorded := root != nil && root.Find(path) != nil && r.scope.Permit(scope.Wipe)(path) == nil
+	differs := r.changed[path] || kind == held.Whole && r.above[path]
+	if recorded && !differs && !r.othersFile(root, path) {
+		r.noteChange(path) // what comes there now is no longer the baseline's
+		return nil
+	}
+	agreed, err := r.agree(path)
+	if !agreed {
+		return cmp.Or(err, tree.ErrInTheWay)
+	}
+	doomed := held.Doomed{Item: held.Item{Path: path, Kind: kind}, Foreign: true}
+	doomed.Seen, err = tree.Look(path)
 	if err != nil {
-		return nil, nil //nolint:nilerr // nothing is there
+		return err
 	}
-	may := r.scope.Permit(scope.Wipe)
-	remove := func() error { return tree.Remove(ctx, may, path) }
-	if seen.IsDir() && r.scope.Walk().MayShelter(path) {
-		return nil, errors.New("the folder that lies there may hold what the policy keeps; move it away first")
-	}
-	recorded := r.scope.Root(path) != nil && r.scope.Root(path).Find(path) != nil
-	if recorded && !r.changed[path] && !r.above[path] {
-		return remove, nil
-	}
-	if agreed, err := r.replace(path); !agreed {
-		r.result.InTheWay = append(r.result.InTheWay, path)
-		return nil, err
-	}
-	return func() error {
-		doomed := held.Doomed{Item: held.Item{Path: path, Kind: held.Whole}, Seen: seen, Foreign: true}
-		doomed.Files, doomed.Bytes = tree.Measure(path)
-		if stay := r.holder.Hold(ctx, held.Wipe{Doomed: []held.Doomed{doomed}, May: may}); stay[path] != nil {
-			return stay[path]
-		}
-		return remove()
-	}, nil
+	doomed.Measure(ctx, nil)
+	err = r.holder.Hold(ctx, held.Wipe{Doomed: []held.Doomed{doomed}, May: r.may})[path]
+	r.aside = r.aside || err == nil
+	return err
 }
 
-// restoreTimes gives the folders around what has come back the times that they had.
-func (r *restorer) restoreTimes(p part) {
+// othersFile reports whether a path in a shared folder is another user's, whose changes are no findings.
+func (r *restorer) othersFile(root *tree.Root, path string) bool {
+	seen, _ := tree.Look(path) // the caller has just seen it
+	if root.Zone != tree.Shared {
+		return false
+	}
+	want := root.Find(path)
+	return seen.IsDir() && path != root.Path || want.Foreign || seen.UID != want.UID
+}
+
+// restoreTimes gives the folders around what has come back the times that they had. After a
+// killed wipe only the oldest batch knows those.
+func (r *restorer) restoreTimes() {
 	touched := map[string]bool{}
 	for _, path := range r.result.Done {
 		touched[path], touched[filepath.Dir(path)] = true, true
 	}
-	for path, time := range p.Times {
-		if (touched[path] || len(r.paths) == 0) && r.scope.Decide(path).Treatment == scope.Restore {
-			_ = tree.SetTime(path, time) // it may have gone since
+	newestFirst := slices.SortedFunc(slices.Values(r.parts), func(a, b part) int { return b.batch.At.Compare(a.batch.At) })
+	for _, p := range newestFirst {
+		for path, time := range p.Times {
+			if (touched[path] || len(r.paths) == 0) && r.scope.Decide(path).Treatment == scope.Restore {
+				_ = tree.SetTime(path, time) // it may have gone since
+			}
 		}
 	}
 }
 
 // file gives the undo a run of its own, which also holds whatever it has replaced.
 func (r *restorer) file(ctx context.Context) error {
-	if len(r.result.Done) == 0 {
+	if len(r.result.Done) == 0 && !r.aside {
 		return nil
 	}
-	replaced := held.Of(r.Enrolment).Pending()
 	run, err := r.Log.FileAct(ctx, audit.UndoCommand, fmt.Sprintf("brought back %d paths of run %s", len(r.result.Done), r.run))
-	if replaced {
+	if r.aside {
 		r.result.Aside = run
 	}
 	return err

@@ -4,6 +4,7 @@ package undo
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/outfile"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -35,14 +37,16 @@ type Entry struct {
 
 // selection is the part of one run's batches that a request means.
 type selection struct {
-	run   string
-	paths []string
-	parts []part
+	store   held.Store
+	run     string
+	paths   []string
+	parts   []part   // in the order in which they come back
+	missing []string // the paths that none of those has
 }
 
 type part struct {
 	batch      held.Batch
-	held.Index // with only the items that hold any of the paths
+	held.Index // with only the items that may hold any of the paths
 }
 
 // wants reports whether a path is at or below one that was asked for.
@@ -50,16 +54,18 @@ func (s selection) wants(path string) bool {
 	return len(s.paths) == 0 || slices.ContainsFunc(s.paths, func(asked string) bool { return pattern.Within(asked, path) })
 }
 
-func (s selection) holdsWanted(item held.Item) bool {
-	inside := func(asked string) bool { return item.Kind == held.Whole && pattern.Within(item.Path, asked) }
-	return s.wants(item.Path) || slices.ContainsFunc(s.paths, inside)
+// leadsOn reports whether a path is at or above one that was asked for.
+func (s selection) leadsOn(path string) bool {
+	return slices.ContainsFunc(s.paths, func(asked string) bool { return pattern.Within(path, asked) })
 }
 
-// newSelection makes the paths real, as far as their folders exist.
+func (s selection) omits(path string) bool { return !s.wants(path) && !s.leadsOn(path) }
+
 func newSelection(c *lifecycle.Controller, asked Request) (s selection, err error) {
 	if err := c.Log.MayUnseal(); err != nil {
 		return s, err
 	}
+	s.store = held.Of(c.Enrolment)
 	for _, given := range asked.Paths {
 		if given == "" {
 			return s, fault.New("name a file or a folder; a variable may be unset", "a path is empty%s", enrolment.NothingDone)
@@ -68,12 +74,12 @@ func newSelection(c *lifecycle.Controller, asked Request) (s selection, err erro
 		if err != nil {
 			return s, err
 		}
-		s.paths = append(s.paths, filepath.Join(enrolment.Resolved(filepath.Dir(path)), filepath.Base(path)))
+		s.paths = append(s.paths, realPath(c.Enrolment, path))
 	}
 	if asked.Run == "" {
 		return s, nil
 	}
-	for _, b := range held.Of(c.Enrolment).Batches() { // what is held may outlast its run's record
+	for _, b := range s.store.Batches() { // what is held may outlast its run's record
 		if b.Run != "" && state.SameRun(asked.Run, b.Run) {
 			s.run = b.Run
 			return s, nil
@@ -83,120 +89,128 @@ func newSelection(c *lifecycle.Controller, asked Request) (s selection, err erro
 	return s, err
 }
 
-// each visits the selected part of each batch, newest first, until visit returns false.
-func (s selection) each(store held.Store, visit func(part) bool) error {
-	for _, b := range slices.Backward(store.Batches()) {
-		if b.Run == "" || s.run != "" && b.Run != s.run {
+// realPath follows the links among a path's folders, but none that a task can have made.
+func realPath(e *enrolment.Enrolment, path string) string {
+	folder, err := outfile.TasksAt(e.Site).Resolve(filepath.Dir(path))
+	if err != nil {
+		return path
+	}
+	return filepath.Join(folder, filepath.Base(path))
+}
+
+// runs lists those that the request may mean, newest first.
+func (s selection) runs() (runs []string) {
+	for _, b := range slices.Backward(s.store.Batches()) {
+		if b.Run != "" && (s.run == "" || b.Run == s.run) && !slices.Contains(runs, b.Run) {
+			runs = append(runs, b.Run)
+		}
+	}
+	return runs
+}
+
+// of returns the selection within one run. A task's folder comes back before another's file in
+// it, and a tree before what a killed wipe had left of it.
+func (s selection) of(ctx context.Context, run string) (selection, error) {
+	s.run, s.missing = run, slices.Clone(s.paths)
+	for _, b := range s.store.Batches() {
+		if b.Run != run {
 			continue
 		}
-		index, err := store.Index(b)
+		index, err := s.store.Index(b)
 		if err != nil {
-			return err
+			return s, err
 		}
-		index.Items = slices.DeleteFunc(index.Items, func(item held.Item) bool { return !s.holdsWanted(item) })
-		if len(index.Items) > 0 && !visit(part{b, index}) {
+		p := part{b, index}
+		if err := s.narrow(ctx, &p); err != nil {
+			return s, err
+		}
+		if len(p.Items) > 0 {
+			s.parts = append(s.parts, p)
+		}
+	}
+	slices.SortStableFunc(s.parts, func(a, b part) int { return cmp.Compare(a.batch.Whose, b.batch.Whose) })
+	return s, nil
+}
+
+// narrow leaves a part only the items that hold any of the paths, which are then no longer missing.
+func (s *selection) narrow(ctx context.Context, p *part) (err error) {
+	around := slices.DeleteFunc(slices.Clone(p.Items), func(item held.Item) bool {
+		return item.Kind != held.Whole || s.wants(item.Path) || !s.leadsOn(item.Path)
+	})
+	var inside []string
+	if len(around) > 0 {
+		listed := held.Covering(around)
+		err = s.store.Read(ctx, p.batch, around, func(path string) bool { return !s.leadsOn(path) }, func(archive io.Reader) error {
+			return tree.ListArchive(ctx, archive, func(path string) {
+				if slices.Contains(s.paths, path) && listed.Covers(path, false) {
+					inside = append(inside, path)
+				}
+			})
+		})
+	}
+	p.Items = slices.DeleteFunc(p.Items, func(item held.Item) bool {
+		has := func(path string) bool { return item.Kind == held.Whole && pattern.Within(item.Path, path) }
+		return !s.wants(item.Path) && !slices.ContainsFunc(inside, has)
+	})
+	s.missing = slices.DeleteFunc(s.missing, func(asked string) bool {
+		return slices.Contains(inside, asked) || slices.ContainsFunc(p.Items, func(item held.Item) bool { return pattern.Within(asked, item.Path) })
+	})
+	return err
+}
+
+// find settles on the newest run that holds all of the paths, or else the most. Its parts may be none.
+func find(ctx context.Context, c *lifecycle.Controller, asked Request) (selection, error) {
+	all, err := newSelection(c, asked)
+	if err != nil {
+		return all, err
+	}
+	best := all
+	for _, run := range all.runs() {
+		s, err := all.of(ctx, run)
+		if err != nil {
+			return s, err
+		}
+		if len(s.parts) > 0 && (len(best.parts) == 0 || len(s.missing) < len(best.missing)) {
+			best = s
+		}
+		if len(best.parts) > 0 && len(best.missing) == 0 {
 			break
 		}
 	}
-	return nil
-}
-
-// find settles on one run, whose parts may be none.
-func find(c *lifecycle.Controller, asked Request) (selection, error) {
-	s, err := newSelection(c, asked)
-	if err != nil {
-		return s, err
-	}
-	store := held.Of(c.Enrolment)
-	if s.run == "" {
-		err = s.each(store, func(p part) bool {
-			s.run = p.batch.Run
-			return false
-		})
-	}
-	if err != nil || s.run == "" {
-		return s, err
-	}
-	err = s.each(store, func(p part) bool {
-		s.parts = append(s.parts, p) // so a task's folder comes back before another's file in it
-		return true
-	})
-	return s, err
+	return best, nil
 }
 
 func (s selection) errNothing() error {
-	const cure = "`scrub undo --list` shows what is held; hold_age and hold_size under [task] bound that"
+	cure := "`scrub undo --list` shows what is held; hold_age and hold_size under [task] bound that"
+	if s.store.Pending() {
+		cure = "a scrub is running, or was stopped; what it has set aside shows once `scrub --verify` has finished"
+	}
 	switch {
+	case len(s.paths) > 0 && s.run != "":
+		return fault.New(cure, "run %s holds nothing at %s", s.run, strings.Join(s.paths, ", "))
 	case len(s.paths) > 0:
-		return fault.New(cure, "%s holds nothing at %s", cmp.Or(s.run, "scrub"), strings.Join(s.paths, ", "))
+		return fault.New(cure, "nothing is held at %s", strings.Join(s.paths, ", "))
 	case s.run != "":
 		return fault.New(cure, "run %s holds nothing", s.run)
 	}
 	return fault.New(cure, "nothing is held")
 }
 
-// List returns what is held, newest first: by the run that is named, or by all.
+// List returns what is held, newest first: by the run that is named, or by all. A run that
+// cannot be read hides no other.
 func List(e *enrolment.Enrolment, asked Request) (entries []Entry, err error) {
-	s, err := newSelection(lifecycle.Of(e), asked)
+	all, err := newSelection(lifecycle.Of(e), asked)
 	if err != nil {
 		return nil, err
 	}
-	err = s.each(held.Of(e), func(p part) bool {
-		for _, item := range p.Items {
-			entries = append(entries, Entry{item, p.batch.Run, p.batch.At, p.batch.Whose})
+	for _, run := range all.runs() {
+		s, damage := all.of(context.Background(), run)
+		err = errors.Join(err, damage)
+		for _, p := range s.parts {
+			for _, item := range p.Items {
+				entries = append(entries, Entry{item, run, p.batch.At, p.batch.Whose})
+			}
 		}
-		return true
-	})
+	}
 	return entries, err
-}
-
-// Result says how each path has fared.
-type Result struct {
-	Run      string
-	Done     []string
-	Failed   []tree.Failure
-	InTheWay []string // something newer lies there, which was left alone
-	Aside    string   // the run that holds what was replaced, if anything was
-	Tasks    bool     // some of what is done may be a task's work
-}
-
-func (r *Result) note(path string, err error) {
-	if err != nil {
-		r.Failed = append(r.Failed, tree.Failure{Path: path, Err: err})
-	} else {
-		r.Done = append(r.Done, path)
-	}
-}
-
-// extract offers target each uppermost entry of a part that is wanted, and notes what comes of it.
-func (s selection) extract(ctx context.Context, store held.Store, p part, target func(path string, alone bool) (*tree.Target, error), r *Result) error {
-	listed := map[string]bool{}
-	for _, item := range p.Items {
-		listed[item.Path] = true
-	}
-	passed := "" // the last that was offered, and not taken
-	choose := func(path string, alone bool) *tree.Target {
-		if !s.wants(path) || !under(listed, path) || passed != "" && pattern.Within(passed, path) {
-			return nil
-		}
-		to, err := target(path, alone)
-		if err != nil {
-			r.note(path, err)
-		}
-		if to == nil && !alone {
-			passed = path
-		}
-		return to
-	}
-	return store.Read(ctx, p.batch, p.Items, func(archive io.Reader) error { return tree.Extract(ctx, archive, choose, r.note) })
-}
-
-// under reports whether a path, or a folder above it, is in a set.
-func under(set map[string]bool, path string) bool {
-	for ; path != "/"; path = filepath.Dir(path) {
-		if set[path] {
-			return true
-		}
-	}
-	return false
 }

@@ -63,7 +63,6 @@ func (w wipe) saveFirst(ctx context.Context) (undone []audit.Finding, err error)
 	if !w.Store.Roomy() {
 		_ = trash.Empty(ctx, w.Store) // `survivors` names what stays
 	}
-	held.Of(w.Enrolment).Yield(ctx, w.Store.Reserve())
 	atOnce := func(save runlog.Saver) error { return save(nil) }
 	saved := !w.Store.Low() && w.save(ctx, atOnce) == nil
 	if !saved || w.Store.Low() {

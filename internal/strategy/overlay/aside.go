@@ -101,25 +101,27 @@ func unmatched(ctx context.Context, upper string, top pattern.State) (paths []st
 }
 
 // doomed says where in the upper folders the findings lie.
-func (d *drop) doomed(findings []audit.Finding) held.Wipe {
+func (d *drop) doomed(ctx context.Context, findings []audit.Finding) held.Wipe {
 	wipe := held.Wipe{Findings: findings, May: scope.Owned(d.plan.Folder)}
 	for _, f := range findings {
 		upper := d.plan.InUpper(f.Name)
 		if upper == "" || f.Within != "" || f.Fingerprint != "" {
 			continue
 		}
-		doomed := held.Doomed{Item: held.Item{Path: f.Name, Kind: held.Whole, Files: f.Files, Bytes: f.Bytes}, From: upper}
+		doomed := held.Doomed{Item: held.Item{Path: f.Name, Kind: held.Whole}, From: upper}
 		seen, err := tree.Look(upper)
+		below, _ := tree.Look(f.Name) // zero if the machine has nothing there
 		switch {
 		case f.Change == audit.Deleted:
 			doomed.Kind = held.Absence
 		case err != nil:
 			continue
-		case f.Change == audit.Modified && seen.IsDir():
+		case f.Change == audit.Modified && seen.IsDir() && below.IsDir():
 			doomed.Kind = held.Attributes
 		default:
 			doomed.Seen, doomed.Movable = seen, true
 		}
+		doomed.Measure(ctx, nil)
 		wipe.Doomed = append(wipe.Doomed, doomed)
 	}
 	return wipe

@@ -56,8 +56,8 @@ func (d *drop) drop(ctx context.Context, shipped []string, holder *held.Holder) 
 		if err := d.setAside(ctx, unsaved); err != nil {
 			return err
 		}
-	} else {
-		holder.Hold(ctx, d.doomed(findings)) // all of it is the task's, so none of it stays
+	} else if holder.Wants(held.Task) {
+		holder.Hold(ctx, d.doomed(ctx, findings)) // all of it is the task's, so none of it stays
 	}
 	err = d.remove(ctx, findings)
 	for _, f := range findings {

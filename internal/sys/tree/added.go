@@ -11,9 +11,10 @@ import (
 // Contents sums up an added folder, as far as it can be read.
 type Contents struct {
 	Files, Bytes int64
+	Room         int64 // see Stat.Room
 	Newest       int64 // the latest ctime in it
 	Parts        []Part
-	// Foreign are the uppermost entries of other owners than the task user, up to MostForeign.
+	// Foreign are the entries of other owners that lie in the task user's folders, up to MostForeign.
 	Foreign   []Part
 	Entangled bool // it holds a file with another name, or something that could not be read
 
@@ -147,6 +148,7 @@ func (sum *Contents) add(path string, s Stat, named bool) {
 	sum.mu.Lock()
 	defer sum.mu.Unlock()
 	sum.Newest = max(sum.Newest, s.Ctime)
+	sum.Room += s.Room()
 	if !s.IsDir() {
 		sum.Entangled = sum.Entangled || s.Links > 1
 		sum.Files++

@@ -15,7 +15,8 @@ import (
 
 // An archive holds entries exactly: content with its holes, owner, mode, time, attributes,
 // flags and hard links. It is a line with the format's version, and then gob: for each entry
-// a header, folders before what is in them, and for a file its blocks and an empty one.
+// a header, folders before what is in them, and for a file its blocks and an empty one. An
+// empty header ends it. Archives that follow one another are read as one.
 const archiveMagic = "scrub archive 1\n"
 
 type header struct {
@@ -24,7 +25,9 @@ type header struct {
 	Mode, UID, GID uint32
 	Size           int64
 	Mtime          Time
-	Rare           Rare // its Group joins the names of one file, each of which has the content
+	Rare           Rare
+	// Disk and Ino are set if the entry has several names, each of which has the content.
+	Disk, Ino uint64
 }
 
 type block struct {
@@ -39,18 +42,20 @@ func (h *header) node() *Node {
 // Packer writes an archive.
 type Packer struct {
 	out    *gob.Encoder
-	groups map[[2]uint64]uint32
 	broken error // of the output, after which nothing can be added
 }
 
 // NewPacker starts an archive.
 func NewPacker(w io.Writer) *Packer {
 	_, err := io.WriteString(w, archiveMagic)
-	return &Packer{out: gob.NewEncoder(w), groups: map[[2]uint64]uint32{}, broken: err}
+	return &Packer{out: gob.NewEncoder(w), broken: err}
 }
 
 // Err returns the failure to write that has made the archive useless, if any.
 func (p *Packer) Err() error { return p.broken }
+
+// Close ends the archive, and returns Err.
+func (p *Packer) Close() error { return p.put(&header{}) }
 
 // Packing says what to add to an archive.
 type Packing struct {
@@ -61,7 +66,7 @@ type Packing struct {
 }
 
 // Pack adds an entry and all below it, following no link and entering no mount. After an
-// error the archive is sound, and has a part of them.
+// error the archive is sound, and has all that could be read.
 func (p *Packer) Pack(ctx context.Context, what Packing) error {
 	d, name, err := above(what.From)
 	if err != nil {
@@ -92,7 +97,7 @@ func (p *Packer) entry(ctx context.Context, d *dir, name, as string, what Packin
 	default:
 		n := &Node{}
 		if err = n.readSpecial(d, name, s); err == nil {
-			err = p.put(p.header(as, s, n))
+			err = p.put(newHeader(as, s, n))
 		}
 	}
 	if err := cmp.Or(err, ctx.Err()); err != nil {
@@ -101,15 +106,14 @@ func (p *Packer) entry(ctx context.Context, d *dir, name, as string, what Packin
 	return nil
 }
 
-func (p *Packer) header(as string, s Stat, n *Node) *header {
+func newHeader(as string, s Stat, n *Node) *header {
 	h := &header{Path: as, Mode: s.Mode, UID: s.UID, GID: s.GID, Mtime: s.Mtime, Rare: *n.rare()}
 	h.Rare.Xattrs = slices.DeleteFunc(slices.Clone(h.Rare.Xattrs), isOverlays)
 	if s.IsRegular() {
 		h.Size = s.Size
 	}
-	if inode := [2]uint64{s.Disk, s.Ino}; !s.IsDir() && s.Links > 1 {
-		p.groups[inode] = cmp.Or(p.groups[inode], uint32(len(p.groups)+1))
-		h.Rare.Group = p.groups[inode]
+	if !s.IsDir() && s.Links > 1 {
+		h.Disk, h.Ino = s.Disk, s.Ino
 	}
 	return h
 }
@@ -126,7 +130,7 @@ func (p *Packer) folder(ctx context.Context, parent *dir, name, as string, what 
 	defer d.close()
 	defer relock()
 	err = n.readOpen(d.fd)
-	h := p.header(as, d.stat, n)
+	h := newHeader(as, d.stat, n)
 	h.Alone = what.Alone
 	if err := cmp.Or(err, p.put(h)); err != nil {
 		return Failure{as, err}
@@ -135,8 +139,14 @@ func (p *Packer) folder(ctx context.Context, parent *dir, name, as string, what 
 		return nil
 	}
 	names, err := d.names()
-	for i := 0; i < len(names) && err == nil; i++ {
-		err = p.entry(ctx, d, names[i], as+"/"+names[i], what)
+	for _, name := range names {
+		if stop := cmp.Or(p.broken, ctx.Err()); stop != nil {
+			return stop
+		}
+		failure := p.entry(ctx, d, name, as+"/"+name, what)
+		if !errors.Is(failure, unix.ENOENT) { // it has gone by itself
+			err = cmp.Or(err, failure)
+		}
 	}
 	return err
 }
@@ -150,7 +160,8 @@ func openToRead(parent *dir, name string) (d *dir, relock func(), err error) {
 	return parent.force(name)
 }
 
-func (p *Packer) file(ctx context.Context, d *dir, name, as string) error {
+// readAnyway opens a file whatever its mode, and calls read with it.
+func (d *dir) readAnyway(name string, read func(fd int, s Stat) error) error {
 	handle, s, err := d.openRegular(name, unix.O_PATH)
 	if err != nil {
 		return err
@@ -164,13 +175,19 @@ func (p *Packer) file(ctx context.Context, d *dir, name, as string) error {
 		return err
 	}
 	defer unix.Close(fd)
-	n := &Node{}
-	if err := n.readOpen(fd); err != nil {
-		return err
-	}
-	if err := p.put(p.header(as, s, n)); err != nil {
-		return err
-	}
-	err = eachBlock(ctx, fd, s.Size, func(data []byte, offset int64) error { return p.put(block{offset, data}) })
-	return cmp.Or(err, p.put(block{}))
+	return read(fd, s)
+}
+
+func (p *Packer) file(ctx context.Context, d *dir, name, as string) error {
+	return d.readAnyway(name, func(fd int, s Stat) error {
+		n := &Node{}
+		if err := n.readOpen(fd); err != nil {
+			return err
+		}
+		if err := p.put(newHeader(as, s, n)); err != nil {
+			return err
+		}
+		err := eachBlock(ctx, fd, s.Size, func(data []byte, offset int64) error { return p.put(block{offset, data}) })
+		return cmp.Or(err, p.put(block{}))
+	})
 }

@@ -272,7 +272,7 @@ func (c *comparer) brokenGroups() {
 	for _, names := range c.groups {
 		for _, name := range names[1:] {
 			if name.Seen.Ino != names[0].Seen.Ino {
-				name.Why = "links"
+				name.Why = LinksDiffer
 				c.found(name)
 			}
 		}

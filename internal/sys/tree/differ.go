@@ -9,6 +9,9 @@ import (
 // ContentDiffers is the Why of a file whose bytes are not the recorded ones.
 const ContentDiffers = "content"
 
+// LinksDiffer is the Why of a recorded file that has other names than it had.
+const LinksDiffer = "links"
+
 // file compares an entry that is not a folder both now and in the record.
 func (c *comparer) file(root *Root, d *dir, name string, s Stat, want *Node) {
 	why, err := c.differs(d, name, s, want)
@@ -84,7 +87,7 @@ func visibly(s Stat, want *Node) string {
 		return why
 	}
 	if s.Links > max(1, want.rare().Links) {
-		return "links"
+		return LinksDiffer
 	}
 	if s.IsRegular() && want.mine() && !sameTime(s, want) {
 		return "time"

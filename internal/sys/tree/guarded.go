@@ -1,5 +1,7 @@
 package tree
 
+import "maps"
+
 // Guarded knows the guarded entries that are missing from their places. If one
 // was moved into another root, it is still someone's data. A nil Guarded knows none.
 type Guarded struct {
@@ -33,6 +35,17 @@ func MovedFromGuard(changes []Change) (g *Guarded) {
 	return g
 }
 
+// With returns a Guarded that knows one more entry.
+func (g *Guarded) With(s Stat) *Guarded {
+	more := &Guarded{inodes: map[uint64]bool{s.Ino: true}}
+	if g != nil {
+		maps.Copy(more.inodes, g.inodes)
+		more.files = g.files
+	}
+	return more
+}
+
+// Holds reports whether an entry is one of them.
 func (g *Guarded) Holds(s Stat) bool {
 	return g != nil && (g.inodes[s.Ino] || s.IsRegular() && g.files[likeness{s.Size, s.Mtime}])
 }

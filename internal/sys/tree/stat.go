@@ -29,6 +29,7 @@ type Time struct {
 type Stat struct {
 	Mode, UID, GID, Links uint32
 	Size                  int64
+	Blocks                int64 // of 512 bytes
 	Mtime                 Time
 	Ctime                 int64 // in nanoseconds
 	Ino, Mount            uint64
@@ -44,6 +45,19 @@ func (s Stat) IsRegular() bool { return s.Mode&unix.S_IFMT == unix.S_IFREG }
 
 // IsLink reports whether the entry is a symbolic link.
 func (s Stat) IsLink() bool { return s.Mode&unix.S_IFMT == unix.S_IFLNK }
+
+// Room is about what the entry, or a copy of it, takes of a disk. Each counts for a block beside
+// its content, so that a bound on room also bounds inodes.
+func (s Stat) Room() int64 {
+	const block = 4096
+	switch {
+	case !s.IsRegular():
+		return block
+	case s.Size >= sparseFrom:
+		return block + min(s.Size, s.Blocks*512)
+	}
+	return block + s.Size
+}
 
 // isEndpoint reports whether the entry is a pipe or a socket, which its users
 // know by its inode.
@@ -83,7 +97,7 @@ func statAt(dir int, name string) (Stat, error) {
 		return Stat{}, err
 	}
 	return Stat{
-		Mode: uint32(x.Mode), UID: x.Uid, GID: x.Gid, Links: x.Nlink, Size: int64(x.Size),
+		Mode: uint32(x.Mode), UID: x.Uid, GID: x.Gid, Links: x.Nlink, Size: int64(x.Size), Blocks: int64(x.Blocks),
 		Mtime: Time{x.Mtime.Sec, x.Mtime.Nsec}, Ctime: x.Ctime.Sec*1e9 + int64(x.Ctime.Nsec),
 		Ino: x.Ino, Mount: x.Mnt_id, Disk: unix.Mkdev(x.Dev_major, x.Dev_minor), Device: unix.Mkdev(x.Rdev_major, x.Rdev_minor),
 	}, nil
@@ -120,7 +134,7 @@ func statTheOldWay(fd int, name string) (s Stat, err error) {
 		return s, err
 	}
 	s = Stat{
-		Mode: old.Mode, UID: old.Uid, GID: old.Gid, Links: uint32(old.Nlink), Size: old.Size, // Nlink's width varies by platform
+		Mode: old.Mode, UID: old.Uid, GID: old.Gid, Links: uint32(old.Nlink), Size: old.Size, Blocks: old.Blocks, // Nlink's width varies by platform
 		Mtime: Time{old.Mtim.Sec, uint32(old.Mtim.Nsec)}, Ctime: old.Ctim.Nano(),
 		Ino: old.Ino, Mount: old.Dev, Disk: old.Dev, Device: old.Rdev,
 	}

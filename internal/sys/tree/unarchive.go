@@ -1,14 +1,12 @@
 package tree
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"encoding/gob"
 	"errors"
-	"fmt"
 	"io"
-	"path/filepath"
+	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -16,204 +14,320 @@ import (
 	"github.com/scrub/scrub/internal/sys/step"
 )
 
-// Target is where an entry of an archive is put, with all below it.
+// ErrInTheWay is the failure of a target at which something else lies, and may not be replaced.
+var ErrInTheWay = errors.New("something else lies there")
+
+// Target is where an entry of an archive is put, with all below it. A copy of the entry that
+// lies there already is in nobody's way, and nor is a folder with the entry's own attributes,
+// whose entries are then offered one by one. So an extraction that was cut short can be repeated.
 type Target struct {
 	Path string // absolute; no name in it may be a link, and its folder must exist
-	// Replace, if set, is called once the entry is whole under another name, to clear its own.
-	// Without it, whatever is there makes it fail.
+	// Around asks for a folder only if none is there, and has its entries offered one by one.
+	Around bool
+	// Replace, if set, may clear the path of something else, once the entry is whole under another
+	// name. For a folder that stands for its attributes, it is only asked whether those may go.
 	Replace func() error
 }
 
-// Extract puts entries of an archive on the machine. For each that lies in none that it has
-// taken, choose returns a target, or nil. done hears how each target has fared.
-func Extract(ctx context.Context, r io.Reader, choose func(abs string, alone bool) *Target, done func(abs string, err error)) error {
-	in := bufio.NewReader(r)
-	if magic, err := in.ReadString('\n'); magic != archiveMagic {
-		return errors.Join(errors.New("it is no archive that this scrub can read"), err)
+func (t Target) replace() error {
+	if t.Replace == nil {
+		return ErrInTheWay
 	}
-	x := &extractor{ctx: ctx, in: gob.NewDecoder(in), names: map[uint32]string{}}
-	for x.next(); x.at != nil; {
-		h := x.at
-		switch to := choose(h.Path, h.Alone); {
-		case to == nil:
-			x.skip()
-		case h.Alone:
-			x.skip()
-			done(h.Path, mendAlone(to.Path, h))
-		default:
-			done(h.Path, x.place(*to))
-		}
+	return t.Replace()
+}
+
+// Extractor puts entries of archives on the machine. Names of one file are joined again, in
+// whichever of the archives they lie. End it with Finish.
+type Extractor struct {
+	// Choose returns a target, or nil, for each entry that lies in none that is taken whole.
+	Choose func(abs string, alone bool) *Target
+	// Done hears how each target has fared.
+	Done func(abs string, err error)
+
+	*archiveReader
+	names map[inode]string // of each file with several names, the first that was made
+	last  []lastTouch
+	draft draft
+}
+
+// inode tells files apart even if a number was used again.
+type inode struct {
+	disk, ino uint64
+	size      int64
+	mtime     Time
+}
+
+func (h *header) inode() inode { return inode{h.Disk, h.Ino, h.Size, h.Mtime} }
+
+// lastTouch is a change that could bar the way to others: flags, or a folder's attributes.
+type lastTouch struct {
+	*header
+	to Target
+}
+
+// draft is what belongs to the entry that is being built.
+type draft struct {
+	names  map[inode]string // by their paths below it
+	locked []lastTouch      // likewise
+	flaw   error            // something that could not be given back, and is no reason to withhold the rest
+}
+
+// Extract reads one archive.
+func (x *Extractor) Extract(ctx context.Context, r io.Reader) error {
+	x.archiveReader = openArchive(ctx, r)
+	for x.at != nil {
+		x.offer()
 	}
 	return x.broken
 }
 
-type extractor struct {
-	ctx    context.Context
-	in     *gob.Decoder
-	at     *header // nil at the end
-	broken error
-	names  map[uint32]string // of each group of hard links, the first that was made
-	locked []lockedEntry     // of the present target; flags come last, since they forbid links and renames
-}
-
-type lockedEntry struct {
-	rel   string
-	flags uint32
-}
-
-func (x *extractor) next() {
-	x.at = &header{}
-	err := cmp.Or(x.broken, x.ctx.Err())
-	if err == nil {
-		err = x.in.Decode(x.at)
-	}
-	if err != nil {
-		x.at = nil
-	}
-	if !errors.Is(err, io.EOF) {
-		x.broken = err
-	}
-}
-
-// content reads the present entry's blocks to their end, and moves on.
-func (x *extractor) content(put func(block) error) (err error) {
-	for x.at.Mode&unix.S_IFMT == unix.S_IFREG {
-		var b block
-		if err := x.in.Decode(&b); err != nil {
-			x.broken = fmt.Errorf("the archive is damaged: %s", err.Error())
-			break
-		}
-		if len(b.Data) == 0 {
-			break
-		}
-		if err == nil {
-			err = put(b)
+// Finish sets flags, and the attributes of the folders that stand for nothing else.
+func (x *Extractor) Finish() {
+	slices.SortStableFunc(x.last, func(a, b lastTouch) int { return strings.Compare(b.to.Path, a.to.Path) })
+	for _, touch := range x.last {
+		if touch.Alone {
+			x.Done(touch.Path, mendAlone(touch.header, touch.to))
+		} else if err := lock(touch.to.Path, touch.Rare.Flags); err != nil {
+			x.Done(touch.Path, err)
 		}
 	}
-	err = cmp.Or(x.broken, err)
-	x.next()
+	x.last = nil
+}
+
+func (x *Extractor) offer() {
+	h := x.at
+	to := x.Choose(h.Path, h.Alone)
+	switch {
+	case to == nil:
+		x.skip()
+	case h.Alone:
+		x.skip()
+		x.last = append(x.last, lastTouch{h, *to})
+	case to.Around && !h.node().IsDir():
+		x.skip()
+	case to.Around:
+		x.around(h, to.Path)
+	case sameFolder(h, to.Path):
+		x.enter(h, to.Path)
+		x.last = append(x.last, lastTouch{h, *to})
+		_ = SetTime(to.Path, h.Mtime) // a locked folder has kept its time
+		x.Done(h.Path, x.broken)
+	default:
+		x.Done(h.Path, x.place(*to))
+	}
+}
+
+func (x *Extractor) around(h *header, abs string) {
+	if s, err := Look(abs); err == nil && s.IsDir() {
+		x.enter(h, abs)
+		return
+	}
+	if err := x.placeEmpty(h, abs); err != nil {
+		x.skipTree()
+		x.Done(h.Path, err)
+		return
+	}
+	x.enter(h, abs)
+}
+
+// enter offers a folder's entries one by one.
+func (x *Extractor) enter(h *header, abs string) {
+	relock := Unlock(abs)
+	defer relock()
+	x.skip()
+	for x.below(h.Path) {
+		x.offer()
+	}
+}
+
+func (x *Extractor) placeEmpty(h *header, abs string) error {
+	return x.viaDraft(h, Target{Path: abs}, func(d *dir, name string) error {
+		return x.makeFolder(h, d, name, func(*dir) error { return nil })
+	})
+}
+
+func (x *Extractor) place(to Target) error {
+	h := x.at
+	err := x.viaDraft(h, to, func(d *dir, name string) error { return x.build(d, name, "") })
+	if x.at == h {
+		x.skipTree()
+	}
 	return err
 }
 
-func (x *extractor) skip() {
-	_ = x.content(func(block) error { return nil }) // broken has it
+// viaDraft builds an entry beside its target, so that the target is whole or absent.
+func (x *Extractor) viaDraft(h *header, to Target, build func(d *dir, name string) error) error {
+	d, name, err := above(to.Path)
+	if err != nil {
+		return err
+	}
+	defer d.close()
+	relock := Unlock(path.Dir(to.Path))
+	defer relock()
+	temp := tempName()
+	x.draft = draft{names: map[inode]string{}}
+	err = build(d, temp)
+	if err == nil {
+		err = settle(h, d, temp, name, to)
+	}
+	if _, absent := d.look(temp); absent == nil {
+		own := func(string) error { return nil }
+		err = errors.Join(err, Remove(context.Background(), own, d.join(temp)))
+	}
+	if err != nil {
+		return err
+	}
+	if x.names == nil {
+		x.names = map[inode]string{}
+	}
+	for file, rel := range x.draft.names {
+		x.names[file] = to.Path + rel
+	}
+	for _, touch := range x.draft.locked {
+		x.last = append(x.last, lastTouch{touch.header, Target{Path: to.Path + touch.to.Path}})
+	}
+	return x.draft.flaw
 }
 
-func (x *extractor) below(folder string) bool {
-	return x.at != nil && strings.HasPrefix(x.at.Path, folder+"/")
+// settle gives a draft its name.
+func settle(h *header, d *dir, temp, name string, to Target) error {
+	_, absent := d.look(name)
+	there := absent == nil
+	switch same := there && sameEntry(d, temp, name); {
+	case same && h.Ino == 0:
+		return nil
+	case same: // it may not be one file with its other names
+		return d.despiteLocks(name, func() error { return rename(d, temp, d, name) })
+	case there:
+		if err := to.replace(); err != nil {
+			return err
+		}
+	}
+	return step.Do(func() error {
+		err := unix.Renameat2(d.fd, temp, d.fd, name, unix.RENAME_NOREPLACE)
+		if errors.Is(err, unix.EINVAL) { // the filesystem cannot promise that, so the look above must do
+			return unix.Renameat(d.fd, temp, d.fd, name)
+		}
+		return err
+	})
 }
 
-func mendAlone(abs string, h *header) error {
-	parent, name, err := above(abs)
+// build makes the present entry and all below it. It reads them all, whatever fails.
+func (x *Extractor) build(d *dir, name, rel string) error {
+	h := x.at
+	if h.Rare.Flags != 0 {
+		x.draft.locked = append(x.draft.locked, lastTouch{h, Target{Path: rel}})
+	}
+	if h.node().IsDir() {
+		return x.buildFolder(d, name, rel)
+	}
+	top := strings.TrimSuffix(d.join(name), rel)
+	first, made := x.names[h.inode()]
+	if inDraft, ok := x.draft.names[h.inode()]; ok {
+		first, made = top+inDraft, true
+	}
+	if made && linkTo(first, d, name) == nil {
+		return x.content(func(block) error { return nil })
+	}
+	if err := x.buildFile(h, d, name); err != nil {
+		return Failure{h.Path, err}
+	}
+	if h.Ino != 0 {
+		x.draft.names[h.inode()] = rel
+	}
+	return nil
+}
+
+func (x *Extractor) buildFile(h *header, d *dir, name string) error {
+	fd, err := create(d, name, h.node())
+	if err != nil {
+		x.skip()
+		return err
+	}
+	defer unix.Close(fd)
+	err = x.content(func(b block) error { return writeAt(fd, b.Data, b.Offset) })
+	if err == nil && h.node().IsRegular() {
+		err = unix.Ftruncate(fd, h.Size)
+	}
+	if err != nil {
+		return err
+	}
+	inherited, _ := xattrsOf(d.fd, name) // one that stays is its folder's default
+	return x.dress(h, fd, inherited)
+}
+
+func (x *Extractor) buildFolder(parent *dir, name, rel string) error {
+	h := x.at
+	x.skip()
+	err := x.makeFolder(h, parent, name, func(d *dir) error {
+		for x.below(h.Path) {
+			child := x.at.Path[len(h.Path)+1:]
+			if strings.Contains(child, "/") {
+				return damaged(errors.New("its entries are out of order"))
+			}
+			if err := x.build(d, child, rel+"/"+child); err != nil {
+				return err
+			}
+		}
+		return x.broken
+	})
+	for x.below(h.Path) {
+		x.skip()
+	}
+	return err
+}
+
+func (x *Extractor) makeFolder(h *header, parent *dir, name string, fill func(*dir) error) error {
+	if err := step.Do(func() error { return unix.Mkdirat(parent.fd, name, 0o700) }); err != nil {
+		return err
+	}
+	d, _, err := parent.force(name) // a default ACL may have shut it
+	if err != nil {
+		return err
+	}
+	defer d.close()
+	if err := fill(d); err != nil {
+		return err
+	}
+	if err := setHandleTime(d.fd, h.Mtime); err != nil {
+		return err
+	}
+	inherited, _ := xattrsOf(d.fd, "") // one that stays is its folder's default
+	return x.dress(h, d.fd, inherited)
+}
+
+// dress gives an entry its attributes, as far as this user and this filesystem can.
+func (x *Extractor) dress(h *header, fd int, inherited []Xattr) error {
+	err := setAttributes(fd, inherited, h.node())
+	if errors.Is(err, errOwner) || errors.Is(err, unix.EOPNOTSUPP) {
+		x.draft.flaw = cmp.Or[error](x.draft.flaw, Failure{h.Path, err})
+		return nil
+	}
+	return err
+}
+
+func mendAlone(h *header, to Target) error {
+	if sameFolder(h, to.Path) {
+		_ = SetTime(to.Path, h.Mtime) // a locked folder has kept its time
+		return lock(to.Path, h.Rare.Flags)
+	}
+	parent, name, err := above(to.Path)
 	if err != nil {
 		return err
 	}
 	defer parent.close()
+	if s, err := parent.look(name); err != nil || !s.IsDir() {
+		return errors.New("only its attributes are held, and no folder lies there")
+	}
+	if err := to.replace(); err != nil {
+		return err
+	}
 	d, _, err := parent.force(name)
 	if err != nil {
 		return err
 	}
 	defer d.close()
-	return finishFolder(d, h.node())
-}
-
-// place builds the entry beside its target, so that the target is whole or absent.
-func (x *extractor) place(to Target) error {
-	top := x.at.Path
-	d, name, err := above(to.Path)
-	if err != nil {
-		for x.skip(); x.below(top); {
-			x.skip()
-		}
-		return err
-	}
-	defer d.close()
-	temp := tempName()
-	x.locked = nil
-	err = cmp.Or(x.build(d, temp, ""), x.broken)
-	if err == nil && to.Replace != nil {
-		err = to.Replace()
-	}
-	if err == nil {
-		err = step.Do(func() error { return unix.Renameat2(d.fd, temp, d.fd, name, unix.RENAME_NOREPLACE) })
-	}
-	for group, first := range x.names {
-		if rel, made := strings.CutPrefix(first, d.join(temp)); made && err == nil {
-			x.names[group] = to.Path + rel
-		} else if made {
-			delete(x.names, group)
-		}
-	}
-	if err != nil {
-		return errors.Join(err, Remove(context.WithoutCancel(x.ctx), func(string) error { return nil }, d.join(temp))) // it is this call's own draft
-	}
-	for _, entry := range x.locked {
-		err = errors.Join(err, lock(to.Path+entry.rel, entry.flags))
-	}
-	return err
-}
-
-// build makes the present entry and all below it. It reads them all, whatever fails.
-func (x *extractor) build(d *dir, name, rel string) error {
-	h := x.at
-	want := h.node()
-	if h.Rare.Flags != 0 {
-		x.locked = append(x.locked, lockedEntry{rel, h.Rare.Flags})
-	}
-	if want.IsDir() {
-		return x.buildFolder(d, name, rel)
-	}
-	if first, made := x.names[h.Rare.Group]; made && linkTo(first, d, name) == nil {
-		x.skip()
-		return nil
-	}
-	fd, err := create(d, name, want)
-	if err != nil {
-		x.skip()
-		return Failure{h.Path, err}
-	}
-	defer unix.Close(fd)
-	err = x.content(func(b block) error { return writeAt(fd, b.Data, b.Offset) })
-	if err == nil && want.IsRegular() {
-		err = unix.Ftruncate(fd, h.Size)
-	}
-	inherited, _ := xattrsOf(d.fd, name) // one that stays is its folder's default
-	if err := cmp.Or(err, setAttributes(fd, inherited, want)); err != nil {
-		return Failure{h.Path, err}
-	}
-	if h.Rare.Group != 0 {
-		x.names[h.Rare.Group] = d.join(name)
-	}
-	return nil
-}
-
-func (x *extractor) buildFolder(parent *dir, name, rel string) error {
-	h := x.at
-	x.skip()
-	var d *dir
-	err := step.Do(func() error { return unix.Mkdirat(parent.fd, name, 0o700) })
-	if err == nil {
-		d, err = parent.openDir(name, unix.O_RDONLY)
-	}
-	if err == nil {
-		defer d.close()
-	}
-	for x.below(h.Path) {
-		child := x.at.Path[len(h.Path)+1:]
-		if err == nil && (!filepath.IsLocal(child) || strings.Contains(child, "/")) {
-			err = errors.New("the archive is damaged: its entries are out of order")
-		}
-		if err != nil {
-			x.skip()
-		} else {
-			err = x.build(d, child, rel+"/"+child)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	inherited, _ := xattrsOf(d.fd, "") // likewise
-	return errors.Join(setAttributes(d.fd, inherited, h.node()), setHandleTime(d.fd, h.Mtime))
+	return errors.Join(setHandleTime(d.fd, h.Mtime), finishFolder(d, h.node()))
 }
 
 func linkTo(first string, d *dir, name string) error {
@@ -226,6 +340,9 @@ func linkTo(first string, d *dir, name string) error {
 }
 
 func lock(abs string, flags uint32) error {
+	if flags == 0 {
+		return nil
+	}
 	d, name, err := above(abs)
 	if err != nil {
 		return err
@@ -237,8 +354,4 @@ func lock(abs string, flags uint32) error {
 	}
 	defer unix.Close(fd)
 	return setFlags(fd, userFlags, flags)
-}
-
-func setHandleTime(fd int, to Time) error {
-	return unix.UtimesNanoAt(unix.AT_FDCWD, procPath(fd, ""), []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: to.Sec, Nsec: int64(to.Nsec)}}, 0)
 }
