@@ -69,7 +69,7 @@ func (p places) search(ctx context.Context, o scan.Options) (holders []string, e
 // scanned is unsifted if it is to be moved, and has failed otherwise. The list is in order of size.
 func (w *batchWriter) findCredentials(ctx context.Context, chosen []Doomed) {
 	w.unsifted = map[string]bool{}
-	if w.outcome == NoTask || w.whose == Another && !w.outcome.open() {
+	if w.outcome == NoTask && w.whose != Task || w.whose == Another && !w.outcome.open() {
 		return
 	}
 	chosen = slices.DeleteFunc(slices.Clone(chosen), func(d Doomed) bool { return d.Kind != Whole })

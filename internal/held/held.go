@@ -154,27 +154,6 @@ func (s Store) movedPath(b Batch, item Item) string {
 	return s.path(b, movedName, strconv.Itoa(item.Moved))
 }
 
-<<<<<<< HEAD
-// Read gives read the archives that hold some of a batch's items, and perhaps others.
-func (s Store) Read(ctx context.Context, b Batch, items []Item, read func(io.Reader) error) (err error) {
-	if slices.ContainsFunc(items, func(item Item) bool { return item.Moved == 0 && item.Kind != Absence }) {
-		err = s.key().Read(s.path(b, copiesName), read)
-	}
-	r, w := io.Pipe()
-	defer r.Close()
-	go func() {
-		packer := tree.NewPacker(w)
-		var failure error
-		for _, item := range items {
-			if item.Moved != 0 && failure == nil {
-				failure = packer.Pack(ctx, tree.Packing{From: s.movedPath(b, item), As: item.Path})
-			}
-		}
-		w.CloseWithError(failure)
-	}()
-	return errors.Join(err, read(r))
-}
-
 // lastTask returns the newest run that holds a task's files, or "".
 func (s Store) lastTask() (run string) {
 	for _, b := range s.Batches() {
@@ -185,8 +164,6 @@ func (s Store) lastTask() (run string) {
 	return run
 }
 
-=======
->>>>>>> holdtests
 // Pending reports whether a batch waits for its run.
 func (s Store) Pending() bool {
 	return slices.ContainsFunc(s.Batches(), func(b Batch) bool { return b.Run == "" })

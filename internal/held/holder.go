@@ -77,6 +77,7 @@ type Holder struct {
 	given        handover.Store // it knows the task's tokens
 	onlyAnothers bool
 	wanted       []string
+	wasClean     bool
 
 	lost, credentials int // counts of what was not held, and might have been wanted
 	example           string
@@ -89,6 +90,10 @@ func (s Store) Holder(outcome Outcome, given handover.Store) *Holder {
 
 // Outcome returns what the holder was told of the task.
 func (h *Holder) Outcome() Outcome { return h.outcome }
+
+// WasClean tells the holder that the last task's scrub has ended clean. What a gate finds after
+// that is no task's, whoever owns it.
+func (h *Holder) WasClean() { h.wasClean = true }
 
 // Want has the holder take these files for an admin's, although they hold credentials.
 func (h *Holder) Want(paths []string) { h.wanted = append(h.wanted, paths...) }
@@ -116,6 +121,8 @@ func (h *Holder) whose(d Doomed) Whose {
 		return Another
 	case !h.outcome.open() && slices.ContainsFunc(e.Options.Job.Litter, func(folder string) bool { return pattern.Within(folder, d.Path) }):
 		return Task
+	case h.outcome == NoTask && h.wasClean:
+		return Another
 	case !h.outcome.open():
 		return Unknown
 	case !d.Foreign:
@@ -200,31 +207,6 @@ func timesOf(w Wipe) map[string]tree.Time {
 	return times
 }
 
-<<<<<<< HEAD
-var errNoRoom = errors.New("there is no room to hold it")
-
-// holdAll takes the smallest first, so that one large thing cannot crowd out the many.
-func (h *Holder) holdAll(ctx context.Context, w Wipe, whose Whose, all []Doomed, times map[string]tree.Time) (failed map[string]error) {
-	if len(all) == 0 {
-		return nil
-	}
-	slices.SortStableFunc(all, func(a, b Doomed) int { return cmp.Compare(a.cost(), b.cost()) })
-	b := &batchWriter{Holder: h, wipe: w, whose: whose, times: times, failed: map[string]error{}}
-	if whose == Task || whose == Unknown && h.outcome != NoTask {
-		b.secret = h.findCredentials(ctx, w, all)
-		h.credentials += len(b.secret)
-		all = slices.DeleteFunc(all, func(d Doomed) bool { return b.secret[d.Path] })
-	}
-	unmoved := b.write(ctx, all)
-	for i := range unmoved {
-		unmoved[i].Movable = false
-	}
-	b.write(ctx, unmoved)
-	return b.failed
-}
-
-=======
->>>>>>> holdtests
 // Warn tells a report what was not held although it might have been wanted.
 func (h *Holder) Warn(r *audit.Report) {
 	if h.lost > 0 {

@@ -76,15 +76,11 @@ func (w *batchWriter) write(ctx context.Context, all []Doomed) (unmoved []Doomed
 	if len(chosen) == 0 {
 		return nil
 	}
-<<<<<<< HEAD
-	b := Batch{At: time.Now(), Whose: w.whose, Bytes: bytes}
+	slices.SortFunc(chosen, func(a, b Doomed) int { return strings.Compare(a.Path, b.Path) })
+	b := Batch{At: time.Now(), Whose: w.whose}
 	if w.whose == Task && !w.outcome.open() { // the runner's logs of the last job belong with its files
 		b.Run = w.store.lastTask()
 	}
-	if err := w.begin(ctx, b, chosen); err != nil {
-=======
-	slices.SortFunc(chosen, func(a, b Doomed) int { return strings.Compare(a.Path, b.Path) })
-	b := Batch{At: time.Now(), Whose: w.whose}
 	for _, d := range chosen {
 		b.Bytes += d.Room
 	}
@@ -92,7 +88,6 @@ func (w *batchWriter) write(ctx context.Context, all []Doomed) (unmoved []Doomed
 		if !state.IsFull(err) && !errors.Is(err, errNoRoom) {
 			err = fmt.Errorf("%w: %w", errUnwritable, err)
 		}
->>>>>>> holdtests
 		for _, d := range chosen {
 			w.failed[d.Path] = err
 		}

@@ -114,14 +114,18 @@ func busyNeighbours(site enrolment.Site) (users []*account.User) {
 
 // Holder returns what sets aside, in one scrub, whatever that may not destroy.
 func (h Host) Holder(c Closing) *held.Holder {
-	return held.Of(h.Enrolment).Holder(h.outcome(c), h.Duties.Outputs)
+	record, err := h.Ledger.Read()
+	if err != nil {
+		record = &ledger.Record{} // whoever acts on the record reports that
+	}
+	holder := held.Of(h.Enrolment).Holder(h.outcome(c, record.Task(c.Run)), h.Duties.Outputs)
+	if record.Count > 0 && !record.Unclean {
+		holder.WasClean()
+	}
+	return holder
 }
 
-func (h Host) outcome(c Closing) held.Outcome {
-	var t *ledger.Task
-	if record, err := h.Ledger.Read(); err == nil { // whoever acts on the record reports that
-		t = record.Task(c.Run)
-	}
+func (h Host) outcome(c Closing, t *ledger.Task) held.Outcome {
 	if t == nil && c.AtGate {
 		return held.NoTask
 	}
