@@ -77,7 +77,7 @@ type Holder struct {
 	given        handover.Store // it knows the task's tokens
 	onlyAnothers bool
 	wanted       []string
-	wasClean     bool
+	idle         bool
 
 	lost, credentials int // counts of what was not held, and might have been wanted
 	example           string
@@ -91,9 +91,9 @@ func (s Store) Holder(outcome Outcome, given handover.Store) *Holder {
 // Outcome returns what the holder was told of the task.
 func (h *Holder) Outcome() Outcome { return h.outcome }
 
-// WasClean tells the holder that the last task's scrub has ended clean. What a gate finds after
-// that is no task's, whoever owns it.
-func (h *Holder) WasClean() { h.wasClean = true }
+// Idle tells the holder that no task has worked on the machine since it was clean. A change is
+// then no task's, whoever owns it.
+func (h *Holder) Idle() { h.idle = true }
 
 // Want has the holder take these files for an admin's, although they hold credentials.
 func (h *Holder) Want(paths []string) { h.wanted = append(h.wanted, paths...) }
@@ -121,7 +121,7 @@ func (h *Holder) whose(d Doomed) Whose {
 		return Another
 	case !h.outcome.open() && slices.ContainsFunc(e.Options.Job.Litter, func(folder string) bool { return pattern.Within(folder, d.Path) }):
 		return Task
-	case h.outcome == NoTask && h.wasClean:
+	case !h.outcome.open() && h.idle:
 		return Another
 	case !h.outcome.open():
 		return Unknown

@@ -39,6 +39,7 @@ type Service struct {
 
 	Scrubbed string      `json:"scrubbed,omitempty"` // the boot of the latest scrub
 	Unclean  bool        `json:"unclean,omitempty"`  // the machine is owed a wipe
+	Unused   bool        `json:"unused,omitempty"`   // no task has worked in place since a clean scrub; see Idle
 	Checked  time.Time   `json:"checked,omitzero"`   // when the policy's reuse.check last passed
 	Retired  *Retirement `json:"retired,omitempty"`
 	Tokens   []Token     `json:"tokens,omitempty"`  // handed to a task, and not known to be revoked
@@ -168,3 +169,7 @@ func (r *Record) InService(recorded time.Time) time.Time {
 	}
 	return recorded
 }
+
+// Idle reports whether what a scrub finds now is known to be no task's. A scrub alone may follow
+// a task that nobody has told of, unless a gate has shut on the machine as it is.
+func (s Service) Idle(atGate bool) bool { return s.Unused && (atGate || s.Unclean) }

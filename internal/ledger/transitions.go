@@ -31,6 +31,7 @@ func (l *Ledger) Open(t Task) error {
 		r.Since = r.InService(l.e.Baseline.Recorded).UTC()
 		r.Boot, r.Bound = t.Boot, t.Labels
 		r.Count++
+		r.Unused = r.Unused && t.Isolated()
 		r.Tasks = append(r.Tasks, &t)
 	})
 }
@@ -153,6 +154,7 @@ func (l *Ledger) Advance(run string, to Phase) error {
 type Scrub struct {
 	Run       string // of the task that it closes, if any
 	Own       bool   // that task's own run or hook made it
+	AtGate    bool
 	Clean     bool
 	RetireFor string
 }
@@ -162,6 +164,7 @@ type Scrub struct {
 func (l *Ledger) Scrubbed(s Scrub) error {
 	return l.change(func(r *Record) {
 		wiped := r.Task(s.Run) == nil || !r.Task(s.Run).Isolated()
+		r.Unused = s.Clean && r.Count > 0 || r.Unused && (!wiped || r.Idle(s.AtGate))
 		r.Unclean = !s.Clean || r.Unclean && !wiped
 		r.Scrubbed = proc.Boot()
 		r.drop(s.Run)

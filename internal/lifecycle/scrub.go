@@ -44,6 +44,8 @@ type ScrubOptions struct {
 	atGate bool
 }
 
+func (o ScrubOptions) gates() bool { return o.atGate || o.Occasion == WhileServing }
+
 // Scrub closes every open task, wipes the machine and proves. In observe mode an audit
 // stands in for wipe and proof. If only the records fail, it returns the error with a
 // report whose verdict says so.
@@ -100,7 +102,7 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 		}()
 	}
 	r, err = space.Close(ctx, strategy.Closing{
-		Run: t.Name(), Own: o.Occasion == EndOfTask, AtGate: o.atGate || o.Occasion == WhileServing,
+		Run: t.Name(), Own: o.Occasion == EndOfTask, AtGate: o.gates(),
 		Full: o.Full, Workspace: o.Workspace, Read: o.Read,
 	})
 	if err != nil {
@@ -137,7 +139,7 @@ func (c *Controller) conclude(ctx context.Context, run string, r *audit.Report, 
 		return err
 	}
 	t := record.Task(run)
-	scrub := ledger.Scrub{Run: run, Own: o.Occasion == EndOfTask && t != nil, Clean: r.Verdict() == audit.Clean}
+	scrub := ledger.Scrub{Run: run, AtGate: o.gates(), Own: o.Occasion == EndOfTask && t != nil, Clean: r.Verdict() == audit.Clean}
 	verdict.WarnAnyone(r, record.LiveTokens(func(other *ledger.Task) bool { return other != t })...)
 	wiped := !c.Observing() && (t == nil || !t.Isolated())
 	switch {

@@ -119,8 +119,8 @@ func (h Host) Holder(c Closing) *held.Holder {
 		record = &ledger.Record{} // whoever acts on the record reports that
 	}
 	holder := held.Of(h.Enrolment).Holder(h.outcome(c, record.Task(c.Run)), h.Duties.Outputs)
-	if record.Count > 0 && !record.Unclean {
-		holder.WasClean()
+	if record.Idle(c.AtGate) {
+		holder.Idle()
 	}
 	return holder
 }
