@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/box"
 	"github.com/scrub/scrub/internal/box/boxtest"
 )
 
@@ -89,6 +90,7 @@ func TestMonstrousTreesGoWithFewDescriptors(t *testing.T) {
 		fd := must(unix.Open("/workspace/deep", unix.O_DIRECTORY, 0))
 		for range levels {
 			must(0, unix.Mkdirat(fd, "d", 0o755))
+			must(0, unix.Fchownat(fd, "d", box.UserID, box.UserID, 0))
 			below := must(unix.Openat(fd, "d", unix.O_DIRECTORY, 0))
 			unix.Close(fd)
 			fd = below
@@ -97,6 +99,7 @@ func TestMonstrousTreesGoWithFewDescriptors(t *testing.T) {
 		fd = must(unix.Open("/workspace/wide", unix.O_DIRECTORY, 0))
 		for i := range names {
 			must(0, unix.Mknodat(fd, fmt.Sprint(i), unix.S_IFREG|0o644, 0))
+			must(0, unix.Fchownat(fd, fmt.Sprint(i), box.UserID, box.UserID, 0))
 		}
 		unix.Close(fd)
 		report := reportOf(m, 0, "ulimit -n 256; scrub --verify")

@@ -160,14 +160,15 @@ func TestAnObservedTrialIsSummedUp(t *testing.T) {
 	})
 }
 
-func TestTheTaskUsersOwnRecordsKeepOnlyCounts(t *testing.T) {
+func TestTheTaskUsersOwnRecordsAreSealedFromTasks(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
 		m = m.As("runner")
 		lifeEnrol(m, "")
 		const task = `scrub run -- sh -c 'touch /workspace/merger; echo merger > $SCRUB_OUTPUT/merger; touch ` + lifeOwnState + `/runs/$SCRUB_RUN/merger'`
 		const nothingKept = "\ntest -z \"$(grep -rl merger " + lifeOwnState + "; find " + lifeOwnState + " -name '*merger*')\""
-		m.Exit(0, task+nothingKept, "outputs were dropped")
-		m.Exit(0, "scrub log --summary", "workspace: 1 found", "count only by kind")
+		m.Exit(0, task+nothingKept, "outputs: sealed")
+		m.Exit(0, "scrub log --summary", "workspace: 1 found", "/workspace/merger")
+		lifeLacks(t, m.Sh("scrub run -- sh -c 'scrub log --summary || :'"), "merger")
 		m.Exit(1, "cd "+lifeOwnState+"; mkdir bundles; touch runs/merger runs/000001/report.json bundles/merger; scrub audit --all",
 			"runs/merger", "report.json", "bundles/merger")
 		m.Sh("scrub --verify" + nothingKept)

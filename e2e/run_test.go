@@ -21,7 +21,8 @@ func TestRunBehavesAsIfTheCommandRanAlone(t *testing.T) {
 		lifeEnrol(m, "")
 		got := m.Exit(7, `cd /workspace; exec 7< /etc/passwd; export LEAK=1 NAMED=2
 echo in | scrub run --env NAMED --env GIVEN=3 sh -c 'echo $(id -un) $PWD $(cat) "$LEAK" $NAMED $GIVEN $(ls /proc/self/fd); touch left; exit 7'`)
-		if got != "runner /workspace in  2 3 0 1 2 3\n" {
+		const held = "scrub: the task failed, so its files were set aside; `scrub undo 000001 --to DIR` copies them\n"
+		if got != "runner /workspace in  2 3 0 1 2 3\n"+held {
 			t.Errorf("the output is %q", got)
 		}
 		m.Exit(0, "test ! -e /workspace/left; cd /root; chmod 700 .; scrub run -- pwd", "/workspace")
@@ -215,7 +216,7 @@ func TestATaskOfAnotherUserCanOpenTheCallersPipesByName(t *testing.T) {
 func TestAnOutputThatALeftoverProcessWasWritingIsIncomplete(t *testing.T) {
 	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
 		lifeEnrol(m, "")
-		m.Exit(0, `scrub run --carry w=/tmp/w -- bash -c 'echo work > /tmp/w; (echo part; sleep 60; echo rest) > $SCRUB_OUTPUT/log & sleep .2'`, "incomplete", "still writing")
+		m.Exit(125, `scrub run --carry w=/tmp/w -- bash -c 'echo work > /tmp/w; (echo part; sleep 60; echo rest) > $SCRUB_OUTPUT/log & sleep .2'`, "incomplete", "still writing")
 		m.Sh("scrub run --carry w=/tmp/w -- grep work /tmp/w")
 		lifeLacks(t, m.Sh(`scrub run -- bash -c 'echo all > $SCRUB_OUTPUT/log; sleep 60 < $SCRUB_OUTPUT/log & sleep .2'`), "incomplete")
 	})

@@ -98,6 +98,8 @@ var operations = map[string]func(context.Context) error{
 		}
 		return nil, err
 	}),
+	"verify":      onMachine(func(ctx context.Context, m *Machine) (*audit.Report, error) { return m.Verify(ctx, VerifyOptions{}) }),
+	"undo":        onMachine(func(ctx context.Context, m *Machine) (*audit.Report, error) { return nil, undoFirst(ctx, m) }),
 	"run":         wholeTask(byRun, false),
 	"run-fresh":   wholeTask(byRun, true),
 	"exec-fresh":  wholeTask(byExec, true),

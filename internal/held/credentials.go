@@ -72,7 +72,7 @@ func (w *batchWriter) findCredentials(ctx context.Context, chosen []Doomed) {
 	if w.outcome == NoTask || w.whose == Another && !w.outcome.open() {
 		return
 	}
-	chosen = slices.DeleteFunc(slices.Clone(chosen), func(d Doomed) bool { return d.Kind != Whole })
+	chosen = slices.DeleteFunc(slices.Clone(chosen), func(d Doomed) bool { return d.Kind != Whole || slices.Contains(w.wanted, d.Path) })
 	var small, large []Doomed
 	var total int64
 	for _, d := range chosen {

@@ -239,5 +239,5 @@ func (s Store) Survivors() []audit.Survivor {
 	if len(runs) == 0 {
 		return nil
 	}
-	return []audit.Survivor{{Name: s.e.Store.Path(state.HeldFolder), Why: fmt.Sprintf("files that %d runs have set aside, out of every task's reach; `scrub undo --list` shows them", len(runs))}}
+	return []audit.Survivor{{Name: s.e.Store.Path(state.HeldFolder), Why: fmt.Sprintf("what scrubs have set aside, out of every task's reach (runs: %d); `scrub undo --list` shows it", len(runs))}}
 }

@@ -89,6 +89,13 @@ func (s Store) Holder(outcome Outcome, given handover.Store) *Holder {
 // Outcome returns what the holder was told of the task.
 func (h *Holder) Outcome() Outcome { return h.outcome }
 
+// Fail tells the holder that the task which it follows has failed after all.
+func (h *Holder) Fail() {
+	if h.outcome.open() {
+		h.outcome = Failed
+	}
+}
+
 // Want has the holder take these files for an admin's, although they hold credentials.
 func (h *Holder) Want(paths []string) { h.wanted = append(h.wanted, paths...) }
 

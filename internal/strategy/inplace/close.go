@@ -124,6 +124,9 @@ func (w wipe) save(ctx context.Context, attempt func(runlog.Saver) error) error 
 	if err := attempt(func(room *state.Room) error { return w.Duties.Collect(ctx, w.run, room) }); err != nil {
 		return err
 	}
+	if w.Holder(strategy.Closing{Run: w.run}).Outcome() == held.Failed { // an output may just have been left out
+		w.holder.Fail()
+	}
 	if err := w.Duties.End(ctx, w.run, w.report); err != nil {
 		return err
 	}

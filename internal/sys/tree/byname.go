@@ -3,6 +3,7 @@ package tree
 import (
 	"cmp"
 	"context"
+	"errors"
 	"path"
 	"slices"
 	"sync"
@@ -69,8 +70,11 @@ func setHandleTime(fd int, to Time) error {
 
 // MakeFolders makes a folder and those above it, as far as they are missing.
 func MakeFolders(abs string, mode, uid, gid uint32) error {
-	if s, err := Look(abs); err == nil && s.IsDir() {
+	switch s, err := Look(abs); {
+	case err == nil && s.IsDir():
 		return nil
+	case err == nil:
+		return Failure{abs, errors.New("what lies there is no folder")}
 	}
 	if err := MakeFolders(path.Dir(abs), mode, uid, gid); err != nil {
 		return err
