@@ -63,7 +63,7 @@ func (c *Controller) Gate(ctx context.Context, o GateOptions) (r *audit.Report, 
 	if err := cmp.Or(err, c.MayChange(), o.Strategy.Check()); err != nil {
 		return nil, false, err
 	}
-	r, err = (&Controller{c.For(o.Strategy.Isolates())}).makeReady(ctx, o)
+	r, err = (&Controller{c.For(o.Strategy.Isolates()).AtGate()}).makeReady(ctx, o)
 	if err != nil {
 		return nil, false, err
 	}

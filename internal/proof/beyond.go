@@ -11,9 +11,9 @@ import (
 )
 
 // lookBeyond adds each place that tasks can write and that no root covers: as a
-// gap, unless the policy keeps its mount.
+// gap, unless the policy keeps its mount. A task in a view can write to none.
 func lookBeyond(ctx context.Context, v reset.Surveyor, survey *reset.Survey, full bool) error {
-	if v.FilesOnly {
+	if v.FilesOnly || v.Sources.Between() && (v.Options.Job.Viewed || v.Policy.Task.Fresh && !v.Options.Job.Gate) {
 		return nil
 	}
 	beyond, err := v.Rediscover(ctx, full)

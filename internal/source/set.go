@@ -27,6 +27,7 @@ type Set struct {
 	Holder *held.Holder
 
 	e       *enrolment.Enrolment
+	tasks   Tasks
 	subject subject // without Files and Store, which each look works out anew
 }
 
@@ -40,6 +41,10 @@ type Tasks struct {
 	Busy func() []*account.User
 	// Began is when the open task passed the gate, in ticks of this boot, or 0.
 	Began uint64
+	// Between says that no task is open in place, on a machine whose tasks pass a gate. What
+	// changes in the system then is the admin's. Where scrub is only ever called after tasks,
+	// any change may be a task's.
+	Between bool
 }
 
 // All returns an enrolment's sources.
@@ -58,7 +63,7 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	}
 	others.Runner, others.Detached = e.Options.Job.Runner, e.Options.Job.Holder
 	others.Baseline[string(audit.Process)] = withSightings(others.Baseline[string(audit.Process)], readSightings(e))
-	s := &Set{e: e, subject: subject{Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
+	s := &Set{e: e, tasks: tasks, subject: subject{Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
 	s.subject.Daemon = withDaemon(others, e, tasks.Busy)
 	for _, workspace := range e.Policy.Workspaces {
 		s.subject.Workspaces = append(s.subject.Workspaces, now.Real(workspace))
@@ -77,9 +82,12 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 		s.Running = append(s.Running, pipes{s})
 	}
 	s.Files = files{s}
-	s.Stores = []Source{caches{Set: s}, stateFolder{s, tasks}}
+	s.Stores = []Source{caches{Set: s}, stateFolder{s}}
 	return s, nil
 }
+
+// Between is that of Tasks.
+func (s *Set) Between() bool { return s.tasks.Between }
 
 // Gap returns a gap, acknowledged if the policy names it.
 func (s *Set) Gap(name, why string) audit.Gap { return s.subject.Gap(name, why) }

@@ -21,10 +21,7 @@ import (
 // stateFolder is the source for what lies in scrub's own folder and is not
 // scrub's. Where tasks cannot write there it has no findings, and a wipe removes
 // only what a killed scrub has left.
-type stateFolder struct {
-	*Set
-	tasks Tasks
-}
+type stateFolder struct{ *Set }
 
 func (s stateFolder) Look(context.Context, How) (*Observation, error) {
 	seen := &Observation{}

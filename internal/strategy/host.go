@@ -39,9 +39,15 @@ func HostOf(e *enrolment.Enrolment) Host {
 // its caller's variables, and the scrubs that wait beside it are no residue.
 func (h Host) For(isolated bool) Host {
 	if isolated {
-		h.Enrolment = h.Sparing(scope.Job{Peers: true})
+		h.Enrolment = h.Sparing(scope.Job{Peers: true, Viewed: true})
 		h.Options.Environ = nil
 	}
+	return h
+}
+
+// AtGate returns the host for a task that has yet to begin.
+func (h Host) AtGate() Host {
+	h.Enrolment = h.Sparing(scope.Job{Gate: true})
 	return h
 }
 
@@ -57,6 +63,7 @@ func (h Host) Surveyor() (reset.Surveyor, error) {
 		OwnsRun:  func(run string) bool { return unreadable != nil || record.Task(run) != nil },
 		OwnsView: func(name string) bool { return unreadable != nil || h.OwnsSpace(record, name) },
 	}
+	tasks.Between = unreadable == nil && record.InPlace() == nil && (h.Options.Job.Gate || record.Count > 0)
 	if t := record.InPlace(); t != nil && t.Boot == proc.Boot() {
 		tasks.Began = t.Began
 	}
