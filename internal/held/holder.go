@@ -91,18 +91,16 @@ func (s Store) Holder(outcome Outcome, given handover.Store) *Holder {
 // Outcome returns what the holder was told of the task.
 func (h *Holder) Outcome() Outcome { return h.outcome }
 
-<<<<<<< HEAD
 // Idle tells the holder that no task has worked on the machine since it was clean. A change is
 // then no task's, whoever owns it.
 func (h *Holder) Idle() { h.idle = true }
-=======
+
 // Fail tells the holder that the task which it follows has failed after all.
 func (h *Holder) Fail() {
 	if h.outcome.open() {
 		h.outcome = Failed
 	}
 }
->>>>>>> holdtests
 
 // Want has the holder take these files for an admin's, although they hold credentials.
 func (h *Holder) Want(paths []string) { h.wanted = append(h.wanted, paths...) }
