@@ -61,7 +61,7 @@ func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
 		err = p.makeLayer(i)
 	}
 	if err == nil {
-		err = errors.Join(p.linkFiles(loose, kept.Apart), os.WriteFile(filepath.Join(p.Folder, unmountedFile), nil, 0o600))
+		err = errors.Join(p.fillUppers(loose, kept.Apart), os.WriteFile(filepath.Join(p.Folder, unmountedFile), nil, 0o600))
 	}
 	if err != nil {
 		return err
@@ -151,7 +151,7 @@ func (p *Plan) IsRead() bool { return p.has(readPlanFile) }
 
 // Scratch returns the folders of the view that hold nothing which is not in its upper ones, or saved.
 func (p *Plan) Scratch() []string {
-	folders := []string{p.OutputFolder()}
+	folders := []string{p.OutputFolder(), p.Pinned(), p.DaemonNotes(), filepath.Join(p.Folder, socketFile)}
 	for i := range p.Layers {
 		folders = append(folders, p.part(i, "work"))
 	}

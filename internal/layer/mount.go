@@ -23,6 +23,8 @@ type View struct {
 	Layers []tree.Layer
 	// Lesser says that the kernel would not track renamed folders and hard links.
 	Lesser bool
+
+	pinned bool // its overlays are those that Pin has mounted
 }
 
 // piece is a detached mount, with the path that it is for.
@@ -33,18 +35,25 @@ type piece struct {
 }
 
 // Mount turns this process's mount namespace, which must be a new one, into a task's view.
-func (p *Plan) Mount() (*View, error) { return p.mount(true, nil) }
+func (p *Plan) Mount() (*View, error) {
+	if err := p.awaitLastMount(); err != nil {
+		return nil, err
+	}
+	return p.mount(true, nil)
+}
 
 // MountForScrub is Mount for scrub's own work on a view. It leaves the machine
 // writable, and shows scrub's folders as they really are.
-func (p *Plan) MountForScrub(own ...string) (*View, error) { return p.mount(false, own) }
+func (p *Plan) MountForScrub(own ...string) (*View, error) {
+	if err := p.awaitLastMount(); err != nil {
+		return nil, err
+	}
+	return p.mount(false, own)
+}
 
 func (p *Plan) mount(seal bool, own []string) (*View, error) {
 	defer unix.Umask(unix.Umask(0))
 	if err := namespace.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return nil, err
-	}
-	if err := p.awaitLastMount(); err != nil {
 		return nil, err
 	}
 	folder, err := clone(p.Folder, 0) // it stays writable
@@ -52,8 +61,10 @@ func (p *Plan) mount(seal bool, own []string) (*View, error) {
 		return nil, err
 	}
 	defer folder.Close()
-	p.dropStaleLinks()
-	v := &View{}
+	v := &View{pinned: p.isPinned()}
+	if !v.pinned { // an upper folder must not change under its overlay
+		p.dropStaleLinks()
+	}
 	pieces, err := p.windows(own)
 	if err != nil {
 		return nil, err
@@ -120,6 +131,13 @@ func (p *Plan) windows(own []string) ([]piece, error) {
 		return nil, err
 	}
 	pieces := []piece{{path: p.Output, tree: output}}
+	if p.has(socketFile) {
+		socket, err := clone(filepath.Join(p.Folder, socketFile), 0)
+		if err != nil {
+			return nil, err
+		}
+		pieces = append(pieces, piece{path: p.Daemon, tree: socket})
+	}
 	for _, w := range windows {
 		tree, err := w.clone()
 		if errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) || w.Kept && leadsNowhere(err) {
@@ -174,6 +192,11 @@ func (p *Plan) mountLayer(i int, v *View) (err error) {
 	}
 	l.Upper, err = openExactly(p.Upper(i), unix.O_DIRECTORY)
 	if err != nil {
+		return err
+	}
+	if v.pinned {
+		l.Merged, err = clone(filepath.Join(p.Pinned(), l.Path), 0)
+		v.Layers = append(v.Layers, l)
 		return err
 	}
 	lesser, err := p.overlay(i, l)

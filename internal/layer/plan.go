@@ -1,6 +1,6 @@
-// Package layer gives a fresh task its view of the files: an overlay on each root,
-// whose upper folder belongs to the run. Between two commands the view is only those
-// folders, so nothing stays mounted.
+// Package layer gives a fresh task its view of the files: an overlay on each filesystem, or
+// on each root, whose upper folder belongs to the run. Between two commands the view is only
+// those folders, unless a container daemon has to see it too.
 package layer
 
 import (
@@ -20,6 +20,14 @@ type Plan struct {
 	Layers  []Layer  `json:"layers"`  // in order of path
 	Windows []Window `json:"windows"` // likewise
 	Output  string   `json:"output"`  // where the task finds $SCRUB_OUTPUT
+
+	// Roots is set in a view of the whole system. It has the folders that a view of the roots
+	// alone would let the task write, to which a confined command is held.
+	Roots []string `json:"roots,omitempty"`
+	// Absent are the machine's paths that the task starts without.
+	Absent []string `json:"absent,omitempty"`
+	// Daemon is a container daemon's socket, in whose place the task has one of its own.
+	Daemon string `json:"daemon,omitempty"`
 
 	// Keep holds the globs of what the policy kept as the view was made. They hold until its
 	// end, whatever becomes of the policy.
@@ -45,6 +53,7 @@ type Window struct {
 
 // Facts is what a plan rests on. All paths are real.
 type Facts struct {
+	System     bool // lay the view over whole filesystems, if the first of them takes an overlay
 	Roots      []tree.Root
 	Lasting    []string // globs for what outlives the task: kept paths and caches
 	ReadOnly   []string
@@ -61,9 +70,18 @@ var tempFolders = []string{"/tmp", "/var/tmp", "/dev/shm", "/run/lock"}
 // Draw works out a view. It touches nothing.
 func Draw(f Facts) *Plan {
 	p := &Plan{}
-	for _, path := range f.wanted() {
+	wanted, blank := f.wanted(), tempFolders
+	if f.System && TakesOverlay(f.mountOf("/")) {
+		p.Roots, p.Absent, blank = wanted, slices.DeleteFunc(slices.Clone(signsOfSystemd), f.lacks), slices.Concat(blank, systemStores)
+		wanted = f.withSystem(wanted)
+		f.Mounts = slices.DeleteFunc(slices.Clone(f.Mounts), ofContainers)
+		if pts := f.mountOf(terminals); pts != nil && pts.Mountpoint == terminals { // sudo gives a new one to its user
+			p.Windows = append(p.Windows, Window{Path: terminals, Writable: true})
+		}
+	}
+	for _, path := range wanted {
 		outer := p.Around(path)
-		empty := slices.Contains(tempFolders, path) && !f.mayLast(path) || !f.Readable(path)
+		empty := slices.Contains(blank, path) && !f.mayLast(path) || !f.Readable(path)
 		// One overlay for nested roots lets files be renamed between them.
 		nested := outer != nil && !outer.Empty && f.mountOf(outer.Path) == f.mountOf(path)
 		if !nested || empty || f.guarded(outer.Path, path) {
@@ -164,9 +182,12 @@ func (p *Plan) Around(path string) *Layer {
 	return nil
 }
 
-// MountPoints returns every path at which the view has a mount of its own.
+// MountPoints returns every path at which the view has a mount of its own, or leaves something out.
 func (p *Plan) MountPoints() []string {
-	paths := p.Writable()
+	paths := slices.Concat(p.Writable(), p.Absent)
+	if p.Daemon != "" {
+		paths = append(paths, p.Daemon)
+	}
 	for _, w := range p.Windows {
 		paths = append(paths, w.Path)
 	}
@@ -182,6 +203,20 @@ func (p *Plan) Writable() []string {
 	}
 	for _, w := range p.Windows {
 		if w.Writable {
+			paths = append(paths, w.Path)
+		}
+	}
+	return paths
+}
+
+// Confined returns the folders in which a confined command can write.
+func (p *Plan) Confined() []string {
+	if !p.OfSystem() {
+		return p.Writable()
+	}
+	paths := append([]string{p.Output}, p.Roots...)
+	for _, w := range p.Windows {
+		if w.Writable && w.Path != terminals {
 			paths = append(paths, w.Path)
 		}
 	}

@@ -51,10 +51,13 @@ func (p *Plan) openWindows(kept Kept) (loose []string) {
 	return loose
 }
 
-// linkFiles gives the upper folders a link to each file at or below the paths.
-func (p *Plan) linkFiles(paths, apart []string) error {
+// fillUppers gives the upper folders their whiteouts, and a link to each file at or below the paths.
+func (p *Plan) fillUppers(paths, apart []string) error {
 	p.Linked = map[string]uint64{}
 	carriers, tried := map[string]string{}, 0
+	if err := p.leaveOut(carriers); err != nil {
+		return err
+	}
 	for _, path := range paths {
 		for _, file := range regularFiles(path, apart, mostLinks-tried) {
 			p.link(file, carriers)

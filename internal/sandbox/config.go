@@ -33,6 +33,7 @@ type confineTerms struct {
 	ABI                         int // Landlock's
 	Unconfined                  bool
 	View                        string // the folder of its layers, if it is fresh
+	System                      bool   // that view is of the whole system
 	MustHide, Tripwires, Listen []string
 	Search                      bool
 	notes                       []string

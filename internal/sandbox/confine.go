@@ -174,6 +174,9 @@ func initNamespaces(t *confineTerms) (*syscall.SysProcAttr, error) {
 	if !t.Unconfined || t.View != "" {
 		flags |= unix.CLONE_NEWIPC
 	}
+	if t.View != "" {
+		flags |= unix.CLONE_NEWUTS
+	}
 	if t.ownNetwork() {
 		flags |= unix.CLONE_NEWNET
 	}

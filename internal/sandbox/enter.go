@@ -39,7 +39,7 @@ func enterBounds(t *confineTerms) error {
 		{"set resource limits", func() error { return setBackstops(t.Limits) }},
 	}
 	if t.Unconfined {
-		steps = append(steps[:1], step{"become the task user", func() error { return becomeUser(t.Become) }})
+		steps = append(steps[:1], step{"give up the machine's kernel", func() error { return spareKernel(t) }}, step{"become the task user", func() error { return becomeUser(t.Become) }})
 	}
 	for _, step := range steps {
 		if err := step.take(); err != nil {
@@ -63,6 +63,20 @@ func enterBounds(t *confineTerms) error {
 		cure = "add it to programs in [confine], and its interpreter too if it is a script"
 	}
 	return fault.New(cure, "%w: %q: %w", ErrNoExec, path, err)
+}
+
+// spareKernel keeps a task with sudo from changing what no view covers: the network's settings,
+// the clock, the kernel's modules and its security policy. It does not hold against a hostile root.
+func spareKernel(t *confineTerms) error {
+	if !t.System {
+		return nil
+	}
+	for _, capability := range []uintptr{unix.CAP_NET_ADMIN, unix.CAP_SYS_TIME, unix.CAP_SYS_MODULE, unix.CAP_SYS_BOOT, unix.CAP_SYS_RAWIO, unix.CAP_MAC_ADMIN} {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // dropPrivilege leaves no capability and no way to regain one, even for root.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -120,6 +121,12 @@ func (t *confineTerms) mountView() (written int, err error) {
 	}
 	if err != nil {
 		return 0, layer.Refusal(err)
+	}
+	t.System = plan.OfSystem()
+	if t.Unconfined {
+		t.Sockets = slices.DeleteFunc(t.Sockets, plan.Deadens)
+	} else if plan.Daemon != "" {
+		t.Hidden = append(t.Hidden, plan.Daemon)
 	}
 	return written, t.resolve()
 }

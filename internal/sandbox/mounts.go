@@ -161,7 +161,7 @@ func buildView(t *confineTerms) (notes []string, err error) {
 }
 
 // renewKernelFolders shows an unconfined task its own processes and queues. The
-// kernel's settings stay read-only if the machine has them so.
+// kernel's settings are read-only in a view of the system, or if the machine has them so.
 func renewKernelFolders(t *confineTerms) (notes []string, err error) {
 	visible, err := mounts.Visible()
 	if err != nil {
@@ -169,7 +169,7 @@ func renewKernelFolders(t *confineTerms) (notes []string, err error) {
 	}
 	if unix.Mount("proc", "/proc", "proc", namespace.Inert, "") != nil {
 		notes = append(notes, sharedProc)
-	} else if settings := mounts.Of(visible, "/proc/sys"); settings != nil && settings.Mountpoint == "/proc/sys" {
+	} else if settings := mounts.Of(visible, "/proc/sys"); t.System || settings != nil && settings.Mountpoint == "/proc/sys" {
 		err = errors.Join(namespace.Mount("/proc/sys", "/proc/sys", "", unix.MS_BIND, ""),
 			namespace.SetFlags("/proc/sys", 0, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
 	}

@@ -55,7 +55,7 @@ func (s *subject) FindFiles(ctx context.Context, o *Observation, how tree.Compar
 		return nil, err
 	}
 	residue := s.explainChanges(diff.Changes)
-	if s.Others.Policy.WholeSystem {
+	if s.Others.Policy.WholeSystem || s.Files.Layers != nil {
 		residue = s.byPackage(residue)
 	}
 	for _, kept := range diff.Kept {

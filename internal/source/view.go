@@ -3,8 +3,10 @@ package source
 import (
 	"context"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
 )
 
 // InView returns the sources of a fresh task, for a process that has its view mounted.
@@ -42,4 +44,13 @@ func (s layers) Look(ctx context.Context, how How) (*Observation, error) {
 	seen.Gaps, seen.Rows = nil, nil
 	seen.Findings = found.Findings
 	return seen, nil
+}
+
+// UndoneAtDaemon returns the finding for something that a fresh task has made or changed at its container daemon.
+func UndoneAtDaemon(name string, restored bool) audit.Finding {
+	f := audit.Finding{Surface: audit.Container, Name: name, Change: audit.Added}
+	if restored {
+		f.Change = audit.Modified
+	}
+	return Settle(verdict.Explain(f, bySurface[audit.Container]), nil)
 }

@@ -34,6 +34,7 @@ type Strategy interface {
 // Spec describes a task's space.
 type Spec struct {
 	ReadOnly []string // its inputs
+	Confined bool     // each of its commands will be
 	Try      bool     // fail now, if the first command could not enter it
 }
 

@@ -30,6 +30,7 @@ var detached = stage.Define("scrub-supervisor", runDetached)
 type order struct {
 	User, Policy, State, Run string
 	Journal                  bool
+	Space                    string // set for a task in a view
 }
 
 // Detach gives a task in place a supervisor that outlives this process, if there is work for
@@ -38,7 +39,7 @@ func Detach(e *enrolment.Enrolment, tasks *ledger.Ledger, run string, journal bo
 	if !journal && !source.NeedsWitness(e) {
 		return nil
 	}
-	err := start(order{e.User.Name, e.PolicyFile, e.StateDir(), run, journal}, func(pid int) error { return tasks.SupervisedBy(run, pid, journal) })
+	err := start(order{e.User.Name, e.PolicyFile, e.StateDir(), run, journal, ""}, func(pid int) error { return tasks.SupervisedBy(run, pid, journal) })
 	if err != nil && journal {
 		lacks = append(lacks, "this task has no journal: "+err.Error())
 	}
@@ -46,6 +47,15 @@ func Detach(e *enrolment.Enrolment, tasks *ledger.Ledger, run string, journal bo
 		lacks = append(lacks, noWitness+err.Error())
 	}
 	return lacks
+}
+
+// DetachProxy is Proxy in a process that outlives this one.
+func DetachProxy(e *enrolment.Enrolment, tasks *ledger.Ledger, run, space string) error {
+	plan, err := withDaemon(e, space)
+	if plan == nil {
+		return err
+	}
+	return start(order{e.User.Name, e.PolicyFile, e.StateDir(), run, false, space}, func(pid int) error { return tasks.SupervisedBy(run, pid, false) })
 }
 
 // start returns once the supervisor can miss nothing. That keeps none of the caller's streams or
@@ -93,16 +103,21 @@ func awaitReady(answer *os.File) error {
 func runDetached(o order) int {
 	ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer cancel()
-	e, err := enrolment.Open(enrolment.Options{User: o.User, Policy: o.Policy, State: o.State, ReadOnly: true})
+	e, err := enrolment.Open(enrolment.Options{User: o.User, Policy: o.Policy, State: o.State, ReadOnly: true, Outline: o.Space != ""})
 	s := New(e)
 	if err == nil && o.Journal {
 		err = s.Journal(ctx, o.Run, JournalOptions(e))
+	}
+	if err == nil {
+		err = s.Proxy(ctx, o.Space)
 	}
 	if err != nil {
 		fmt.Fprint(os.Stdout, err)
 		return 1
 	}
-	s.Witness(ctx)
+	if o.Space == "" {
+		s.Witness(ctx)
+	}
 	fmt.Fprint(os.Stdout, ready)
 	os.Stdout.Close()
 	Outlast(ctx, e, o.Run)

@@ -1,5 +1,5 @@
 // Package supervisor follows an open task: it keeps the journal, and notes what the task's
-// containers mount. The scrub that stays with a task, as `run` and `serve` do, is its
+// containers mount or, in a view, answers at its socket. The scrub that stays with a task, as `run` and `serve` do, is its
 // supervisor. A task that outlives its opener has a process of its own for that.
 package supervisor
 

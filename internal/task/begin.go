@@ -54,6 +54,10 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	}
 	gate.Run = receipt.Run
 	if s.Isolates() {
+		if err := supervisor.DetachProxy(e, c.Ledger, gate.Run, t.entry.Space); err != nil {
+			_, unclosed := t.close(ctx, 0)
+			return nil, errors.Join(err, unclosed)
+		}
 		verdict.WarnAnyone(gate, "run "+gate.Run+" is fresh: only `scrub exec` enters its view, and `scrub end` drops it")
 		verdict.WarnAnyone(gate, s.Shortfalls(confined)...)
 		return gate, nil

@@ -109,7 +109,10 @@ func (r *command) execute(ctx context.Context, signals <-chan os.Signal) (code i
 	}
 	defer endCapture()
 	if !r.joined { // Begin has seen to that
-		r.task.supervisor.Witness(ctx)
+		err = r.task.attend(ctx)
+	}
+	if err != nil {
+		return r.neverRan(err)
 	}
 	r.keepJournal(ctx)
 	if r.joined || r.task.entry.Confined { // other commands may take the lock meanwhile

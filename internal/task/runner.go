@@ -89,7 +89,9 @@ func (p *RunnerProcess) start(ctx context.Context, t *task, o RunnerOptions) err
 		}
 		program.Env = append(program.Env, "SCRUB_RUN="+t.entry.Run)
 	}
-	t.supervisor.Witness(ctx)
+	if err := t.attend(ctx); err != nil {
+		return err
+	}
 	program.ExtraFiles, program.SysProcAttr.Setsid = o.Files, true
 	go func() {
 		defer close(p.ended)

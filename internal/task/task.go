@@ -38,6 +38,7 @@ func open(ctx context.Context, c *lifecycle.Controller, s strategy.Strategy, spe
 	if err := t.prepare(ctx); err != nil {
 		return nil, err
 	}
+	spec.Confined = t.entry.Confined
 	space, err := s.Open(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -45,6 +46,15 @@ func open(ctx context.Context, c *lifecycle.Controller, s strategy.Strategy, spe
 	t.space = space
 	space.Describe(&t.entry)
 	return t, nil
+}
+
+// attend makes this process the supervisor of a task that it stays with.
+func (t *task) attend(ctx context.Context) error {
+	if t.entry.Isolated() {
+		return t.supervisor.Proxy(ctx, t.entry.Space)
+	}
+	t.supervisor.Witness(ctx)
+	return nil
 }
 
 // prepare reads what must be read between the gate and the task's first process. Only a

@@ -28,6 +28,12 @@ func (v *view) Close(ctx context.Context, c strategy.Closing) (*audit.Report, er
 	if v.Store.Low() {
 		v.Store.ReleaseReserve()
 	}
+	if err := v.Duties.StopSupervisor(ctx, c.Run, r); err != nil {
+		return nil, err
+	}
+	if err := v.leaveDaemon(ctx, r); err != nil { // its containers may still be writing its outputs
+		return nil, err
+	}
 	if err := v.Duties.Finish(ctx, c.Run, r); err != nil {
 		return nil, err
 	}
@@ -82,11 +88,14 @@ func (d *drop) prove(ctx context.Context, t *ledger.Task, company bool, read tim
 
 // Abandon saves what the runner of a job that never came has kept.
 func (v *view) Abandon(ctx context.Context) error {
+	if err := v.leaveDaemon(ctx, &audit.Report{}); err != nil {
+		return err
+	}
 	var failure error
 	if len(v.plan.Keep) > 0 {
 		failure = v.commitKept(ctx)
 	}
-	return errors.Join(failure, v.Store.Remove(ctx, v.plan.Folder))
+	return errors.Join(failure, v.plan.Unpin(), v.Store.Remove(ctx, v.plan.Folder))
 }
 
 func (v *view) commitKept(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -54,6 +55,13 @@ func ownPaths(e *enrolment.Enrolment) []string {
 type draft struct {
 	readOnly []string
 	keeps    bool // the task's changes to kept paths outlive it
+	daemon   bool // it may use the policy's container daemon
+}
+
+// CoversSystem reports whether this process can give a task a view of the whole system.
+func CoversSystem() bool {
+	visible, _ := mounts.Visible() // without them it cannot
+	return os.Geteuid() == 0 && !layer.InUserNamespace() && layer.TakesOverlay(mounts.Of(visible, "/"))
 }
 
 // makeView creates the folders of a new view.
@@ -66,9 +74,16 @@ func makeView(ctx context.Context, e *enrolment.Enrolment, d draft) (*layer.Plan
 	if err != nil {
 		return nil, err
 	}
+	own := ownPaths(e)
+	visible = slices.DeleteFunc(visible, func(m *mounts.Mount) bool { // other views are pinned there
+		return slices.ContainsFunc(own, func(folder string) bool {
+			return pattern.Within(filepath.Join(folder, state.ViewsFolder), m.Mountpoint)
+		})
+	})
 	lasts := lastingOf(e, now)
 	plan := layer.Draw(layer.Facts{
-		Roots: e.PresentRoots(), Lasting: slices.Concat(lasts.kept, lasts.cacheGlobs()), ReadOnly: d.readOnly, Unrecorded: e.Policy.SystemState,
+		System: !e.Policy.Task.RootsOnly && !e.FilesOnly && CoversSystem(),
+		Roots:  e.PresentRoots(), Lasting: slices.Concat(lasts.kept, lasts.cacheGlobs()), ReadOnly: d.readOnly, Unrecorded: e.Policy.SystemState,
 		Mounts: visible, Kept: e.KeptMounts(),
 		IsFolder: func(path string) bool {
 			info, err := os.Lstat(path)
@@ -80,9 +95,12 @@ func makeView(ctx context.Context, e *enrolment.Enrolment, d draft) (*layer.Plan
 			return err == nil && info.Mode().Type() != os.ModeSymlink
 		},
 	})
+	if socket := e.Policy.Containers.Socket; socket != "" && d.daemon {
+		plan.Daemon = enrolment.Resolved(e.User.Expand(socket))
+	}
 	var kept layer.Kept
 	if d.keeps {
-		kept = layer.Kept{Globs: lasts.kept, Paths: keptPaths(ctx, e, lasts.kept), Apart: slices.Concat(lasts.caches, ownPaths(e))}
+		kept = layer.Kept{Globs: lasts.kept, Paths: keptPaths(ctx, e, lasts.kept), Apart: slices.Concat(lasts.caches, own)}
 	}
 	if err := plan.Make(e.Store.Path(state.ViewsFolder), e.User, kept); err != nil {
 		err = errors.Join(err, e.Store.Remove(ctx, plan.Folder))

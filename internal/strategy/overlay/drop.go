@@ -49,6 +49,9 @@ func (v *view) newDrop(run string, r *audit.Report) (*drop, error) {
 // drop fills the report with what the layers held.
 func (d *drop) drop(ctx context.Context, shipped []string, holder *held.Holder) error {
 	findings, unsaved, err := d.save(ctx, shipped)
+	if err == nil {
+		err = d.plan.Unpin()
+	}
 	if err != nil {
 		return err
 	}
@@ -89,6 +92,9 @@ func (d *drop) save(ctx context.Context, shipped []string) (findings []audit.Fin
 	read, unsaved, err := d.read(ctx, shipped)
 	if err != nil || !read.CopiedUp {
 		return read.Findings, unsaved, err
+	}
+	if err := d.plan.Unpin(); err != nil {
+		return nil, nil, err
 	}
 	if err := d.plan.MarkRead(); err != nil {
 		return nil, nil, err

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/filework"
@@ -33,11 +35,18 @@ func (s overlay) Check() error {
 	switch {
 	case s.Observing():
 		return fault.New(`set mode = "enforce" in the policy, or run without --fresh`, "the policy only observes, and a fresh task's files are thrown away")
-	case s.Policy.Containers.Socket != "":
+	case s.Policy.Containers.Socket != "" && !CanProxy(s.User.Expand(s.Policy.Containers.Socket)):
 		return fault.New("run without --fresh; or take the task user's access to the daemon away, and [containers] out of the policy",
-			"the policy names the container daemon at %s, which would mount the machine's files and not the task's", s.Policy.Containers.Socket)
+			"the policy names the container daemon at %s, which can be shown a view only if both it and scrub are root's", s.Policy.Containers.Socket)
 	}
 	return stage.Check()
+}
+
+// CanProxy reports whether a task in a view can be given the use of the daemon at a socket.
+// One that is not there now may be later.
+func CanProxy(socket string) bool {
+	var s unix.Stat_t
+	return os.Geteuid() == 0 && (unix.Stat(socket, &s) != nil || s.Uid == 0)
 }
 
 func (s overlay) Shortfalls(confined bool) (warnings []string) {
@@ -51,7 +60,7 @@ func (s overlay) Shortfalls(confined bool) (warnings []string) {
 }
 
 func (s overlay) Open(ctx context.Context, spec strategy.Spec) (strategy.Space, error) {
-	plan, err := makeView(ctx, s.Enrolment, draft{readOnly: spec.ReadOnly, keeps: true})
+	plan, err := makeView(ctx, s.Enrolment, draft{readOnly: spec.ReadOnly, keeps: true, daemon: !spec.Confined})
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +119,7 @@ var errClosing = errors.New("a scrub was stopped while it was dropping it")
 
 // Enter leaves the search for the program to the view, since only that can say.
 func (v *view) Enter(_ *exec.Cmd, b *sandbox.Bounds) error {
-	b.View, b.Search, b.Writable = v.plan.Folder, true, v.plan.Writable()
+	b.View, b.Search, b.Writable = v.plan.Folder, true, v.plan.Confined()
 	b.Hidden, b.Guarded = hidden(v.Enrolment), []string{v.PolicyFile}
 	return nil
 }

@@ -142,13 +142,14 @@ func (a *appraisal) add(item surface.Item, attributable bool, aliases ...string)
 	return item.Spared != "" || a.baseline[item.ID]
 }
 
-func keepsOneOf(names []string) func(rules.Keep) bool {
+// KeepsOneOf returns a test for an entry that keeps an object of any of these names.
+func KeepsOneOf(names ...string) func(rules.Keep) bool {
 	return func(k rules.Keep) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return pattern.Text(k.Container, name) })
 	}
 }
 
-func (a *appraisal) keptAs(names []string) string { return a.Kept(keepsOneOf(names)) }
+func (a *appraisal) keptAs(names []string) string { return a.Kept(KeepsOneOf(names...)) }
 
 func (a *appraisal) addContainers(all []container.Summary) {
 	own := ownContainer()

@@ -32,7 +32,7 @@ func (a *appraisal) wantedByNeighbour(item surface.Item, names []string) string 
 		switch {
 		case slices.ContainsFunc(n.Recorded, same):
 			return "in the baseline of " + n.Name + ", who shares the daemon"
-		case slices.ContainsFunc(n.Keep, keepsOneOf(names)):
+		case slices.ContainsFunc(n.Keep, KeepsOneOf(names...)):
 			return "kept by the policy of " + n.Name + ", who shares the daemon"
 		}
 	}

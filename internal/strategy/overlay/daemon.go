@@ -1,0 +1,32 @@
+package overlay
+
+import (
+	"context"
+	"os"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/supervisor"
+)
+
+// leaveDaemon undoes what the task did through its own socket. Until that has worked the task
+// stays open, since its view has the only notes of what is the task's.
+func (v *view) leaveDaemon(ctx context.Context, r *audit.Report) error {
+	_, err := os.Lstat(v.plan.DaemonNotes())
+	if hadSocket := err == nil && v.plan.Daemon != ""; !hadSocket || v.plan.IsRead() || v.Policy.Containers.Socket == "" {
+		return nil
+	}
+	undone, left, err := supervisor.DaemonTask(v.Enrolment, v.plan).Close(ctx)
+	switch {
+	case err != nil:
+		return fault.New("start the daemon, and run `scrub --verify`; if it is gone for good, take [containers] out of the policy",
+			"cannot remove what the task has made at %s: %w", v.plan.Daemon, err)
+	case len(left) > 0:
+		return fault.New("undo that by hand, and run `scrub --verify`", "the task's %s cannot be undone: %w", left[0].Name, left[0].Err)
+	}
+	for _, object := range undone {
+		r.Findings = append(r.Findings, source.UndoneAtDaemon(object.Name, object.Restored))
+	}
+	return nil
+}
