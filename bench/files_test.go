@@ -151,6 +151,21 @@ func taskTime(m *boxtest.Machine, command string) float64 {
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
+// BenchmarkAViewOfTheSystem is an empty job in one, against one in a view of the roots alone: on a
+// system of a few hundred files, and then with 100,000 more.
+func BenchmarkAViewOfTheSystem(b *testing.B) {
+	boxtest.Bench(b, boxtest.Needs{Scrub: true, RealRoot: true}, func(m *boxtest.Machine) {
+		const run = "scrub run --fresh -- true"
+		m.Sh(enrol + `; sed '/^\[task\]/d' /etc/scrub/runner.toml > /etc/scrub/roots.toml; printf '[task]\nroots_only = true\n' >> /etc/scrub/roots.toml`)
+		for _, size := range []string{"small", "large"} {
+			costs := race(m, 15, func() {}, run, "scrub --policy /etc/scrub/roots.toml run --fresh -- true")
+			b.ReportMetric(costs[0].seconds, size+"-s")
+			b.ReportMetric(costs[0].seconds/costs[1].seconds, size+"-system/roots")
+			m.Sh("mkdir -p /opt/sdk/{1..100}; for folder in /opt/sdk/*; do touch $folder/{1..1000}; done; sync")
+		}
+	})
+}
+
 // BenchmarkWorkInAView is what a view costs the task itself, against the same work in place.
 func BenchmarkWorkInAView(b *testing.B) {
 	withPeers(b, "tar", func(m *boxtest.Machine) {

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -78,3 +79,24 @@ func (p *Plan) leaveOut(carriers map[string]string) error {
 
 // Deadens reports whether the view keeps the machine's socket at a path from being reached, or has its own there.
 func (p *Plan) Deadens(socket string) bool { return socket == p.Daemon || p.overlaid(socket) >= 0 }
+
+// telltales change whenever packages, accounts or name servers do.
+var telltales = strings.Fields("/etc /etc/resolv.conf /opt /usr/bin /usr/local/bin /var/lib/dpkg /var/lib/rpm")
+
+// settling is how long the system must have been left alone for an upgrade to count as over.
+const settling = 3 * time.Second
+
+// Outdated reports whether the system has changed below the view. An overlay goes on showing
+// each file that it has once looked up, although another has taken its name.
+func (p *Plan) Outdated() bool {
+	if !p.OfSystem() {
+		return false
+	}
+	var latest int64
+	for _, path := range telltales {
+		var s unix.Stat_t
+		_ = unix.Stat(path, &s) // an absent one has no time
+		latest = max(latest, s.Ctim.Nano())
+	}
+	return latest > p.Made() && time.Since(time.Unix(0, latest)) > settling
+}

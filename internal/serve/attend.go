@@ -95,7 +95,7 @@ func (w *attendant) press() {
 	case w.draining:
 		w.drain()
 	default:
-		w.draining = w.e.Store.Held() || !w.process.Admitted() && lifecycle.Of(w.e).GateIsDue()
+		w.draining = w.e.Store.Held() || !w.process.Admitted() && (w.process.Outdated() || lifecycle.Of(w.e).GateIsDue())
 	}
 }
 

@@ -22,7 +22,7 @@ type Strategy interface {
 	// Check refuses an enrolment on which no such task can run.
 	Check() error
 	// Shortfalls says how such a task falls short of the usual on this machine.
-	Shortfalls(confined bool) []string
+	Shortfalls() []string
 	// Open makes the space of a task that has passed the gate.
 	Open(ctx context.Context, s Spec) (Space, error)
 	// Reopen returns the space of a task on the record.
@@ -46,6 +46,9 @@ type Space interface {
 	Output() (Output, error)
 	// Shows reports whether a command would find what the machine has at a path.
 	Shows(path string) bool
+	// Outdated reports whether the system has changed since the space was made, in a way that a
+	// task there might not see whole.
+	Outdated() bool
 	// Enter readies a command and its bounds to run there.
 	Enter(cmd *exec.Cmd, b *sandbox.Bounds) error
 	// Watch has a journal follow what the task writes.

@@ -59,7 +59,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 			return nil, errors.Join(err, unclosed)
 		}
 		verdict.WarnAnyone(gate, "run "+gate.Run+" is fresh: only `scrub exec` enters its view, and `scrub end` drops it")
-		verdict.WarnAnyone(gate, s.Shortfalls(confined)...)
+		verdict.WarnAnyone(gate, s.Shortfalls()...)
 		return gate, nil
 	}
 	if e.Policy.Task.Fresh {

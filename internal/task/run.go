@@ -134,7 +134,7 @@ func (r *command) closeTask(ctx context.Context, opener string, code int) (Resul
 
 // forewarn says, before the task starts, what will not be as its caller may expect.
 func (r *command) forewarn(s strategy.Strategy) []string {
-	return append(r.unusedTable(), s.Shortfalls(r.Confine)...)
+	return append(r.unusedTable(), s.Shortfalls()...)
 }
 
 // pointOutHome tells someone who runs tasks under their own account what went from their home.

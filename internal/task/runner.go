@@ -132,6 +132,9 @@ func (p *RunnerProcess) Admit(ctx context.Context, ticket lifecycle.Ticket) (ref
 // Admitted reports whether the runner has had its job.
 func (p *RunnerProcess) Admitted() bool { return p.cmd.task.entry.Run != "" }
 
+// Outdated reports whether a job would find the system as it no longer is.
+func (p *RunnerProcess) Outdated() bool { return p.cmd.task.space.Outdated() }
+
 // Signal signals the runner's first process. When that ends, all the others are killed.
 func (p *RunnerProcess) Signal(sig syscall.Signal) {
 	select {

@@ -33,7 +33,7 @@ func New(h strategy.Host) strategy.Strategy { return inPlace{h} }
 
 func (inPlace) Isolates() bool             { return false }
 func (inPlace) Check() error               { return nil }
-func (inPlace) Shortfalls(bool) []string   { return nil }
+func (inPlace) Shortfalls() []string       { return nil }
 func (inPlace) Tidy(context.Context) error { return nil }
 
 func (s inPlace) Open(context.Context, strategy.Spec) (strategy.Space, error) {
@@ -57,6 +57,7 @@ type machine struct {
 
 func (*machine) Describe(t *ledger.Task)                       { t.Strategy = ledger.InPlace }
 func (*machine) Shows(string) bool                             { return true }
+func (*machine) Outdated() bool                                { return false }
 func (*machine) Watch(*watch.Options, bool)                    {}
 func (*machine) Isolation(sandbox.Testimony, bool) []audit.Row { return nil }
 

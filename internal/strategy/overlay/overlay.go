@@ -49,14 +49,11 @@ func CanProxy(socket string) bool {
 	return os.Geteuid() == 0 && (unix.Stat(socket, &s) != nil || s.Uid == 0)
 }
 
-func (s overlay) Shortfalls(confined bool) (warnings []string) {
+func (overlay) Shortfalls() []string {
 	if layer.InUserNamespace() || os.Geteuid() != 0 {
-		warnings = append(warnings, lesserView)
+		return []string{lesserView}
 	}
-	if !confined && (s.User.UID == 0 || len(s.Baseline.Privileges) > 0) {
-		warnings = append(warnings, "this task can be root, and a hostile root can leave its view")
-	}
-	return warnings
+	return nil
 }
 
 func (s overlay) Open(ctx context.Context, spec strategy.Spec) (strategy.Space, error) {
@@ -106,6 +103,7 @@ type view struct {
 
 func (v *view) Describe(t *ledger.Task)  { t.Strategy, t.Space = ledger.Overlay, v.plan.Name() }
 func (v *view) Shows(path string) bool   { return v.plan.Shows(path) }
+func (v *view) Outdated() bool           { return v.plan.Outdated() }
 func (*view) DropOutput(context.Context) {}
 
 func (v *view) Output() (strategy.Output, error) {

@@ -3,7 +3,7 @@
 first_boot() {
 	as "mkdir -p $work/recorded; echo old >$work/recorded/f; ln $work/recorded/f $work/twin"
 	enrol
-	exits 0 in_view 'perl -e "rename q(recorded), q(moved) or die"; echo new >>twin; grep new moved/f; test ! -S /run/dbus/system_bus_socket'
+	exits 0 in_view 'perl -e "rename q(recorded), q(moved) or die"; echo new >>twin; grep new moved/f; ! busctl list'
 	lacks lesser
 	exits 0 scrub log --user "$user" last
 	says "$work/moved" "$work/recorded"
@@ -26,7 +26,7 @@ first_boot() {
 	logger "$(marker logged)"
 	ssh -n localhost true
 	exits 0 in_view "sudo apt-get install -y /opt/greeter.deb; greet; echo $(marker etc) | sudo tee -a /etc/motd"
-	says greetings 'a hostile root can leave its view'
+	says greetings 'a hostile task could edit scrub itself'
 	exits 0 in_view 'test ! -e /usr/bin/greet; test -z "$(grep -sh -e greeter -e left-by /etc/passwd /etc/motd)"'
 	refute dpkg -s greeter
 	refute grep -q left-by /etc/motd
