@@ -16,7 +16,8 @@ func (r *Report) Masked() *Report {
 	const textsOfAFinding = 7
 	texts := append(make([]*string, 0, textsOfAFinding*len(r.Findings)), &masked.Retired, &masked.Next)
 	masked.AtRisk, masked.Keeps, masked.ForAnyone = slices.Clone(r.AtRisk), slices.Clone(r.Keeps), slices.Clone(r.ForAnyone)
-	for _, findings := range [][]Finding{masked.Findings, masked.AtRisk} {
+	masked.LeftOut, masked.Unnamed = slices.Clone(r.LeftOut), slices.Clone(r.Unnamed)
+	for _, findings := range [][]Finding{masked.Findings, masked.AtRisk, masked.LeftOut, masked.Unnamed} {
 		for i := range findings {
 			f := &findings[i]
 			texts = append(texts, &f.Name, &f.Within, &f.By, &f.Detail, &f.Error, &f.Service)

@@ -19,7 +19,8 @@ func TestMaskedHidesATokenWhereverANameIsQuoted(t *testing.T) {
 		Survivors: []Survivor{{name, quoted}}, Gaps: []Gap{{Name: name, Why: quoted}},
 		Checks:   []Check{{Detail: quoted, Rows: []Row{{Name: name, Detail: quoted}}}},
 		Warnings: []string{quoted}, Retired: quoted, Next: quoted,
-		AtRisk: []Finding{{Name: name}}, Keeps: []Match{{Paths: []string{name}}}, ForAnyone: []string{quoted},
+		AtRisk: []Finding{{Name: name}}, LeftOut: []Finding{{Name: name}}, Unnamed: []Finding{{Name: name}},
+		Keeps: []Match{{Paths: []string{name}}}, ForAnyone: []string{quoted},
 	}
 	masked, plain := fmt.Sprint(r.Masked()), fmt.Sprint(r)
 	if marshalled, err := json.Marshal(r); err != nil || strings.Contains(string(marshalled), token) {

@@ -44,6 +44,10 @@ type Report struct {
 	// policy's globs protects now, and what the first scrub after it would remove.
 	Keeps  []Match   `json:"keeps,omitempty"`
 	AtRisk []Finding `json:"at_risk,omitempty"`
+	// LeftOut and Unnamed are for the same reader: the traces of earlier tasks that are not
+	// recorded, and the logins, instruction files and servers that are not until each is named.
+	LeftOut []Finding `json:"left_out,omitempty"`
+	Unnamed []Finding `json:"unnamed,omitempty"`
 
 	// ForAnyone are those of the Warnings that hold nothing of a task's choosing, so they
 	// may land in another team's log.

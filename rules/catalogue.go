@@ -14,8 +14,9 @@ var catalogueFiles embed.FS
 
 // catalogueData is the content of the embedded files.
 type catalogueData struct {
-	Rule  []Rule  `toml:"rule"`
-	Plain []plain `toml:"plain"`
+	Rule  []Rule            `toml:"rule"`
+	Plain []plain           `toml:"plain"`
+	Roles map[Role][]string `toml:"roles"`
 	// Moves maps a variable to the default paths that it stands in for.
 	Moves map[string][]string `toml:"moves"`
 }
@@ -39,6 +40,9 @@ var builtin = sync.OnceValue(func() catalogueData {
 		}
 		all.Rule = append(all.Rule, part.Rule...)
 		all.Plain = append(all.Plain, part.Plain...)
+		if part.Roles != nil {
+			all.Roles = part.Roles
+		}
 		for variable, places := range part.Moves {
 			all.Moves[variable] = append(all.Moves[variable], places...)
 		}
@@ -49,7 +53,7 @@ var builtin = sync.OnceValue(func() catalogueData {
 // Catalogue explains residue by its name. It is safe for concurrent use. One
 // rule is always returned as the same pointer, and must not be modified.
 type Catalogue struct {
-	index func() *index
+	index, roles func() *index
 }
 
 // NewCatalogue returns the built-in rules and extra, for the user with the
@@ -61,7 +65,8 @@ func NewCatalogue(home string, extra []Rule, getenv func(string) string) *Catalo
 		getenv = func(string) string { return "" }
 	}
 	own := slices.Clip(slices.Clone(extra))
-	return &Catalogue{sync.OnceValue(func() *index {
+	roles := sync.OnceValue(func() *index { return newIndex(roleRules(), builtin().Moves, home, getenv) })
+	return &Catalogue{roles: roles, index: sync.OnceValue(func() *index {
 		all := own
 		for _, rule := range builtin().Rule {
 			if !slices.ContainsFunc(own, func(r Rule) bool { return r.ID == rule.ID }) {

@@ -76,7 +76,7 @@ type Cache struct {
 	TrustCheckout bool   `toml:"trust_checkout"` // accept a lockfile that the task could write
 }
 
-// Rule explains residue that has a known name. It never decides what is residue.
+// Rule explains residue that has a known name. It never decides what differs from a baseline.
 type Rule struct {
 	ID        string   `toml:"id"`
 	Kind      Kind     `toml:"kind"`

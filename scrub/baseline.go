@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -61,6 +62,10 @@ func (m *Machine) Check() *audit.Report { return baseline.Check(m.e) }
 func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error) error {
 	return m.become(baseline.Update(ctx, m.e, approve))
 }
+
+// Share names, by globs, the new logins, instruction files and servers that this Machine's updates
+// may give to every task. An update's approve may call it for the report's Unnamed.
+func (m *Machine) Share(globs ...string) { m.e.Options.Share = slices.Concat(m.e.Options.Share, globs) }
 
 // ErrNotClean is why Maintain did not start its work.
 var ErrNotClean = errors.New("the machine is not clean")

@@ -13,11 +13,19 @@ import (
 // ErrEnrolled means that there is a baseline already.
 var ErrEnrolled = baseline.ErrEnrolled
 
+// ErrUnnamed is why Enrol or Update has recorded nothing: the baseline would hold a login, an
+// agent's instructions or a server with state that nobody has named.
+var ErrUnnamed = baseline.ErrUnnamed
+
+// ShareGlob returns the glob with which Share names one of the Unnamed.
+func ShareGlob(f audit.Finding) string { return baseline.ShareGlob(f) }
+
 // EnrolOptions shape the policy that Propose writes. If the policy's file
-// exists it is used as it is, and only Exclude and Force apply.
+// exists it is used as it is, and only Exclude, Share and Force apply.
 type EnrolOptions struct {
 	Workspaces  []string
 	Exclude     []string // globs to leave out of the baseline, so that the first scrub removes them
+	Share       []string // globs for the logins, instruction files, traces and servers that every task may have
 	WholeSystem bool
 	Force       bool                      // enrol a user that has a desktop session
 	Adjust      func(*rules.Policy) error // edits the proposed policy
@@ -34,9 +42,15 @@ type Proposal struct {
 	// Sensitive is what the baseline would preserve for every later task,
 	// although rules or the scan for secrets name it.
 	Sensitive []audit.Finding
-	AtRisk    []audit.Finding // what the first scrub would remove
-	Keeps     []audit.Match   // what each glob that saves files matches now
-	Warnings  []string
+	// Unnamed are the logins, secrets, agents' instructions and servers with state at which
+	// Enrol stops, until each is shared or excluded. They are not among Sensitive.
+	Unnamed []audit.Finding
+	// LeftOut are the history, agents' memory and old temp files that are not recorded. The first
+	// scrub sets them aside. Enrol adds those that the user's login variables put elsewhere.
+	LeftOut  []audit.Finding
+	AtRisk   []audit.Finding // what the first scrub would remove
+	Keeps    []audit.Match   // what each glob that saves files matches now
+	Warnings []string
 
 	draft *baseline.Proposal
 }
@@ -51,7 +65,12 @@ func Propose(ctx context.Context, o Options, e EnrolOptions) (*Proposal, error) 
 	if err != nil {
 		return nil, err
 	}
+	unnamed, err := p.Unnamed()
+	if err != nil {
+		return nil, err
+	}
 	return &Proposal{
+		Unnamed: unnamed, LeftOut: p.LeftOut(),
 		Policy: p.Policy, PolicyFile: p.PolicyFile, StateDir: p.StateDir(), NewPolicy: p.NewPolicy, Files: p.Files, Bytes: p.Bytes,
 		Sensitive: p.Sensitive, AtRisk: p.AtRisk, Keeps: p.Keeps, Warnings: p.Warnings, draft: p,
 	}, nil
@@ -60,10 +79,15 @@ func Propose(ctx context.Context, o Options, e EnrolOptions) (*Proposal, error) 
 // Exclude leaves paths out of the baseline, so that the first scrub removes them.
 func (p *Proposal) Exclude(paths ...string) { p.draft.Exclude(paths...) }
 
+// Share names, by globs, some of the Unnamed that every task may have.
+func (p *Proposal) Share(globs ...string) { p.draft.Share(globs...) }
+
 // Enrol writes the policy and records the baseline. The Machine is locked.
 func (p *Proposal) Enrol(ctx context.Context) (*Machine, error) {
 	p.draft.NewPolicy = p.NewPolicy
-	return machineOf(p.draft.Enrol(ctx))
+	e, err := p.draft.Enrol(ctx)
+	p.LeftOut = p.draft.LeftOut()
+	return machineOf(e, err)
 }
 
 // Rehearse enrols two folders, as the caller's home and workspace, for a

@@ -61,6 +61,7 @@ fails if the policy has changed since the baseline was recorded.`,
 func baselineUpdate(g *globals) *cobra.Command {
 	var yes, filesOnly bool
 	var turn turn
+	var share []string
 	cmd := &cobra.Command{
 		Use:   "update [--yes] [--wait] [[--files-only] -- COMMAND...]",
 		Short: "Record the machine as it is now",
@@ -85,11 +86,15 @@ With --wait, it first waits for the running job, and lets no other in until it i
 			if filesOnly && len(args) == 0 {
 				return fault.New("name one after --", "--files-only needs a command")
 			}
-			return turn.take(cmd, g, func(m *scrub.Machine) error { return updateBaseline(cmd, g, m, args, yes, filesOnly) })
+			return turn.take(cmd, g, func(m *scrub.Machine) error {
+				m.Share(share...)
+				return updateBaseline(cmd, g, m, args, yes, filesOnly)
+			})
 		},
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	turn.addFlags(cmd)
+	addShareFlag(cmd, &share)
 	cmd.Flags().BoolVar(&filesOnly, "files-only", false, "record the command's files, and undo the rest of its work")
 	return cmd
 }
@@ -97,6 +102,9 @@ With --wait, it first waits for the running job, and lets no other in until it i
 func updateBaseline(cmd *cobra.Command, g *globals, m *scrub.Machine, command []string, yes, filesOnly bool) (err error) {
 	approve := func(r *audit.Report) error {
 		showWhatIsRecorded(r)
+		if named, err := askToName(cmd, yes, r.Unnamed, m.Share, nil); err != nil || !named {
+			return err // the update refuses what is not named
+		}
 		return confirm(cmd, yes || len(command) > 0, "Make this the baseline for every later task?")
 	}
 	if len(command) > 0 {
@@ -147,6 +155,8 @@ func showWhatIsRecorded(r *audit.Report) {
 		say("  %-8s  %-12s  %s", f.Change, f.Kind, describeFinding(f))
 	}
 	showReach(r.Keeps, r.AtRisk)
+	showLeftOut(r.LeftOut)
+	showUnnamed(r.Unnamed)
 	for _, warning := range r.Warnings {
 		say("Warning: %s", warning)
 	}

@@ -32,8 +32,13 @@ func initCommand(g *globals) *cobra.Command {
 		Short: "Enrol this machine: write the policy and record the baseline",
 		Long: `Find everywhere the task user can write, write a commented policy (or use the
 existing one as it is), show what will be wiped from now on, and record the
-machine as the baseline. init itself removes nothing. Run it while the machine is
-clean: whatever is there now is given to every later task.`,
+machine as the baseline. init itself removes nothing. Whatever it records is given
+to every later task.
+
+It leaves out history, agents' transcripts and memory, and old temp files, which
+the first scrub sets aside. It stops at a login or a secret, at an agent's
+instructions outside a checkout, and at a server that holds state, until each is
+named: at the prompt, with --share, or by a keep. --yes names none.`,
 		Example: `  sudo scrub init --user runner --workspace /srv/work
   sudo scrub init --preset github-actions --serve
   scrub init --whole-system --yes        # in a sandbox's image, as root`,
@@ -43,6 +48,7 @@ clean: whatever is there now is given to every later task.`,
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.Workspaces, "workspace", nil, "a `folder` in which tasks work; may be repeated")
 	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave this `glob` out of the baseline, so that the first scrub removes it; may be repeated")
+	addShareFlag(cmd, &f.Share)
 	flags.StringVar(&f.Only, "only", "", "enrol the files of this one `folder`, and leave the rest of the account alone")
 	flags.BoolVar(&f.WholeSystem, "whole-system", false, "restore every local filesystem, for sandboxes in which tasks are root")
 	flags.StringVar(&f.preset, "preset", "", "set up a CI `runner`: github-actions, gitlab, buildkite or jenkins")
@@ -74,6 +80,7 @@ func runInit(cmd *cobra.Command, g *globals, f initFlags) error {
 	if err != nil {
 		return err
 	}
+	f.Share = append(f.Share, plan.OwnFiles()...)
 	g.user, f.Adjust = cmp.Or(g.user, plan.User), plan.Adjust
 	if err := enrol(cmd, g, f, plan); err != nil {
 		plan.Abandon()
@@ -116,15 +123,19 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 		proposal.Sensitive = slices.DeleteFunc(proposal.Sensitive, plan.Owns)
 	}
 	showProposal(proposal)
-	if !f.yes {
-		if err := askToEnrol(cmd, proposal); err != nil {
-			return err
-		}
+	named, err := askToName(cmd, f.yes, proposal.Unnamed, proposal.Share, proposal.Exclude)
+	if err != nil {
+		return err
 	}
+	if err := confirm(cmd, f.yes || !named, "Enrol this machine?"); err != nil { // Enrol refuses what is not named
+		return err
+	}
+	shown := proposal.LeftOut
 	m, err := proposal.Enrol(cmd.Context())
 	if err != nil {
 		return err
 	}
+	showLeftOut(without(proposal.LeftOut, shown))
 	m.Close()
 	g.user, g.expect = m.User(), ""
 	if plan == nil && f.Only == "" && !f.noBootUnit && preset.OffersBootUnit(m.User()) {
@@ -208,6 +219,8 @@ func showProposal(p *scrub.Proposal) {
 	section("scrub cannot see these, and the policy acknowledges that:", gaps)
 	section("Dependency caches:", caches)
 	section("The baseline would give these to EVERY later task; --exclude PATH leaves one out:", describeFindings(p.Sensitive))
+	showLeftOut(p.LeftOut)
+	showUnnamed(p.Unnamed)
 	section("Warnings:", p.Warnings)
 	if !p.Policy.FilesOnly {
 		say("It will also end the user's new processes, and remove its new IPC objects, keys and mounts.")
@@ -230,21 +243,4 @@ func describeFinding(f audit.Finding) string {
 		return f.Name
 	}
 	return f.Name + " (" + strings.Join(notes, "; ") + ")"
-}
-
-func askToEnrol(cmd *cobra.Command, p *scrub.Proposal) error {
-	if len(p.Sensitive) == 0 {
-		return confirm(cmd, false, "Enrol this machine?")
-	}
-	answer, err := ask(cmd, "Enrol this machine? y: yes; x: yes, but exclude those, so that the first scrub deletes them [y/x/N]")
-	switch {
-	case err != nil || answer == 'y':
-		return err
-	case answer != 'x':
-		return errDeclined
-	}
-	for _, f := range p.Sensitive {
-		p.Exclude(f.Name)
-	}
-	return nil
 }

@@ -1,13 +1,16 @@
 package baseline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
@@ -25,11 +28,32 @@ func (p *Proposal) Exclude(paths ...string) {
 	for _, path := range paths {
 		p.exclude = append(p.exclude, pattern.Quote(path))
 	}
-	p.record.Secrets = slices.DeleteFunc(p.record.Secrets, func(path string) bool { return slices.Contains(paths, path) })
+	maps.DeleteFunc(p.found, func(name string, _ []audit.Finding) bool { return below(paths, name) })
+	p.unnamed = slices.DeleteFunc(p.unnamed, func(f audit.Finding) bool { return below(paths, f.Name) })
 }
+
+// Share names logins, instruction files and servers that every task may have.
+func (p *Proposal) Share(globs ...string) { p.Options.Share = slices.Concat(p.Options.Share, globs) }
+
+// Unnamed returns what must still be shared or excluded.
+func (p *Proposal) Unnamed() ([]audit.Finding, error) { return p.stillUnnamed(p.Options.Share) }
+
+// LeftOut returns the traces of earlier tasks that are not recorded.
+func (p *Proposal) LeftOut() []audit.Finding { return p.leftOut }
 
 // Enrol writes the policy and records the baseline. The enrolment is locked.
 func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error) {
+	if err := cmp.Or(checkShares(p.User, p.Options.Share), p.checkNamed(p.Options.Share)); err != nil {
+		return nil, err
+	}
+	// The login's variables may put a history or a login elsewhere, and a refusal is to leave nothing behind.
+	p.record.Login = loginEnv(ctx, p.User)
+	if err := p.leaveOut(&tree.Tally{}); err != nil {
+		return nil, err
+	}
+	if err := p.refresh(ctx); err != nil {
+		return nil, err
+	}
 	if err := claimStateDir(p.Site); err != nil {
 		return nil, err
 	}
@@ -46,7 +70,6 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 			return nil, err
 		}
 	}
-	p.record.Login = loginEnv(ctx, p.User)
 	// Time has passed, and what came meanwhile must not count as residue.
 	for range 3 {
 		if err = p.refresh(ctx); err == nil {
@@ -94,7 +117,7 @@ func claimStateDir(site enrolment.Site) error {
 }
 
 // refresh brings the proposed record up to date, reading files again only if
-// something has changed or is newly excluded.
+// something has changed or is newly excluded. It refuses what has come and is not named.
 func (p *Proposal) refresh(ctx context.Context) error {
 	if _, err := p.readItems(ctx); err != nil {
 		return err
@@ -103,10 +126,21 @@ func (p *Proposal) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(diff.Changes)+len(p.exclude) > 0 || p.lacksParent(p.StateDir()) || p.lacksParent(p.PolicyFile) {
-		return p.read(ctx)
+	now, err := p.scope()
+	if err != nil {
+		return err
 	}
-	return nil
+	excluded := now.Matcher(slices.Concat(p.Policy.Exclude, p.exclude)...)
+	changed := slices.ContainsFunc(diff.Changes, func(c tree.Change) bool { return !c.Added() || !p.isLeftOut(c.Path) && !excluded(c.Path) })
+	if changed || len(p.exclude) > p.excludedAtRead || p.lacksParent(p.StateDir()) || p.lacksParent(p.PolicyFile) {
+		if err := p.read(ctx); err != nil {
+			return err
+		}
+	}
+	if err := p.findUnnamed(ctx, nil, nil); err != nil {
+		return err
+	}
+	return p.checkNamed(p.Options.Share)
 }
 
 // lacksParent reports whether the folder that holds one of scrub's own paths

@@ -59,7 +59,7 @@ func (r *recording) atRisk(ctx context.Context, exclude []string) ([]audit.Findi
 }
 
 // warnings says what the record would let pass from task to task, or may have got wrong.
-func (r *recording) warnings(ctx context.Context) []string {
+func (r *recording) warnings() []string {
 	now, err := r.scope()
 	if err != nil { // recording the files has reported it
 		return nil
@@ -68,7 +68,7 @@ func (r *recording) warnings(ctx context.Context) []string {
 	for _, place := range enrolment.ServiceDataAtRisk(now, r.record.Reach.ServiceData) {
 		warnings = append(warnings, "no scrub will start, because it would put back a service's data in "+place+"; "+enrolment.ServiceDataCure)
 	}
-	return append(warnings, source.StatefulServers(ctx, r.Setup, r.record, now)...)
+	return warnings
 }
 
 // rootWarnings says which roots do not exist, and which places they leave out.

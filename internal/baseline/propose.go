@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -26,6 +25,7 @@ var ErrEnrolled = errors.New("there is a baseline already")
 type Options struct {
 	Workspaces  []string
 	Exclude     []string
+	Share       []string
 	WholeSystem bool
 	Force       bool
 	Adjust      func(*rules.Policy) error
@@ -42,7 +42,8 @@ type Proposal struct {
 	Keeps             []audit.Match
 	Warnings          []string
 
-	exclude []string
+	exclude        []string
+	excludedAtRead int // how many of them the record has left out
 }
 
 // Propose works out what enrolling would do, and changes nothing.
@@ -50,6 +51,7 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if err := mayEnrol(site, o); err != nil {
 		return nil, err
 	}
+	site.Options.Share = slices.Concat(site.Options.Share, o.Share)
 	p := &Proposal{exclude: o.Exclude}
 	var found survey
 	setup, err := site.ReadPolicy()
@@ -82,7 +84,7 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if err := p.acknowledgeUnreadable(ctx); err != nil {
 		return nil, err
 	}
-	p.Warnings = slices.Concat(found.warnings, p.warnings(ctx), p.cautions())
+	p.Warnings = slices.Concat(found.warnings, p.warnings(), p.cautions())
 	return p, p.preview(ctx)
 }
 
@@ -104,8 +106,7 @@ func mayEnrol(site enrolment.Site, o Options) error {
 		return fault.New("name a folder; a variable may be unset", "a workspace is empty%s", enrolment.NothingDone)
 	}
 	for _, glob := range o.Exclude {
-		anchored := filepath.IsAbs(site.User.Expand(glob)) || strings.HasPrefix(glob, "**/")
-		if !anchored || !pattern.Valid(glob) {
+		if !anchored(site.User, glob) || !pattern.Valid(glob) {
 			return fault.New("write a glob that starts with /, ~/ or **/, in quotes", "cannot exclude %q", glob)
 		}
 	}
@@ -150,15 +151,16 @@ func (p *Proposal) preview(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	p.AtRisk = slices.DeleteFunc(p.AtRisk, func(f audit.Finding) bool { return p.isLeftOut(f.Name) })
 	return p.findSensitive(ctx)
 }
 
 func (p *Proposal) read(ctx context.Context) error {
-	tally, err := p.readFiles(ctx, p.exclude)
+	tally, err := p.readSifted(ctx, p.exclude)
 	if err != nil {
 		return err
 	}
-	p.Files, p.Bytes = tally.Files.Load(), tally.Bytes.Load()
+	p.Files, p.Bytes, p.excludedAtRead = tally.Files.Load(), tally.Bytes.Load(), len(p.exclude)
 	return p.checkSpace(tally, nil)
 }
 

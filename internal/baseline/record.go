@@ -36,6 +36,9 @@ type recording struct {
 
 	uncovered []tree.Root // the writable places that the policy leaves out
 	replaced  []tree.Root // of the baseline that an update replaces
+
+	sifted
+	scanned
 }
 
 // newRecording starts a manifest of the policy's roots, with nothing in it yet.
@@ -75,6 +78,9 @@ func newRecording(s enrolment.Setup, links map[string]string) (*recording, error
 
 // newBaseline is newRecording for a baseline, which refuses a policy that looks mistaken.
 func newBaseline(ctx context.Context, s enrolment.Setup, links map[string]string) (*recording, error) {
+	if err := checkShares(s.User, s.Options.Share); err != nil {
+		return nil, err
+	}
 	r, err := newRecording(s, links)
 	if err != nil {
 		return nil, err
@@ -126,6 +132,16 @@ func (r *recording) readFiles(ctx context.Context, exclude []string) (*tree.Tall
 	r.record.Unrecorded = slices.DeleteFunc(tally.Omitted, func(path string) bool { return !kept(path) })
 	slices.Sort(r.record.Unrecorded)
 	return tally, err
+}
+
+// readSifted is readFiles for a baseline, which leaves out the traces of earlier tasks.
+func (r *recording) readSifted(ctx context.Context, exclude []string) (*tree.Tally, error) {
+	tally, err := r.readFiles(ctx, exclude)
+	if err != nil {
+		return nil, err
+	}
+	r.leftOut, r.record.LeftOut = nil, nil
+	return tally, r.leaveOut(tally)
 }
 
 // readItems lists the state other than files into the record, and returns what it

@@ -44,6 +44,9 @@ func Update(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 	if err := approve(report); err != nil {
 		return nil, err
 	}
+	if err := next.checkNamed(e.Options.Share); err != nil { // approve may have named more
+		return nil, err
+	}
 	next.record.Login = loginEnv(ctx, next.User)
 	if err := next.save(ctx, state.Baseline, e.Baseline); err != nil {
 		return nil, err
@@ -95,7 +98,7 @@ func (r *recording) readAgain(ctx context.Context, old *state.Manifest) error {
 	}
 	r.record.Privileges, r.record.Uncovered = privileges, tree.Paths(places.Roots)
 	r.uncovered = places.Roots
-	tally, err := r.readFiles(ctx, nil)
+	tally, err := r.readSifted(ctx, nil)
 	if err != nil {
 		return err
 	}
@@ -123,7 +126,7 @@ func (r *recording) explain(ctx context.Context, old *enrolment.Enrolment, repor
 	report.Findings = slices.DeleteFunc(report.Findings, func(f audit.Finding) bool { // these join no baseline
 		return f.Surface == audit.File && filepath.IsAbs(f.Name) && (excluded(f.Name) || now.Decide(f.Name).Treatment == scope.Cache)
 	})
-	verdict.Warn(report, r.warnings(ctx)...)
+	verdict.Warn(report, r.warnings()...)
 	if record, err := ledger.ReadAt(old.StateDir()); err == nil && record.InPlace() != nil && len(report.Findings) > 0 {
 		verdict.Warn(report, "run "+record.InPlace().Run+" has not been scrubbed, so this includes its residue; `scrub --verify` removes that")
 	}

@@ -46,6 +46,8 @@ type Options struct {
 	Outline bool
 	// Texts stand for the policy's files, so that a stage goes by what its caller read.
 	Texts []rules.File
+	// Share has globs for the logins, instruction files and servers that a new baseline may give to every task.
+	Share []string
 }
 
 // Site says whose enrolment is meant, and where it lies.

@@ -81,10 +81,10 @@ func (h *Holder) OnlyAnothers() {
 }
 
 // whose goes by the owner, and by who could have been at work.
-func (h *Holder) whose(d Doomed) Whose {
+func (h *Holder) whose(ctx context.Context, d Doomed) Whose {
 	e := h.store.e
 	switch {
-	case !h.outcome.open() && d.Foreign:
+	case leftOut(ctx, e.Baseline, d), !h.outcome.open() && d.Foreign:
 		return Another
 	case !h.outcome.open():
 		return Unknown
@@ -104,7 +104,7 @@ func (h *Holder) whose(d Doomed) Whose {
 func (h *Holder) Hold(ctx context.Context, w Wipe) (stay map[string]error) {
 	byMaker := map[Whose][]Doomed{}
 	for _, d := range w.Doomed {
-		whose := h.whose(d)
+		whose := h.whose(ctx, d)
 		wanted := whose != Task || h.outcome != Succeeded
 		if wanted && (whose == Another || !h.onlyAnothers) {
 			byMaker[whose] = append(byMaker[whose], d)

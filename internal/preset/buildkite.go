@@ -91,7 +91,7 @@ func buildkiteFaults(r *Runner, _ *rules.Policy) (faults []string) {
 }
 
 func buildkiteLayout(r *Runner) layout {
-	return layout{exclude: []string{pattern.Quote(r.Work) + "/*", pattern.Quote(r.Sockets) + "/**"}}
+	return layout{own: buildkiteConfig + " buildkite-agent bin", exclude: []string{pattern.Quote(r.Work) + "/*", pattern.Quote(r.Sockets) + "/**"}}
 }
 
 func buildkiteOwn(j *Job) {

@@ -26,8 +26,9 @@ import (
 const (
 	githubName = "github-actions"
 	// What the runner's update of itself replaces.
-	githubPrograms = "bin bin.[0-9]* externals externals.[0-9]*"
-	githubScripts  = "run.sh runsvc.sh run-helper.*.template config.sh env.sh safe_sleep.sh"
+	githubCredentials = ".credentials .credentials_migrated .credentials_rsaparams .credential_store .certificates"
+	githubPrograms    = "bin bin.[0-9]* externals externals.[0-9]*"
+	githubScripts     = "run.sh runsvc.sh run-helper.*.template config.sh env.sh safe_sleep.sh"
 )
 
 func github() system {
@@ -97,10 +98,10 @@ func githubLayout(r *Runner) layout {
 	work := pattern.Quote(r.Work)
 	l := layout{
 		restore: []string{r.Dir},
+		own:     githubCredentials + " .runner .runner_migrated .env " + githubPrograms,
 		folders: []string{r.Work + "/_tool", r.Work + "/_temp", r.Dir + "/_diag"},
 		exclude: []string{work + "/[!_]*", work + "/_actions", work + "/_PipelineMapping", work + "/_temp/*", pattern.Quote(r.Dir) + "/_diag/*"},
-		opaque: keeps(r.Dir, ".credentials .credentials_migrated .credentials_rsaparams .credential_store .certificates",
-			"the runner's credentials"),
+		opaque:  keeps(r.Dir, githubCredentials, "the runner's credentials"),
 		keep: slices.Concat(
 			keeps(r.Dir, ".runner .runner_migrated .service .options .setup_info .env", "the runner's identity and settings"),
 			keeps(r.Dir, "run-helper.sh", "the runner writes this each time it starts"),

@@ -102,7 +102,7 @@ func flagValue(args []string, flag string) string {
 }
 
 func gitlabLayout(r *Runner) layout {
-	var l layout
+	l := layout{own: "config.toml .runner_system_id certs"}
 	for _, dir := range append([]string{r.Work}, r.Caches...) {
 		l.exclude = append(l.exclude, pattern.Quote(dir)+"/*")
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -175,6 +176,7 @@ func SparingIdle(o enrolment.Options) enrolment.Options {
 		return o
 	}
 	if runner, _ := Load(site.StateDir()); runner != nil {
+		o.Share = slices.Concat(o.Share, runner.OwnFiles())
 		if setup, err := site.ReadPolicy(); err == nil {
 			o.Job = o.Job.And(runner.Idle(setup.Policy))
 		}

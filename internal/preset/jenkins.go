@@ -61,6 +61,7 @@ func jenkinsLayout(r *Runner) layout {
 	const why = "code that the controller sends to the agent"
 	return layout{
 		restore: []string{r.Dir},
+		own:     "agent.jar remoting.jar remoting secret-file *.jnlp",
 		exclude: []string{pattern.Quote(r.Work) + "/*"},
 		opaque: slices.Concat(keeps(r.Dir, "agent.jar remoting.jar remoting/jarCache/*/*.jar", why),
 			keeps(r.Home, ".jenkins/cache/jars/*/*.jar", why)),

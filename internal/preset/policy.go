@@ -25,6 +25,14 @@ type layout struct {
 	// opaque is kept too, and not scanned: the runner's credentials are secrets
 	// by design, and its programs carry example keys.
 	opaque []rules.Keep
+	// own has space-separated globs, in the runner's folder, for its identity and its programs.
+	// A baseline may hold them whatever secrets are in them.
+	own string
+}
+
+// OwnFiles returns globs for the runner's identity and programs, which need no naming by a person.
+func (r *Runner) OwnFiles() []string {
+	return []string{keeps(r.Dir, r.system().layout(r).own, "")[0].Path}
 }
 
 // keeps returns the entry for the space-separated globs in a folder.

@@ -6,9 +6,6 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/scope"
-	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/surface/ipc"
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/sys/proc"
@@ -34,14 +31,6 @@ func (s *Set) Writers(findings []audit.Finding) map[string]int {
 		}
 	}
 	return writers
-}
-
-// StatefulServers warns of each server that holds state and that a record spares.
-func StatefulServers(ctx context.Context, s enrolment.Setup, record *state.Manifest, now *scope.Scope) []string {
-	if s.FilesOnly {
-		return nil
-	}
-	return process.StatefulServers(ctx, surfaceScope(s, record, now))
 }
 
 // Channels returns what tasks can write to, although no source compares it.

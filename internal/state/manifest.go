@@ -60,6 +60,10 @@ type Manifest struct {
 	Uncovered []string `json:"uncovered,omitempty"`
 	// Secrets are the files in which the scan found one at enrolment.
 	Secrets []string `json:"secrets,omitempty"`
+	// LeftOut are the traces of earlier tasks that were there, and are not recorded, in order.
+	LeftOut []string `json:"left_out,omitempty"`
+	// Servers are the programs that ran and hold state. A person has named each.
+	Servers []string `json:"servers,omitempty"`
 	// FilledPipes are the named pipes that held bytes, as a make jobserver's does.
 	FilledPipes []string `json:"filled_pipes,omitempty"`
 	// Reach goes with Policy. It is never nil in a manifest that has been read.

@@ -18,6 +18,9 @@ import (
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
+// KeyPrefix starts the id of each key that an ssh-agent holds.
+const KeyPrefix = "ssh "
+
 // listIdentities lists the keys in spared ssh-agents. They are items, rather
 // than a job for Flush, so that the keys which an agent had at the baseline stay.
 func (s Surface) listIdentities(ctx context.Context, listing *surface.Listing) error {
@@ -30,7 +33,7 @@ func (s Surface) listIdentities(ctx context.Context, listing *surface.Listing) e
 		for _, key := range keys {
 			if fingerprint := ssh.FingerprintSHA256(key); !seen[fingerprint] {
 				seen[fingerprint] = true
-				listing.Items = append(listing.Items, surface.Item{ID: "ssh " + fingerprint, Name: "ssh-agent key " + fingerprint, Detail: "held by " + p.Label()})
+				listing.Items = append(listing.Items, surface.Item{ID: KeyPrefix + fingerprint, Name: "ssh-agent key " + fingerprint, Detail: "held by " + p.Label()})
 			}
 		}
 		return nil

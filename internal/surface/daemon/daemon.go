@@ -33,7 +33,7 @@ func (s Surface) keepers() []keeper {
 		{lingerID, "lingering", s.listLinger, s.undoLinger},
 		{"systemd ", "systemd user manager", s.listManager, s.undoManager},
 		{"sudo ", "sudo timestamps", s.listTickets, s.undoTicket},
-		{"ssh ", "ssh-agent", s.listIdentities, s.undoIdentity},
+		{KeyPrefix, "ssh-agent", s.listIdentities, s.undoIdentity},
 		{dumpPrefix, "core dumps", s.listDumps, s.undoDump},
 		{"log ", "the system's logs", s.nameLogs, nil},
 		{outlineID, "the system's files", s.listDrift, nil},

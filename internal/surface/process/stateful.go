@@ -2,11 +2,16 @@ package process
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/rules"
 )
 
 // server is a program that remembers what its clients gave it.
@@ -36,8 +41,8 @@ var servers = []server{
 	{"{redis-server,valkey-server,memcached,gnome-keyring-d}", "", otherServer},
 }
 
-// stateful says what a process carries from task to task if it is spared, or returns "".
-func (p *Info) stateful() string {
+// holds says what a process is and remembers, or returns "".
+func (p *Info) holds() string {
 	matches := func(s server) bool {
 		return pattern.Text(s.name, p.Name) && (s.argument == "" || slices.ContainsFunc(Arguments(p.PID), func(arg string) bool { return pattern.Text(s.argument, arg) }))
 	}
@@ -45,19 +50,60 @@ func (p *Info) stateful() string {
 	if i < 0 || p.Dead || strings.HasPrefix(p.Name, "tmux: client") {
 		return ""
 	}
-	return p.Label() + " is spared, and is " + servers[i].kind + " pass from task to task; stop it, or run it as another user"
+	return servers[i].kind
 }
 
-// StatefulServers returns the warning for each such process within the task's reach.
-func StatefulServers(ctx context.Context, s *surface.Scope) (warnings []string) {
+// stateful says what a process carries from task to task if it is spared, or returns "".
+func (p *Info) stateful() string {
+	kind := p.holds()
+	if kind == "" {
+		return ""
+	}
+	return p.Label() + " is spared, and is " + kind + " pass from task to task; stop it, or run it as another user"
+}
+
+// KeyAgent is the Program of a server that holds state only while it has keys.
+const KeyAgent = "ssh-agent"
+
+// Server is a process within the task's reach that remembers what its clients gave it.
+type Server struct {
+	ID, Label string
+	Program   string // its name, without what it adds about itself
+	Risk      string
+	Kept      bool // by the policy
+
+	name, file string
+}
+
+// Is reports whether a glob matches the server's name or its program's path.
+func (s Server) Is(glob string) bool {
+	return pattern.Text(glob, s.Program) || pattern.Text(glob, s.name) || s.file != "" && (pattern.Path(glob, s.file) || pattern.Text(glob, filepath.Base(s.file)))
+}
+
+// Servers returns them all.
+func Servers(ctx context.Context, s *surface.Scope) (all []Server, err error) {
 	c, err := takeCensus(ctx, s, nil)
 	if err != nil {
-		return nil // recording the processes reports it
+		return nil, err
 	}
 	for _, r := range c.residents {
-		if warning := r.stateful(); warning != "" {
-			warnings = append(warnings, warning)
+		kind := r.holds()
+		if r.Name == KeyAgent && !r.Dead {
+			kind = "an agent whose keys"
 		}
+		if kind == "" {
+			continue
+		}
+		server := Server{ID: ID(r.Process), Label: r.Label(), Program: r.Name, Risk: "It is " + kind + " pass from task to task.", name: r.Name}
+		if i := strings.IndexAny(r.Name, ":("); i > 0 {
+			server.Program = r.Name[:i]
+		}
+		server.Kept = c.Kept(func(k rules.Keep) bool { return c.runs(r.Info, k) || c.inUnit(r.Info, k.Unit) }) != ""
+		_ = spawn.AsOwner(r.Real, r.Group, func() (err error) { // one that hides its program goes by its name
+			server.file, err = os.Readlink(proc.Path(r.PID, "exe"))
+			return err
+		})
+		all = append(all, server)
 	}
-	return warnings
+	return all, nil
 }
