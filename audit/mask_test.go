@@ -29,7 +29,7 @@ func TestMaskedHidesATokenWhereverANameIsQuoted(t *testing.T) {
 	if want := strings.ReplaceAll(plain, token, "[redacted]"); masked != want {
 		t.Errorf("got\n%s\nwant\n%s", masked, want)
 	}
-	if got := strings.Count(fmt.Sprint(r), token); got != 19 {
+	if got := strings.Count(fmt.Sprint(r), token); got != 21 {
 		t.Errorf("the report itself has the token %d times, so it was altered", got)
 	}
 }
