@@ -96,8 +96,11 @@ func TestEveryKindOfResidueIsFoundAndUndone(t *testing.T) {
 func (c residueCase) judge(m, scrub *boxtest.Machine) {
 	m.Task(cleanCheckout + "\n" + c.before)
 	m.Sh(c.rootBefore)
-	untouched := m.Snapshot()
-	scrub.Sh(enrolRunner)
+	untouched, enrol := m.Snapshot(), enrolRunner
+	if c.inTemp {
+		enrol += " --share '/{tmp,dev/shm}/*'"
+	}
+	scrub.Sh(enrol)
 	clean := m.Snapshot()
 	m.Same("init", untouched, clean, c.survives...)
 	scrub.Exit(0, "scrub audit", "Verdict: clean")
