@@ -297,10 +297,10 @@ func TestAPolicyThatNamesNoWorkspaceStillHasOneTested(t *testing.T) {
 	})
 }
 
-func TestInitOffersToExcludeNeitherScrubNorAPlainCheckout(t *testing.T) {
+func TestInitListsNeitherScrubNorAPlainCheckout(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
 		m.Task(`cp "$(command -v scrub)" ~/own-copy; git init -q plain; git init -q leaky; git -C leaky remote add o https://x:` + syntheticPAT() + "@h.example.invalid/r")
-		for _, command := range []string{"init --workspace /workspace --yes", "survivors"} {
+		for _, command := range []string{"init --workspace /workspace --yes --share /workspace/leaky", "survivors"} {
 			out := m.As("runner").Exit(0, "~/own-copy "+command, "leaky/.git/config")
 			if strings.Contains(out, "plain/.git") || strings.Contains(out, "own-copy") {
 				t.Error(out)
