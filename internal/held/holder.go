@@ -151,7 +151,7 @@ func (h *Holder) Hold(ctx context.Context, w Wipe) (stay map[string]error) {
 		return nil
 	}
 	times := timesOf(w)
-	h.makeRoom(w)
+	h.makeRoom(ctx, w)
 	stay = map[string]error{}
 	for _, whose := range []Whose{Another, Unknown, Task} { // another's may lie inside a task's
 		writer := &batchWriter{Holder: h, wipe: w, whose: whose, times: times, failed: map[string]error{}}
@@ -176,7 +176,7 @@ func (h *Holder) mustStay(whose Whose, why error) bool {
 }
 
 // makeRoom has what will not be held anyway go first, if it may be what fills the disk.
-func (h *Holder) makeRoom(w Wipe) {
+func (h *Holder) makeRoom(ctx context.Context, w Wipe) {
 	if w.Destroy == nil || h.store.e.Store.Roomy() {
 		return
 	}
