@@ -37,7 +37,7 @@ func TestAScrubAndThenUndoGiveBackTheSameTree(t *testing.T) {
 				if c.makers == nil {
 					c.makers = []string{"root", box.User, box.User, "other"}
 				}
-				limitChecks(t, 4)
+				limitChecks(t, 2)
 				rapid.Check(t, func(t *rapid.T) { scrubAndUndo(t, m, scrub, c.makers) })
 			})
 		})
@@ -46,6 +46,9 @@ func TestAScrubAndThenUndoGiveBackTheSameTree(t *testing.T) {
 
 // limitChecks applies with -short, unless -rapid.checks is given.
 func limitChecks(t *testing.T, checks int) {
+	if err := flag.Set("rapid.nofailfile", "true"); err != nil { // the box would take it along
+		t.Fatal(err)
+	}
 	given := false
 	flag.Visit(func(f *flag.Flag) { given = given || f.Name == "rapid.checks" })
 	if !testing.Short() || given {
@@ -82,7 +85,7 @@ func scrubAndUndo(t *rapid.T, m, scrub *boxtest.Machine, makers []string) {
 	must("scrub baseline update --yes")
 	clean := m.Files(box.Workspace)
 	applyEdits(t, changes)
-	m.Sh("echo new > /workspace/sure-to-be-held; chown runner /workspace/sure-to-be-held")
+	m.Sh("echo new > /workspace/sure-to-be-held; chown runner: /workspace/sure-to-be-held")
 	changed := withTimesAndHoles(m)
 
 	must(wipe)

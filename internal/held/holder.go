@@ -194,6 +194,9 @@ func timesOf(w Wipe) map[string]tree.Time {
 		if d.From == "" {
 			paths = append(paths, filepath.Dir(d.Path))
 		}
+		if d.From == "" && d.Kind == Attributes {
+			paths = append(paths, d.Path)
+		}
 	}
 	times := map[string]tree.Time{}
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {

@@ -207,10 +207,16 @@ func (r *restorer) restoreTimes() {
 	for _, path := range r.result.Done {
 		touched[path], touched[filepath.Dir(path)] = true, true
 	}
+	var items []held.Item
+	for _, p := range r.parts {
+		items = append(items, p.Items...)
+	}
+	whole := held.Covering(items)
 	newestFirst := slices.SortedFunc(slices.Values(r.parts), func(a, b part) int { return b.batch.At.Compare(a.batch.At) })
 	for _, p := range newestFirst {
 		for path, time := range p.Times {
-			if (touched[path] || len(r.paths) == 0) && r.scope.Decide(path).Treatment == scope.Restore {
+			own := r.scope.Decide(path).Treatment == scope.Restore || whole.Covers(path, false) // a shared folder's time is everybody's
+			if own && (touched[path] || r.wants(path)) {
 				_ = tree.SetTime(path, time) // it may have gone since
 			}
 		}

@@ -308,7 +308,6 @@ func (x *Extractor) dress(h *header, fd int, inherited []Xattr) error {
 
 func mendAlone(h *header, to Target) error {
 	if sameFolder(h, to.Path) {
-		_ = SetTime(to.Path, h.Mtime) // a locked folder has kept its time
 		return lock(to.Path, h.Rare.Flags)
 	}
 	parent, name, err := above(to.Path)
@@ -327,7 +326,7 @@ func mendAlone(h *header, to Target) error {
 		return err
 	}
 	defer d.close()
-	return errors.Join(setHandleTime(d.fd, h.Mtime), finishFolder(d, h.node()))
+	return finishFolder(d, h.node())
 }
 
 func linkTo(first string, d *dir, name string) error {
