@@ -12,6 +12,7 @@
 package held
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -151,6 +152,16 @@ func (s Store) Batches() (all []Batch) {
 
 func (s Store) movedPath(b Batch, item Item) string {
 	return s.path(b, movedName, strconv.Itoa(item.Moved))
+}
+
+// lastTask returns the newest run that holds a task's files, or "".
+func (s Store) lastTask() (run string) {
+	for _, b := range s.Batches() {
+		if b.Whose == Task {
+			run = cmp.Or(b.Run, run)
+		}
+	}
+	return run
 }
 
 // Pending reports whether a batch waits for its run.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/verdict"
 )
@@ -76,6 +77,7 @@ type Holder struct {
 	given        handover.Store // it knows the task's tokens
 	onlyAnothers bool
 	wanted       []string
+	idle         bool
 
 	lost, credentials int // counts of what was not held, and might have been wanted
 	example           string
@@ -95,6 +97,10 @@ func (h *Holder) Fail() {
 		h.outcome = Failed
 	}
 }
+
+// Idle tells the holder that no task has worked on the machine since it was clean. A change is
+// then no task's, whoever owns it.
+func (h *Holder) Idle() { h.idle = true }
 
 // Want has the holder take these files for an admin's, although they hold credentials.
 func (h *Holder) Want(paths []string) { h.wanted = append(h.wanted, paths...) }
@@ -119,6 +125,10 @@ func (h *Holder) whose(d Doomed) Whose {
 	e := h.store.e
 	switch {
 	case !h.outcome.open() && d.Foreign, slices.Contains(h.wanted, d.Path):
+		return Another
+	case !h.outcome.open() && slices.ContainsFunc(e.Options.Job.Litter, func(folder string) bool { return pattern.Within(folder, d.Path) }):
+		return Task
+	case !h.outcome.open() && h.idle:
 		return Another
 	case !h.outcome.open():
 		return Unknown

@@ -78,6 +78,9 @@ func (w *batchWriter) write(ctx context.Context, all []Doomed) (unmoved []Doomed
 	}
 	slices.SortFunc(chosen, func(a, b Doomed) int { return strings.Compare(a.Path, b.Path) })
 	b := Batch{At: time.Now(), Whose: w.whose}
+	if w.whose == Task && !w.outcome.open() { // the runner's logs of the last job belong with its files
+		b.Run = w.store.lastTask()
+	}
 	for _, d := range chosen {
 		b.Bytes += d.Room
 	}
