@@ -20,8 +20,8 @@ const (
 	// dirty adds 20,000 files and edits 200.
 	dirty    = `mkdir new; tar -cf - -T /opt/added | tar -C new -xf -; while read -r f; do echo edit >> "$f"; done < /opt/edited`
 	gitReset = peerGit + " clean -qffdx && " + peerGit + " reset -q --hard"
-	// awaitTrash returns once the deletion in the background has ended.
-	awaitTrash = "while pgrep -f ^scrub-trash > /dev/null; do sleep .02; done"
+	// awaitTrash returns once the deletion and the sifting in the background have ended.
+	awaitTrash = "while pgrep -f '^scrub-(trash|sift)' > /dev/null; do sleep .02; done"
 )
 
 func withGoSource(b *testing.B, tools []string, body func(*boxtest.Machine)) {

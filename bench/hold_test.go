@@ -12,14 +12,13 @@ func BenchmarkHolding(b *testing.B) {
 	for name, user := range map[string]string{"renamed": "runner", "sealed": "root"} {
 		b.Run(name, func(b *testing.B) {
 			withGoSource(b, []string{"pgrep"}, func(m *boxtest.Machine) {
-				const awaitHelpers = "while pgrep -f '^scrub-(trash|sift)' > /dev/null; do sleep .02; done"
 				m.Task("for i in 1 2 3; do cp -r --no-preserve=mode /go-source copy$i; done")
 				m.Sh("scrub init --user " + user + ` --workspace /workspace --yes; cd /workspace
 					find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added; awk 'NR % 100 == 0' /opt/all | sed -n 1,200p > /opt/edited
 					cp /etc/scrub/*.toml /root/with; { cat /root/with; printf '[task]\nhold_size = "1B"\n'; } > /root/without`)
 				verify := func(policy, then string) float64 {
 					prepare := func() {
-						m.Sh(awaitHelpers + "; rm -rf /var/lib/scrub/*/held; cp /root/" + policy + " /etc/scrub/*.toml; scrub --verify; sleep .1; scrub --verify")
+						m.Sh(awaitTrash + "; rm -rf /var/lib/scrub/*/held; cp /root/" + policy + " /etc/scrub/*.toml; scrub --verify; sleep .1; scrub --verify")
 						m.As(map[string]string{"runner": "runner"}[user]).Sh("cd /workspace; " + dirty + "; sync")
 					}
 					seconds := race(m, 1, prepare, "scrub --verify"+then)[0].seconds
@@ -31,7 +30,7 @@ func BenchmarkHolding(b *testing.B) {
 					with = append(with, verify("with", ""))
 					ratios = append(ratios, with[len(with)-1]/verify("without", ""))
 				}
-				finished := verify("with", "; "+awaitHelpers) / verify("without", "; "+awaitHelpers)
+				finished := verify("with", "; "+awaitTrash) / verify("without", "; "+awaitTrash)
 				b.ReportMetric(median(with), "holding-s")
 				b.ReportMetric(median(ratios), "holding/without")
 				b.ReportMetric(finished, "until-helpers-end/without")

@@ -32,10 +32,14 @@ func undoFirst(ctx context.Context, m *Machine) error {
 	return err
 }
 
-// whereHeld runs a test where things are moved, and where they are copied and sealed.
-func whereHeld(t *testing.T, operation string, shortStride int, story func(m *boxtest.Machine, reset func()) func(func() bool)) {
+// whereHeld runs a test where things are moved, and where they are copied and sealed. With -short
+// it takes only the one that is named.
+func whereHeld(t *testing.T, operation, shortWay string, shortStride int, story func(m *boxtest.Machine, reset func()) func(func() bool)) {
 	t.Parallel()
 	for name, sudo := range map[string]bool{"moved": false, "sealed": true} {
+		if testing.Short() && name != shortWay {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			atEveryStep(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"sudo"}}, operation, shortStride, func(m *boxtest.Machine) func(func() bool) {
 				m.Task(someFiles)
@@ -51,7 +55,7 @@ func whereHeld(t *testing.T, operation string, shortStride int, story func(m *bo
 }
 
 func TestAScrubThatIsCutShortLosesNothingThatMayBeAnothers(t *testing.T) {
-	whereHeld(t, "verify", 37, func(m *boxtest.Machine, reset func()) func(func() bool) {
+	whereHeld(t, "verify", "moved", 47, func(m *boxtest.Machine, reset func()) func(func() bool) {
 		clean := m.Files(box.Workspace)
 		return func(attempt func() bool) {
 			m.Sh(betweenTasks)
@@ -86,7 +90,7 @@ func TestAScrubThatIsCutShortLosesNothingThatMayBeAnothers(t *testing.T) {
 }
 
 func TestAnUndoThatIsCutShortClaimsNothingAndCanBeRepeated(t *testing.T) {
-	whereHeld(t, "undo", 19, func(m *boxtest.Machine, reset func()) func(func() bool) {
+	whereHeld(t, "undo", "sealed", 29, func(m *boxtest.Machine, reset func()) func(func() bool) {
 		return func(attempt func() bool) {
 			m.Sh(betweenTasks)
 			changed := m.Files(box.Workspace)

@@ -27,6 +27,7 @@ type UndoResult struct {
 	InTheWay []string // something else lies there, and was left alone
 	Aside    string   // the run that holds what was replaced, if anything was
 	Tasks    bool     // some of what is done may be a task's work
+	Mixed    bool     // the paths that are done also have other changes in them, which AcceptPaths would record
 }
 
 // Undo brings back content, owner, mode, times and attributes. The next scrub sets them aside
@@ -36,7 +37,7 @@ func (m *Machine) Undo(ctx context.Context, o UndoOptions) (*UndoResult, error) 
 	if r == nil {
 		return nil, err
 	}
-	result := &UndoResult{Run: r.Run, Done: r.Done, Failed: map[string]error{}, InTheWay: r.InTheWay, Aside: r.Aside, Tasks: r.Tasks}
+	result := &UndoResult{Run: r.Run, Done: r.Done, Failed: map[string]error{}, InTheWay: r.InTheWay, Aside: r.Aside, Tasks: r.Tasks, Mixed: r.Mixed}
 	for _, failure := range r.Failed {
 		result.Failed[failure.Path] = failure.Err
 	}

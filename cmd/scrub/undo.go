@@ -106,7 +106,11 @@ func (u *undoer) undo(cmd *cobra.Command, m *scrub.Machine) error {
 		return err
 	}
 	u.tell(r)
-	if err == nil && u.accept && len(r.Done) > 0 {
+	switch {
+	case err != nil || !u.accept || len(r.Done) == 0:
+	case r.Mixed && u.yes:
+		err = fault.New("run `scrub --verify`, and then this again", "other changes lie among what has come back, so nothing was recorded")
+	default:
 		err = acceptPaths(cmd, m, r.Done, u.yes)
 	}
 	if err == nil && len(r.Failed)+len(r.InTheWay) > 0 {

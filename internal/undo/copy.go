@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
@@ -41,6 +42,12 @@ func Copy(ctx context.Context, e *enrolment.Enrolment, asked Request, folder str
 		if alone {
 			return nil, nil
 		}
+		first, _, nested := strings.Cut(path[1:], "/")
+		if nested { // where others can write the folder, a task may have made this one
+			if err := makeOwn(e, filepath.Join(folder, first)); err != nil {
+				return nil, err
+			}
+		}
 		if err := makePrivate(filepath.Dir(x.where(path))); err != nil {
 			return nil, err
 		}
@@ -65,14 +72,19 @@ func makeFolder(e *enrolment.Enrolment, given string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	return folder, makeOwn(e, folder)
+}
+
+// makeOwn refuses a folder that is there already and is the task user's, unless that is the caller.
+func makeOwn(e *enrolment.Enrolment, folder string) error {
 	if err := makePrivate(folder); err != nil {
-		return "", err
+		return err
 	}
 	seen, err := tree.Look(folder)
 	if err == nil && seen.UID != uint32(os.Geteuid()) && e.User.Owns(seen.UID) {
-		err = fmt.Errorf("%s is the task user's", folder)
+		return fmt.Errorf("%s is the task user's", folder)
 	}
-	return folder, err
+	return err
 }
 
 func makePrivate(folder string) error {

@@ -21,6 +21,7 @@ type Result struct {
 	InTheWay []string // something newer lies there, which was left alone
 	Aside    string   // the run that holds what was replaced, if anything was
 	Tasks    bool     // some of what is done may be a task's work
+	Mixed    bool     // the paths that are done also have other changes in them
 }
 
 // extraction takes entries of a selection to their targets.

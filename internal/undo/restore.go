@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -23,12 +24,13 @@ import (
 type restorer struct {
 	*lifecycle.Controller
 	*extraction
-	scope   *scope.Scope
-	changed map[string]bool // the paths at which something lies that the baseline lacks
-	above   map[string]bool // and the folders above those
-	agree   func(path string) (bool, error)
-	holder  *held.Holder
-	aside   bool // something has been set aside in turn
+	scope    *scope.Scope
+	findings []audit.Finding // from before anything came back
+	changed  map[string]bool // the paths at which something lies that the baseline lacks
+	above    map[string]bool // and the folders above those
+	agree    func(path string) (bool, error)
+	holder   *held.Holder
+	aside    bool // something has been set aside in turn
 }
 
 // Restore puts what a run holds back where it was. It replaces what is as the baseline has
@@ -63,7 +65,26 @@ func Restore(ctx context.Context, e *enrolment.Enrolment, asked Request, replace
 	r.restoreTimes()
 	result := r.finish()
 	result.Tasks = len(result.Done) > 0 && s.parts[0].batch.Whose != held.Another
+	result.Mixed = r.mixed()
 	return result, errors.Join(err, r.file(ctx))
+}
+
+// mixed reports whether a folder that is done has a change in it that has not come from what is held.
+func (r *restorer) mixed() bool {
+	listed := r.coverage()
+	inDone := func(path string) bool {
+		return slices.ContainsFunc(r.result.Done, func(done string) bool { return pattern.Within(done, path) })
+	}
+	stray := func(f audit.Finding) bool { return !listed.Covers(f.Name, true) && inDone(f.Name) }
+	return r.Mixed || slices.ContainsFunc(r.result.InTheWay, inDone) || slices.ContainsFunc(r.findings, stray)
+}
+
+func (r *restorer) coverage() held.Coverage {
+	var items []held.Item
+	for _, p := range r.parts {
+		items = append(items, p.Items...)
+	}
+	return held.Covering(items)
 }
 
 func (r *restorer) survey(ctx context.Context) (err error) {
@@ -79,7 +100,7 @@ func (r *restorer) survey(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	r.changed, r.above = map[string]bool{}, map[string]bool{}
+	r.findings, r.changed, r.above = found.Findings, map[string]bool{}, map[string]bool{}
 	for _, f := range found.Findings {
 		if f.Change != audit.Deleted {
 			r.noteChange(f.Name)
@@ -207,11 +228,7 @@ func (r *restorer) restoreTimes() {
 	for _, path := range r.result.Done {
 		touched[path], touched[filepath.Dir(path)] = true, true
 	}
-	var items []held.Item
-	for _, p := range r.parts {
-		items = append(items, p.Items...)
-	}
-	whole := held.Covering(items)
+	whole := r.coverage()
 	newestFirst := slices.SortedFunc(slices.Values(r.parts), func(a, b part) int { return b.batch.At.Compare(a.batch.At) })
 	for _, p := range newestFirst {
 		for path, time := range p.Times {

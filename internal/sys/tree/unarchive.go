@@ -43,6 +43,8 @@ type Extractor struct {
 	Choose func(abs string, alone bool) *Target
 	// Done hears how each target has fared.
 	Done func(abs string, err error)
+	// Mixed is set once a target has been done in a folder that has other entries too.
+	Mixed bool
 
 	*archiveReader
 	names map[inode]string // of each file with several names, the first that was made
@@ -108,7 +110,8 @@ func (x *Extractor) offer() {
 	case to.Around:
 		x.around(h, to.Path)
 	case sameFolder(h, to.Path):
-		x.enter(h, to.Path)
+		others := x.enter(h, to.Path)
+		x.Mixed = x.Mixed || others
 		x.last = append(x.last, lastTouch{h, *to})
 		_ = SetTime(to.Path, h.Mtime) // a locked folder has kept its time
 		x.Done(h.Path, x.broken)
@@ -130,14 +133,32 @@ func (x *Extractor) around(h *header, abs string) {
 	x.enter(h, abs)
 }
 
-// enter offers a folder's entries one by one.
-func (x *Extractor) enter(h *header, abs string) {
+// enter offers a folder's entries one by one, and reports whether the one on the machine has others.
+func (x *Extractor) enter(h *header, abs string) (others bool) {
 	relock := Unlock(abs)
 	defer relock()
 	x.skip()
+	offered := map[string]bool{}
 	for x.below(h.Path) {
+		offered[x.at.Path[len(h.Path)+1:]] = true
 		x.offer()
 	}
+	names, err := namesIn(abs)
+	return err != nil || slices.ContainsFunc(names, func(name string) bool { return !offered[name] })
+}
+
+func namesIn(abs string) ([]string, error) {
+	parent, name, err := above(abs)
+	if err != nil {
+		return nil, err
+	}
+	defer parent.close()
+	d, err := parent.openDir(name, unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer d.close()
+	return d.names()
 }
 
 func (x *Extractor) placeEmpty(h *header, abs string) error {
