@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/scrub/scrub/audit"
@@ -13,6 +14,9 @@ const (
 	namePrefix   = "scrub-marker-"
 	secretPrefix = "scrubmarker"
 )
+
+// IsMarker reports whether a path has the name of a file that a test plants.
+func IsMarker(path string) bool { return strings.Contains(filepath.Base(path), namePrefix) }
 
 // marker is one row of the test.
 type marker struct {

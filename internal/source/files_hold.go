@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/leakcheck"
 )
 
 // holdAndUndo has the holder take what it wants, and then undoes the changes but for what must
@@ -48,8 +49,9 @@ func (r fileResidue) wipe(ctx context.Context, changes []*tree.Change, may tree.
 	}
 	detachable, inUse := walk.Detachable(), sync.OnceValue(pathsInUse)
 	for _, c := range slices.Concat(changes, otherNames(walk, changes)) {
-		draft := c.Added() && tree.IsDraft(c.Path)
-		if draft || may(c.Path) != nil || r.guarded.Holds(c.Seen) {
+		marker := leakcheck.IsMarker(c.Path) && r.e.User.Owns(c.Seen.UID)
+		ofAKilledScrub := c.Added() && (marker || tree.IsDraft(c.Path))
+		if ofAKilledScrub || may(c.Path) != nil || r.guarded.Holds(c.Seen) {
 			continue
 		}
 		d := r.doomed(ctx, c)
