@@ -91,6 +91,13 @@ func (s Store) Holder(outcome Outcome, given handover.Store) *Holder {
 // Outcome returns what the holder was told of the task.
 func (h *Holder) Outcome() Outcome { return h.outcome }
 
+// Fail tells the holder that the task which it follows has failed after all.
+func (h *Holder) Fail() {
+	if h.outcome.open() {
+		h.outcome = Failed
+	}
+}
+
 // Idle tells the holder that no task has worked on the machine since it was clean. A change is
 // then no task's, whoever owns it.
 func (h *Holder) Idle() { h.idle = true }
@@ -196,6 +203,9 @@ func timesOf(w Wipe) map[string]tree.Time {
 	for _, d := range w.Doomed {
 		if d.From == "" {
 			paths = append(paths, filepath.Dir(d.Path))
+		}
+		if d.From == "" && d.Kind == Attributes {
+			paths = append(paths, d.Path)
 		}
 	}
 	times := map[string]tree.Time{}
