@@ -163,7 +163,7 @@ func withCallDenied(m *boxtest.Machine, calls []uint32, errno unix.Errno, script
 
 func TestAWriteThroughAMappingOnTmpfsIsFound(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
-		m.Task("echo good > /dev/shm/f; sleep .1; " + enrolRunner + "; scrub --verify")
+		m.Task("echo good > /dev/shm/f; sleep .1; " + enrolRunner + " --share /dev/shm/f; scrub --verify")
 		fd, err := unix.Open("/dev/shm/f", unix.O_RDWR, 0)
 		if err != nil {
 			t.Fatal(err)

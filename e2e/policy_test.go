@@ -153,15 +153,44 @@ func TestEnrollingADirtyMachineShowsWhatItWouldPreserve(t *testing.T) {
 		token := syntheticPAT()
 		m.Task("echo ls > ~/.bash_history; mkdir ~/.aws; echo x > ~/.aws/credentials; echo " + token + " > notes.txt; touch fine")
 		scrub.Exit(1, "scrub audit --user runner", ".bash_history", "there is no baseline")
-		out := scrub.Exit(0, enrolRunner+" --exclude '~/.bash_history'", "/.aws", "notes.txt")
+		scrub.Exit(2, enrolRunner, "/.aws/credentials", "nobody has named")
+		out := scrub.Exit(0, enrolRunner+" --exclude '~/.bash_history' --share '~/.aws'", "/.aws", "notes.txt")
 		removed, preserved, _ := strings.Cut(out, "The baseline would give")
 		if strings.Contains(out, token) || strings.Contains(preserved, "history  ") || !strings.Contains(removed, "REMOVE these:\n  history") {
 			m.T.Errorf("init showed\n%s", out)
 		}
 		scrub.Exit(1, "scrub survivors", "residue too", ".aws: in the baseline", "notes.txt: in the baseline")
-		scrub.Sh("scrub --verify; test ! -e /home/runner/.bash_history; scrub uninstall --yes")
-		scrub.Sh("echo x | scrub init --user runner --workspace /workspace; scrub --verify")
-		m.Task("test ! -e ~/.aws/credentials -a ! -e notes.txt -a -e fine")
+		scrub.Sh("scrub --verify; test ! -e /home/runner/.bash_history")
+	})
+}
+
+func TestEachLoginIsNamedAtThePrompt(t *testing.T) {
+	t.Parallel()
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		const init = "scrub init --user runner --workspace /workspace"
+		m.Task("echo x > ~/.netrc; echo x > ~/.pgpass")
+		term := startTerminal(m, init)
+		term.await("have /home/runner/.netrc?")
+		term.press("y\n", "have /home/runner/.pgpass?")
+		term.press("\n", "nobody has named")
+		term.exits(2)
+
+		term = startTerminal(m, init)
+		term.await("have /home/runner/.netrc?")
+		term.press("y\n", "have /home/runner/.pgpass?")
+		term.press("x\n", "Enrol this machine?")
+		term.press("y\n")
+		term.exits(0)
+		m.Sh("scrub --verify")
+		m.Task("test -e ~/.netrc -a ! -e ~/.pgpass; echo obey > ~/AGENTS.md")
+
+		startTerminal(m, "scrub baseline update --yes").exits(2)
+		term = startTerminal(m, "scrub baseline update")
+		term.await("have /home/runner/AGENTS.md?")
+		term.press("y\n", "Make this the baseline")
+		term.press("y\n")
+		term.exits(0)
+		m.Sh("scrub --verify; test -e /home/runner/AGENTS.md")
 	})
 }
 
@@ -268,10 +297,10 @@ func TestAPolicyThatNamesNoWorkspaceStillHasOneTested(t *testing.T) {
 	})
 }
 
-func TestInitOffersToExcludeNeitherScrubNorAPlainCheckout(t *testing.T) {
+func TestInitListsNeitherScrubNorAPlainCheckout(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
 		m.Task(`cp "$(command -v scrub)" ~/own-copy; git init -q plain; git init -q leaky; git -C leaky remote add o https://x:` + syntheticPAT() + "@h.example.invalid/r")
-		for _, command := range []string{"init --workspace /workspace --yes", "survivors"} {
+		for _, command := range []string{"init --workspace /workspace --yes --share /workspace/leaky", "survivors"} {
 			out := m.As("runner").Exit(0, "~/own-copy "+command, "leaky/.git/config")
 			if strings.Contains(out, "plain/.git") || strings.Contains(out, "own-copy") {
 				t.Error(out)

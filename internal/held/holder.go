@@ -91,16 +91,16 @@ func (s Store) Holder(outcome Outcome, given handover.Store) *Holder {
 // Outcome returns what the holder was told of the task.
 func (h *Holder) Outcome() Outcome { return h.outcome }
 
-// Idle tells the holder that no task has worked on the machine since it was clean. A change is
-// then no task's, whoever owns it.
-func (h *Holder) Idle() { h.idle = true }
-
 // Fail tells the holder that the task which it follows has failed after all.
 func (h *Holder) Fail() {
 	if h.outcome.open() {
 		h.outcome = Failed
 	}
 }
+
+// Idle tells the holder that no task has worked on the machine since it was clean. A change is
+// then no task's, whoever owns it.
+func (h *Holder) Idle() { h.idle = true }
 
 // Want has the holder take these files for an admin's, although they hold credentials.
 func (h *Holder) Want(paths []string) { h.wanted = append(h.wanted, paths...) }
@@ -121,10 +121,10 @@ func (h *Holder) Wants(whose Whose) bool {
 func (h *Holder) missed(whose Whose) bool { return whose != Task || h.outcome == Failed }
 
 // whose goes by the owner, and by who could have been at work.
-func (h *Holder) whose(d Doomed) Whose {
+func (h *Holder) whose(ctx context.Context, d Doomed) Whose {
 	e := h.store.e
 	switch {
-	case !h.outcome.open() && d.Foreign, slices.Contains(h.wanted, d.Path):
+	case !h.outcome.open() && d.Foreign, slices.Contains(h.wanted, d.Path), leftOut(ctx, e.Baseline, d):
 		return Another
 	case !h.outcome.open() && slices.ContainsFunc(e.Options.Job.Litter, func(folder string) bool { return pattern.Within(folder, d.Path) }):
 		return Task
@@ -150,7 +150,7 @@ func (h *Holder) Hold(ctx context.Context, w Wipe) (stay map[string]error) {
 	earlier := h.store.recountPending(ctx)
 	for _, d := range w.Doomed {
 		halfWiped := d.Recorded && earlier.Covers(d.Path, d.Kind == Attributes)
-		if whose := h.whose(d); h.Wants(whose) && !halfWiped {
+		if whose := h.whose(ctx, d); h.Wants(whose) && !halfWiped {
 			byMaker[whose] = append(byMaker[whose], d)
 		}
 	}
@@ -158,7 +158,7 @@ func (h *Holder) Hold(ctx context.Context, w Wipe) (stay map[string]error) {
 		return nil
 	}
 	times := timesOf(w)
-	h.makeRoom(w)
+	h.makeRoom(ctx, w)
 	stay = map[string]error{}
 	for _, whose := range []Whose{Another, Unknown, Task} { // another's may lie inside a task's
 		writer := &batchWriter{Holder: h, wipe: w, whose: whose, times: times, failed: map[string]error{}}
@@ -183,13 +183,13 @@ func (h *Holder) mustStay(whose Whose, why error) bool {
 }
 
 // makeRoom has what will not be held anyway go first, if it may be what fills the disk.
-func (h *Holder) makeRoom(w Wipe) {
+func (h *Holder) makeRoom(ctx context.Context, w Wipe) {
 	if w.Destroy == nil || h.store.e.Store.Roomy() {
 		return
 	}
 	first, limit := map[string]bool{}, h.store.limit()
 	for _, d := range w.Doomed {
-		whose := h.whose(d)
+		whose := h.whose(ctx, d)
 		first[d.Path] = d.Added && whose != Another && (!h.Wants(whose) || d.Room > limit)
 	}
 	for _, d := range w.Doomed {
@@ -203,6 +203,9 @@ func timesOf(w Wipe) map[string]tree.Time {
 	for _, d := range w.Doomed {
 		if d.From == "" {
 			paths = append(paths, filepath.Dir(d.Path))
+		}
+		if d.From == "" && d.Kind == Attributes {
+			paths = append(paths, d.Path)
 		}
 	}
 	times := map[string]tree.Time{}
