@@ -70,7 +70,7 @@ func TestTwoUsersShareADaemon(t *testing.T) {
 			scrub init --user other --workspace /srv/other --yes
 			podman run -d --name undeclared -v /srv/other:/w base:1 sleep 300`)
 		m.Exit(0, "scrub --verify --all --user runner", "in the baseline of other", "runs in a folder of other")
-		m.Sh(`podman container exists undeclared
+		m.Sh(`podman container exists undeclared; scrub --verify --user other
 			(scrub begin --user other; touch /run/begun; sleep 300) >/dev/null 2>&1 &
 			until test -e /run/begun; do sleep .01; done
 			podman run --name theirs -v /tmp:/t -v data:/data base:1 touch /t/theirs
@@ -78,5 +78,17 @@ func TestTwoUsersShareADaemon(t *testing.T) {
 			scrub --verify --user runner
 			test "$(podman ps -a --format '{{.Names}}') $(podman volume ls -q)" = "theirs data"
 			podman image exists theirs:1; test -e /tmp/theirs; test ! -e /var/tmp/mine`)
+	})
+}
+
+func TestWhatTheAdminDoesWithTheDaemonBetweenTasksStays(t *testing.T) {
+	withPodman(t, func(m *boxtest.Machine) {
+		m.Sh("podman volume create older; " + enrolRunner + `; scrub run -- true
+			podman run -d --name metrics -v metrics:/d base:1 sleep 300; podman tag base:1 admins:1; podman volume rm older
+			podman run --rm -v /tmp:/t base:1 touch /t/admins
+			scrub audit; scrub --verify; scrub run -- true
+			scrub begin; podman run --name job -v job:/d base:1 true; podman untag admins:1 admins:1; scrub end`)
+		m.Sh(`test "$(podman ps -a --format '{{.Names}}') $(podman ps -q | wc -l) $(podman volume ls -q)" = "metrics 1 metrics"
+			podman image exists admins:1; test -e /tmp/admins`)
 	})
 }

@@ -65,7 +65,11 @@ func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Findin
 	if err := amended.amendPolicy(fresh.record.Unrecorded); err != nil {
 		return nil, err
 	}
-	return amend(ctx, e, next)
+	e, err = amend(ctx, e, next)
+	if err != nil {
+		return e, err
+	}
+	return e, surveyor.Sources.Accepted(into)
 }
 
 // amend stores a changed baseline to which this boot's record still applies. An

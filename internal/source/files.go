@@ -73,7 +73,7 @@ func (s files) scope(seen *Observation) (*scope.Scope, error) {
 	if s.e.FilesOnly {
 		return scope.Build(facts), nil
 	}
-	foreign, err := mount.Foreign(s.subject.Others)
+	foreign, err := mount.Foreign(&s.recorded)
 	if err != nil {
 		return nil, err
 	}

@@ -29,7 +29,11 @@ type items struct {
 
 func (s items) Look(ctx context.Context, how How) (*Observation, error) {
 	seen := &Observation{}
-	seen.Residue = itemResidue{s, s.subject.CompareSurface(ctx, seen, s.on), how.Wiping}
+	changes, left := s.subject.CompareSurface(ctx, seen, s.on)
+	seen.Residue = itemResidue{s, changes, how.Wiping}
+	if ctx.Err() == nil && !slices.ContainsFunc(seen.Gaps, func(g audit.Gap) bool { return !g.Acknowledged }) {
+		s.noteLeft(s.on.Name(), left, s.swept || s.e.Observing())
+	}
 	for i := 0; how.Found != nil && i < len(seen.Findings); i++ {
 		how.Found(seen.Findings[i])
 	}
@@ -58,10 +62,11 @@ func (r itemResidue) Accept(i int, into *Amendment) error {
 		return errOtherBoot
 	}
 	change, name := r.found[i], r.on.Name()
-	into.Items[name] = slices.DeleteFunc(into.Items[name], func(item surface.Item) bool { return item.ID == change.Item().ID })
-	if change.Now != nil {
-		into.Items[name] = append(into.Items[name], *change.Now)
+	into.Items[name] = amended(into.Items[name], change)
+	if into.accepted == nil {
+		into.accepted = map[string][]surface.Change{}
 	}
+	into.accepted[name] = append(into.accepted[name], change)
 	return nil
 }
 
@@ -69,6 +74,7 @@ func (r itemResidue) Accept(i int, into *Amendment) error {
 type processes struct{ items }
 
 func (s processes) Sweep(ctx context.Context) (findings []audit.Finding) {
+	s.swept = true
 	var swept []process.Swept
 	err := step.Do(func() (err error) {
 		swept, err = process.Sweep(ctx, s.subject.Others)

@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
@@ -29,6 +30,13 @@ type Set struct {
 	e       *enrolment.Enrolment
 	tasks   Tasks
 	subject subject // without Files and Store, which each look works out anew
+
+	opening *opening
+	swept   bool // a wipe has ended the processes, so no task can change anything more
+	unsaved bool // the opening is newer than what is stored
+	// recorded is the surfaces' scope by the baseline alone. A mount that is not in it shows
+	// other files than the recorded ones, whoever made it.
+	recorded surface.Scope
 }
 
 // Tasks is what the sources need to know of open tasks.
@@ -45,6 +53,9 @@ type Tasks struct {
 	// changes in the system then is the admin's. Where scrub is only ever called after tasks,
 	// any change may be a task's.
 	Between bool
+	// EarlierBoot says that the task which is open in place has ended with its boot.
+	EarlierBoot bool
+	Unclean     bool // the latest scrub has left something, or could not see all
 }
 
 // All returns an enrolment's sources.
@@ -65,6 +76,9 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	others.Baseline[string(audit.Process)] = withSightings(others.Baseline[string(audit.Process)], readSightings(e))
 	s := &Set{e: e, tasks: tasks, subject: subject{Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
 	s.subject.Daemon = withDaemon(others, e, tasks.Busy)
+	s.recorded, s.opening = *others, readOpening(e.Store, e.Baseline.Recorded)
+	s.recorded.Baseline = maps.Clone(others.Baseline)
+	s.applyOpening()
 	for _, workspace := range e.Policy.Workspaces {
 		s.subject.Workspaces = append(s.subject.Workspaces, now.Real(workspace))
 	}

@@ -90,6 +90,8 @@ type Amendment struct {
 	Items       map[string][]surface.Item // likewise
 	FilledPipes []string                  // likewise
 	Recorded    []tree.Root               // the same roots, as they are now
+
+	accepted map[string][]surface.Change // by surface
 }
 
 var errOtherBoot = fault.New("keep it in the policy, or run `scrub baseline update`",
@@ -114,18 +116,20 @@ type Traits struct {
 	// that scrub starts inherits it.
 	CallersOwn bool
 	PerBoot    bool // each boot starts afresh
+	System     bool // it is the admin's between tasks; see opening
 }
 
 // TraitsOf returns those of a surface.
 func TraitsOf(on audit.Surface) Traits { return traits[on] }
 
 var traits = map[audit.Surface]Traits{
-	audit.Process:  {PerBoot: true},
-	audit.Mount:    {PerBoot: true},
-	audit.IPC:      {PerBoot: true},
-	audit.Keyring:  {PerBoot: true},
-	audit.Network:  {PerBoot: true},
-	audit.Variable: {PerBoot: true, CallersOwn: true},
+	audit.Process:   {PerBoot: true},
+	audit.Container: {System: true},
+	audit.Mount:     {PerBoot: true, System: true},
+	audit.IPC:       {PerBoot: true},
+	audit.Keyring:   {PerBoot: true},
+	audit.Network:   {PerBoot: true, System: true},
+	audit.Variable:  {PerBoot: true, CallersOwn: true},
 }
 
 // Stuck reports whether a finding is still there although it is scrub's to undo.

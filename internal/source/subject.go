@@ -109,20 +109,28 @@ func (s *subject) explainChanges(changes []tree.Change) *fileFindings {
 }
 
 // CompareSurface adds how one surface other than files differs from its record, and
-// returns the change behind each finding.
-func (s *subject) CompareSurface(ctx context.Context, o *Observation, on surface.Surface) []surface.Change {
+// returns the change behind each finding, and the ids of all that tasks have left in the system.
+func (s *subject) CompareSurface(ctx context.Context, o *Observation, on surface.Surface) (changes []surface.Change, left []string) {
 	listing, err := on.List(ctx)
 	if err != nil {
 		o.conclude(on.Name(), "", 0, []audit.Gap{s.Gap(on.Name(), "it could not be listed: "+err.Error())})
-		return nil
+		return nil, nil
 	}
-	changes := surface.Diff(s.Others.Baseline[on.Name()], listing.Items)
+	changes = slices.DeleteFunc(surface.Diff(s.Others.Baseline[on.Name()], listing.Items), func(c surface.Change) bool {
+		return s.Others.IsAdmins(on.Name(), *c.Item())
+	})
 	changed := map[string]bool{}
 	for _, change := range changes {
 		changed[change.Item().ID] = true
 		o.Findings = append(o.Findings, s.ItemFinding(on.Name(), change))
+		if !change.Item().Users {
+			left = append(left, change.Item().ID)
+		}
 	}
 	for _, item := range listing.Items {
+		if item.Deferred {
+			left = append(left, item.ID)
+		}
 		if item.Spared != "" {
 			o.Survivors = append(o.Survivors, audit.Survivor{Name: item.Name, Why: item.Spared})
 		} else if on.Name() == string(audit.Process) && !changed[item.ID] {
@@ -138,7 +146,7 @@ func (s *subject) CompareSurface(ctx context.Context, o *Observation, on surface
 	}
 	o.Warnings = append(o.Warnings, listing.Warnings...)
 	o.conclude(on.Name(), "", len(changes), gaps)
-	return changes
+	return changes, left
 }
 
 func (o *Observation) conclude(name, detail string, differences int, gaps []audit.Gap) {

@@ -14,6 +14,7 @@ const (
 	Sightings Note = "sightings.json" // the settings of the lasting processes that the baseline lacks
 	Revival   Note = "revived.json"   // what scrub has started again under the user's systemd
 	Traces    Note = "traces.json"    // when containers ran, and which shared folders they could write
+	Opening   Note = "opening.json"   // the system as the latest task in place found it, and what tasks have left there
 	Serving   Note = "serving.json"   // what `scrub serve` is doing
 )
 

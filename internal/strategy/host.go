@@ -66,7 +66,10 @@ func (h Host) Surveyor() (reset.Surveyor, error) {
 	tasks.Between = unreadable == nil && record.InPlace() == nil && (h.Options.Job.Gate || record.Count > 0)
 	if t := record.InPlace(); t != nil && t.Boot == proc.Boot() {
 		tasks.Began = t.Began
+	} else {
+		tasks.EarlierBoot = t != nil
 	}
+	tasks.Unclean = record.Unclean
 	e := h.Sparing(h.ownDoings(record))
 	sources, err := source.All(e, tasks)
 	return reset.Surveyor{Enrolment: e, Sources: sources}, err

@@ -13,6 +13,15 @@ import (
 // InBaseline is why a recorded thing whose content cannot be compared may stay.
 const InBaseline = "in the baseline"
 
+// TheAdmins is why a thing stays that came to the system between tasks.
+const TheAdmins = "the admin's: it came while no task was open in place"
+
+// IsAdmins reports whether an item's state is the admin's doing, so that it is no residue
+// however it differs from the record.
+func (s *Scope) IsAdmins(surface string, item Item) bool {
+	return s.Admins != nil && !item.Users && s.Admins(surface, item.ID)
+}
+
 // Recording reports whether the listing is to become the baseline.
 func (s *Scope) Recording() bool { return s.Baseline == nil }
 

@@ -48,6 +48,10 @@ type Scope struct {
 	Baseline map[string][]Item
 	SameBoot bool
 	Looked   aspect.Set // by the baseline; see LookedAt
+	// Opened says that the network's items are those that a task found as it opened, in this boot.
+	Opened bool
+	// Admins, if set, tells which items of the system no task has changed; see IsAdmins.
+	Admins func(surface, id string) bool
 
 	Environ []string // the caller's variables; nil leaves that surface out
 	Login   []string // the task user's recorded login environment
@@ -78,6 +82,10 @@ type Item struct {
 	Detail string `json:"-"`
 	// Spared, if set, is why the item may stay although the baseline lacks it.
 	Spared string `json:"-"`
+	// Deferred marks a spared item that may be a task's, and that a later scrub is to remove.
+	Deferred bool `json:"-"`
+	// Users marks an item that is the task user's, on a surface that also has the system's.
+	Users bool `json:"-"`
 }
 
 // Note names a survivor or a gap, and gives the reason.

@@ -63,7 +63,12 @@ func (t *task) prepare(ctx context.Context) error {
 }
 
 // admit numbers the task's receipt, and durably records the task as open.
-func (t *task) admit(ticket lifecycle.Ticket, receipt *audit.Receipt) error {
+func (t *task) admit(ctx context.Context, ticket lifecycle.Ticket, receipt *audit.Receipt) error {
+	if !t.entry.Isolated() { // only now, since a runner may have waited long for its job
+		if err := recordOpening(ctx, t.AtGate()); err != nil {
+			return err
+		}
+	}
 	receipt.Job, receipt.Labels, receipt.Fresh = ticket.Job, ticket.Labels(), t.entry.Isolated()
 	if err := t.Log.NewRun(receipt); err != nil {
 		return err
@@ -75,6 +80,15 @@ func (t *task) admit(ticket lifecycle.Ticket, receipt *audit.Receipt) error {
 	}
 	t.entry = entry
 	return nil
+}
+
+// recordOpening notes the system as it is, for a run that is about to open in place.
+func recordOpening(ctx context.Context, h strategy.Host) error {
+	v, err := h.Surveyor()
+	if err != nil {
+		return err
+	}
+	return v.Sources.RecordOpening(ctx)
 }
 
 // join returns a task that Begin has opened: the named one, or else the caller's.

@@ -76,6 +76,9 @@ func enlistWatcher(ctx context.Context, c *lifecycle.Controller) (run string, ow
 	}
 	run, own = record.InPlace().Name(), record.InPlace() == nil
 	if own {
+		if err := recordOpening(ctx, c.Host); err != nil {
+			return "", false, err
+		}
 		receipt := c.Log.NewReceipt(audit.WatchCommand)
 		if err := c.Log.NewRun(receipt); err != nil {
 			return "", false, err

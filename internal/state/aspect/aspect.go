@@ -2,7 +2,10 @@
 // at. Where it did not look, an empty record says nothing, so nothing may be taken for residue.
 package aspect
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Name is one aspect. Baselines store it.
 type Name string
@@ -25,7 +28,12 @@ const (
 )
 
 // Containers is one sort of thing that a container daemon holds, such as "volume".
-func Containers(sort string) Name { return Name("container sort " + sort) }
+func Containers(sort string) Name { return Name(containerSort + sort) }
+
+const containerSort = "container sort "
+
+// OfContainers reports whether Containers gives the name.
+func (n Name) OfContainers() bool { return strings.HasPrefix(string(n), containerSort) }
 
 // Set is some aspects, in order.
 type Set []Name

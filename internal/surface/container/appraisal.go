@@ -129,6 +129,8 @@ func (a *appraisal) add(item surface.Item, attributable bool, aliases ...string)
 		if sort == "container" || sort == "volume" || sort == "plugin" {
 			a.Survivors = append(a.Survivors, surface.Note{Name: item.Name, Why: notCompared})
 		}
+	case a.IsAdmins("container", item):
+		item.Spared = surface.TheAdmins
 	case !a.looked[sort] && !a.baseline[item.ID]:
 		item.Spared, a.unjudged[sort] = surface.NotLookedAt, true
 	case a.needed[item.ID] != "":
@@ -137,6 +139,7 @@ func (a *appraisal) add(item surface.Item, attributable bool, aliases ...string)
 		item.Spared = a.wantedByNeighbour(item, names)
 	case a.busy != "" && !attributable:
 		item.Spared, a.waiting[item.ID] = "may belong to the running task of "+a.busy+"; it goes when all are idle", true
+		item.Deferred = true
 	}
 	a.Items = append(a.Items, item)
 	return item.Spared != "" || a.baseline[item.ID]

@@ -20,6 +20,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/ask"
 )
 
@@ -105,7 +106,8 @@ func (a *appraisal) noteEvent(event events.Message) {
 	one.gone = false
 	if !one.Seen {
 		name := "container " + event.Actor.Attributes["name"]
-		one.Service = a.baseline["container "+id] || a.keptAs([]string{name}) != "" || event.Actor.Attributes[swarmService] != ""
+		one.Service = a.baseline["container "+id] || a.keptAs([]string{name}) != "" || event.Actor.Attributes[swarmService] != "" ||
+			a.IsAdmins("container", surface.Item{ID: "container " + id}) && (one.Service || event.Action == events.ActionCreate)
 	}
 	switch event.Action {
 	case events.ActionCreate:

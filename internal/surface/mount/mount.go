@@ -89,7 +89,12 @@ func (s Surface) read() ([]mount, error) {
 			m.Detail = "bind mount of " + info.Root + " on " + info.FSType
 		}
 		m.recorded = recorded[m.Item.ID] || !familiar && points[pointID(point)]
+		owner, fuse := fuseOwner(info)
+		m.Users = fuse && owner != 0 && s.User.Owns(owner)
 		m.Spared = s.excuse(info, familiar)
+		if m.Spared == "" && s.IsAdmins("mount", m.Item) {
+			m.Spared = surface.TheAdmins
+		}
 		all = append(all, m)
 	}
 	return all, nil

@@ -42,7 +42,7 @@ func (s Surface) sysctls(context.Context) (items []surface.Item, err error) {
 	recorded := s.recordedSysctls()
 	paths = append(paths, slices.Sorted(maps.Keys(recorded))...)
 	for _, path := range paths {
-		if path == "kernel/hostname" && !s.SameBoot && !s.Recording() {
+		if path == "kernel/hostname" && !s.SameBoot && !s.Opened && !s.Recording() {
 			continue // each copy of an image has its own
 		}
 		value, err := proc.ReadFile("/proc/sys/" + path)
@@ -66,10 +66,9 @@ func (s Surface) recordedSysctls() map[string]*surface.Item {
 	return recorded
 }
 
-// putsBack reports whether a change to a sysctl is the task's. The gate found
-// each as recorded, so one that differs while a task is open has changed since.
+// putsBack reports whether a sysctl's record is what a task found as it opened.
 func (s Surface) putsBack(was *surface.Item) bool {
-	return s.TaskBegan != 0 && s.SameBoot && was != nil && was.Saved != nil
+	return s.Opened && was != nil && was.Saved != nil
 }
 
 // describeSysctl gives the old and the new value, unless only root may read them.
@@ -90,8 +89,6 @@ func (s Surface) describeSysctl(path string, was *surface.Item, now string) stri
 		return text
 	case !s.SameBoot:
 		return text + "; if this boot set it, run `scrub baseline boot --user " + s.User.Name + "`"
-	case s.TaskBegan == 0:
-		text += "; no task is open"
 	}
 	return text + "; to accept it, " + s.Acceptance()
 }

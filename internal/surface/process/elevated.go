@@ -15,7 +15,6 @@ import (
 // elevation finds the processes that a task with sudo has started under other user ids.
 type elevation struct {
 	*judge
-	since  uint64 // none that is older counts
 	judged map[int]bool
 	units  map[string]bool // whether each system service runs as the task user
 }
@@ -23,15 +22,11 @@ type elevation struct {
 // newElevation returns nil if the task cannot change its user, or if nothing
 // tells its processes from those that were there before.
 func newElevation(j *judge) *elevation {
-	e := &elevation{judge: j, judged: map[int]bool{}, units: map[string]bool{}}
 	recorded := j.SameBoot && j.LookedAt(aspect.Elevated)
 	if !j.Privileged || !recorded && j.TaskBegan == 0 {
 		return nil
 	}
-	if !recorded {
-		e.since = j.TaskBegan
-	}
-	return e
+	return &elevation{judge: j, judged: map[int]bool{}, units: map[string]bool{}}
 }
 
 // covers reports whether a process of another user is the task's.
@@ -53,7 +48,7 @@ func (e *elevation) decide(pid int) bool {
 	if err != nil || pid == 1 || p.Kernel {
 		return false
 	}
-	if p.Start < e.since || e.carriesJob(pid) {
+	if p.Start < e.TaskBegan || e.IsAdmins("process", surface.Item{ID: ID(p.Process)}) || e.carriesJob(pid) {
 		return false
 	}
 	parent := e.origin(p)

@@ -35,6 +35,7 @@ func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	details := describe(ctx, slices.DeleteFunc(slices.Clone(c.residents), func(r Resident) bool { return !r.residue() }))
 	for _, r := range c.residents {
 		item := r.item(details)
+		item.Users = s.User.UID == 0 || c.ownedByUser(r.Info)
 		if r.passing && s.Recording() {
 			item.Spared = "" // it runs at the baseline, so it may stay when scrub is called from elsewhere
 		}
@@ -47,7 +48,11 @@ func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 			c.listChannels(r.Info, &listing)
 		}
 	}
+	settings := len(listing.Items)
 	c.listSettings(&listing)
+	for i := range listing.Items[settings:] { // tasks inherit them
+		listing.Items[settings+i].Users = true
+	}
 	if s.User.UID == 0 && !c.container && !c.unbounded {
 		listing.Survivors = append(listing.Survivors, surface.Note{Name: "processes outside " + c.group,
 			Why: "tasks run as root on a host; only scrub's own control group is theirs"})

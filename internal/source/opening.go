@@ -1,0 +1,168 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/state/aspect"
+	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/sys/proc"
+)
+
+// The system's surfaces are the admin's between tasks. So a task in place is compared with
+// what they held as it opened, and after its close only what it has left is a finding.
+
+// opening is the stored account of the system's surfaces.
+type opening struct {
+	// Base is when the baseline was recorded. Another baseline has taken in all that is here.
+	Base     time.Time         `json:"base"`
+	Surfaces map[string]*tally `json:"surfaces"`
+}
+
+// tally is that of one surface.
+type tally struct {
+	Boot string `json:"boot"`
+	// Opened is when the latest task in place found Items. Until one has, the baseline's count.
+	Opened time.Time      `json:"opened,omitzero"`
+	Items  []surface.Item `json:"items,omitempty"`
+	Looked aspect.Set     `json:"looked_at,omitempty"`
+	// Unjudged says that no scrub has seen the whole surface since, so Left may lack something.
+	Unjudged bool `json:"unjudged,omitempty"`
+	// Left holds the ids of what tasks have changed, and no scrub has undone.
+	Left []string `json:"left,omitempty"`
+}
+
+// readOpening returns the accounts that still hold, one for each of the system's surfaces.
+func readOpening(dir *state.Dir, base time.Time) *opening {
+	stored := state.ReadNote[opening](dir, state.Opening)
+	o := &opening{Base: base, Surfaces: map[string]*tally{}}
+	for on, traits := range traits {
+		if !traits.System && on != audit.Process {
+			continue
+		}
+		a := stored.Surfaces[string(on)]
+		switch {
+		case stored.Base.IsZero():
+			a = &tally{Boot: proc.Boot(), Unjudged: true}
+		case a == nil || !stored.Base.Equal(base) || traits.PerBoot && a.Boot != proc.Boot():
+			a = &tally{Boot: proc.Boot()}
+		}
+		o.Surfaces[string(on)] = a
+	}
+	return o
+}
+
+// applyOpening puts what the latest task in place found in the place of the baseline's items.
+func (s *Set) applyOpening() {
+	others := s.subject.Others
+	for name, a := range s.opening.Surfaces {
+		if a.Opened.IsZero() {
+			continue
+		}
+		others.Baseline[name] = a.Items
+		switch audit.Surface(name) {
+		case audit.Container:
+			others.Looked = slices.DeleteFunc(slices.Clone(others.Looked), aspect.Name.OfContainers).With(a.Looked...)
+			s.subject.Daemon.Recorded = a.Opened
+		case audit.Network:
+			others.Opened = true
+		}
+	}
+	others.Admins = s.admins
+}
+
+// admins reports whether an item's state, whatever that is, is no task's doing.
+func (s *Set) admins(on, id string) bool {
+	a := s.opening.Surfaces[on]
+	if a == nil || slices.Contains(a.Left, id) {
+		return false
+	}
+	if s.tasks.EarlierBoot && TraitsOf(audit.Surface(on)).PerBoot {
+		return true
+	}
+	return s.tasks.Between && !(a.Unjudged && s.tasks.Unclean)
+}
+
+// RecordOpening durably notes the system's surfaces for a task that is about to work in place.
+// It does nothing where what has changed may be an earlier task's.
+func (s *Set) RecordOpening(ctx context.Context) error {
+	if !s.tasks.Between || s.e.FilesOnly || s.e.MayChange() != nil {
+		return nil
+	}
+	for _, on := range s.recorders() {
+		name := on.Name()
+		if !TraitsOf(audit.Surface(name)).System {
+			continue
+		}
+		a, opened := s.opening.Surfaces[name], time.Now().UTC()
+		listing, err := on.List(ctx)
+		if err != nil && !s.e.Observing() && !s.Gap(name, "").Acknowledged {
+			return fmt.Errorf("record the %s surface for the task: %w", name, err)
+		}
+		tasks := func(item surface.Item) bool { return !s.admins(name, item.ID) }
+		admins := slices.DeleteFunc(listing.Items, func(item surface.Item) bool { return item.Spared != "" || item.Users || tasks(item) })
+		owed := slices.DeleteFunc(slices.Clone(s.subject.Others.Baseline[name]), func(item surface.Item) bool { return !tasks(item) })
+		*a = tally{Boot: proc.Boot(), Opened: opened, Items: append(admins, owed...), Looked: listing.Looked, Unjudged: true, Left: a.Left}
+	}
+	return s.saveOpening()
+}
+
+// recorders returns the surfaces, set to list all that there is.
+func (s *Set) recorders() []surface.Surface {
+	others, daemon := *s.subject.Others, *s.subject.Daemon
+	others.Baseline, others.Admins, others.SameBoot = nil, nil, true
+	daemon.Scope, daemon.Traces, daemon.Neighbours = &others, nil, nil
+	return surfacesOf(s.e.Setup, &daemon)
+}
+
+func (s *Set) saveOpening() error {
+	return s.e.Store.WithReserve(func() error { return state.WriteNote(s.e.Store, state.Opening, s.opening) })
+}
+
+// noteLeft stores which items a whole look at a surface has found to be tasks' work. Only a
+// scrub's look is final, since until then the task may go on.
+func (s *Set) noteLeft(on string, ids []string, final bool) {
+	a := s.opening.Surfaces[on]
+	if a == nil || s.e.MayChange() != nil {
+		return
+	}
+	unjudged := a.Unjudged && !final && !s.tasks.Between
+	if unjudged == a.Unjudged && slices.Equal(a.Left, ids) && !s.unsaved {
+		return
+	}
+	a.Left, a.Unjudged = ids, unjudged
+	s.unsaved = s.saveOpening() != nil // it then stays unjudged on disk, and a full disk must not block the wipe
+}
+
+// Accepted takes the findings that a stored amendment holds off the tasks' account.
+func (s *Set) Accepted(into *Amendment) error {
+	if len(into.accepted) == 0 {
+		return nil
+	}
+	for on, changes := range into.accepted {
+		a := s.opening.Surfaces[on]
+		if a == nil {
+			continue
+		}
+		for _, change := range changes {
+			a.Left = slices.DeleteFunc(a.Left, func(id string) bool { return id == change.Item().ID })
+			if !a.Opened.IsZero() {
+				a.Items = amended(a.Items, change)
+			}
+		}
+	}
+	return s.saveOpening()
+}
+
+// amended returns the items with a change made to them.
+func amended(items []surface.Item, change surface.Change) []surface.Item {
+	items = slices.DeleteFunc(items, func(item surface.Item) bool { return item.ID == change.Item().ID })
+	if change.Now != nil {
+		items = append(items, *change.Now)
+	}
+	return items
+}
