@@ -31,6 +31,10 @@ type EnrolOptions struct {
 	Adjust      func(*rules.Policy) error // edits the proposed policy
 	Observe     bool                      // make it a trial, in which nothing is removed
 	Only        string                    // enrol the files of this one folder, and nothing else
+	// Served says that `serve` will start the tasks. Then, or if they can become root, they get views of
+	// the whole system where the machine can give them, unless InPlace is set.
+	Served bool
+	InPlace bool
 }
 
 // Proposal is an enrolment that has not happened yet.
@@ -51,6 +55,8 @@ type Proposal struct {
 	AtRisk   []audit.Finding // what the first scrub would remove
 	Keeps    []audit.Match   // what each glob that saves files matches now
 	Warnings []string
+	// Gaps are what scrub cannot see. No verdict is clean while one is neither closed nor acknowledged.
+	Gaps []audit.Gap
 
 	draft *baseline.Proposal
 }
@@ -72,7 +78,7 @@ func Propose(ctx context.Context, o Options, e EnrolOptions) (*Proposal, error) 
 	return &Proposal{
 		Unnamed: unnamed, LeftOut: p.LeftOut(),
 		Policy: p.Policy, PolicyFile: p.PolicyFile, StateDir: p.StateDir(), NewPolicy: p.NewPolicy, Files: p.Files, Bytes: p.Bytes,
-		Sensitive: p.Sensitive, AtRisk: p.AtRisk, Keeps: p.Keeps, Warnings: p.Warnings, draft: p,
+		Sensitive: p.Sensitive, AtRisk: p.AtRisk, Keeps: p.Keeps, Warnings: p.Warnings, Gaps: p.Gaps, draft: p,
 	}, nil
 }
 
@@ -81,6 +87,13 @@ func (p *Proposal) Exclude(paths ...string) { p.draft.Exclude(paths...) }
 
 // Share names, by globs, some of the Unnamed that every task may have.
 func (p *Proposal) Share(globs ...string) { p.draft.Share(globs...) }
+
+// Acknowledge writes the Gaps that these globs name into the new policy. Call it only on a person's word.
+func (p *Proposal) Acknowledge(globs ...string) error {
+	err := p.draft.Acknowledge(globs...)
+	p.Policy = p.draft.Policy
+	return err
+}
 
 // Enrol writes the policy and records the baseline. The Machine is locked.
 func (p *Proposal) Enrol(ctx context.Context) (*Machine, error) {

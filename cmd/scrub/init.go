@@ -22,7 +22,8 @@ import (
 type initFlags struct {
 	scrub.EnrolOptions
 	preset, runnerDir, jitConfig      string
-	yes, ifMissing, serve, noBootUnit bool
+	yes, ifMissing, noBootUnit bool
+	acknowledge []string
 }
 
 func initCommand(g *globals) *cobra.Command {
@@ -38,7 +39,11 @@ to every later task.
 It leaves out history, agents' transcripts and memory, and old temp files, which
 the first scrub sets aside. It stops at a login or a secret, at an agent's
 instructions outside a checkout, and at a server that holds state, until each is
-named: at the prompt, with --share, or by a keep. --yes names none.`,
+named: at the prompt, with --share, or by a keep. --yes names none.
+
+With --serve, or where tasks can become root, each task gets a view of the whole
+system if the machine can give one. What scrub cannot see is a gap, and only a
+person acknowledges one: at the prompt, or with --acknowledge.`,
 		Example: `  sudo scrub init --user runner --workspace /srv/work
   sudo scrub init --preset github-actions --serve
   scrub init --whole-system --yes        # in a sandbox's image, as root`,
@@ -49,11 +54,13 @@ named: at the prompt, with --share, or by a keep. --yes names none.`,
 	flags.StringArrayVar(&f.Workspaces, "workspace", nil, "a `folder` in which tasks work; may be repeated")
 	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave this `glob` out of the baseline, so that the first scrub removes it; may be repeated")
 	addShareFlag(cmd, &f.Share)
+	flags.StringArrayVar(&f.acknowledge, "acknowledge", nil, "let the gap that this `glob` names go unchecked; may be repeated")
+	flags.BoolVar(&f.InPlace, "in-place", false, "wipe in place, where tasks would get a view of the whole system")
 	flags.StringVar(&f.Only, "only", "", "enrol the files of this one `folder`, and leave the rest of the account alone")
 	flags.BoolVar(&f.WholeSystem, "whole-system", false, "restore every local filesystem, for sandboxes in which tasks are root")
 	flags.StringVar(&f.preset, "preset", "", "set up a CI `runner`: github-actions, gitlab, buildkite or jenkins")
 	flags.StringVar(&f.runnerDir, "runner-dir", "", "with --preset: the runner's `folder`, if it is not found")
-	flags.BoolVar(&f.serve, "serve", false, "with --preset: have scrub start the runner for each job, as a systemd service")
+	flags.BoolVar(&f.Served, "serve", false, "with --preset: have scrub start the runner for each job, as a systemd service")
 	flags.StringVar(&f.jitConfig, "jit-config", "", "with --serve: a `program` that prints a just-in-time configuration for GitHub's runner")
 	flags.BoolVar(&f.Observe, "observe", false, "make it a trial: report what would go, remove nothing, and fail no job")
 	flags.BoolVar(&f.noBootUnit, "no-boot-unit", false, "without --preset: write no systemd unit to record each boot")
@@ -70,13 +77,13 @@ func runInit(cmd *cobra.Command, g *globals, f initFlags) error {
 	if f.preset == "" && f.runnerDir != "" {
 		return fault.New("name the runner with --preset, or use --workspace", "--runner-dir goes with --preset, so nothing was done")
 	}
-	if f.preset == "" && (f.serve || f.jitConfig != "") {
+	if f.preset == "" && (f.Served || f.jitConfig != "") {
 		return fault.New("name the runner with --preset; any other needs no set-up for `scrub serve -- COMMAND`", "--serve goes with --preset, so nothing was done")
 	}
 	if f.preset == "" {
 		return enrol(cmd, g, f, nil)
 	}
-	plan, err := preset.NewPlan(preset.Request{System: f.preset, Dir: f.runnerDir, User: g.user, Serve: f.serve, JITConfig: f.jitConfig})
+	plan, err := preset.NewPlan(preset.Request{System: f.preset, Dir: f.runnerDir, User: g.user, Serve: f.Served, JITConfig: f.jitConfig})
 	if err != nil {
 		return err
 	}
@@ -122,9 +129,15 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 	if plan != nil {
 		proposal.Sensitive = slices.DeleteFunc(proposal.Sensitive, plan.Owns)
 	}
+	if err := proposal.Acknowledge(f.acknowledge...); err != nil {
+		return err
+	}
 	showProposal(proposal)
 	named, err := askToName(cmd, f.yes, proposal.Unnamed, proposal.Share, proposal.Exclude)
 	if err != nil {
+		return err
+	}
+	if err := askAboutGaps(cmd, f.yes || !named, proposal); err != nil {
 		return err
 	}
 	if err := confirm(cmd, f.yes || !named, "Enrol this machine?"); err != nil { // Enrol refuses what is not named
@@ -143,7 +156,12 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 	}
 	return withMachine(g.caller(true), func(m *scrub.Machine) error { // the unit may have joined the baseline
 		say("Enrolled %s. The digest is %s", m.User(), m.Digest())
-		if plan == nil {
+		switch {
+		case len(openGaps(proposal)) > 0:
+			say("Next: close each gap, or run `scrub baseline acknowledge NAME --why TEXT`. Until then no verdict is clean.")
+		case plan == nil && proposal.Policy.Task.Fresh:
+			say("Next: review %s, and start each task with `scrub run`.", m.PolicyFile())
+		case plan == nil:
 			say("Next: review %s, and run `scrub --verify` between tasks.", m.PolicyFile())
 		}
 		return nil
@@ -217,6 +235,13 @@ func showProposal(p *scrub.Proposal) {
 	section("These stay:", kept)
 	showReach(p.Keeps, p.AtRisk)
 	section("scrub cannot see these, and the policy acknowledges that:", gaps)
+	section("scrub cannot see these, so no verdict is clean until each is closed or acknowledged:", openGaps(p))
+	if p.Policy.Task.Fresh {
+		section("Each task gets a view of the whole system, in which sudo and Docker work and leave nothing:", []string{
+			"A job cannot use systemctl or the machine's other sockets there, nor change its firewall, sysctls or modules.",
+			"If jobs must, pass --in-place, or take fresh = true out of the policy later.",
+		})
+	}
 	section("Dependency caches:", caches)
 	section("The baseline would give these to EVERY later task; --exclude PATH leaves one out:", describeFindings(p.Sensitive))
 	showLeftOut(p.LeftOut)

@@ -92,6 +92,10 @@ func amend(ctx context.Context, e *enrolment.Enrolment, next *state.Manifest) (*
 // Keep adds an entry to the policy's file, leaving the rest of it as it is, and
 // returns the enrolment with that.
 func Keep(e *enrolment.Enrolment, keep rules.Keep) (*enrolment.Enrolment, error) {
+	return editPolicy(e, func(text []byte) ([]byte, error) { return rules.AppendKeep(text, keep) })
+}
+
+func editPolicy(e *enrolment.Enrolment, edit func([]byte) ([]byte, error)) (*enrolment.Enrolment, error) {
 	if err := e.MayChange(); err != nil {
 		return nil, err
 	}
@@ -103,7 +107,7 @@ func Keep(e *enrolment.Enrolment, keep rules.Keep) (*enrolment.Enrolment, error)
 	if err != nil {
 		return nil, err
 	}
-	text, err = rules.AppendKeep(text, keep)
+	text, err = edit(text)
 	if err != nil {
 		return nil, err
 	}

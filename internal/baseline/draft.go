@@ -27,6 +27,7 @@ import (
 type survey struct {
 	uncovered            []tree.Root
 	privileges, warnings []string
+	gaps []audit.Gap // what scrub cannot see, and tasks can reach
 }
 
 // draftPolicy returns a setup whose policy covers every place where the user can write.
@@ -64,9 +65,7 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 	if err != nil {
 		return s, found, err
 	}
-	for _, gap := range slices.Concat(places.Gaps, unseen) {
-		s.Policy.Keep = append(s.Policy.Keep, rules.Keep{Gap: pattern.Quote(gap.Name), Why: gap.Why})
-	}
+	found.gaps = slices.Concat(places.Gaps, unseen)
 	if o.Observe {
 		s.Policy.Mode = rules.Observe
 	}
@@ -75,8 +74,26 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 			return s, found, err
 		}
 	}
+	hooked := s.Policy.Runner.Preset != "" && !o.Served
+	if asked := o.Served || s.User.UID == 0 || len(privileges) > 0; asked && !hooked && !o.InPlace {
+		found = draftViews(s, found, unseen)
+	}
 	s, err = asWritten(s)
 	return s, found, err
+}
+
+// draftViews gives tasks a view of the whole system, if this machine can. That covers every place
+// that they can write, so none needs guarding, and only what scrub cannot list is a gap.
+func draftViews(s enrolment.Setup, found survey, unseen []audit.Gap) survey {
+	if s.Observing() || s.Policy.WholeSystem {
+		return found
+	}
+	if why := overlay.WhyNoSystemView(s); why != "" {
+		found.warnings = append(found.warnings, "tasks are wiped in place, and get no view of the system, since "+why)
+		return found
+	}
+	s.Policy.Task.Fresh, s.Policy.Guard, found.gaps = true, nil, unseen
+	return found
 }
 
 func draftOneFolder(s enrolment.Setup, o Options) (_ enrolment.Setup, found survey, err error) {

@@ -31,6 +31,8 @@ type Options struct {
 	Adjust      func(*rules.Policy) error
 	Observe     bool
 	Only        string
+	Served bool
+	InPlace bool
 }
 
 // Proposal is an enrolment that has not happened yet; scrub.Proposal explains it.
@@ -41,6 +43,7 @@ type Proposal struct {
 	Sensitive, AtRisk []audit.Finding
 	Keeps             []audit.Match
 	Warnings          []string
+	Gaps []audit.Gap
 
 	exclude        []string
 	excludedAtRead int // how many of them the record has left out
@@ -81,7 +84,7 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if err := p.read(ctx); err != nil {
 		return nil, err
 	}
-	if err := p.acknowledgeUnreadable(ctx); err != nil {
+	if err := p.findGaps(ctx, found.gaps); err != nil {
 		return nil, err
 	}
 	p.Warnings = slices.Concat(found.warnings, p.warnings(), p.cautions())
@@ -170,27 +173,4 @@ func (p *Proposal) compare(ctx context.Context) (*tree.Difference, error) {
 	return tree.Compare(ctx, now.Walk(), tree.Comparison{Learn: true})
 }
 
-// acknowledgeUnreadable adds a gap to a new policy for each place in the roots
-// that the task can write and scrub, without root, cannot read.
-func (p *Proposal) acknowledgeUnreadable(ctx context.Context) error {
-	if !p.NewPolicy || os.Geteuid() == 0 {
-		return nil
-	}
-	diff, err := p.compare(ctx)
-	if err != nil || len(diff.Blind) == 0 {
-		return err
-	}
-	for _, blind := range diff.Blind {
-		p.Policy.Own().Keep = append(p.Policy.Own().Keep, rules.Keep{Gap: pattern.Quote(blind.Path), Why: "tasks can write here, but only root could look"})
-	}
-	p.Setup, err = asWritten(p.Setup)
-	if err != nil {
-		return err
-	}
-	now, err := p.scope()
-	if err != nil {
-		return err
-	}
-	p.recordPolicy(now)
-	return nil
-}
+

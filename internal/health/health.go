@@ -128,6 +128,10 @@ func policy(e *enrolment.Enrolment) audit.HealthCheck {
 	if e.PolicyEdited() {
 		return failed(name, "it has been edited since the baseline was recorded, and applies as it is now; `scrub baseline update` records the edit")
 	}
+	if gaps := e.Unconfirmed(); len(gaps) > 0 {
+		return failed(name, "what a task does as root goes unchecked, by a gap that `init` wrote and no person has confirmed ("+gaps[0].Gap+
+			"); run `scrub baseline cover-root --user "+e.User.Name+"`")
+	}
 	return passed(name, "in step with the baseline of "+e.Baseline.Recorded.Local().Format(time.DateTime))
 }
 

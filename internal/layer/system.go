@@ -100,3 +100,13 @@ func (p *Plan) Outdated() bool {
 	}
 	return latest > p.Made() && time.Since(time.Unix(0, latest)) > settling
 }
+
+// KernelHasViews reports whether the kernel has overlayfs, and the calls with which a view is put together.
+func KernelHasViews() bool {
+	fd, err := unix.Fsopen("overlay", unix.FSOPEN_CLOEXEC) // this loads the module
+	if err != nil {
+		return false
+	}
+	unix.Close(fd)
+	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{}) == nil // which changes nothing
+}

@@ -58,10 +58,29 @@ type draft struct {
 	daemon   bool // it may use the policy's container daemon
 }
 
-// CoversSystem reports whether this process can give a task a view of the whole system.
-func CoversSystem() bool {
+func coversSystem() bool {
 	visible, _ := mounts.Visible() // without them it cannot
 	return os.Geteuid() == 0 && !layer.InUserNamespace() && layer.TakesOverlay(mounts.Of(visible, "/"))
+}
+
+// WhyNoSystemView says why tasks can have no view of the whole system here, or returns "".
+func WhyNoSystemView(s enrolment.Setup) string {
+	visible, _ := mounts.Visible() // without them there is none
+	disk := mounts.Of(visible, s.StateDir())
+	_, noNamespaces := namespace.Attributes(unix.CLONE_NEWNS|unix.CLONE_NEWPID, true)
+	switch {
+	case os.Geteuid() != 0 || layer.InUserNamespace():
+		return "scrub is not the machine's real root"
+	case noNamespaces != nil:
+		return "scrub lacks CAP_SYS_ADMIN"
+	case !coversSystem() || !layer.KernelHasViews():
+		return "that takes Linux 5.12 with overlayfs, and a writable root filesystem of a usual kind"
+	case !layer.TakesOverlay(disk) || disk.FSType == "overlay":
+		return "its state folder's filesystem cannot hold layers"
+	case s.DaemonSocket() != "" && !canProxy(s.DaemonSocket()):
+		return "the container daemon is not root's"
+	}
+	return ""
 }
 
 // makeView creates the folders of a new view.
@@ -82,7 +101,7 @@ func makeView(ctx context.Context, e *enrolment.Enrolment, d draft) (*layer.Plan
 	})
 	lasts := lastingOf(e, now)
 	plan := layer.Draw(layer.Facts{
-		System: !e.Policy.Task.RootsOnly && !e.FilesOnly && CoversSystem(),
+		System: !e.Policy.Task.RootsOnly && !e.FilesOnly && coversSystem(),
 		Roots:  e.PresentRoots(), Lasting: slices.Concat(lasts.kept, lasts.cacheGlobs()), ReadOnly: d.readOnly, Unrecorded: e.Policy.SystemState,
 		Mounts: visible, Kept: e.KeptMounts(),
 		IsFolder: func(path string) bool {
@@ -95,8 +114,8 @@ func makeView(ctx context.Context, e *enrolment.Enrolment, d draft) (*layer.Plan
 			return err == nil && info.Mode().Type() != os.ModeSymlink
 		},
 	})
-	if socket := e.Policy.Containers.Socket; socket != "" && d.daemon {
-		plan.Daemon = enrolment.Resolved(e.User.Expand(socket))
+	if _, err := os.Lstat(e.DaemonSocket()); d.daemon && err == nil { // one that is not there now is out of the task's reach
+		plan.Daemon = e.DaemonSocket()
 	}
 	var kept layer.Kept
 	if d.keeps {

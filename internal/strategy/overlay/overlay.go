@@ -35,16 +35,16 @@ func (s overlay) Check() error {
 	switch {
 	case s.Observing():
 		return fault.New(`set mode = "enforce" in the policy, or run without --fresh`, "the policy only observes, and a fresh task's files are thrown away")
-	case s.Policy.Containers.Socket != "" && !CanProxy(s.User.Expand(s.Policy.Containers.Socket)):
+	case s.DaemonSocket() != "" && !canProxy(s.DaemonSocket()):
 		return fault.New("run without --fresh; or take the task user's access to the daemon away, and [containers] out of the policy",
 			"the policy names the container daemon at %s, which can be shown a view only if both it and scrub are root's", s.Policy.Containers.Socket)
 	}
 	return stage.Check()
 }
 
-// CanProxy reports whether a task in a view can be given the use of the daemon at a socket.
+// canProxy reports whether a task in a view can be given the use of the daemon at a socket.
 // One that is not there now may be later.
-func CanProxy(socket string) bool {
+func canProxy(socket string) bool {
 	var s unix.Stat_t
 	return os.Geteuid() == 0 && (unix.Stat(socket, &s) != nil || s.Uid == 0)
 }
