@@ -52,18 +52,23 @@ type Report struct {
 
 // The commands that a Report or a Receipt may name.
 const (
+	AcceptCommand    = "baseline accept"
 	AuditCommand     = "audit"
 	ApplyCommand     = "apply"
 	BeginCommand     = "begin"
 	CheckCommand     = "baseline check"
 	DryRunCommand    = "dry-run"
+	InitCommand      = "init"
 	LeakcheckCommand = "leakcheck"
+	PolicyCommand    = "baseline policy" // the part of an update that records a change of policy
 	ProbeCommand     = "probe"
+	RevertCommand    = "baseline revert"
 	RunCommand       = "run"
 	ScanCommand      = "scan"
 	ServeCommand     = "serve"
 	SurvivorsCommand = "survivors"
 	UndoCommand      = "undo"
+	UpdateCommand    = "baseline update"
 	VerifyCommand    = "verify"
 	WatchCommand     = "watch"
 )

@@ -1,14 +1,11 @@
 package scrub
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/baseline"
-	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -55,48 +52,59 @@ func (m *Machine) Summary() Summary {
 // not look at the machine.
 func (m *Machine) Check() *audit.Report { return baseline.Check(m.e) }
 
-// Update records the machine as it is now as the baseline. That records any
-// residue, so approve first gets an audit that shows it, with what the policy keeps
-// and what the next scrub would remove, and may stop the update with an error.
+// UpdateOptions say what UpdateWith is to record.
+type UpdateOptions struct {
+	// Work, if set, is done between a scrub, whose report it gets, and the recording. So nothing
+	// but its own files are recorded. The caller's variables are neither residue nor recorded.
+	Work func(scrubbed *audit.Report) error
+	// All records more. With Work, that is the daemons, keys and containers that it leaves, which
+	// are otherwise undone. Without, it is all that differs, even after a change of policy, and
+	// even if the last scrub failed to undo it.
+	All bool
+	// Approve comes before each step, and may stop the update with an error. By the report's
+	// Command, its findings are what a change of policy would record (audit.PolicyCommand), what
+	// the scrub of an open task would undo (audit.DryRunCommand), or what the machine would add
+	// to the baseline (audit.UpdateCommand). If it is nil, each step is approved.
+	Approve func(*audit.Report) error
+}
+
+var (
+	// ErrNotClean is why an update did not start its work.
+	ErrNotClean = baseline.ErrNotClean
+	// ErrUnfit means that the baseline was changed, and that no task can start.
+	ErrUnfit = baseline.ErrUnfit
+)
+
+// UpdateWith changes the baseline. If the policy has changed, it records that, and of the machine
+// only what the old baseline never looked at. Otherwise it records the machine as it is now, once
+// it has scrubbed any open task. It returns the report of its last scrub, if it made one. With
+// ErrNotClean or ErrUnfit there is always a report, which says why.
+func (m *Machine) UpdateWith(ctx context.Context, o UpdateOptions) (*audit.Report, error) {
+	if o.Approve == nil {
+		o.Approve = func(*audit.Report) error { return nil }
+	}
+	e, scrubbed, err := baseline.Update(ctx, m.e, baseline.UpdateOptions(o))
+	return scrubbed, m.become(e, err)
+}
+
+// Update is UpdateWith for no work.
 func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error) error {
-	return m.become(baseline.Update(ctx, m.e, approve))
+	_, err := m.UpdateWith(ctx, UpdateOptions{Approve: approve})
+	return err
 }
 
-// ErrNotClean is why Maintain did not start its work.
-var ErrNotClean = errors.New("the machine is not clean")
-
-// Maintain scrubs as Verify does and, if that ends clean, does some work and then an
-// Update. So nothing but the work can be recorded. It returns the scrub's report.
+// Maintain is UpdateWith for some work.
 func (m *Machine) Maintain(ctx context.Context, work, approve func(*audit.Report) error) (*audit.Report, error) {
-	if err := cmp.Or(m.e.CheckReach(), baseline.CheckUpdate(ctx, m.e)); err != nil {
-		return nil, err
-	}
-	scrubbed, err := m.Verify(ctx, VerifyOptions{})
-	if err != nil {
-		return scrubbed, err
-	}
-	if scrubbed.Verdict() != audit.Clean {
-		return scrubbed, ErrNotClean
-	}
-	if err := work(scrubbed); err != nil {
-		return scrubbed, err
-	}
-	return scrubbed, m.Update(ctx, approve)
+	return m.UpdateWith(ctx, UpdateOptions{Work: work, Approve: approve})
 }
 
-// MaintainFiles is Maintain for work that warms a cache: it records the work's files
-// alone. Before that it undoes the rest, so no build daemon, key or container of the
-// work's is recorded. If any of that stays, nothing is recorded.
-func (m *Machine) MaintainFiles(ctx context.Context, work, approve func(*audit.Report) error) (*audit.Report, error) {
-	if m.e.Observing() {
-		return nil, reset.ErrObserving
-	}
-	return m.Maintain(ctx, func(scrubbed *audit.Report) error {
-		if err := work(scrubbed); err != nil {
-			return err
-		}
-		return baseline.LeaveOnlyFiles(ctx, m.e)
-	}, approve)
+// Revert takes back the last change of the baseline, and scrubs the machine back to the one before.
+// A credential that the change removed or edited stays as it is now, and so does the policy's
+// file. approve first gets what the scrub would undo, and may stop it with an error. It returns
+// the scrub's report, with ErrUnfit if that is not clean.
+func (m *Machine) Revert(ctx context.Context, approve func(*audit.Report) error) (*audit.Report, error) {
+	e, scrubbed, err := baseline.Revert(ctx, m.e, approve)
+	return scrubbed, m.become(e, err)
 }
 
 // Boot records what this boot has in place of the baseline's processes, mounts, variables

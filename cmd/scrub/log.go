@@ -46,8 +46,9 @@ func logCommand(g *globals) *cobra.Command {
 		Use:   "log [RUN]",
 		Short: "Read past runs",
 		Long: `Lists the retained runs, or shows one: its receipt, its findings and its journal.
-RUN is a number from the list, or "last": the run that ended last, unless one has
-begun since. --summary totals the residue of all retained runs by kind and path.
+RUN is a number from the list, or "last": the task or scrub that ended last, unless
+one has begun since. A change of the baseline has a line too, with no verdict.
+--summary totals the residue of all retained runs by kind and path.
 Changes nothing, and works while a task runs.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
@@ -132,6 +133,10 @@ func (l *runLog) compose(args []string) error {
 	table := tabwriter.NewWriter(&l.out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "RUN\tSTARTED\tBY\tTOOK\tEXIT\tVERDICT\tRESIDUE\tLABELS")
 	for _, r := range receipts {
+		if r.Act != "" {
+			fmt.Fprintf(table, "%s\t%s\t%s\t-\t-\t-\t-\t%s\n", r.Run, r.Started.Local().Format(time.DateTime), escape.Text(r.Command), escape.Text(r.Act))
+			continue
+		}
 		took, exit, residue := "-", "-", 0
 		if !r.Ended.IsZero() {
 			took = r.Ended.Sub(r.Started).Round(100 * time.Millisecond).String()

@@ -95,6 +95,9 @@ func receiptRows(r *audit.Receipt) [][2]string {
 	add := func(heading, format string, args ...any) {
 		rows = append(rows, [2]string{heading, fmt.Sprintf(format, args...)})
 	}
+	if r.Act != "" {
+		return append(rows, [][2]string{{"baseline", r.Baseline}, {"policy", r.Policy}, {"versions", pairText(r.Versions)}}...)
+	}
 	if r.Confined {
 		add("confined", "yes")
 	}

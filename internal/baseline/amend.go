@@ -65,24 +65,11 @@ func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Findin
 	if err := amended.amendPolicy(fresh.record.Unrecorded); err != nil {
 		return nil, err
 	}
-	return amend(ctx, e, next)
-}
-
-// amend stores a changed baseline to which this boot's record still applies. An
-// error that comes with an enrolment is about that record.
-func amend(ctx context.Context, e *enrolment.Enrolment, next *state.Manifest) (*enrolment.Enrolment, error) {
-	if err := (&recording{Setup: e.Setup, record: next}).save(ctx, state.Baseline, e.Baseline); err != nil {
-		return nil, err
+	c := change{command: audit.AcceptCommand, what: "accepted " + differences(len(findings)), next: amended, back: e.Baseline}
+	if e.ThisBoot() != e.Baseline {
+		c.boot = e.ThisBoot()
 	}
-	if e.Boot == nil || e.ThisBoot() != e.Boot {
-		return e.With(next, e.Boot), nil
-	}
-	boot := *e.Boot
-	boot.Base = next.Digest
-	if err := (&recording{Setup: e.Setup, record: &boot}).save(ctx, state.Boot, e.Boot); err != nil {
-		return e.With(next, e.Boot), err
-	}
-	return e.With(next, &boot), nil
+	return c.commit(ctx, e)
 }
 
 // Keep adds an entry to the policy's file, leaving the rest of it as it is, and

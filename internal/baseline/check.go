@@ -39,7 +39,10 @@ func Check(e *enrolment.Enrolment) *audit.Report {
 	report.Checks, report.Seconds = []audit.Check{verdict.Check("store", rows)}, time.Since(report.Started).Seconds()
 	report.Next = "nothing; the baseline can be restored"
 	if report.Verdict() != audit.Clean {
-		report.Next = "if the machine and the policy are as they should be, `scrub baseline update` records them anew"
+		report.Next = "run `scrub --verify`; if the machine is then as it should be, `scrub baseline update` records it anew"
+	}
+	if e.PolicyEdited() {
+		report.Next = "if the policy is as it should be, `scrub baseline update` records it; then check again"
 	}
 	return report
 }

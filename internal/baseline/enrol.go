@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
@@ -63,6 +64,11 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 	e.Store.HoldReserve()
 	if err := source.PinLockfiles(e); err != nil {
 		return nil, err
+	}
+	if runs, _ := state.Runs(e.StateDir()); len(runs) > 0 { // they were made under another baseline
+		if err := logChange(ctx, e, audit.InitCommand, "recorded a new baseline"); err != nil {
+			return nil, err
+		}
 	}
 	_, _ = e.Rediscover(ctx, true) // only so that the first audit is a quick one
 	return e, nil

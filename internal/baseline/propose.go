@@ -90,7 +90,7 @@ func mayEnrol(site enrolment.Site, o Options) error {
 	named := site.Options.User != "" || site.Options.Policy != "" || o.WholeSystem
 	switch {
 	case site.Store.Has(state.Baseline):
-		return fault.New("change it with `scrub baseline update`, or pass --if-missing to leave it be", "%w for %s, in %s", ErrEnrolled, site.User.Name, site.StateDir())
+		return fault.New("change it with `scrub baseline update -- COMMAND`, or pass --if-missing to leave it be", "%w for %s, in %s", ErrEnrolled, site.User.Name, site.StateDir())
 	case site.User.UID == 0 && !named:
 		return fault.New("name the account that tasks run as with --user; if that is root, say --user root", "no task user was named")
 	case o.WholeSystem && os.Geteuid() != 0:

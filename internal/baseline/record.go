@@ -118,14 +118,19 @@ func (r *recording) readFiles(ctx context.Context, exclude []string) (*tree.Tall
 	defer r.ShowProgress("reading", &tally.Files, &tally.Bytes)()
 	walk := now.Walk()
 	walk.Earlier = r.replaced
-	err = tree.Record(ctx, walk, now.Globs(slices.Concat(r.Policy.Exclude, exclude)...), tally)
-	if failure, ok := errors.AsType[tree.Failure](err); ok {
-		return nil, fault.New("remove it, or name it under exclude or [[keep]] in the policy", "cannot record %w", failure)
-	}
+	err = recordFiles(ctx, walk, now.Globs(slices.Concat(r.Policy.Exclude, exclude)...), tally)
 	kept := now.KeptByPolicy()
 	r.record.Unrecorded = slices.DeleteFunc(tally.Omitted, func(path string) bool { return !kept(path) })
 	slices.Sort(r.record.Unrecorded)
 	return tally, err
+}
+
+func recordFiles(ctx context.Context, walk *tree.Scope, exclude []string, tally *tree.Tally) error {
+	err := tree.Record(ctx, walk, exclude, tally)
+	if failure, ok := errors.AsType[tree.Failure](err); ok {
+		return fault.New("remove it, or name it under exclude or [[keep]] in the policy", "cannot record %w", failure)
+	}
+	return err
 }
 
 // readItems lists the state other than files into the record, and returns what it
@@ -142,9 +147,14 @@ func (r *recording) readItems(ctx context.Context) ([]audit.Gap, error) {
 
 // save stores the record, reusing the copies of the one that it replaces.
 func (r *recording) save(ctx context.Context, which state.Record, old *state.Manifest) error {
+	return r.store(func(tally *tree.Tally) error { return r.Store.Save(ctx, which, r.record, old, tally) })
+}
+
+// store shows the progress of a write to the store, and explains its failure.
+func (r *recording) store(write func(*tree.Tally) error) error {
 	tally := &tree.Tally{}
 	defer r.ShowProgress("storing copies", &tally.Files, &tally.Bytes)()
-	switch err := r.Store.Save(ctx, which, r.record, old, tally); {
+	switch err := write(tally); {
 	case errors.Is(err, tree.ErrChanged):
 		return fault.New("stop what writes to it, or name it under [[keep]] in the policy", "%w, so nothing was recorded", err)
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):

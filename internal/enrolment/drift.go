@@ -45,9 +45,12 @@ func (e *Enrolment) Drifts() ([]Drift, error) {
 	if err != nil {
 		return nil, err
 	}
-	table, err := mounts.All()
+	missing, err := e.MissingDisks()
 	if err != nil {
 		return nil, err
+	}
+	for i, point := range missing {
+		missing[i] = "nothing is mounted at " + point
 	}
 	now, err := e.Scope()
 	if err != nil {
@@ -55,8 +58,8 @@ func (e *Enrolment) Drifts() ([]Drift, error) {
 	}
 	drifts := []Drift{
 		{"the task user's ids are not the baseline's", "undo that, or record the change with `scrub baseline update`", e.changedIDs()},
-		{"the policy's roots are not the baseline's", "record the new roots with `scrub baseline update`, or undo the edit", e.changedRoots(roots)},
-		{"a disk of the baseline is missing", "mount it; if it has gone for good, run `scrub baseline update`", e.missingDisks(table)},
+		{"the policy's roots are not the baseline's", "`scrub baseline update` shows what is in the new roots, records those alone, and scrubs the old ones; or undo the edit", e.changedRoots(roots)},
+		{"a disk of the baseline is missing", "mount it; if it has gone for good, run `scrub baseline update`", missing},
 		{"one folder is in two lists of roots", "take one of its names out of the policy, then run `scrub baseline update`", now.Conflicts()},
 		{"the baseline has no copy of what the policy used to keep",
 			"undo the edit, record it with `scrub baseline update`, or name it under exclude to have it removed", e.exposedKeeps(now)},
@@ -101,12 +104,9 @@ func (s Setup) Slips(ctx context.Context, now *scope.Scope) []scope.Slip {
 
 // Reach returns what a baseline recorded under this scope must remember.
 func (s Setup) Reach(of *scope.Scope, links map[string]string) *state.Reach {
-	reach := &state.Reach{UID: s.User.UID, SubUIDs: s.User.SubUIDs, Lasting: of.Lasting(), Links: links}
-	if socket := s.Policy.Containers.Socket; socket != "" {
-		reach.Containers = filepath.Clean(s.User.Expand(strings.TrimPrefix(socket, "unix://")))
-	}
+	reach := &state.Reach{UID: s.User.UID, SubUIDs: s.User.SubUIDs, Lasting: of.Lasting(), Links: links, Containers: s.containerSocket()}
 	if s.Policy.FilesOnly {
-		reach.Keeps = append(reach.Keeps, "all that is no file")
+		reach.Keeps = append(reach.Keeps, filesOnlyKeep)
 	}
 	for _, cache := range s.Policy.Cache {
 		reach.Caches = append(reach.Caches, cache.Kind+" cache "+of.Real(cache.Path))
@@ -119,6 +119,13 @@ func (s Setup) Reach(of *scope.Scope, links map[string]string) *state.Reach {
 		}
 	}
 	return reach
+}
+
+func (s Setup) containerSocket() string {
+	if s.Policy.Containers.Socket == "" {
+		return ""
+	}
+	return filepath.Clean(s.User.Expand(strings.TrimPrefix(s.Policy.Containers.Socket, "unix://")))
 }
 
 func (e *Enrolment) changedIDs() (cases []string) {
@@ -175,19 +182,23 @@ func (e *Enrolment) changedRoots(roots []tree.Root) (cases []string) {
 	return cases
 }
 
-// missingDisks names the mount points that now show what lay hidden below them.
+// MissingDisks returns the mount points that now show what lay hidden below them.
 // One inside a root may have served only to build an image, so it counts only
 // if it shows something that is older than the baseline.
-func (e *Enrolment) missingDisks(table []*mounts.Mount) (cases []string) {
+func (e *Enrolment) MissingDisks() (missing []string, err error) {
+	table, err := mounts.All()
+	if err != nil {
+		return nil, err
+	}
 	points := slices.Concat(e.Baseline.Disks, e.Baseline.Mounts)
 	slices.Sort(points)
 	for _, point := range slices.Compact(points) {
 		mounted := slices.ContainsFunc(table, func(mount *mounts.Mount) bool { return mount.Mountpoint == point })
 		if !mounted && (slices.Contains(e.Baseline.Disks, point) || e.showsOlder(point, table)) {
-			cases = append(cases, "nothing is mounted at "+point)
+			missing = append(missing, point)
 		}
 	}
-	return cases
+	return missing, nil
 }
 
 // showsOlder reports whether a scrub would enter a folder and find something
@@ -207,10 +218,8 @@ func (e *Enrolment) showsOlder(folder string, table []*mounts.Mount) bool {
 // their protection: to an edit of the policy, a changed link or a missing mount.
 func (e *Enrolment) exposedKeeps(now *scope.Scope) (cases []string) {
 	var paths []string
-	present := now.Lasting()
 	for _, record := range e.Records() {
-		lost := slices.DeleteFunc(slices.Clone(record.Reach.Lasting), func(glob string) bool { return slices.Contains(present, glob) })
-		paths = slices.Concat(paths, record.Unrecorded, Matching(context.Background(), e.Baseline.Roots, lost))
+		paths = append(paths, LeftOut(context.Background(), record, e.Baseline.Roots, now)...)
 	}
 	outdated := pattern.Compile(e.Baseline.Reach.Outdated...)
 	excluded := now.Matcher(e.Policy.Exclude...)
@@ -230,6 +239,13 @@ func (e *Enrolment) exposedKeeps(now *scope.Scope) (cases []string) {
 		}
 	}
 	return cases
+}
+
+// LeftOut returns the paths in some roots that a record has left out, for a reason that now may lack.
+func LeftOut(ctx context.Context, record *state.Manifest, roots []tree.Root, now *scope.Scope) []string {
+	present := now.Lasting()
+	lost := slices.DeleteFunc(slices.Clone(record.Reach.Lasting), func(glob string) bool { return slices.Contains(present, glob) })
+	return slices.Concat(record.Unrecorded, Matching(ctx, roots, lost))
 }
 
 // Matching returns the uppermost paths that absolute globs match now, in order. It

@@ -88,10 +88,7 @@ func Load(site Site) (*Enrolment, error) {
 			return nil, err
 		}
 	}
-	e.Baseline.InferReach(e.User, e.Policy.Digest(), func() *state.Reach {
-		now, _ := e.Scope() // Drifts reports that the mounts are missing
-		return e.Reach(now, nil)
-	})
+	e.InferReach()
 	if want := site.Options.Expect; want != "" && !strings.EqualFold(strings.TrimSpace(want), e.Digest()) {
 		return nil, fault.New("if the change was not yours, discard this machine; `scrub baseline show` prints the digest",
 			"baseline and policy have digest %s, not the expected one, so nothing was done", e.Digest())
@@ -103,6 +100,14 @@ func Load(site Site) (*Enrolment, error) {
 		}
 	}
 	return e, nil
+}
+
+// InferReach completes a baseline that has just been read, if it is too old to have stored its reach.
+func (e *Enrolment) InferReach() {
+	e.Baseline.InferReach(e.User, e.Policy.Digest(), func() *state.Reach {
+		now, _ := e.Scope() // Drifts reports that the mounts are missing
+		return e.Reach(now, nil)
+	})
 }
 
 func (s Site) loadBaseline() (*state.Manifest, error) {
@@ -184,7 +189,7 @@ func (e *Enrolment) ThisBoot() *state.Manifest {
 	switch now := proc.Boot(); {
 	case e.Baseline.Boot == now:
 		return e.Baseline
-	case e.Boot != nil && e.Boot.Boot == now && e.Boot.Base == e.Baseline.Digest:
+	case e.Boot != nil && e.Boot.Boot == now && e.Baseline.Continues(e.Boot.Base):
 		return e.Boot
 	}
 	return nil

@@ -79,11 +79,14 @@ func (e *Enrolment) trustedEntries(folder string) (names []string) {
 
 // LinksToRecord is LinksNow for a machine that has served tasks. A new link that
 // is no finding, because it is kept, and that is the task user's, is doubted and
-// not followed: nobody has been shown it.
-func (e *Enrolment) LinksToRecord() (links map[string]string, doubted []string) {
+// not followed: nobody has been shown it. One that is a finding counts only if findings are recorded.
+func (e *Enrolment) LinksToRecord(withFindings bool) (links map[string]string, doubted []string) {
 	now, _ := e.Scope() // without the mounts, more is doubted
 	known := e.Links()
 	links = e.findLinks(linkSource{entries: liveLinks.entries, target: func(path string) string {
+		if !withFindings && now.Decide(path).Compared() {
+			return e.trustedTarget(path)
+		}
 		var stat unix.Stat_t
 		target := liveLinks.target(path)
 		unseen := target != "" && known[path] != absoluteTarget(path, target) && !now.Decide(path).Compared()

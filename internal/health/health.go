@@ -126,7 +126,7 @@ func policy(e *enrolment.Enrolment) audit.HealthCheck {
 		return failed(name, "no scrub will run: "+enrolment.Cause(err)+"; "+fault.Cure(err))
 	}
 	if e.PolicyEdited() {
-		return failed(name, "it has been edited since the baseline was recorded, and applies as it is now; `scrub baseline update` records the edit")
+		return failed(name, "it has been edited since the baseline was recorded, and applies as it is now; `scrub baseline update` records the edit, and no residue")
 	}
 	return passed(name, "in step with the baseline of "+e.Baseline.Recorded.Local().Format(time.DateTime))
 }

@@ -39,6 +39,7 @@ type Service struct {
 
 	Scrubbed string      `json:"scrubbed,omitempty"` // the boot of the latest scrub
 	Unclean  bool        `json:"unclean,omitempty"`  // the machine is owed a wipe
+	Owed     string      `json:"owed,omitempty"`     // the first task in place since a wipe last ended clean, once that task is closed
 	Checked  time.Time   `json:"checked,omitzero"`   // when the policy's reuse.check last passed
 	Retired  *Retirement `json:"retired,omitempty"`
 	Tokens   []Token     `json:"tokens,omitempty"`  // handed to a task, and not known to be revoked
@@ -87,6 +88,9 @@ func (r *Record) Task(run string) *Task {
 
 // InPlace returns the open task that works on the machine itself, or nil.
 func (r *Record) InPlace() *Task { return r.first(func(t *Task) bool { return !t.Isolated() }) }
+
+// Unscrubbed returns the run of the first task whose work may still be on the machine, or "".
+func (r *Record) Unscrubbed() string { return cmp.Or(r.Owed, r.InPlace().Name()) }
 
 func (r *Record) first(wanted func(*Task) bool) *Task {
 	if i := slices.IndexFunc(r.Tasks, wanted); i >= 0 {

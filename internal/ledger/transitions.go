@@ -163,6 +163,11 @@ func (l *Ledger) Scrubbed(s Scrub) error {
 	return l.change(func(r *Record) {
 		wiped := r.Task(s.Run) == nil || !r.Task(s.Run).Isolated()
 		r.Unclean = !s.Clean || r.Unclean && !wiped
+		if !r.Unclean {
+			r.Owed = ""
+		} else if wiped {
+			r.Owed = r.Unscrubbed()
+		}
 		r.Scrubbed = proc.Boot()
 		r.drop(s.Run)
 		r.Tokens = slices.DeleteFunc(r.Tokens, func(k Token) bool {

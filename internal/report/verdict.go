@@ -190,5 +190,5 @@ func (v *renderer) nextWhenDirty() string {
 	case len(remaining) == 0:
 		return "something outlived the wipe; see what the policy spares with `scrub survivors`"
 	}
-	return "undo what remains by hand, or record it with `scrub baseline update`; then run `scrub --verify` again"
+	return "undo what remains by hand, or, if it is yours, record it with `scrub baseline accept PATH` or name it under [[keep]]; then run `scrub --verify` again"
 }

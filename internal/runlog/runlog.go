@@ -3,7 +3,6 @@
 package runlog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,7 +100,8 @@ func (l *Log) Unshipped() []string {
 }
 
 // FileAct records something that an operator has done, as a run without a verdict. What says
-// it in a few words, and quotes no task.
+// it in a few words, and quotes no task. It leaves retention to the next scrub, so that no act
+// pushes out the last verdict.
 func (l *Log) FileAct(ctx context.Context, command, what string) (run string, err error) {
 	receipt := l.NewReceipt(command)
 	receipt.Act = what
@@ -111,5 +111,5 @@ func (l *Log) FileAct(ctx context.Context, command, what string) (run string, er
 	receipt.Ended = time.Now().UTC()
 	_, err = held.Of(l.e).Adopt(receipt.Run)
 	err = errors.Join(err, l.e.Store.WithReserve(func() error { return l.e.Store.Seal(receipt) }))
-	return receipt.Run, cmp.Or(err, l.prune(ctx))
+	return receipt.Run, err
 }

@@ -52,7 +52,7 @@ func Summarise(receipts []*audit.Receipt, findings func(run string) ([]audit.Fin
 	var lingering map[leftover]bool // what the last run saw, and did not remove
 	byEnd := slices.SortedStableFunc(slices.Values(receipts), func(a, b *audit.Receipt) int { return a.Ended.Compare(b.Ended) })
 	for _, receipt := range byEnd {
-		if receipt.Ended.IsZero() {
+		if receipt.Ended.IsZero() || receipt.Act != "" {
 			continue
 		}
 		s.Runs++

@@ -265,6 +265,14 @@ func (s *Scope) Entries() []Entry { return s.entries }
 // Root returns the innermost root around a path, or nil.
 func (s *Scope) Root(path string) *tree.Root { return tree.Innermost(s.facts.Roots, path) }
 
+// Mounts returns every mount point of the machine.
+func (s *Scope) Mounts() (points []string) {
+	for _, mount := range s.facts.Mounts {
+		points = append(points, mount.Mountpoint)
+	}
+	return points
+}
+
 // MountPoints returns those that lie inside a root and are not roots, in order.
 func (s *Scope) MountPoints() (points []string) {
 	for _, mount := range s.facts.Mounts {

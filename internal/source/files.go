@@ -47,7 +47,7 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	if !how.Wiping {
 		s.addKeptElsewhere(ctx, now, seen)
 		if !s.e.Baseline.LookedAt(aspect.FolderTimes) {
-			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: "the times of folders", Why: "the baseline is too old to have them; `scrub baseline update` records them"})
+			seen.Survivors = append(seen.Survivors, audit.Survivor{Name: "the times of folders", Why: "the baseline is too old to have them; `scrub baseline update -- true` records them"})
 		}
 	}
 	residue := fileResidue{e: s.e, scope: now, subject: &subject, found: found, holder: s.Holder}

@@ -55,7 +55,7 @@ func (s pipes) recorded(now *scope.Scope) (paths []string) {
 func (s pipes) excuse(path string) string {
 	for _, record := range s.e.Records() {
 		if !record.LookedAt(aspect.Pipes) {
-			return "the baseline has not looked into it; `scrub baseline update` does"
+			return "the baseline has not looked into it; `scrub baseline update -- true` does"
 		}
 		if slices.Contains(record.FilledPipes, path) {
 			return "it held bytes when the baseline was recorded"

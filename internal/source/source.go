@@ -92,7 +92,7 @@ type Amendment struct {
 	Recorded    []tree.Root               // the same roots, as they are now
 }
 
-var errOtherBoot = fault.New("keep it in the policy, or run `scrub baseline update`",
+var errOtherBoot = fault.New("keep it in the policy, or make the change under `scrub baseline update --all -- COMMAND`",
 	"the baseline is of an earlier boot, so it cannot take what belongs to this one")
 
 // Settle gives a finding the outcome of the attempt to undo it.

@@ -49,27 +49,36 @@ func (p *Previous) wellFormed() bool {
 	return err == nil && len(digest) == sha256.Size && !slices.ContainsFunc(p.Packs, func(pack Pack) bool { return !pack.wellFormed() })
 }
 
-// Supersede is Save for a baseline whose change can be taken back. Revert then gives old, byte
-// for byte. If instead is not nil it gives that, and what only old holds leaves the store.
-func (d *Dir) Supersede(ctx context.Context, m, old, instead *Manifest, tally *tree.Tally) error {
+// Supersede is Save for a baseline whose change can be taken back, to back. That is old or the
+// baseline before it, which Revert then gives byte for byte. Or it is an edited copy of either,
+// without a digest, and whatever the edit has dropped leaves the store.
+func (d *Dir) Supersede(ctx context.Context, m, old, back *Manifest, tally *tree.Tally) error {
 	return d.replace(Baseline, m, func() error {
 		if err := d.saveCopies(ctx, Baseline, m, tally, old); err != nil {
 			return err
 		}
-		if instead == nil {
-			m.Previous = &Previous{Digest: old.Digest, Packs: old.Packs}
+		m.Previous = &Previous{Digest: back.Digest, Packs: back.Packs}
+		if back.Digest == old.Digest {
 			return d.copy(Baseline.manifest(), m.Previous.manifest())
+		} else if back.Digest != "" {
+			return nil
 		}
 		m.Previous = nil
-		err := d.saveCopies(ctx, Baseline, instead, tally, old, m)
+		err := d.saveCopies(ctx, Baseline, back, tally, back, m)
 		if errors.Is(err, tree.ErrChanged) { // a damaged store must not stop the change that mends it
 			return nil
 		} else if err != nil {
 			return err
 		}
-		m.Previous, err = d.keep(instead)
+		m.Previous, err = d.keep(back)
 		return err
 	})
+}
+
+// Continues reports whether m is the baseline with a digest, or the one after it. A boot's record
+// is stored apart from the baseline, so after a crash it may be one step behind or ahead.
+func (m *Manifest) Continues(digest string) bool {
+	return m.Digest == digest || m.Previous != nil && m.Previous.Digest == digest
 }
 
 // keep stores a manifest whose copies are stored, under its digest.
@@ -94,11 +103,6 @@ func (d *Dir) copy(from, to string) error {
 	})
 }
 
-// HasPrevious reports whether a baseline has one to go back to, sound or not.
-func (d *Dir) HasPrevious(m *Manifest) bool {
-	return m.Previous != nil && exists(d.Path(m.Previous.manifest()))
-}
-
 // LoadPrevious returns the baseline before m, once it has checked all of its copies.
 func (d *Dir) LoadPrevious(m *Manifest) (*Manifest, error) {
 	if m.Previous == nil {
@@ -120,6 +124,9 @@ func (d *Dir) LoadPrevious(m *Manifest) (*Manifest, error) {
 // Revert puts previous, which LoadPrevious has returned for m, in its place. Nothing of m is
 // kept. A crash leaves one whole baseline or the other.
 func (d *Dir) Revert(m, previous *Manifest) error {
+	if err := d.prune(Baseline, m); err != nil { // a crash may have left what previous still names
+		return err
+	}
 	if err := d.copy(m.Previous.manifest(), Baseline.manifest()); err != nil {
 		return err
 	}

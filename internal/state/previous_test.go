@@ -48,7 +48,7 @@ func (h lineage) begin(content string) {
 }
 
 func (h lineage) supersede(content string) error {
-	return h.dir.Supersede(h.Context(), h.record(content), h.current(), nil, &tree.Tally{})
+	return h.dir.Supersede(h.Context(), h.record(content), h.current(), h.current(), &tree.Tally{})
 }
 
 func (h lineage) revert() error {

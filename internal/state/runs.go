@@ -116,7 +116,7 @@ func FindRun(dir, name string) (string, error) {
 		return "", err
 	}
 	if name == "last" && len(runs) > 0 {
-		return lastRun(dir, runs[len(runs)-1]), nil
+		return lastRun(dir, runs), nil
 	}
 	if i := slices.IndexFunc(runs, func(run string) bool { return SameRun(name, run) }); i >= 0 {
 		return runs[i], nil
@@ -124,17 +124,32 @@ func FindRun(dir, name string) (string, error) {
 	return "", fault.New("`scrub log` lists the runs that are retained", "there is no run %q", name)
 }
 
-// lastRun returns the run that ended last, unless the newest has begun since.
-func lastRun(dir, newest string) string {
-	head, err := ReadReceipt(dir, At(dir).Head())
-	if err != nil {
-		return newest
+// lastRun returns the task or scrub that ended last, unless the newest has begun since. It is an
+// operator's act only if there is nothing else.
+func lastRun(dir string, runs []string) string {
+	newest, r := lastBesideActs(dir, runs)
+	if newest == "" {
+		return runs[len(runs)-1]
 	}
-	r, err := ReadReceipt(dir, newest)
-	if err != nil || r.Previous == nil && r.Started.After(head.Ended) {
+	var sealed []string
+	for _, link := range At(dir).readChain().Sealed {
+		sealed = append(sealed, link.Run)
+	}
+	_, head := lastBesideActs(dir, sealed)
+	if head == nil || r == nil || r.Previous == nil && r.Started.After(head.Ended) {
 		return newest
 	}
 	return head.Run
+}
+
+// lastBesideActs returns the last of some runs that is no act, and its receipt if that can be read.
+func lastBesideActs(dir string, runs []string) (string, *audit.Receipt) {
+	for _, run := range slices.Backward(runs) {
+		if r, err := ReadReceipt(dir, run); err != nil || r.Act == "" {
+			return run, r
+		}
+	}
+	return "", nil
 }
 
 // NewRun gives the receipt a number that no run has had, and stores it in a new folder.

@@ -33,7 +33,7 @@ func Propose(u *account.User) (notes []string) {
 		{"~/.cache/sccache", "no lockfile names build outputs", "cargo build"},
 	} {
 		if seen(c[0]) {
-			notes = append(notes, fmt.Sprintf("Found %s, which cannot be verified: %s.\nEach scrub puts it back to the baseline. To warm that, run `%s` as the task user under `scrub baseline update --files-only -- COMMAND`", c[0], c[1], c[2]))
+			notes = append(notes, fmt.Sprintf("Found %s, which cannot be verified: %s.\nEach scrub puts it back to the baseline. To warm that, run `%s` as the task user under `scrub baseline update -- COMMAND`", c[0], c[1], c[2]))
 		}
 	}
 	return notes

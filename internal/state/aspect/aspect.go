@@ -2,7 +2,10 @@
 // at. Where it did not look, an empty record says nothing, so nothing may be taken for residue.
 package aspect
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Name is one aspect. Baselines store it.
 type Name string
@@ -25,7 +28,14 @@ const (
 )
 
 // Containers is one sort of thing that a container daemon holds, such as "volume".
-func Containers(sort string) Name { return Name("container sort " + sort) }
+func Containers(sort string) Name { return Name(sortPrefix + sort) }
+
+const sortPrefix = "container sort "
+
+// OfContainers reports whether the aspect is the container daemon, or a sort that it holds.
+func (n Name) OfContainers() bool {
+	return n == ContainerDaemon || strings.HasPrefix(string(n), sortPrefix)
+}
 
 // Set is some aspects, in order.
 type Set []Name

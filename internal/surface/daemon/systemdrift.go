@@ -51,7 +51,7 @@ func (s Surface) compareOutline(ctx context.Context) []string {
 	const lead = "tasks have sudo, and "
 	recorded := s.RecordedAs("service", outlineID)
 	if len(recorded) == 0 {
-		return []string{lead + "this baseline has no outline of /etc, /usr/local and dpkg to compare; `scrub baseline update` records one"}
+		return []string{lead + "this baseline has no outline of /etc, /usr/local and dpkg to compare; `scrub baseline update -- true` records one"}
 	}
 	var was outline
 	text, err := s.Unseal(&recorded[0])
@@ -79,8 +79,8 @@ func (s Surface) compareOutline(ctx context.Context) []string {
 	}
 	var warnings []string
 	for _, place := range slices.Sorted(maps.Keys(places)) {
-		warnings = append(warnings, fmt.Sprintf("%sthere is drift in %s, which no scrub undoes: %s; if it is meant, %s",
-			lead, place, strings.Join(surface.Abridged(places[place]), ", "), s.Acceptance()))
+		warnings = append(warnings, fmt.Sprintf("%sthere is drift in %s, which no scrub undoes: %s; if it is meant, run `scrub baseline update --user %s -- true`",
+			lead, place, strings.Join(surface.Abridged(places[place]), ", "), s.User.Name))
 	}
 	return warnings
 }
