@@ -203,7 +203,7 @@ func buildkiteAdvice(r *Runner, hooks string) string {
 	var lines []string
 	for _, event := range r.events() {
 		if path := filepath.Join(r.Hooks, event.Name); !slices.Contains(r.Files, path) {
-			lines = append(lines, fmt.Sprintf("%s exists. End it with this line, then run `scrub baseline accept` on it:\n\n%s/%s.sh\n", path, hooks, event.Name))
+			lines = append(lines, fmt.Sprintf("%s exists. End it with this line, then run `scrub baseline update`:\n\n%s/%s.sh\n", path, hooks, event.Name))
 		}
 	}
 	if len(lines) == 0 {
