@@ -71,6 +71,7 @@ const (
 	UpdateCommand    = "baseline update"
 	VerifyCommand    = "verify"
 	WatchCommand     = "watch"
+	WithdrawCommand  = "baseline withdraw"
 )
 
 // Match is what one of the policy's globs matches.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -13,7 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
-	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/internal/withdrawal"
 )
 
 // change is one change of the baseline that an operator has asked for.
@@ -74,43 +73,33 @@ func differences(count int) string {
 // withoutRevoked returns back with each credential that next has removed or edited as next has
 // it, so that no revert revives one, and the store keeps no copy. If there is one, it has no digest.
 func withoutRevoked(e *enrolment.Enrolment, back, next *state.Manifest, compared func(path string) bool) *state.Manifest {
-	catalogue, loginKeys := e.Catalogue(back.Login), e.LoginKeys(back.Roots)
-	revoked := func(path string, was *tree.Node) bool {
-		if slices.Contains(loginKeys, path) {
-			return !onlyGrew(e, path, was)
+	inNext := func(path string) *tree.Node {
+		if root := tree.Innermost(next.Roots, path); root != nil {
+			return root.Find(path)
 		}
-		rule := catalogue.File(path)
-		return slices.Contains(back.Secrets, path) || rule != nil && rule.Kind == rules.Credential && !enrolment.InEveryCheckout(audit.Finding{Name: path, Rule: rule.ID})
+		return nil
 	}
-	amended := new(*back)
-	amended.Roots = slices.Clone(back.Roots)
-	for i, root := range back.Roots {
-		if root.Node == nil || root.Zone == tree.Guard {
+	var changed []audit.Finding
+	for _, root := range back.Roots {
+		if root.Node == nil {
 			continue
 		}
 		root.Node.EachPath(root.Path, func(path string, was *tree.Node) bool {
-			var is *tree.Node
-			if now := tree.Innermost(next.Roots, path); now != nil && was.HasContent() {
-				is = now.Find(path)
-			}
-			if was.HasContent() && (is == nil || is.Digest != was.Digest) && compared(path) && revoked(path, was) {
-				amended.Roots[i].Graft(path, is.Unlinked())
-				amended.Digest = ""
+			is := inNext(path)
+			if was.HasContent() && (is == nil || is.Digest != was.Digest) && compared(path) {
+				changed = append(changed, audit.Finding{Surface: audit.File, Name: path, Change: audit.Modified})
 			}
 			return true
 		})
 	}
-	if amended.Digest != "" {
+	revoked := withdrawal.Among(e.With(back, nil), changed)
+	if len(revoked) == 0 {
 		return back
 	}
+	amended := new(*back)
+	amended.Roots, amended.Digest = slices.Clone(back.Roots), ""
+	for _, path := range revoked {
+		tree.Innermost(amended.Roots, path).Graft(path, inNext(path).Unlinked())
+	}
 	return amended
-}
-
-// onlyGrew reports whether a list of keys still has each line that was recorded.
-func onlyGrew(e *enrolment.Enrolment, path string, was *tree.Node) bool {
-	const most = 1 << 20
-	recorded, err := was.Content(e.Copies(), most)
-	present := strings.Split(tree.Head(path, most), "\n")
-	lost := func(line string) bool { return line != "" && !slices.Contains(present, line) }
-	return err == nil && was.Size < most && !slices.ContainsFunc(strings.Split(string(recorded), "\n"), lost)
 }

@@ -3,16 +3,19 @@ package baseline
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/verdict"
+	"github.com/scrub/scrub/internal/withdrawal"
 )
 
 // Revert takes back the last change of the baseline, and scrubs the machine back to the one
@@ -40,6 +43,10 @@ func Revert(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 	if err != nil {
 		return nil, nil, err
 	}
+	withdrawn, err := withdrawnByChange(ctx, e, back, report.Findings)
+	if err != nil {
+		return nil, nil, err
+	}
 	if err := approve(report); err != nil {
 		return nil, nil, err
 	}
@@ -60,8 +67,31 @@ func Revert(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 		return back, nil, fault.New("take back the edit of "+e.PolicyFile+" too, or record it again with `scrub baseline update`",
 			"the baseline was reverted, but no task can start: %s", enrolment.Cause(err))
 	}
+	if len(withdrawn) > 0 && !back.Observing() { // a scrub would take them for withdrawn once more
+		if _, err := lifecycle.Of(withoutCaller(back)).Apply(ctx, withdrawn); err != nil {
+			return back, nil, unfit(err)
+		}
+	}
 	proved, err := prove(ctx, back)
 	return back, proved, err
+}
+
+// withdrawnByChange returns those of back's findings that are credentials which a scrub took out
+// of the baseline, in doubt of who had removed them. One that has been changed since is not among them.
+func withdrawnByChange(ctx context.Context, e, back *enrolment.Enrolment, findings []audit.Finding) ([]audit.Finding, error) {
+	paths := withdrawal.Among(back, findings)
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	present, err := lifecycle.Of(withoutCaller(e)).Differences(ctx, proof.AuditOptions{})
+	if err != nil {
+		return nil, err
+	}
+	since := withdrawal.Among(e, present.Findings)
+	return slices.DeleteFunc(slices.Clone(findings), func(f audit.Finding) bool {
+		holds := func(path string) bool { return pattern.Within(f.Name, path) }
+		return isDetail(f) || !slices.ContainsFunc(paths, holds) || slices.ContainsFunc(since, holds)
+	}), nil
 }
 
 func revertReport(ctx context.Context, back *enrolment.Enrolment) (*audit.Report, error) {

@@ -210,11 +210,11 @@ func (u *update) scrubTask(ctx context.Context, open *ledger.Task) (err error) {
 }
 
 // checkNoResidue refuses to record what a scrub has failed to undo. After a task that is all
-// that differs. Without one on record, it is all that can hold a task's data.
+// that differs. After one that scrub may not have heard of, it is all that can hold a task's data.
 func checkNoResidue(record *ledger.Record, report *audit.Report) error {
 	run := record.Unscrubbed()
 	i := slices.IndexFunc(report.Findings, func(f audit.Finding) bool {
-		return run != "" && !source.TraitsOf(f.Surface).CallersOwn || record.Unclean && holdsData(f)
+		return run != "" && !source.TraitsOf(f.Surface).CallersOwn || record.Unclean && !record.Idle(false) && holdsData(f)
 	})
 	if i < 0 {
 		return nil
@@ -272,6 +272,9 @@ func (u *update) approveAndCommit(ctx context.Context, next *recording, report *
 
 func (u *update) commit(ctx context.Context, c change) error {
 	c.back = u.back
+	if !u.e.Baseline.Continues(u.back.Digest) { // a scrub has withdrawn a credential meanwhile
+		c.back = u.e.Baseline
+	}
 	c.next.Options = u.e.Options
 	e, err := c.commit(ctx, u.e)
 	if e == nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/source"
@@ -42,6 +43,8 @@ type ScrubOptions struct {
 
 	atGate bool
 }
+
+func (o ScrubOptions) gates() bool { return o.atGate || o.Occasion == WhileServing }
 
 // Scrub closes every open task, wipes the machine and proves. In observe mode an audit
 // stands in for wipe and proof. If only the records fail, it returns the error with a
@@ -98,7 +101,10 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 			}
 		}()
 	}
-	r, err = space.Close(ctx, strategy.Closing{Run: t.Name(), AtGate: o.atGate || o.Occasion == WhileServing, Full: o.Full, Workspace: o.Workspace, Read: o.Read})
+	r, err = space.Close(ctx, strategy.Closing{
+		Run: t.Name(), Own: o.Occasion == EndOfTask, AtGate: o.gates(),
+		Full: o.Full, Workspace: o.Workspace, Read: o.Read,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -114,10 +120,11 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	return r, err
 }
 
-// emptyTrash comes after the proof, so that the deletion does not slow that.
+// emptyTrash comes after the proof, so that the work in the background does not slow that.
 func (c *Controller) emptyTrash(ctx context.Context) {
 	if c.Trusted() {
 		_ = trash.EmptyLater(ctx, c.Store) // `survivors` names what stays
+		held.Of(c.Enrolment).SiftLater()
 	}
 }
 
@@ -132,7 +139,7 @@ func (c *Controller) conclude(ctx context.Context, run string, r *audit.Report, 
 		return err
 	}
 	t := record.Task(run)
-	scrub := ledger.Scrub{Run: run, Own: o.Occasion == EndOfTask && t != nil, Clean: r.Verdict() == audit.Clean}
+	scrub := ledger.Scrub{Run: run, AtGate: o.gates(), Own: o.Occasion == EndOfTask && t != nil, Clean: r.Verdict() == audit.Clean}
 	verdict.WarnAnyone(r, record.LiveTokens(func(other *ledger.Task) bool { return other != t })...)
 	wiped := !c.Observing() && (t == nil || !t.Isolated())
 	switch {

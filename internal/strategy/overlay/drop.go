@@ -56,8 +56,8 @@ func (d *drop) drop(ctx context.Context, shipped []string, holder *held.Holder) 
 		if err := d.setAside(ctx, unsaved); err != nil {
 			return err
 		}
-	} else {
-		holder.Hold(ctx, d.doomed(findings)) // all of it is the task's, so none of it stays
+	} else if holder.Wants(held.Task) {
+		holder.Hold(ctx, d.doomed(ctx, findings)) // all of it is the task's, so none of it stays
 	}
 	err = d.remove(ctx, findings)
 	for _, f := range findings {
@@ -133,7 +133,8 @@ func (d *drop) commit(ctx context.Context, withCaches bool) error {
 	base := tree.Commit{Skip: ownPaths(d.Enrolment), May: d.scope.Permit(scope.Commit), Temp: ".scrub-" + d.plan.Name()}
 	kept, caches := base, base // another task may be reading what this one has deleted from a cache
 	kept.Globs, kept.Skip, kept.Spare = d.kept, slices.Concat(base.Skip, d.caches), d.plan.KeptWindows()
-	kept.Since, kept.Linked, kept.SetAside = d.plan.Made(), d.plan.Linked, d.saveReplaced
+	kept.Since, kept.SetAside = d.plan.Made(), d.saveReplaced
+	kept.Linked, kept.HasWriter = d.plan.Linked, layer.HasWriter
 	if withCaches {
 		caches.Globs = d.cacheGlobs()
 	}
