@@ -117,3 +117,20 @@ func TestARootTasksEditsToScrubsOwnGroundAreUndone(t *testing.T) {
 		}
 	})
 }
+
+func TestAChangeOfTheBaselineKeepsALaterBootApartFromItsTasks(t *testing.T) {
+	t.Parallel()
+	boxtest.Run(t, rebootNeeds, func(m *boxtest.Machine) {
+		m.Sh("mkdir -p /srv/data /srv/more; " + enrolRunner + "; mkdir /etc/scrub/runner.d")
+		const service = "task 'setsid -f sleep 777 > /dev/null 2>&1'; sleep .1\n"
+		const lives, ended = "pgrep -u runner -fx 'sleep 777'", "exits 1 pgrep -u runner -fx 'sleep 999'"
+		rebooted(m, service+`scrub baseline boot; task 'setsid -f sleep 999 > /dev/null 2>&1; touch /tmp/left ~/left'
+			echo 'restore = ["/srv/data"]' > /etc/scrub/runner.d/a.toml; scrub baseline update --yes; scrub status
+			test ! -e /tmp/left -a ! -e ~runner/left; `+lives+"; "+ended+`
+			scrub baseline update -- touch /workspace/new; scrub baseline revert --yes; scrub status
+			test ! -e /workspace/new; `+lives)
+		// A boot that is not recorded yet can still be, and with its services.
+		rebooted(m, service+`echo 'restore = ["/srv/more"]' > /etc/scrub/runner.d/b.toml; exits 2 scrub baseline boot
+			scrub baseline update --yes; scrub baseline boot; scrub --verify; `+lives)
+	})
+}

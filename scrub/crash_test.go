@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/box"
 	"github.com/scrub/scrub/internal/box/boxtest"
+	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/rules"
@@ -89,6 +90,9 @@ var operations = map[string]func(context.Context) error{
 	"check": onMachine(func(_ context.Context, m *Machine) (*audit.Report, error) { return m.Check(), nil }),
 	"update": onMachine(func(ctx context.Context, m *Machine) (*audit.Report, error) {
 		return nil, m.Update(ctx, func(*audit.Report) error { return nil })
+	}),
+	"revert": onMachine(func(ctx context.Context, m *Machine) (*audit.Report, error) {
+		return m.Revert(ctx, func(*audit.Report) error { return nil })
 	}),
 	// restore is a scrub of the files alone, without the time that a proof takes.
 	"restore": onMachine(func(ctx context.Context, m *Machine) (*audit.Report, error) {
@@ -222,6 +226,26 @@ func TestAnUpdateThatIsCutShortLeavesTheOldBaselineOrTheNew(t *testing.T) {
 			if now := m.Files(box.Workspace); recorded || len(old.Differences(now)) > 0 {
 				m.Same("neither the old baseline nor the new", updated, now)
 			}
+		}
+	})
+}
+
+func TestARevertThatIsCutShortLeavesEitherBaselineAndCanBeRepeated(t *testing.T) {
+	atEveryStep(t, boxtest.Needs{Root: true}, "revert", 17, func(m *boxtest.Machine) func(func() bool) {
+		m.Task(someFiles)
+		must(m, "init")
+		first := m.Files(box.Workspace)
+		return func(attempt func() bool) {
+			m.Task("echo $RANDOM$RANDOM | tee src/a/f src/b/f")
+			must(m, "update")
+			if !attempt() {
+				if err := operations["revert"](t.Context()); err != nil && !errors.Is(err, state.ErrNoPrevious) {
+					m.T.Fatal(err)
+				}
+			}
+			m.Task("rm -r src")
+			must(m, "check", "begin", "end")
+			m.Same("the earlier baseline", first, m.Files(box.Workspace))
 		}
 	})
 }
