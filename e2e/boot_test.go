@@ -46,7 +46,7 @@ func TestWhatABootMountsInARootIsGuarded(t *testing.T) {
 			task 'touch ~/disk/left'; exits 1 scrub --verify; rm /root/disk/left /root/disk/data; exits 1 scrub audit
 			printf '[[keep]]\nmount = "~/disk"\nwhy = "a cache"\n' >> `+runnerPolicy+`; scrub --verify
 			task 'touch ~/memory/left'; exits 1 scrub --verify; rm ~runner/memory/left
-			scrub baseline update --yes; exits 2 scrub --verify`,
+			exits 2 scrub baseline update --yes --all; exits 2 scrub --verify`,
 			"/home/runner/memory, on a mount that no root names", "/home/runner/disk, on a mount that no root names",
 			"no scrub can end clean, because of /home/runner/memory")
 		runnerOmits(m, out, "closed, on a mount")

@@ -134,12 +134,12 @@ func TestUpdateShowsWhatItWouldRecord(t *testing.T) {
 		m.Task("echo tool > new; rm old")
 		scrub.Exit(2, "echo n | scrub baseline update", "/workspace/new", "not confirmed")
 		scrub.Exit(1, "scrub audit --expect "+digest)
-		scrub.Sh("echo y | scrub baseline update; scrub audit\n" + stateOf + `! grep -r retired-content "$state"`)
+		scrub.Sh("echo y | scrub baseline update; scrub audit")
 		scrub.Exit(2, "scrub audit --expect "+digest)
 
 		m.Task("touch residue")
 		scrub.Exit(2, "scrub baseline update -- sh -c 'touch /workspace/half; exit 3'", "nothing was recorded")
-		scrub.Sh("scrub baseline update -- touch /workspace/warmed")
+		scrub.Sh("scrub baseline update -- touch /workspace/warmed\n" + stateOf + `! grep -r retired-content "$state"`)
 		m.Task("rm new warmed")
 		scrub.Sh("scrub --verify")
 		if got := m.Task("ls | xargs; cat new"); got != "new warmed\ntool\n" {
@@ -320,10 +320,10 @@ func TestAWritablePlaceIsFoundBehindALongACL(t *testing.T) {
 
 func TestUpdateScansWhatItWouldRecord(t *testing.T) {
 	inBothRoles(t, func(m, scrub *boxtest.Machine) {
-		scrub.Sh(enrolRunner + "; scrub begin --holder 0")
+		scrub.Sh(enrolRunner)
 		token := syntheticPAT()
 		m.Task("mkdir out; echo " + token + " > out/notes")
-		out := scrub.Exit(0, "scrub baseline update --yes", "/workspace/out/notes (a secret on line 1", "run 000001 has not been scrubbed")
+		out := scrub.Exit(0, "scrub baseline update --yes", "/workspace/out/notes (a secret on line 1")
 		out += scrub.Exit(0, "scrub baseline update --yes; scrub survivors", "/workspace/out/notes: in the baseline, and held a secret")
 		runnerOmits(m, out, token)
 	})

@@ -71,7 +71,8 @@ func TestADamagedCopyIsNamedAndNeverPutInPlace(t *testing.T) {
 		if got := m.Task("cat f g; ls -A"); got != "edited\nanother\nf\ng\n" {
 			m.T.Errorf("the workspace holds %q", got)
 		}
-		scrub.Sh("scrub baseline update --yes; scrub baseline check")
+		scrub.Exit(2, "scrub baseline update --yes", "may be a task's")
+		scrub.Sh("scrub baseline update --yes --all; scrub baseline check")
 	})
 }
 
@@ -165,7 +166,7 @@ func TestWhatLosesItsKeepIsNotWipedUnlessATaskMadeIt(t *testing.T) {
 		edit := func(sed string) { scrub.Sh(stateOf + "sed -i '" + sed + `' "$policy"`) }
 		edit("s/{data,junk,later}/dat/")
 		refused(m, scrub, "scrub --verify", "/home/runner/data is no longer kept", "exclude")
-		refused(m, scrub, "scrub baseline update -- true", "no longer kept")
+		scrub.Exit(2, "scrub baseline update -- true < /dev/null", "/home/runner/data/f", "not confirmed")
 		edit(`s|~/dat/|~/data/|; s|^mode.*|&\nexclude = ["~/junk"]|`)
 		scrub.Sh("scrub --verify; cd ~runner; test -e data/f -a ! -e junk -a ! -e later")
 		edit(`s|~/data/\*\*|~/data/*|`) // narrower, and it still keeps every file

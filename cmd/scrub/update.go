@@ -69,7 +69,8 @@ func updateBaseline(cmd *cobra.Command, g *globals, m *scrub.Machine, command []
 			return confirm(cmd, flags.yes, "Scrub the machine?")
 		case audit.PolicyCommand:
 			showPolicyChange(r)
-			return confirm(cmd, flags.yes || len(command) > 0 && len(r.Findings) == 0, "Record this for every later task?")
+			risksNothing := len(r.Findings) == 0 && (r.Next == "" || len(r.AtRisk) == 0)
+			return confirm(cmd, flags.yes || len(command) > 0 && risksNothing, "Record this for every later task?")
 		}
 		showWhatIsRecorded(r)
 		return confirm(cmd, flags.yes || len(command) > 0, "Make this the baseline for every later task?")

@@ -105,7 +105,8 @@ func (c *carrier) lookedAt(from *tree.Root, path string) bool {
 	mounted := slices.ContainsFunc(c.now.Mounts(), func(point string) bool {
 		return point != from.Path && pattern.Within(from.Path, point) && pattern.Within(point, path)
 	})
-	return !mounted && !pattern.Compile(c.old.Reach.Lasting...).At(path).Covered()
+	// What a service has written since is no residue, which is why no scrub would touch it.
+	return !mounted && !below(c.old.Reach.ServiceData, path) && !pattern.Compile(c.old.Reach.Lasting...).At(path).Covered()
 }
 
 func (c *carrier) idsChanged() bool {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
@@ -35,15 +36,42 @@ func (p *policyChange) report(ctx context.Context) (*audit.Report, error) {
 	if err := p.explain(ctx, p.old, report); err != nil {
 		return nil, err
 	}
+	var withheld []audit.Finding
 	for _, path := range p.files.withheld {
-		if !slices.ContainsFunc(report.AtRisk, func(f audit.Finding) bool { return f.Name == path }) {
-			report.AtRisk = append(report.AtRisk, lister.finding(path))
-		}
+		withheld = append(withheld, lister.finding(path))
 	}
+	addAtRisk(report, withheld...)
 	if n := len(p.files.withheld); n > 0 {
 		verdict.Warn(report, fmt.Sprintf("%d paths in the new roots are not recorded, since a task that has not been scrubbed may have written them", n))
 	}
 	return report, nil
+}
+
+// addResidue adds to what is at risk the files that a scrub under the new record would undo.
+func (p *policyChange) addResidue(ctx context.Context, report *audit.Report) error {
+	next := p.With(p.record, nil)
+	if p.boot != nil {
+		next.Boot = new(*p.boot)
+		next.Boot.Base = p.record.Digest
+	}
+	sources, err := source.All(next, source.Tasks{})
+	if err != nil {
+		return err
+	}
+	seen, err := sources.Files.Look(ctx, source.How{})
+	if err != nil {
+		return err
+	}
+	addAtRisk(report, slices.DeleteFunc(seen.Findings, isDetail)...)
+	return nil
+}
+
+func addAtRisk(report *audit.Report, findings ...audit.Finding) {
+	listed := map[string]bool{}
+	for _, f := range report.AtRisk {
+		listed[f.Name] = true
+	}
+	report.AtRisk = append(report.AtRisk, slices.DeleteFunc(findings, func(f audit.Finding) bool { return listed[f.Name] })...)
 }
 
 // taskFiles lists the recorded files that a task could have made.

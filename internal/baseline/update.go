@@ -57,10 +57,8 @@ func (u *update) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if policyOnly := u.Work == nil && !u.All; len(drifts) > 0 || u.e.PolicyEdited() {
-		// Until now no scrub could run, so the old roots are owed one.
-		scrubs := policyOnly && len(drifts) > 0
-		if err := u.recordPolicy(ctx, next, warnings, scrubs); err != nil || policyOnly {
+	if len(drifts) > 0 || u.e.PolicyEdited() {
+		if err := u.recordPolicy(ctx, next, warnings, len(drifts) > 0); err != nil || u.policyOnly() {
 			return err
 		}
 	}
@@ -69,6 +67,8 @@ func (u *update) run(ctx context.Context) error {
 	}
 	return u.recordMachine(ctx)
 }
+
+func (u *update) policyOnly() bool { return u.Work == nil && !u.All }
 
 // startUpdate refuses a policy that cannot be recorded, and returns an empty record for any other.
 func startUpdate(ctx context.Context, e *enrolment.Enrolment) (next *recording, drifts []enrolment.Drift, warnings []string, err error) {
@@ -91,7 +91,9 @@ func startUpdate(ctx context.Context, e *enrolment.Enrolment) (next *recording, 
 	return next, drifts, warnings, err
 }
 
-func (u *update) recordPolicy(ctx context.Context, next *recording, warnings []string, scrubs bool) error {
+// recordPolicy records a change of policy. One that reaches further has kept every scrub from
+// running, so the old roots are owed one.
+func (u *update) recordPolicy(ctx context.Context, next *recording, warnings []string, reaches bool) error {
 	record, err := ledger.ReadAt(u.e.StateDir())
 	if err != nil {
 		return err
@@ -112,8 +114,13 @@ func (u *update) recordPolicy(ctx context.Context, next *recording, warnings []s
 	}
 	verdict.Warn(report, warnings...)
 	// A scrub before `baseline boot` would end the services that it is there to record.
-	scrubs = scrubs && !u.e.Observing() && (u.e.ThisBoot() != nil || record.InPlace() != nil)
+	scrubs := reaches && u.policyOnly() && !u.e.Observing() && (u.e.ThisBoot() != nil || record.InPlace() != nil)
 	if scrubs {
+		if err := p.addResidue(ctx, report); err != nil {
+			return err
+		}
+	}
+	if scrubs || reaches && u.Work != nil {
 		report.Next = "the machine is then scrubbed, as by `scrub --verify`"
 	}
 	if err := u.Approve(report); err != nil {
@@ -122,7 +129,7 @@ func (u *update) recordPolicy(ctx context.Context, next *recording, warnings []s
 	if err := u.commit(ctx, change{command: audit.UpdateCommand, what: "recorded a change of policy", next: next, boot: p.boot}); err != nil {
 		return err
 	}
-	if u.Work != nil || u.All {
+	if !u.policyOnly() {
 		return nil
 	}
 	return u.finish(ctx, scrubs)
@@ -230,7 +237,7 @@ func checkNoResidue(record *ledger.Record, report *audit.Report) error {
 // holdsData reports whether recording a finding could hand what one task wrote to the next.
 func holdsData(f audit.Finding) bool {
 	settings := []audit.Surface{audit.Mount, audit.Network, audit.Variable}
-	return f.Surface == audit.File || f.Change == audit.Added && !slices.Contains(settings, f.Surface)
+	return f.Surface == audit.File && f.Change != audit.Deleted || f.Change == audit.Added && !slices.Contains(settings, f.Surface)
 }
 
 // read records the whole machine, and says how that differs from e's baseline. Unless e has its
