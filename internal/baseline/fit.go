@@ -46,7 +46,8 @@ func checkCovered(ctx context.Context, e *enrolment.Enrolment) (*audit.Report, e
 		return nil, unfit(err)
 	}
 	lasts := func(gap audit.Gap) bool { // any other may be the doing of residue, or of a boot that is yet to be recorded
-		return !gap.Acknowledged && (len(report.Findings) == 0 && e.ThisBoot() != nil || slices.Contains(e.Baseline.Uncovered, gap.Name))
+		ofResidue := len(report.Findings) > 0 && below(e.Roots(), gap.Name)
+		return !gap.Acknowledged && (!ofResidue && e.ThisBoot() != nil || slices.Contains(e.Baseline.Uncovered, gap.Name))
 	}
 	if !e.Observing() && slices.ContainsFunc(report.Gaps, lasts) {
 		return report, ErrUnfit
