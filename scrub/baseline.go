@@ -77,7 +77,7 @@ var (
 
 // UpdateWith changes the baseline. If the policy has changed, it records that, and of the machine
 // only what the old baseline never looked at. Otherwise it records the machine as it is now, once
-// it has scrubbed any open task. It returns the report of its last scrub, if it made one. With
+// it has scrubbed any open task. It returns the report of its last scrub, unless Work has had that. With
 // ErrNotClean or ErrUnfit there is always a report, which says why.
 func (m *Machine) UpdateWith(ctx context.Context, o UpdateOptions) (*audit.Report, error) {
 	if o.Approve == nil {

@@ -146,14 +146,17 @@ func (u *update) recordWork(ctx context.Context) (err error) {
 	if err := u.Work(u.scrubbed); err != nil {
 		return err
 	}
+	// A runner with hooks that could not be stopped may have taken a job by now, or at any moment.
+	listening := len(u.e.Options.Job.Runner) > 0
+	e := withoutCaller(u.e).Sparing(scope.Job{Queued: listening})
 	var warnings []string
 	if !u.All {
-		warnings, err = leaveOnlyFiles(ctx, withoutCaller(u.e))
+		warnings, err = leaveOnlyFiles(ctx, e)
 		if err != nil {
 			return err
 		}
 	}
-	next, report, err := u.read(ctx, withoutCaller(u.e))
+	next, report, err := u.read(ctx, e)
 	if err != nil {
 		return err
 	}
@@ -166,7 +169,7 @@ func (u *update) recordWork(ctx context.Context) (err error) {
 	if err := u.approveAndCommit(ctx, next, report, "recorded the work of a command"); err != nil {
 		return err
 	}
-	return u.finish(ctx, true)
+	return u.finish(ctx, !listening)
 }
 
 func (u *update) recordMachine(ctx context.Context) error {
@@ -300,6 +303,8 @@ func (u *update) finish(ctx context.Context, scrubs bool) error {
 	report, err := check(ctx, u.e)
 	if scrubs || errors.Is(err, ErrUnfit) {
 		u.scrubbed = report
+	} else if u.Work != nil { // the work has had that report
+		u.scrubbed = nil
 	}
 	return err
 }

@@ -61,6 +61,7 @@ type Job struct {
 	Stale     []string // what Live matches, but an earlier job left
 	Holder    int      // scrub acts for this process, though it may not descend from it
 	Peers     bool     // the processes that run scrub's own program are other calls of it
+	Queued    bool     // what descends from the runner's daemon is a job that waits at the gate
 	Planted   []string // what passes for a runner's own file, but is a job's; no keep covers it
 	Litter    []string // folders in which a runner goes on writing for a job after that has been closed
 }
@@ -72,6 +73,7 @@ func (j Job) And(more Job) Job {
 		Pinned: slices.Concat(j.Pinned, more.Pinned), Stale: slices.Concat(j.Stale, more.Stale), Runner: slices.Concat(j.Runner, more.Runner),
 		Planted: slices.Concat(j.Planted, more.Planted), Litter: slices.Concat(j.Litter, more.Litter),
 		Holder: cmp.Or(more.Holder, j.Holder), Peers: j.Peers || more.Peers,
+		Queued: j.Queued || more.Queued,
 	}
 }
 

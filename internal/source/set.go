@@ -56,6 +56,7 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
+	others.Queued = e.Options.Job.Queued
 	others.Runner, others.Detached = e.Options.Job.Runner, e.Options.Job.Holder
 	others.Baseline[string(audit.Process)] = withSightings(others.Baseline[string(audit.Process)], readSightings(e))
 	s := &Set{e: e, subject: subject{Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}

@@ -53,6 +53,7 @@ type Scope struct {
 	Login   []string // the task user's recorded login environment
 	Spare   []int    // processes of the live job, beyond scrub's ancestors
 	Peers   bool     // see scope.Job
+	Queued  bool     // likewise
 	Runner  []int    // a CI runner's daemon and then its ancestors
 	// Detached is the runner whose job has called scrub, if that does not descend from it.
 	Detached int

@@ -107,6 +107,8 @@ func (j *judge) assess(p *Info) Resident {
 		r.Spared, r.passing = "part of the running job", true
 	case j.Peers && j.runsFile(p, stage.Program):
 		r.Spared, r.passing = "another call of scrub", true
+	case j.Queued && j.belowRunner(p):
+		r.Spared, r.passing = "part of a job that waits at the gate", true
 	case j.baseline[ID(p.Process)]:
 		r.Spared = surface.InBaseline
 	case slices.Contains(j.Revived.Processes, ID(p.Process)):
@@ -118,6 +120,10 @@ func (j *judge) assess(p *Info) Resident {
 		r.Spared = j.Kept(func(k rules.Keep) bool { return j.runs(p, k) || j.inUnit(p, k.Unit) })
 	}
 	return r
+}
+
+func (j *judge) belowRunner(p *Info) bool {
+	return len(j.Runner) > 0 && slices.ContainsFunc(proc.Lineage(p.PID), func(above proc.Stat) bool { return above.PID == j.Runner[0] })
 }
 
 // runs reports whether p runs the very file that k names, with its arguments.
