@@ -59,7 +59,7 @@ func TestNoChangeToAnyTreeOutlivesAFreshTask(t *testing.T) {
 			v.strikeAsRunner(m, 80)
 			m.Task("test -d kept -a ! -h kept || { rm -f kept; mkdir kept; }")
 			// A kept name that goes would change the link count of a file that is not kept.
-			m.Sh("cd /workspace; cp -a kept apart; rm -rf kept; mv apart kept; scrub baseline update --yes")
+			m.Sh("cd /workspace; cp -a kept apart; rm -rf kept; mv apart kept; scrub baseline update --yes --all")
 			before := m.Files("/workspace")
 			m.Sh(`rm -f /run/go/* /root/code; { scrub run --fresh -- sh -c 'until test -e /run/go/end; do sleep .01; done' && echo 0 > /root/code || echo $? > /root/code; } > /root/out 2>&1 &`)
 			v.view = "/proc/" + strings.TrimSpace(m.Sh("until pgrep -u runner -x sleep > /dev/null; do sleep .01; done; pgrep -u runner -of 'until test'")) + "/root"

@@ -2,6 +2,7 @@ package scrub
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -97,6 +98,10 @@ func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error)
 func (m *Machine) Maintain(ctx context.Context, work, approve func(*audit.Report) error) (*audit.Report, error) {
 	return m.UpdateWith(ctx, UpdateOptions{Work: work, Approve: approve})
 }
+
+// Share names, by globs, the new logins, instruction files and servers that this Machine's updates
+// may give to every task. An update's approve may call it for the report's Unnamed.
+func (m *Machine) Share(globs ...string) { m.e.Options.Share = slices.Concat(m.e.Options.Share, globs) }
 
 // Revert takes back the last change of the baseline, and scrubs the machine back to the one before.
 // A credential that the change removed or edited stays as it is now, and so does the policy's

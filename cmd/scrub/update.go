@@ -15,7 +15,10 @@ import (
 )
 
 // updateFlags are those of `baseline update`.
-type updateFlags struct{ yes, all, filesOnly bool }
+type updateFlags struct {
+	yes, all, filesOnly bool
+	share               []string
+}
 
 func baselineUpdate(g *globals) *cobra.Command {
 	var flags updateFlags
@@ -55,25 +58,34 @@ in until it is done.`,
 	}
 	cmd.Flags().BoolVarP(&flags.yes, "yes", "y", false, "do not ask")
 	turn.addFlags(cmd)
+	addShareFlag(cmd, &flags.share)
 	cmd.Flags().BoolVar(&flags.all, "all", false, "also record a command's daemons, keys and containers; without one, all that differs")
 	cmd.Flags().BoolVar(&flags.filesOnly, "files-only", false, "record only the command's files, which is the default")
 	return cmd
 }
 
 func updateBaseline(cmd *cobra.Command, g *globals, m *scrub.Machine, command []string, flags updateFlags) (err error) {
+	m.Share(flags.share...)
 	o := scrub.UpdateOptions{All: flags.all, Approve: func(r *audit.Report) error {
+		question, unasked := "Make this the baseline for every later task?", len(command) > 0
 		switch r.Command {
 		case audit.DryRunCommand:
 			showWhatIsUndone(r)
-			say("Note: %s.", r.Next)
-			return confirm(cmd, flags.yes, "Scrub the machine?")
+			question = "Scrub the machine?"
 		case audit.PolicyCommand:
 			showPolicyChange(r)
 			risksNothing := len(r.Findings) == 0 && (r.Next == "" || len(r.AtRisk) == 0)
-			return confirm(cmd, flags.yes || len(command) > 0 && risksNothing, "Record this for every later task?")
+			question, unasked = "Record this for every later task?", unasked && risksNothing
+		default:
+			showWhatIsRecorded(r)
 		}
-		showWhatIsRecorded(r)
-		return confirm(cmd, flags.yes || len(command) > 0, "Make this the baseline for every later task?")
+		if r.Next != "" {
+			say("Note: %s.", r.Next)
+		}
+		if named, err := askToName(cmd, flags.yes, r.Unnamed, m.Share, nil); err != nil || !named {
+			return err // the update refuses what is not named
+		}
+		return confirm(cmd, flags.yes || unasked, question)
 	}}
 	if len(command) > 0 {
 		o.Work, err = workOf(cmd.Context(), command)
@@ -137,9 +149,6 @@ func showWhatIsUndone(r *audit.Report) {
 func showPolicyChange(r *audit.Report) {
 	say("This records the policy. Where the baseline has looked before, it takes in nothing.")
 	showChange(r, "It has never looked at these, so a task may have left them. They would become part of it:", "")
-	if r.Next != "" {
-		say("Note: %s.", r.Next)
-	}
 }
 
 // showChange lists everything, since what is not shown would be decided unseen.
@@ -153,6 +162,8 @@ func showChange(r *audit.Report, heading, ifNone string) {
 		say("  %-8s  %-12s  %s", f.Change, f.Kind, describeFinding(f))
 	}
 	showReach(r.Keeps, r.AtRisk)
+	showLeftOut(r.LeftOut)
+	showUnnamed(r.Unnamed)
 	for _, warning := range r.Warnings {
 		say("Warning: %s", warning)
 	}

@@ -32,10 +32,11 @@ func (p *policyChange) report(ctx context.Context) (*audit.Report, error) {
 			report.Findings = append(report.Findings, lister.below(place.Path, place.Node, 0)...)
 		}
 	}
-	report.Findings = append(report.Findings, p.items.findings()...)
+	report.Findings = append(report.Findings, p.takesOnly.findings()...)
 	if err := p.explain(ctx, p.old, report); err != nil {
 		return nil, err
 	}
+	p.record.Servers = union(p.old.Baseline.Servers, p.record.Servers)
 	var withheld []audit.Finding
 	for _, path := range p.files.withheld {
 		withheld = append(withheld, lister.finding(path))

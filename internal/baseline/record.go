@@ -36,6 +36,10 @@ type recording struct {
 
 	uncovered []tree.Root // the writable places that the policy leaves out
 	replaced  []tree.Root // of the baseline that an update replaces
+	takesOnly items       // unless it is nil, all that the record has beside files that the old one lacked
+
+	sifted
+	scanned
 }
 
 // newRecording starts a manifest of the policy's roots, with nothing in it yet.
@@ -75,6 +79,9 @@ func newRecording(s enrolment.Setup, links map[string]string) (*recording, error
 
 // newBaseline is newRecording for a baseline, which refuses a policy that looks mistaken.
 func newBaseline(ctx context.Context, s enrolment.Setup, links map[string]string) (*recording, error) {
+	if err := checkShares(s.User, s.Options.Share); err != nil {
+		return nil, err
+	}
 	r, err := newRecording(s, links)
 	if err != nil {
 		return nil, err
@@ -131,6 +138,16 @@ func recordFiles(ctx context.Context, walk *tree.Scope, exclude []string, tally 
 		return fault.New("remove it, or name it under exclude or [[keep]] in the policy", "cannot record %w", failure)
 	}
 	return err
+}
+
+// readSifted is readFiles for a baseline, which leaves out the traces of earlier tasks.
+func (r *recording) readSifted(ctx context.Context, exclude []string) (*tree.Tally, error) {
+	tally, err := r.readFiles(ctx, exclude)
+	if err != nil {
+		return nil, err
+	}
+	r.leftOut, r.record.LeftOut = nil, nil
+	return tally, r.leaveOut(tally)
 }
 
 // readItems lists the state other than files into the record, and returns what it

@@ -23,7 +23,6 @@ type policyChange struct {
 	old   *enrolment.Enrolment
 	boot  *state.Manifest // this boot's record under the policy, if it has one
 	files *carrier
-	items items // those gained
 }
 
 // changePolicy fills an empty record in that way. since is when a task that has not been
@@ -42,6 +41,11 @@ func changePolicy(ctx context.Context, old *enrolment.Enrolment, next *recording
 	if err := p.carryItems(ctx); err != nil {
 		return nil, err
 	}
+	next.replaced = was.Roots
+	if err := next.leaveOut(p.files.tally); err != nil {
+		return nil, err
+	}
+	record.LeftOut = union(was.LeftOut, record.LeftOut)
 	return p, next.checkSpace(p.files.tally, nil)
 }
 
@@ -54,14 +58,14 @@ func (p *policyChange) carryFiles(ctx context.Context, since time.Time) error {
 	if err != nil {
 		return err
 	}
-	template := carrier{now: now, omit: p.leftOut(now), gone: gone, was: p.old.Former().User, user: p.User, tally: &tree.Tally{}}
+	template := carrier{now: now, omit: p.omitted(now), gone: gone, was: p.old.Former().User, user: p.User, tally: &tree.Tally{}}
 	if !since.IsZero() {
 		template.since = since.UnixNano()
 	}
 	defer p.ShowProgress("reading", &template.tally.Files, &template.tally.Bytes)()
 	p.files = new(template)
 	p.files.old, p.files.roots = p.old.Baseline, p.record.Roots
-	if err := p.files.carry(ctx, enrolment.LeftOut(ctx, p.old.Baseline, p.old.Baseline.Roots, now)); err != nil {
+	if err := p.files.carry(ctx, enrolment.Unrecorded(ctx, p.old.Baseline, p.old.Baseline.Roots, now)); err != nil {
 		return err
 	}
 	p.record.Unrecorded = p.keptNow(ctx, now)
@@ -89,7 +93,7 @@ func (p *policyChange) carryBoot(ctx context.Context, files carrier, was *state.
 		}
 	}
 	files.old = was
-	if err := files.carry(ctx, enrolment.LeftOut(ctx, was, was.Roots, files.now)); err != nil {
+	if err := files.carry(ctx, enrolment.Unrecorded(ctx, was, was.Roots, files.now)); err != nil {
 		return err
 	}
 	p.boot.Roots = append(files.roots, guarded...)
@@ -100,8 +104,8 @@ func (p *policyChange) carryBoot(ctx context.Context, files carrier, was *state.
 	return nil
 }
 
-// leftOut returns globs for what lies in the roots, and belongs in no record.
-func (p *policyChange) leftOut(now *scope.Scope) []string {
+// omitted returns globs for what lies in the roots, and belongs in no record.
+func (p *policyChange) omitted(now *scope.Scope) []string {
 	globs := append(now.Lasting(), now.Globs(p.Policy.Exclude...)...)
 	for _, cache := range p.Policy.Cache {
 		globs = append(globs, pattern.Quote(now.Real(cache.Path)))
@@ -134,7 +138,7 @@ func (p *policyChange) carryMounts() {
 }
 
 func (p *policyChange) carryItems(ctx context.Context) (err error) {
-	p.items, p.record.Looked, err = p.gainedItems(ctx, p.old, tree.Paths(p.files.gained))
+	p.takesOnly, p.record.Looked, err = p.gainedItems(ctx, p.old, tree.Paths(p.files.gained))
 	if err != nil {
 		return err
 	}
@@ -153,13 +157,13 @@ func (p *policyChange) carryItems(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	for _, on := range slices.Sorted(maps.Keys(p.items)) {
+	for _, on := range slices.Sorted(maps.Keys(p.takesOnly)) {
 		into := lasting
 		if source.TraitsOf(on).PerBoot {
 			into = booted
 		}
-		p.items[on] = items{on: p.items[on]}.without(into)[on]
-		into[on] = append(into[on], p.items[on]...)
+		p.takesOnly[on] = items{on: p.takesOnly[on]}.without(into)[on]
+		into[on] = append(into[on], p.takesOnly[on]...)
 	}
 	if p.boot != nil {
 		if err := booted.storeIn(p.boot); err != nil {

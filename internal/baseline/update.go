@@ -35,6 +35,7 @@ var ErrNotClean = errors.New("the machine is not clean")
 // update is one run of Update.
 type update struct {
 	UpdateOptions
+	asked    *enrolment.Options // the caller's, to whose Share it may add while it approves
 	e        *enrolment.Enrolment
 	back     *state.Manifest // however many steps it takes, a revert undoes them all
 	scrubbed *audit.Report   // of the latest scrub
@@ -44,7 +45,7 @@ type update struct {
 // enrolment as it then is, even with an error, and the report of its last scrub, if it made one.
 // With ErrNotClean or ErrUnfit, the report says why.
 func Update(ctx context.Context, e *enrolment.Enrolment, o UpdateOptions) (*enrolment.Enrolment, *audit.Report, error) {
-	u := &update{UpdateOptions: o, e: e, back: e.Baseline}
+	u := &update{UpdateOptions: o, asked: &e.Options, e: e, back: e.Baseline}
 	err := u.run(ctx)
 	return u.e, u.scrubbed, err
 }
@@ -123,7 +124,7 @@ func (u *update) recordPolicy(ctx context.Context, next *recording, warnings []s
 	if scrubs || reaches && u.Work != nil {
 		report.Next = "the machine is then scrubbed, as by `scrub --verify`"
 	}
-	if err := u.Approve(report); err != nil {
+	if err := u.approve(next, report); err != nil {
 		return err
 	}
 	if err := u.commit(ctx, change{command: audit.UpdateCommand, what: "recorded a change of policy", next: next, boot: p.boot}); err != nil {
@@ -266,8 +267,15 @@ func (u *update) read(ctx context.Context, e *enrolment.Enrolment) (*recording, 
 	return next, report, next.explain(ctx, e, report)
 }
 
-func (u *update) approveAndCommit(ctx context.Context, next *recording, report *audit.Report, what string) error {
+func (u *update) approve(next *recording, report *audit.Report) error {
 	if err := u.Approve(report); err != nil {
+		return err
+	}
+	return next.checkNamed(u.asked.Share)
+}
+
+func (u *update) approveAndCommit(ctx context.Context, next *recording, report *audit.Report, what string) error {
+	if err := u.approve(next, report); err != nil {
 		return err
 	}
 	next.record.Login = loginEnv(ctx, next.User)
@@ -285,7 +293,7 @@ func (u *update) commit(ctx context.Context, c change) error {
 	if !u.e.Baseline.Continues(u.back.Digest) { // a scrub has withdrawn a credential meanwhile
 		c.back = u.e.Baseline
 	}
-	c.next.Options = u.e.Options
+	c.next.Options = *u.asked
 	e, err := c.commit(ctx, u.e)
 	if e == nil {
 		return err
@@ -315,7 +323,7 @@ func (r *recording) readAgain(ctx context.Context, old *enrolment.Enrolment) err
 	if err := r.discover(ctx); err != nil {
 		return err
 	}
-	tally, err := r.readFiles(ctx, nil)
+	tally, err := r.readSifted(ctx, nil)
 	if err != nil {
 		return err
 	}
@@ -363,6 +371,6 @@ func (r *recording) explain(ctx context.Context, old *enrolment.Enrolment, repor
 	report.Findings = slices.DeleteFunc(report.Findings, func(f audit.Finding) bool { // these join no baseline
 		return f.Surface == audit.File && filepath.IsAbs(f.Name) && (excluded(f.Name) || now.Decide(f.Name).Treatment == scope.Cache)
 	})
-	verdict.Warn(report, r.warnings(ctx)...)
+	verdict.Warn(report, r.warnings()...)
 	return r.scanRecorded(ctx, old, report)
 }

@@ -219,7 +219,7 @@ func (e *Enrolment) showsOlder(folder string, table []*mounts.Mount) bool {
 func (e *Enrolment) exposedKeeps(now *scope.Scope) (cases []string) {
 	var paths []string
 	for _, record := range e.Records() {
-		paths = append(paths, LeftOut(context.Background(), record, e.Baseline.Roots, now)...)
+		paths = append(paths, Unrecorded(context.Background(), record, e.Baseline.Roots, now)...)
 	}
 	outdated := pattern.Compile(e.Baseline.Reach.Outdated...)
 	excluded := now.Matcher(e.Policy.Exclude...)
@@ -241,8 +241,8 @@ func (e *Enrolment) exposedKeeps(now *scope.Scope) (cases []string) {
 	return cases
 }
 
-// LeftOut returns the paths in some roots that a record has left out, for a reason that now may lack.
-func LeftOut(ctx context.Context, record *state.Manifest, roots []tree.Root, now *scope.Scope) []string {
+// Unrecorded returns the paths in some roots that a record has left out, for a reason that now may lack.
+func Unrecorded(ctx context.Context, record *state.Manifest, roots []tree.Root, now *scope.Scope) []string {
 	present := now.Lasting()
 	lost := slices.DeleteFunc(slices.Clone(record.Reach.Lasting), func(glob string) bool { return slices.Contains(present, glob) })
 	return slices.Concat(record.Unrecorded, Matching(ctx, roots, lost))
