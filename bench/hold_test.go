@@ -15,14 +15,14 @@ func BenchmarkHolding(b *testing.B) {
 				m.Task("for i in 1 2 3; do cp -r --no-preserve=mode /go-source copy$i; done")
 				m.Sh("scrub init --user " + user + ` --workspace /workspace --yes; cd /workspace
 					find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added; awk 'NR % 100 == 0' /opt/all | sed -n 1,200p > /opt/edited
-					cp /etc/scrub/*.toml /root/with; { cat /root/with; printf '[task]\nhold_size = "1B"\n'; } > /root/without`)
+					cp /etc/scrub/*.toml /opt/with; { cat /opt/with; printf '[task]\nhold_size = "1B"\n'; } > /opt/without`)
 				verify := func(policy, then string) float64 {
 					prepare := func() {
-						m.Sh(awaitTrash + "; rm -rf /var/lib/scrub/*/held; cp /root/" + policy + " /etc/scrub/*.toml; scrub --verify; sleep .1; scrub --verify")
+						m.Sh(awaitTrash + "; rm -rf /var/lib/scrub/*/held; cp /opt/" + policy + " /etc/scrub/*.toml; scrub --verify; sleep .1; scrub --verify")
 						m.As(map[string]string{"runner": "runner"}[user]).Sh("cd /workspace; " + dirty + "; sync")
 					}
 					seconds := race(m, 1, prepare, "scrub --verify"+then)[0].seconds
-					m.Exit(map[string]int{"with": 0, "without": 1}[policy], "scrub undo --list > /root/list; grep -q '/workspace/new ' /root/list")
+					m.Exit(map[string]int{"with": 0, "without": 1}[policy], "scrub undo --list > /opt/list; grep -q '/workspace/new ' /opt/list")
 					return seconds
 				}
 				var with, ratios []float64
