@@ -13,7 +13,7 @@ func BenchmarkHolding(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			withGoSource(b, []string{"pgrep"}, func(m *boxtest.Machine) {
 				m.Task("for i in 1 2 3; do cp -r --no-preserve=mode /go-source copy$i; done")
-				m.Sh("scrub init --user " + user + ` --workspace /workspace --yes; cd /workspace
+				m.Sh("chown -R " + user + ": /workspace; scrub init --user " + user + ` --workspace /workspace --yes; cd /workspace
 					find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added; awk 'NR % 100 == 0' /opt/all | sed -n 1,200p > /opt/edited
 					cp /etc/scrub/*.toml /opt/with; { cat /opt/with; printf '[task]\nhold_size = "1B"\n'; } > /opt/without`)
 				verify := func(policy, then string) float64 {
