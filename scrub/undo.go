@@ -71,7 +71,7 @@ func (m *Machine) Held(run string, paths ...string) ([]HeldPath, error) {
 	entries, err := undo.List(m.e, undo.Request{Run: run, Paths: paths})
 	all := make([]HeldPath, len(entries))
 	for i, e := range entries {
-		all[i] = HeldPath{e.Run, e.At, e.Whose.String(), e.Path, string(e.Kind), e.Files, e.Bytes}
+		all[i] = heldPath(e)
 	}
 	return all, err
 }

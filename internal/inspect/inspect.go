@@ -56,9 +56,7 @@ type inspector struct {
 
 func (look inspector) inspect(ctx context.Context, scan rules.Scan) (_ *Inspection, err error) {
 	f := look.finding
-	// A file that was judged to hold no secret may hold one that was accepted, or that no rule knows.
-	store := f.Surface == audit.File && (f.Kind == rules.Credential || rules.SometimesCredential(f.Rule))
-	look.mask, err = redact.New(scan, store)
+	look.mask, err = redact.New(scan, f.Surface == audit.File && storesCredentials(f.Kind, f.Rule))
 	if err != nil {
 		return nil, err
 	}
@@ -71,6 +69,12 @@ func (look inspector) inspect(ctx context.Context, scan rules.Scan) (_ *Inspecti
 		return look.deleted()
 	}
 	return look.entry(ctx)
+}
+
+// storesCredentials errs towards yes: a file that was judged to hold no secret may hold one
+// that was accepted, or that no rule knows.
+func storesCredentials(kind rules.Kind, rule string) bool {
+	return kind == rules.Credential || rules.SometimesCredential(rule)
 }
 
 func (look inspector) process() (*Inspection, error) {
