@@ -10,7 +10,8 @@ import (
 )
 
 // Apply undoes the given findings of an audit, and only those that are still
-// what was seen. The report has each with its outcome, and proves nothing.
+// what was seen. It sets files aside as Verify does, and a warning says how they come
+// back. The report has each finding with its outcome, and proves nothing.
 func (m *Machine) Apply(ctx context.Context, findings []audit.Finding) (*audit.Report, error) {
 	return m.controller().Apply(ctx, findings)
 }

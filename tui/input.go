@@ -96,13 +96,13 @@ func (m *model) pressPage(p *page, msg tea.KeyPressMsg) tea.Cmd {
 	case m.review != nil && closes:
 		m.review = nil
 	case m.review != nil:
-		if key.Matches(msg, k.confirm) {
-			return m.apply()
+		if key.Matches(msg, m.review.key) {
+			return m.review.act()
 		}
 	case closes || key.Matches(msg, k.open):
 		m.zoomed = false
 	case m.refuses(msg):
-	case key.Matches(msg, k.scrub, k.keep, k.accept, k.unmark):
+	case key.Matches(msg, k.scrub, k.keep, k.accept, k.unmark, k.putBack):
 		m.zoomed = false
 		return m.tab().press(msg)
 	}
@@ -149,7 +149,7 @@ func (m *model) refuses(msg tea.KeyPressMsg) bool {
 func (m *model) quit(insisted bool) tea.Cmd {
 	switch pending := tallyOf(m.residue.marks.actions).decided(); {
 	case m.applying:
-		m.notice = "The plan is being applied. Press ctrl+c to stop it and quit."
+		m.notice = "The machine is being changed. Press ctrl+c to stop it and quit."
 	case pending > 0 && !insisted:
 		m.notice, m.leaving = count(pending, "mark")+" not applied. Press r to review, or q again to quit.", true
 	default:

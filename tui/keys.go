@@ -8,7 +8,7 @@ type keyMap struct {
 	fold, unfold, toggle, foldAll, unfoldAll                    key.Binding
 	open, detailUp, detailDown, filter, order, refresh          key.Binding
 	scrub, keep, accept, unmark, scrubRest, unmarkAll           key.Binding
-	review, confirm                                             key.Binding
+	review, confirm, putBack, replace                           key.Binding
 	nextTab, prevTab, goTab, back, help, quit, interrupt        key.Binding
 	submit                                                      key.Binding
 }
@@ -48,17 +48,19 @@ func newKeyMap(readOnly bool) keyMap {
 		unmarkAll: bind("U", "unmark all", "U"),
 		review:    bind("r", "review", "r"),
 		confirm:   bind("y", "apply this plan", "y"),
+		putBack:   bind("b", "put back", "b"),
+		replace:   bind("Y", "replace", "Y"),
 
 		nextTab:   bind("tab", "next tab", "tab"),
 		prevTab:   bind("shift+tab", "previous tab", "shift+tab"),
-		goTab:     bind("1-5", "go to tab", "1", "2", "3", "4", "5"),
+		goTab:     bind("1-6", "go to tab", "1", "2", "3", "4", "5", "6"),
 		back:      bind("esc", "back", "esc"),
 		help:      bind("?", "help", "?"),
 		quit:      bind("q", "quit", "q"),
 		interrupt: bind("^c", "stop and quit", "ctrl+c"),
 		submit:    bind("enter", "done", "enter"),
 	}
-	for _, b := range []*key.Binding{&k.scrub, &k.keep, &k.accept, &k.unmark, &k.scrubRest, &k.unmarkAll, &k.review, &k.confirm} {
+	for _, b := range []*key.Binding{&k.scrub, &k.keep, &k.accept, &k.unmark, &k.scrubRest, &k.unmarkAll, &k.review, &k.confirm, &k.putBack, &k.replace} {
 		b.SetEnabled(!readOnly)
 	}
 	return k
@@ -83,5 +85,11 @@ func (k *keyMap) groups() []keyGroup {
 
 // acting returns the keys that a read-only session lacks.
 func (k *keyMap) acting() []key.Binding {
-	return []key.Binding{k.scrub, k.keep, k.accept, k.unmark, k.scrubRest, k.unmarkAll, k.review, k.confirm}
+	return []key.Binding{k.scrub, k.keep, k.accept, k.unmark, k.scrubRest, k.unmarkAll, k.review, k.confirm, k.putBack}
+}
+
+// relabel returns a key with the words for what it does in one place.
+func relabel(b key.Binding, does string) key.Binding {
+	b.SetHelp(b.Help().Key, does)
+	return b
 }

@@ -41,6 +41,7 @@ type model struct {
 	journal   *journalTab
 	runs      *runsTab
 	proof     *proofTab
+	held      *heldTab
 	tabs      []tab
 	current   int
 
@@ -53,6 +54,7 @@ type model struct {
 	report   *audit.Report // the latest that is complete
 	verdict  audit.Verdict // its verdict, which takes a pass over the findings
 	auditing bool
+	outdated bool // the machine has changed since the audit in hand began
 	applying bool
 	leaving  bool // q was pressed with marks pending
 	ticking  bool
@@ -67,16 +69,20 @@ const frameTime = 100 * time.Millisecond
 func newModel(s *session, source, locked string) *model {
 	m := &model{session: s, source: source, locked: locked, keys: newKeyMap(locked != ""), theme: newTheme(true)}
 	m.residue, m.survivors, m.journal, m.proof = newResidueTab(m), &survivorsTab{m: m}, &journalTab{m: m}, newProofTab(m)
-	m.runs = &runsTab{m: m}
-	m.tabs = []tab{m.residue, m.survivors, m.journal, m.runs, m.proof}
+	m.runs, m.held = &runsTab{m: m}, &heldTab{m: m}
+	m.tabs = []tab{m.residue, m.survivors, m.journal, m.runs, m.proof, m.held}
 	return m
 }
 
 func (m *model) tab() tab {
-	if m.folder != nil && m.tabs[m.current] == m.residue {
+	switch t := m.tabs[m.current]; {
+	case t == m.residue && m.folder != nil:
 		return m.folder
+	case t == m.held && m.held.open != nil:
+		return m.held.open
+	default:
+		return t
 	}
-	return m.tabs[m.current]
 }
 
 func (m *model) Init() tea.Cmd {
@@ -102,7 +108,7 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case update:
 		cmd = msg()
 	}
-	return m, tea.Batch(cmd, m.residue.catchUp(), m.runs.catchUp(), m.folder.catchUp(), m.tick())
+	return m, tea.Batch(cmd, m.residue.catchUp(), m.runs.catchUp(), m.folder.catchUp(), m.held.open.catchUp(), m.tick())
 }
 
 // tick collects what the machine has said meanwhile, for as long as it is working.
@@ -138,6 +144,10 @@ func (m *model) audit() tea.Cmd {
 		return update(func() tea.Cmd {
 			m.auditing = false
 			m.session.found.drain()
+			if m.outdated {
+				m.outdated = false
+				return m.audit()
+			}
 			m.proof.show(nil, err)
 			if err != nil {
 				m.report = nil
@@ -146,6 +156,12 @@ func (m *model) audit() tea.Cmd {
 			return m.adopt(report)
 		})
 	}
+}
+
+// auditAgain follows a change, which an audit in hand may have missed.
+func (m *model) auditAgain() tea.Cmd {
+	m.outdated = m.auditing
+	return m.audit()
 }
 
 // adopt makes a report the one that every tab shows.

@@ -117,9 +117,14 @@ func matches(f *audit.Finding, terms []string) bool {
 	if len(terms) == 0 {
 		return true
 	}
-	text := strings.ToLower(strings.Join([]string{
+	return hasTerms(strings.Join([]string{
 		f.Name, f.Rule, f.By, string(f.Kind), string(f.Severity), string(f.Surface), string(f.Change), string(f.Outcome),
-	}, " "))
+	}, " "), terms)
+}
+
+// hasTerms reports whether text, in any case, has each word of a filter and no !word.
+func hasTerms(text string, terms []string) bool {
+	text = strings.ToLower(text)
 	for _, term := range terms {
 		word, negated := strings.CutPrefix(term, "!")
 		if word != "" && strings.Contains(text, word) == negated {

@@ -59,6 +59,7 @@ func (p *proofTab) write(s *sheet) {
 	if done != nil {
 		s.field("plan", summary(done))
 		s.rotate(done.Secrets)
+		s.warnings(done.Warnings)
 		if !done.Proved && r != nil {
 			s.field("proof", "An audit only. The full proof of scrub --verify wipes whatever is left, so it was not run.")
 		}
@@ -121,15 +122,19 @@ func (s *sheet) evidence(r *audit.Report) {
 			s.hang(s.warn.Render(fit("gap", 9)), s.plain, safe(gap.Name)+": "+safe(gap.Why))
 		}
 	}
-	for _, warning := range r.Warnings {
-		s.hang(s.warn.Render(fit("warning", 9)), s.plain, safe(warning))
-	}
+	s.warnings(r.Warnings)
 	s.paragraph()
 	s.field("report", join(safe(r.Command), safe(r.User), when(r.Started), seconds(r.Seconds)))
 	s.field("baseline", when(r.Recorded))
 	s.field("digest", safe(r.Digest))
 	for _, check := range r.Checks {
 		s.rowsOf(check)
+	}
+}
+
+func (s *sheet) warnings(all []string) {
+	for _, warning := range all {
+		s.hang(s.warn.Render(fit("warning", 9)), s.plain, safe(warning))
 	}
 }
 

@@ -145,6 +145,8 @@ func (r *residueTab) press(msg tea.KeyPressMsg) tea.Cmd {
 		return r.m.startReview()
 	case key.Matches(msg, k.unfold) && r.m.session != nil && isAddedFolder(r.cursor.finding):
 		return r.m.openFolder(*r.cursor.finding)
+	case key.Matches(msg, k.putBack):
+		r.m.notice = "Press 6 for what is held, and can be put back."
 	case key.Matches(msg, k.acting()...):
 		r.moved = true
 		r.mark(msg)

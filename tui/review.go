@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"charm.land/bubbles/v2/key"
 	tea "charm.land/bubbletea/v2"
 
 	"github.com/scrub/scrub/audit"
@@ -12,10 +13,11 @@ import (
 	"github.com/scrub/scrub/rules"
 )
 
-// review is the screen between marking and acting.
+// review is the screen between choosing and acting.
 type review struct {
 	page page
-	plan *triage.Plan
+	key  key.Binding // unset if there is nothing to do
+	act  func() tea.Cmd
 }
 
 func (m *model) startReview() tea.Cmd {
@@ -34,10 +36,13 @@ func (m *model) startReview() tea.Cmd {
 		p := triage.NewPlan(marks.decisions(findings), m.session.observing, m.session.keepFor)
 		return update(func() tea.Cmd {
 			r.planning, r.held = false, nil // a "y" typed ahead has not seen the plan
-			m.review = &review{plan: p, page: page{title: "Review · nothing has happened yet", write: func(s *sheet) {
+			m.review = &review{page: page{title: "Review · nothing has happened yet", write: func(s *sheet) {
 				s.summarise(p, m.session.policyFile)
 				s.listPlan(p)
 			}}}
+			if !p.Empty() {
+				m.review.key, m.review.act = m.keys.confirm, func() tea.Cmd { return m.apply(p) }
+			}
 			return nil
 		})
 	}
@@ -53,7 +58,7 @@ func (s *sheet) summarise(p *triage.Plan, policyFile string) {
 			s.hang(s.action(a).Bold(true).Render(fit(name, 7))+fmt.Sprintf("%7s  ", number(n)), s.plain, text)
 		}
 	}
-	line(triage.Scrub, "scrub", "Removed, or put back as in the baseline. There is no undo.")
+	line(triage.Scrub, "scrub", "Removed, or put back as in the baseline. Files are set aside as by scrub --verify; all else, and a task's credentials, go for good.")
 	line(triage.Keep, "keep", "Added to "+safe(policyFile)+".")
 	line(triage.Accept, "accept", "Made part of the baseline, for every later task.")
 	line(triage.Undecided, "leave", "Not marked, and not touched.")
@@ -166,11 +171,7 @@ func (s *sheet) skipped(heading string, steps []triage.Step) {
 }
 
 // apply carries out the plan under review, and shows the proof.
-func (m *model) apply() tea.Cmd {
-	p := m.review.plan
-	if p.Empty() {
-		return nil
-	}
+func (m *model) apply(p *triage.Plan) tea.Cmd {
 	m.review, m.applying = nil, true
 	m.session.begin("applying")
 	clear(m.residue.marks.actions)

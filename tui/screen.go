@@ -83,7 +83,7 @@ func (m *model) header() string {
 	}
 	state := m.state()
 	if m.locked != "" && m.session != nil {
-		state = m.theme.faint.Render("read-only · ") + state
+		state = m.theme.faint.Render("read-only ") + state
 	}
 	if room := m.size.width - ansi.StringWidth(tabs.String()+state) - 6; room >= min(len(m.source), 8) {
 		state = m.theme.faint.Render(shorten(m.source, room)+" · ") + state
@@ -131,9 +131,8 @@ func (m *model) footer() string {
 	switch {
 	case m.help != nil:
 		always = nil
-	case m.review != nil && !m.review.plan.Empty():
-		hints = slices.Insert(hints, 0, k.confirm)
 	case m.review != nil:
+		hints = slices.Insert(hints, 0, m.review.key)
 	case m.zoomed && m.tab() == tab(m.residue):
 		hints = append(hints, k.scrub, k.keep, k.accept)
 	case !m.zoomed:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -132,6 +133,30 @@ func (s *session) apply(p *triage.Plan) (*triage.Applied, error) {
 		return &triage.Applied{}, err
 	}
 	return p.Apply(s.ctx, s.machine, func(doing string) { s.begin(doing) })
+}
+
+// putBack has the machine to itself. With replace, whatever lies at these very paths gives way.
+func (s *session) putBack(run string, paths []string, replace bool) (*scrub.UndoResult, error) {
+	s.use.Lock()
+	defer s.use.Unlock()
+	if err := s.ctx.Err(); err != nil {
+		return nil, err
+	}
+	agreed := func(path string) (bool, error) { return replace && slices.Contains(paths, path), nil }
+	return s.machine.Undo(s.ctx, scrub.UndoOptions{Run: run, Paths: paths, Replace: agreed})
+}
+
+func (s *session) held() ([]scrub.HeldPath, error) {
+	return looking(s, func() ([]scrub.HeldPath, error) { return s.machine.Held("") })
+}
+
+func (s *session) inspectHeld(ctx context.Context, run, path string) (*scrub.HeldInspection, error) {
+	return looking(s, func() (*scrub.HeldInspection, error) {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		return s.machine.InspectHeld(ctx, run, path)
+	})
 }
 
 func (s *session) receipts() ([]*audit.Receipt, error) { return looking(s, s.machine.Receipts) }

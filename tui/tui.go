@@ -40,7 +40,7 @@ func Triage(ctx context.Context, o scrub.Options, workspaces []string) (*audit.R
 	case err != nil:
 		return nil, err
 	case m.applying:
-		return nil, fault.New("run `scrub tui` again to see what is left", "the plan was stopped part-way")
+		return nil, fault.New("run `scrub tui` again to see what is left", "the change was stopped part-way")
 	case m.report == nil:
 		return nil, m.proof.err
 	}

@@ -22,7 +22,8 @@ func tuiCommand(g *globals) *cobra.Command {
 		Use:   "tui",
 		Short: "Look through residue, and scrub, keep or accept it",
 		Long: `Audit the machine and show its residue as a tree. Mark findings to scrub, keep
-or accept; nothing happens until you have reviewed the plan. Press ? for the keys.
+or accept; nothing happens until you have reviewed the plan. The Held tab shows
+what scrubs have set aside, and puts it back. Press ? for the keys.
 
 The exit code is that of the last verdict shown.`,
 		Args: cobra.NoArgs,

@@ -71,14 +71,17 @@ func (u *undoer) show(m *scrub.Machine) error {
 	if err == nil && len(all) == 0 {
 		say("Nothing is held.")
 	}
-	whose := map[string]string{"task": "the task's", "another": "not a task's", "unknown": "perhaps not a task's"}
+	showHeld(all)
+	return err
+}
+
+func showHeld(all []scrub.HeldPath) {
 	for i, h := range all {
 		if i == 0 || h.Run != all[i-1].Run || h.Whose != all[i-1].Whose {
-			say("Run %s, at %s; %s:", h.Run, h.At.Local().Format(time.DateTime), whose[h.Whose])
+			say("Run %s, at %s; %s:", h.Run, h.At.Local().Format(time.DateTime), report.Whose(h.Whose))
 		}
 		say("  %s (%s)", h.Path, heldText(h))
 	}
-	return err
 }
 
 func heldText(h scrub.HeldPath) string {

@@ -20,6 +20,17 @@ func Size(bytes int64) string {
 	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit])
 }
 
+// Whose words who has made something that is held: "task", "another" or "unknown".
+func Whose(maker string) string {
+	switch maker {
+	case "task":
+		return "the task's"
+	case "another":
+		return "not a task's"
+	}
+	return "perhaps not a task's"
+}
+
 func count(n int, noun string) string { return countAs(n, noun, noun+"s") }
 
 func countAs(n int, one, many string) string {

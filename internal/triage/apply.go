@@ -18,6 +18,7 @@ type Applied struct {
 	Scrubbed       []Step
 	Kept, Accepted []Step
 	Skipped        []Step        // not done, each with the reason
+	Warnings       []string      // of the scrubbing, such as what it has set aside and how that comes back
 	Report         *audit.Report // of the machine afterwards; nil if it could not be read
 	Secrets        int           // that were to be scrubbed
 	Proved         bool          // Report is a Verify's, not an Audit's
@@ -109,6 +110,7 @@ func (s applier) scrub(steps []Step, done *Applied) error {
 	report, err := s.machine.Apply(s.ctx, findingsOf(steps))
 	if report != nil {
 		done.record(report.Findings)
+		done.Warnings = report.Warnings
 	}
 	return err
 }
