@@ -186,7 +186,7 @@ func BenchmarkAMillionFiles(b *testing.B) {
 			editATenth := func() { m.Task("find . -type f | awk 'NR % 10 == 0' | xargs -d '\\n' touch") }
 			all = append(all, race(m, 1, editATenth, "scrub --verify", "scrub --verify --format json", "scrub baseline update --yes")...)
 			costs = append(costs, all)
-			m.Sh("scrub uninstall --yes")
+			m.Sh("scrub uninstall --yes --drop-held")
 		}
 		for i, name := range []string{"audit", "verify", "fresh", "init", "update", "verify-tenth", "json-tenth", "update-tenth"} {
 			b.ReportMetric(costs[1][i].seconds/costs[0][i].seconds, name+"-1M/100k")

@@ -72,15 +72,3 @@ func (p *Proposal) Enrol(ctx context.Context) (*Machine, error) {
 func Rehearse(ctx context.Context, home, workspace, stateDir string) (*Machine, error) {
 	return machineOf(baseline.Rehearse(ctx, home, workspace, stateDir))
 }
-
-// Uninstall undoes an enrolment, damaged or not: it removes the baseline, the
-// records, a runner's hooks and, from its usual place, the policy. confirm hears of
-// them first, and may stop it with an error. The task user's files are not touched.
-func Uninstall(ctx context.Context, o Options, confirm func(stateDir, policyFile string) error) error {
-	return baseline.Uninstall(ctx, o.internal(), func(site enrolment.Site) error {
-		if err := confirm(site.StateDir(), site.PolicyFile); err != nil {
-			return err
-		}
-		return preset.Uninstall(site.StateDir(), site.User.Name)
-	})
-}

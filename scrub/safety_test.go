@@ -41,7 +41,7 @@ func TestAMachineThatIsOpenReadOnlyChangesNothing(t *testing.T) {
 			"Accept":      m.Accept(ctx, seen.Findings), "Keep": m.Keep(rules.Keep{Path: "/x", Why: "x"}), "Update": m.Update(ctx, approve),
 			"Maintain": second(m.Maintain(ctx, approve, approve)), "Boot": bootErr,
 			"Reinstate": second(m.Reinstate()),
-			"Uninstall": Uninstall(ctx, readOnly, func(string, string) error { return nil }),
+			"Uninstall": Uninstall(ctx, readOnly, func(Removal) (bool, error) { return true, nil }),
 		} {
 			if !errors.Is(err, enrolment.ErrReadOnly) || Hint(err) == "" {
 				t.Errorf("%s: %v", name, err)

@@ -50,7 +50,8 @@ func (m *model) putBack(run string, paths []string, replace bool) tea.Cmd {
 	return func() tea.Msg {
 		result, err := m.session.putBack(run, paths, replace)
 		return update(func() tea.Cmd {
-			m.applying, m.prompt, m.residue.held = false, nil, nil // a key typed ahead has not seen the outcome
+			m.applying = false
+			m.notice, m.prompt, m.residue.held = "", nil, nil // a key typed ahead has not seen the outcome
 			m.review = m.outcome(result, err)
 			return m.auditAgain()
 		})

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -78,7 +79,7 @@ func (u *undoer) show(m *scrub.Machine) error {
 func showHeld(all []scrub.HeldPath) {
 	for i, h := range all {
 		if i == 0 || h.Run != all[i-1].Run || h.Whose != all[i-1].Whose {
-			say("Run %s, at %s; %s:", h.Run, h.At.Local().Format(time.DateTime), report.Whose(h.Whose))
+			say("Run %s, at %s; %s:", cmp.Or(h.Run, "unfinished"), h.At.Local().Format(time.DateTime), report.Whose(h.Whose))
 		}
 		say("  %s (%s)", h.Path, heldText(h))
 	}

@@ -24,7 +24,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/seal"
@@ -205,16 +204,4 @@ func (s Store) Strays() (paths []string) {
 		}
 	}
 	return paths
-}
-
-// Survivors names what is held, in one line.
-func (s Store) Survivors() []audit.Survivor {
-	runs := map[string]bool{}
-	for _, b := range s.Batches() {
-		runs[b.Run] = true
-	}
-	if len(runs) == 0 {
-		return nil
-	}
-	return []audit.Survivor{{Name: s.e.Store.Path(state.HeldFolder), Why: fmt.Sprintf("files that %d runs have set aside, out of every task's reach; `scrub undo --list` shows them", len(runs))}}
 }

@@ -14,7 +14,7 @@ remove_enrolment() {
 	for unit in "jobs-$user.socket" "actions.runner.$user.service" "scrub-serve-$user.service"; do
 		systemctl disable --now --quiet "$unit" 2>/dev/null || true
 	done
-	scrub uninstall --user "$user" --yes >/dev/null 2>&1 || true
+	scrub uninstall --user "$user" --yes --drop-held >/dev/null 2>&1 || true
 }
 
 # exits CODE COMMAND... runs a command, shows its output and leaves it in $output.

@@ -9,7 +9,7 @@ first_boot() {
 	says "$work/moved" "$work/recorded"
 	exits 0 scrub run --user "$user" --fresh --confine --dir "$work" -- grep -x old twin
 	exits 0 scrub audit --user "$user"
-	scrub uninstall --user "$user" --yes
+	scrub uninstall --user "$user" --yes --drop-held
 
 	mkdir -p /opt/greeter/{DEBIAN,usr/bin}
 	printf '%s\n' 'Package: greeter' 'Version: 1' 'Architecture: all' 'Maintainer: nobody' 'Description: test' >/opt/greeter/DEBIAN/control
