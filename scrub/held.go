@@ -25,7 +25,7 @@ type HeldEntry struct {
 }
 
 // InspectHeld looks at a path that Held lists for a run, or at one inside it. It masks secrets
-// as Inspect does, changes nothing, and may run beside an Audit.
+// as Inspect does, leaves the machine alone, and may run beside an Audit.
 func (m *Machine) InspectHeld(ctx context.Context, run, path string) (*HeldInspection, error) {
 	g, entries, err := undo.Look(ctx, m.e, run, path, inspect.ReadLimit)
 	if err != nil {

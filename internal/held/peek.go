@@ -14,6 +14,9 @@ func (s Store) Peek(ctx context.Context, b Batch, item Item, path string, limit 
 	case item.Kind == Absence:
 		return nil, nil
 	case item.Moved != 0:
+		if err := s.sifting(b, []Item{item}).do(ctx); err != nil {
+			return nil, err
+		}
 		return tree.Peek(ctx, s.movedPath(b, item)+path[len(item.Path):], limit)
 	}
 	err = s.key().Read(s.path(b, copiesName), func(archive io.Reader) (err error) {

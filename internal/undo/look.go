@@ -28,13 +28,13 @@ func Look(ctx context.Context, e *enrolment.Enrolment, run, path string, limit i
 	if run == "" || !filepath.IsAbs(path) {
 		return nil, nil, fault.New("`scrub undo --list` shows both", "a look at what is held needs a run and an absolute path")
 	}
-	s, err := find(lifecycle.Of(e), Request{Run: run})
+	s, err := find(ctx, lifecycle.Of(e), Request{Run: run})
 	if err != nil {
 		return nil, nil, err
 	}
 	path = filepath.Clean(path)
 	for _, p := range s.parts {
-		g, inside, err := p.look(ctx, held.Of(e), path, limit)
+		g, inside, err := p.look(ctx, s.store, path, limit)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -1,11 +1,8 @@
 package tree
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"encoding/gob"
-	"errors"
 	"io"
 	"path"
 	"sync"
@@ -83,29 +80,24 @@ func (e *Entry) glimpse(limit int64) (g *Glimpse, err error) {
 
 // PeekArchive is Peek for a path in an archive, which it reads no further than it must.
 func PeekArchive(ctx context.Context, r io.Reader, abs string, limit int64) (*Glimpse, error) {
-	in := bufio.NewReader(r)
-	if magic, err := in.ReadString('\n'); magic != archiveMagic {
-		return nil, errors.Join(errors.New("it is no archive that this scrub can read"), err)
+	a := openArchive(ctx, r)
+	for a.at != nil && a.at.Path != abs {
+		a.skip()
 	}
-	x := &extractor{ctx: ctx, in: gob.NewDecoder(in)}
-	x.next()
-	for x.at != nil && x.at.Path != abs {
-		x.skip()
+	if a.at == nil {
+		return nil, a.broken
 	}
-	if x.at == nil {
-		return nil, x.broken
-	}
-	g := &Glimpse{Stat: x.at.stat(), Target: x.at.Rare.Target}
+	g := &Glimpse{Stat: a.at.stat(), Target: a.at.Rare.Target}
 	if g.IsRegular() {
-		g.Start = make([]byte, max(min(g.Size, limit), 0))
-		return g, x.start(g.Start)
+		g.Start = make([]byte, min(g.Size, limit))
+		return g, a.start(g.Start)
 	}
-	for x.skip(); x.below(abs); x.skip() {
-		if path.Dir(x.at.Path) == abs {
-			g.Entries = append(g.Entries, listed(path.Base(x.at.Path), x.at.stat()))
+	for a.skip(); a.below(abs); a.skip() {
+		if path.Dir(a.at.Path) == abs {
+			g.Entries = append(g.Entries, listed(path.Base(a.at.Path), a.at.stat()))
 		}
 	}
-	return g, x.broken
+	return g, a.broken
 }
 
 func (h *header) stat() Stat {
@@ -113,11 +105,11 @@ func (h *header) stat() Stat {
 }
 
 // start fills a zeroed buffer from the present file's first blocks, and leaves the rest unread.
-func (x *extractor) start(buffer []byte) error {
+func (a *archiveReader) start(buffer []byte) error {
 	for {
 		var b block
-		if err := x.in.Decode(&b); err != nil {
-			return errors.Join(errors.New("the archive is damaged"), err)
+		if err := a.in.Decode(&b); err != nil {
+			return damaged(err)
 		}
 		if len(b.Data) == 0 || b.Offset < 0 || b.Offset >= int64(len(buffer)) {
 			return nil
