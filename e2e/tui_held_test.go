@@ -140,3 +140,18 @@ func TestTUIScrubSetsAsideAndSaysHowItComesBack(t *testing.T) {
 		})
 	}
 }
+
+func TestTUIShowsNoCredentialThatATaskLeftInALargeTree(t *testing.T) {
+	movedAndSealed(t, func(m *boxtest.Machine) {
+		m.Sh(tuiEnrol)
+		m.Task("mkdir -p build/many; touch build/many/{1..3000}; echo " + tuiToken() + " > build/leaked")
+		m.Sh("scrub --verify")
+		term := tuiOpenHeld(m, "")
+		term.await("many/")
+		term.press("l", "in /workspace/build", "1 of 1 ")
+		term.press("q")
+		if strings.Contains(term.exits(0), "leaked") {
+			m.T.Error("the file was listed")
+		}
+	})
+}

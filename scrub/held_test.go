@@ -105,3 +105,24 @@ func TestUninstallNeedsLeaveToDestroyWhatIsHeld(t *testing.T) {
 		box.Sh("ls " + shown.PolicyFile + " " + shown.StateDir + "/held/*")
 	})
 }
+
+func TestApplyBringsBackNoRevokedKey(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Root: true}, func(box *boxtest.Machine) {
+		box.Task("mkdir ~/.ssh; printf 'ssh-ed25519 AAAA%s\\n' left stays > ~/.ssh/authorized_keys")
+		m := enrolledInBox(t)
+		box.Task("sed -i /left/d ~/.ssh/authorized_keys; touch residue")
+		seen, err := m.Audit(t.Context(), AuditOptions{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		applied, err := m.Apply(t.Context(), seen.Findings)
+		if err != nil {
+			t.Fatal(err)
+		}
+		box.Task("not grep left ~/.ssh/authorized_keys; test ! -e residue")
+		left := slices.DeleteFunc(applied.Findings, func(f audit.Finding) bool { return !f.Remains() })
+		if len(left) != 1 || !strings.Contains(left[0].Error, "may have been revoked") {
+			t.Errorf("%+v", left)
+		}
+	})
+}

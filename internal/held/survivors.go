@@ -5,6 +5,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/state"
 )
 
 // Survivors names what is held, in one line. It reads no batch, so it costs a scrub nothing,
@@ -37,5 +38,5 @@ func (s Store) Survivors() []audit.Survivor {
 		whose = "which may be someone else's"
 	}
 	why := fmt.Sprintf("what %s set aside, %s: about %s on disk, %s; `scrub undo --list` shows it", who, where, report.Size(bytes), whose)
-	return []audit.Survivor{{Name: s.folder, Why: why}}
+	return []audit.Survivor{{Name: s.e.Store.Path(state.HeldFolder), Why: why}}
 }

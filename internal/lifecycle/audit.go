@@ -3,13 +3,17 @@ package lifecycle
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/runlog"
+	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/verdict"
+	"github.com/scrub/scrub/internal/withdrawal"
 )
 
 // Audit compares the machine with its baseline, and changes nothing.
@@ -65,6 +69,9 @@ func (c *Controller) Survivors(ctx context.Context) (*audit.Report, error) {
 	return r, nil
 }
 
+var errWithdrawn = errors.New("it has lost a credential or a login key, which may have been revoked, so it was not put back; " +
+	"accept it, or let `scrub --verify` take that out of the baseline")
+
 // Apply undoes the given findings of an audit, and only those that are still what
 // was seen. It ends no task, and its report proves nothing.
 func (c *Controller) Apply(ctx context.Context, findings []audit.Finding) (*audit.Report, error) {
@@ -85,6 +92,12 @@ func (c *Controller) Apply(ctx context.Context, findings []audit.Finding) (*audi
 	}
 	r := c.NewReport(audit.ApplyCommand)
 	v.Sources.Holder = c.Holder(strategy.Closing{Run: open.Name()})
+	defer c.emptyTrash(ctx)
+	since := withdrawal.Unheard
+	if v.Sources.Holder.Outcome() != held.Unheard {
+		since = withdrawal.Unended
+	}
+	reviving, findings := withdrawal.Reviving(c.Enrolment, findings, since)
 	r.Findings, err = engine.Apply(ctx, findings, func() error {
 		if err := c.Duties.Collect(ctx, open.Name(), nil); err != nil {
 			return err
@@ -93,6 +106,9 @@ func (c *Controller) Apply(ctx context.Context, findings []audit.Finding) (*audi
 	})
 	if err != nil {
 		return nil, err
+	}
+	for _, f := range reviving {
+		r.Findings = append(r.Findings, source.Settle(f, errWithdrawn))
 	}
 	v.Sources.Holder.Warn(r)
 	if err := cmp.Or(c.Log.File(ctx, r, runlog.Filing{}), c.Ledger.CatchUp()); err != nil {

@@ -22,7 +22,7 @@ var errPinned = fault.New("record it with `scrub baseline accept`, and expect th
 // If the baseline cannot be changed, the report is not clean, and the caller must spare the paths.
 func Record(ctx context.Context, e *enrolment.Enrolment, log *runlog.Log, findings []audit.Finding, since Since, r *audit.Report) (paths []string, recorded bool) {
 	var all []withdrawn
-	for _, w := range (finder{e, e.Catalogue(e.Baseline.Login), tree.Paths(e.TaskRoots(e.Baseline)), since}).among(findings) {
+	for _, w := range finderFor(e, since).among(findings) {
 		if since.believes(w) {
 			all, paths = append(all, w), append(paths, w.path)
 		} else {
