@@ -23,7 +23,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/seal"
 	"github.com/scrub/scrub/internal/state"
@@ -239,16 +238,4 @@ func (s Store) Strays() (paths []string) {
 		}
 	}
 	return paths
-}
-
-// Survivors names what is held, in one line.
-func (s Store) Survivors() []audit.Survivor {
-	runs := map[string]bool{}
-	for _, b := range s.Batches() {
-		runs[b.Run] = true
-	}
-	if len(runs) == 0 {
-		return nil
-	}
-	return []audit.Survivor{{Name: s.e.Store.Path(state.HeldFolder), Why: fmt.Sprintf("what scrubs have set aside, out of every task's reach (runs: %d); `scrub undo --list` shows it", len(runs))}}
 }
