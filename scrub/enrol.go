@@ -33,7 +33,7 @@ type EnrolOptions struct {
 	Only        string                    // enrol the files of this one folder, and nothing else
 	// Served says that `serve` will start the tasks. Then, or if they can become root, they get views of
 	// the whole system where the machine can give them, unless InPlace is set.
-	Served bool
+	Served  bool
 	InPlace bool
 }
 
@@ -108,16 +108,4 @@ func (p *Proposal) Enrol(ctx context.Context) (*Machine, error) {
 // process, IPC object, key, mount or variable.
 func Rehearse(ctx context.Context, home, workspace, stateDir string) (*Machine, error) {
 	return machineOf(baseline.Rehearse(ctx, home, workspace, stateDir))
-}
-
-// Uninstall undoes an enrolment, damaged or not: it removes the baseline, the
-// records, a runner's hooks and, from its usual place, the policy. confirm hears of
-// them first, and may stop it with an error. The task user's files are not touched.
-func Uninstall(ctx context.Context, o Options, confirm func(stateDir, policyFile string) error) error {
-	return baseline.Uninstall(ctx, o.internal(), func(site enrolment.Site) error {
-		if err := confirm(site.StateDir(), site.PolicyFile); err != nil {
-			return err
-		}
-		return preset.Uninstall(site.StateDir(), site.User.Name)
-	})
 }

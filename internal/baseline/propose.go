@@ -31,8 +31,8 @@ type Options struct {
 	Adjust      func(*rules.Policy) error
 	Observe     bool
 	Only        string
-	Served bool
-	InPlace bool
+	Served      bool
+	InPlace     bool
 }
 
 // Proposal is an enrolment that has not happened yet; scrub.Proposal explains it.
@@ -43,7 +43,7 @@ type Proposal struct {
 	Sensitive, AtRisk []audit.Finding
 	Keeps             []audit.Match
 	Warnings          []string
-	Gaps []audit.Gap
+	Gaps              []audit.Gap
 
 	exclude        []string
 	excludedAtRead int // how many of them the record has left out
@@ -95,7 +95,7 @@ func mayEnrol(site enrolment.Site, o Options) error {
 	named := site.Options.User != "" || site.Options.Policy != "" || o.WholeSystem
 	switch {
 	case site.Store.Has(state.Baseline):
-		return fault.New("change it with `scrub baseline update`, or pass --if-missing to leave it be", "%w for %s, in %s", ErrEnrolled, site.User.Name, site.StateDir())
+		return fault.New("change it with `scrub baseline update -- COMMAND`, or pass --if-missing to leave it be", "%w for %s, in %s", ErrEnrolled, site.User.Name, site.StateDir())
 	case site.User.UID == 0 && !named:
 		return fault.New("name the account that tasks run as with --user; if that is root, say --user root", "no task user was named")
 	case o.WholeSystem && os.Geteuid() != 0:
@@ -172,5 +172,3 @@ func (p *Proposal) compare(ctx context.Context) (*tree.Difference, error) {
 	}
 	return tree.Compare(ctx, now.Walk(), tree.Comparison{Learn: true})
 }
-
-

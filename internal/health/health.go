@@ -126,7 +126,7 @@ func policy(e *enrolment.Enrolment) audit.HealthCheck {
 		return failed(name, "no scrub will run: "+enrolment.Cause(err)+"; "+fault.Cure(err))
 	}
 	if e.PolicyEdited() {
-		return failed(name, "it has been edited since the baseline was recorded, and applies as it is now; `scrub baseline update` records the edit")
+		return failed(name, "it has been edited since the baseline was recorded, and applies as it is now; `scrub baseline update` records the edit, and no residue")
 	}
 	if gaps := e.Unconfirmed(); len(gaps) > 0 {
 		return failed(name, "what a task does as root goes unchecked, by a gap that `init` wrote and no person has confirmed ("+gaps[0].Gap+

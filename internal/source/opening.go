@@ -66,7 +66,7 @@ func (s *Set) applyOpening() {
 		others.Baseline[name] = a.Items
 		switch audit.Surface(name) {
 		case audit.Container:
-			others.Looked = slices.DeleteFunc(slices.Clone(others.Looked), aspect.Name.OfContainers).With(a.Looked...)
+			others.Looked = slices.DeleteFunc(slices.Clone(others.Looked), aspect.Name.IsContainerSort).With(a.Looked...)
 			s.subject.Daemon.Recorded = a.Opened
 		case audit.Network:
 			others.Opened = true

@@ -94,7 +94,7 @@ type Amendment struct {
 	accepted map[string][]surface.Change // by surface
 }
 
-var errOtherBoot = fault.New("keep it in the policy, or run `scrub baseline update`",
+var errOtherBoot = fault.New("keep it in the policy, or make the change under `scrub baseline update --all -- COMMAND`",
 	"the baseline is of an earlier boot, so it cannot take what belongs to this one")
 
 // Settle gives a finding the outcome of the attempt to undo it.
