@@ -16,6 +16,7 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/mounts"
+	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/sysfolder"
 )
