@@ -1,11 +1,19 @@
 // Package dockerproxy is a task's own socket to a Docker or Podman daemon that others use too.
+//
+// Bind mounts are pointed into the task's view. What the task makes is labelled, or noted
+// before the call that makes it, and only that can be changed or removed. This guards against
+// accidents: a privileged container is still root of the machine.
 package dockerproxy
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
 	"net"
 	"net/http"
-	"net/http/httputil"
+	"sync"
+	"time"
 )
 
 // Task is one task's use of a daemon.
@@ -24,26 +32,63 @@ type Object struct {
 	Err      error  // why it is left
 }
 
-// Serve answers the task's calls until ctx ends. It may be called again, in another process.
-func (t Task) Serve(ctx context.Context, l net.Listener) error {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", t.Daemon)
+// ErrInUse is in the error of an object that is left because someone else has come to use it.
+var ErrInUse = errors.New("something that is not the task's uses it")
+
+const (
+	ownerLabel = "scrub.task"  // holds Task.ID
+	pathsLabel = "scrub.paths" // holds, as JSON, the paths that the task gave, by what the daemon was given
+)
+
+func (t Task) check() error {
+	if t.ID == "" || t.Notes == "" {
+		return errors.New("a task's Docker socket needs an id and a folder for notes")
 	}
-	server := &http.Server{Handler: &httputil.ReverseProxy{
-		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "daemon" },
-		Transport:     &http.Transport{DialContext: dial},
-		FlushInterval: -1,
-	}}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	err := server.Serve(l)
-	if ctx.Err() != nil {
+	return nil
+}
+
+func (t Task) keeps(sort, name string) bool { return t.Kept != nil && t.Kept(sort+" "+name) }
+
+// digest stands for a text within the name of a volume or an image.
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:8])
+}
+
+// proxy is a Task that is being served or closed.
+type proxy struct {
+	Task
+	daemon  *daemon
+	began   time.Time
+	life    context.Context // outlasts a client that hangs up
+	server  *http.Server
+	serving sync.RWMutex // each call holds it to read
+}
+
+func (t Task) open(ctx context.Context) *proxy {
+	return &proxy{Task: t, daemon: newDaemon(t.Daemon), began: time.Now(), life: ctx}
+}
+
+// Serve answers the task's calls until ctx ends, and returns when none is under way.
+// It may be called again, in another process.
+func (t Task) Serve(ctx context.Context, l net.Listener) error {
+	err := t.check()
+	if err != nil {
+		return err
+	}
+	life, end := context.WithCancel(ctx)
+	p := t.open(life)
+	defer p.daemon.close()
+	p.server = &http.Server{Handler: p, ErrorLog: silent, Protocols: &http.Protocols{}, BaseContext: func(net.Listener) context.Context { return life }}
+	p.server.Protocols.SetHTTP1(true)
+	p.server.Protocols.SetUnencryptedHTTP2(true)
+	context.AfterFunc(life, func() { _ = p.server.Close() }) // Serve's error says more
+	err = p.server.Serve(l)
+	end()
+	p.serving.Lock()
+	defer p.serving.Unlock()
+	if errors.Is(err, http.ErrServerClosed) {
 		return nil
 	}
 	return err
-}
-
-// Close undoes what the task did, and rereads the daemon to find what is left.
-// It needs no Serve, and may be repeated after a crash or a reboot.
-func (t Task) Close(ctx context.Context) (undone, left []Object, err error) {
-	return nil, nil, nil
 }
