@@ -27,7 +27,7 @@ const (
 
 // Close undoes what the task did, and rereads the daemon to find what is left. What the policy
 // keeps stays, and is in neither list. Close needs no Serve, and may be repeated after a crash
-// or a reboot. With an error, more may be left than it says.
+// or a reboot. With an error, more may be left than it says. Only ctx bounds the wait for the daemon.
 func (t Task) Close(ctx context.Context) (undone, left []Object, err error) {
 	err = t.check()
 	if err != nil {

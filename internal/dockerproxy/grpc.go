@@ -141,7 +141,7 @@ func tagsInSolve(request []byte) (tags []string) {
 	return tags
 }
 
-// solve is a build. A client waits for the trailers, which are sent after this returns.
+// solve is a build.
 func (p *proxy) solve(c *call) error {
 	request, err := c.message()
 	if err != nil {
@@ -152,20 +152,17 @@ func (p *proxy) solve(c *call) error {
 		return err
 	}
 	return p.duringBuild(string(container.ProtoField(request, requestRef)), func() error {
-		var result []byte // a build that fails has none
-		err := p.forward(c, func(reply *http.Response) error {
-			// Trailers are known once the body has been read.
-			defer reply.Header.Del("Content-Length")
-			return editBody(reply, func(body []byte) ([]byte, error) {
-				result = body
-				return body, t.see(body)
+		defer t.abandon() //nolint:errcheck // unless it is settled; else at the close
+		return p.forward(c, func(reply *http.Response) error {
+			defer reply.Header.Del("Content-Length") // trailers follow
+			return editBody(reply, func(result []byte) ([]byte, error) {
+				err := t.see(result)
+				if err != nil {
+					return nil, err
+				}
+				return result, t.settle(len(result) == 0) // a build that fails has none
 			})
 		})
-		settled := t.settle(err == nil && len(result) == 0)
-		if err == nil && settled != nil {
-			panic(http.ErrAbortHandler) // the reply has begun
-		}
-		return err
 	})
 }
 

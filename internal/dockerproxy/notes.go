@@ -52,6 +52,11 @@ func newNotes() notes {
 	}
 }
 
+func (n *notes) isWhole() bool {
+	return n.Containers != nil && n.Anonymous != nil && n.Borrowed != nil && n.Secrets != nil && n.Images != nil && n.Tags != nil &&
+		n.Builds != nil && n.Makings != nil && !n.anyMaking(func(k *making) bool { return k == nil })
+}
+
 func (t Task) readNotes() (notes, error) {
 	n := newNotes()
 	data, err := os.ReadFile(t.notesFile())
@@ -66,7 +71,7 @@ func (t Task) readNotes() (notes, error) {
 	if n.Version > notesVersion {
 		return newNotes(), fault.New("use the scrub that began the task", "%s has version %d, which is newer than this scrub", t.notesFile(), n.Version)
 	}
-	if err != nil || n.Version != notesVersion {
+	if err != nil || n.Version != notesVersion || !n.isWhole() {
 		return newNotes(), fault.New("remove the task's images by hand, and then this file", "%s is damaged", t.notesFile())
 	}
 	return n, nil

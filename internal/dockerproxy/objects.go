@@ -221,7 +221,7 @@ func (p *proxy) noteContainer(ctx context.Context, id string) error {
 func (p *proxy) users(ctx context.Context, o object) ([]object, error) {
 	switch o.sort {
 	case "volume", "network":
-		return p.list(ctx, "container", filters{o.sort: {o.Name}})
+		return p.list(ctx, "container", filters{o.sort: {o.ID}})
 	case "pod":
 		all, err := p.list(ctx, "container", filters{})
 		return slices.DeleteFunc(all, func(c object) bool { return !slices.Contains(o.members(), c.ID) }), err

@@ -139,13 +139,18 @@ func (p *proxy) checkBinds(o object) error {
 		if err != nil {
 			return err
 		}
-		machines, err := securejoin.SecureJoin("/", m.Source)
-		if err != nil {
-			return err
-		}
-		if machines != resolved {
+		if onMachine(m.Source) != onMachine(resolved) {
 			return refusal("create the container again", "%s has become a link that leads out of this job's view", path)
 		}
 	}
 	return nil
+}
+
+// onMachine follows a path's links as the daemon does. One that cannot be followed is left for it to refuse.
+func onMachine(path string) string {
+	followed, err := securejoin.SecureJoin("/", path)
+	if err != nil {
+		return path
+	}
+	return followed
 }

@@ -23,9 +23,11 @@ func (p *proxy) forward(c *call, edit func(*http.Response) error) (failed error)
 	if isGRPC(c.r) {
 		transport = p.daemon.grpc
 	}
-	// A build's reply starts while its context is still being sent.
-	_ = http.NewResponseController(c.w).EnableFullDuplex() // HTTP/2 always is
-	c.r.Header.Del("Upgrade")                              // only splice may give a connection away
+	err := c.readyBody()
+	if err != nil {
+		return err
+	}
+	c.r.Header.Del("Upgrade") // only splice may give a connection away
 	relay := httputil.ReverseProxy{
 		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "daemon" },
 		Transport:     transport,

@@ -40,6 +40,21 @@ func (c *call) setBody(data []byte) {
 	c.r.Body, c.r.ContentLength, c.r.TransferEncoding = io.NopCloser(bytes.NewReader(data)), int64(len(data)), nil
 }
 
+// readyBody keeps the server from closing a body that is still being sent on, as it would once
+// the reply starts. A small one is read now. A large one has the connection to itself.
+func (c *call) readyBody() error {
+	if c.r.ProtoMajor > 1 || c.r.ContentLength == 0 {
+		return nil
+	}
+	if c.r.ContentLength < 0 || c.r.ContentLength > mostRequest {
+		c.w.Header().Set("Connection", "close")
+		return http.NewResponseController(c.w).EnableFullDuplex()
+	}
+	data, err := io.ReadAll(c.r.Body)
+	c.setBody(data)
+	return err
+}
+
 func (c *call) setDocument(body document) {
 	data, _ := json.Marshal(body) // it came from JSON
 	c.setBody(data)

@@ -3,6 +3,7 @@ package dockerproxy
 import (
 	"encoding/json"
 	"net/http"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,13 +11,27 @@ import (
 
 // unviewed turns the daemon's paths and volumes in a text back into the task's.
 func (t Task) unviewed(text string) string {
-	root := t.root()
 	text = strings.ReplaceAll(text, t.twinOf(""), "")
-	if root == "/" {
+	if !filepath.IsAbs(t.Root) || t.root() == "/" {
 		return text
 	}
-	return strings.NewReplacer(root+"/", "/", root, "/").Replace(text)
+	var shown strings.Builder
+	for {
+		before, after, found := strings.Cut(text, t.root())
+		shown.WriteString(before)
+		text = after
+		switch {
+		case !found:
+			return shown.String()
+		case isOfName(before[max(0, len(before)-1):]) || isOfName(after[:min(1, len(after))]): // it is part of another path
+			shown.WriteString(t.root())
+		case !strings.HasPrefix(after, "/"):
+			shown.WriteString("/")
+		}
+	}
 }
+
+var isOfName = regexp.MustCompile(`[\w.-]`).MatchString
 
 // showReply makes a reply read as if the task had the daemon's machine to itself.
 func (p *proxy) showReply(reply *http.Response) error {

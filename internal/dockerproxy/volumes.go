@@ -77,6 +77,9 @@ func (w *rewrite) volume(spec document, readOnly bool) string {
 	if isMissing(err) {
 		o, err = w.makeVolume(spec)
 	}
+	if err == nil && !w.allows(o, toRead) {
+		err = notOwn("volume", name)
+	}
 	if err != nil || o.own {
 		w.check(err)
 		return name
