@@ -142,13 +142,25 @@ func (p *proxy) untag(ctx context.Context, tag string) error {
 	}
 	isParent := slices.ContainsFunc(all, func(child image) bool { return child.ParentID == m.ID })
 	if len(m.RepoTags) == 1 && !isParent { // Docker cannot leave it with none
-		err = p.tag(ctx, m.ID, "scrub-untagged:"+container.ShortID(m.ID))
+		err = p.tag(ctx, m.ID, m.lastTag())
 		if err != nil {
 			return err
 		}
 	}
 	_, err = p.remove(ctx, tag, false)
 	return err
+}
+
+// lastTag is a tag for an image that had none. It is in the repository from which the image was
+// pulled by digest, if it was, since Docker drops a digest with its repository's last tag.
+func (m image) lastTag() string {
+	repository := "localhost/scrub"
+	for _, name := range m.RepoDigests {
+		if !isPin(name) && !strings.HasPrefix(name, "<none>") {
+			repository = repositoryOf(name)
+		}
+	}
+	return repository + ":scrub-untagged-" + container.ShortID(m.ID)
 }
 
 // unpin lets an image fare as it would have: Docker deletes one that has lost its own tag for good,
