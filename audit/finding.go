@@ -24,6 +24,7 @@ const (
 	Network   Surface = "network"
 	Container Surface = "container"
 	Service   Surface = "service"
+	Unit      Surface = "unit"
 )
 
 // Change says how a finding differs from the baseline.

@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface/daemon"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -32,6 +33,9 @@ func Uninstall(ctx context.Context, o enrolment.Options, first func(enrolment.Si
 		return err
 	}
 	if err := first(site); err != nil {
+		return err
+	}
+	if err := daemon.ReopenLogs(site.User); err != nil {
 		return err
 	}
 	paths := site.Store.Owned()

@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/surface/daemon"
 	"github.com/scrub/scrub/internal/surface/process"
+	"github.com/scrub/scrub/internal/surface/unit"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
 )
@@ -19,7 +20,13 @@ import (
 // Glob characters in a name match only themselves. It changes nothing.
 func KeepFor(f audit.Finding, scan rules.Scan, why string) (rules.Keep, error) {
 	keep, name := rules.Keep{Why: why}, pattern.Quote(f.Name)
-	unit, variable := daemon.Named(f.Identity)
+	var unitName, variable string
+	switch f.Surface {
+	case audit.Service:
+		unitName, variable = daemon.Named(f.Identity)
+	case audit.Unit:
+		unitName, variable = unit.Named(f.Identity)
+	}
 	switch {
 	case f.Fingerprint != "":
 		return keep, fault.New("add its fingerprint to [[scan.accept]]", "a kept path is still scanned, so a secret cannot be kept")
@@ -31,9 +38,9 @@ func KeepFor(f audit.Finding, scan rules.Scan, why string) (rules.Keep, error) {
 		keep.Variable = name
 	case f.Surface == audit.Container:
 		keep.Container = name
-	case f.Surface == audit.Service && unit != "":
-		keep.Unit = pattern.Quote(unit)
-	case f.Surface == audit.Service && variable != "":
+	case unitName != "":
+		keep.Unit = pattern.Quote(unitName)
+	case variable != "":
 		keep.Variable = pattern.Quote(variable)
 	case f.Surface == audit.Process:
 		return keepProcess(f, scan, keep)

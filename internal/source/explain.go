@@ -38,6 +38,7 @@ var bySurface = map[audit.Surface]*rules.Rule{
 	audit.Variable:  plainRule("leaked-variable", rules.Environment, rules.High, "Every task started from this shell inherits it."),
 	audit.Network:   plainRule("network-change", rules.Runtime, rules.High, "It decides where the next task's traffic goes."),
 	audit.Container: plainRule("leftover-container", rules.Runtime, rules.High, "Containers, volumes and images hold data and code for later tasks."),
+	audit.Unit:      plainRule("leftover-unit", rules.Runtime, rules.High, "It runs as the system does, with the last task's code or data."),
 	audit.Service:   plainRule("leftover-service", rules.Persistence, rules.High, "A daemon will act on it during a later task."),
 }
 

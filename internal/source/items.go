@@ -32,7 +32,7 @@ func (s items) Look(ctx context.Context, how How) (*Observation, error) {
 	changes, left := s.subject.CompareSurface(ctx, seen, s.on)
 	seen.Residue = itemResidue{s, changes, how.Wiping}
 	if ctx.Err() == nil && !slices.ContainsFunc(seen.Gaps, func(g audit.Gap) bool { return !g.Acknowledged }) {
-		s.noteLeft(s.on.Name(), left, s.swept || s.e.Observing())
+		s.noteLeft(s.on.Name(), left, s.subject.Others.Swept || s.e.Observing())
 	}
 	for i := 0; how.Found != nil && i < len(seen.Findings); i++ {
 		how.Found(seen.Findings[i])
@@ -74,7 +74,7 @@ func (r itemResidue) Accept(i int, into *Amendment) error {
 type processes struct{ items }
 
 func (s processes) Sweep(ctx context.Context) (findings []audit.Finding) {
-	s.swept = true
+	s.subject.Others.Swept = true
 	var swept []process.Swept
 	err := step.Do(func() (err error) {
 		swept, err = process.Sweep(ctx, s.subject.Others)

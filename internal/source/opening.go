@@ -59,17 +59,15 @@ func readOpening(dir *state.Dir, base time.Time) *opening {
 // applyOpening puts what the latest task in place found in the place of the baseline's items.
 func (s *Set) applyOpening() {
 	others := s.subject.Others
+	others.Opened = map[string]bool{}
 	for name, a := range s.opening.Surfaces {
 		if a.Opened.IsZero() {
 			continue
 		}
-		others.Baseline[name] = a.Items
-		switch audit.Surface(name) {
-		case audit.Container:
+		others.Baseline[name], others.Opened[name] = a.Items, true
+		if audit.Surface(name) == audit.Container {
 			others.Looked = slices.DeleteFunc(slices.Clone(others.Looked), aspect.Name.OfContainers).With(a.Looked...)
 			s.subject.Daemon.Recorded = a.Opened
-		case audit.Network:
-			others.Opened = true
 		}
 	}
 	others.Admins = s.admins

@@ -32,7 +32,6 @@ type Set struct {
 	subject subject // without Files and Store, which each look works out anew
 
 	opening *opening
-	swept   bool // a wipe has ended the processes, so no task can change anything more
 	unsaved bool // the opening is newer than what is stored
 	// recorded is the surfaces' scope by the baseline alone. A mount that is not in it shows
 	// other files than the recorded ones, whoever made it.
@@ -122,6 +121,14 @@ func (s *Set) Flush(ctx context.Context) (warnings []string) {
 		return nil
 	}
 	return append(daemon.Flush(ctx, s.subject.Others), process.EmptyLostLogs(ctx, s.subject.Others)...)
+}
+
+// ShutLogs keeps the next task from reading what earlier ones have logged. Where that fails,
+// the scrub after it has a gap.
+func (s *Set) ShutLogs() {
+	if !s.e.FilesOnly && !s.e.Observing() {
+		_ = daemon.ShutLogs(s.subject.Others)
+	}
 }
 
 // EnvScript returns shell lines that drop the caller's leaked variables.

@@ -129,6 +129,7 @@ var traits = map[audit.Surface]Traits{
 	audit.IPC:       {PerBoot: true},
 	audit.Keyring:   {PerBoot: true},
 	audit.Network:   {PerBoot: true, System: true},
+	audit.Unit:      {PerBoot: true, System: true},
 	audit.Variable:  {PerBoot: true, CallersOwn: true},
 }
 

@@ -20,7 +20,7 @@ type Revival struct {
 // Surface is one sort of state.
 type Surface interface {
 	// Name is the surface of its findings: process, ipc, keyring, mount,
-	// variable, network, container or service.
+	// variable, network, container, unit or service.
 	Name() string
 	// List reads the present state and changes nothing. An error means that
 	// the whole surface is a gap.
@@ -48,8 +48,8 @@ type Scope struct {
 	Baseline map[string][]Item
 	SameBoot bool
 	Looked   aspect.Set // by the baseline; see LookedAt
-	// Opened says that the network's items are those that a task found as it opened, in this boot.
-	Opened bool
+	// Opened holds the surfaces whose items in Baseline are those that a task found as it opened.
+	Opened map[string]bool
 	// Admins, if set, tells which items of the system no task has changed; see IsAdmins.
 	Admins func(surface, id string) bool
 
@@ -66,6 +66,8 @@ type Scope struct {
 	// TaskBegan is when the open task passed the gate, in ticks of this boot, or 0.
 	TaskBegan uint64
 	Revived   Revival
+	// Swept says that a wipe has ended the processes, so no task can change anything more.
+	Swept bool
 }
 
 // Item is one thing on a surface. Baselines store it, so it holds no secret.

@@ -68,6 +68,7 @@ func (t *task) prepare(ctx context.Context) error {
 	}
 	if v, err := t.Surveyor(); err == nil { // the gate has just reported any error
 		v.Sources.Sight(ctx)
+		v.Sources.ShutLogs()
 	}
 	return nil
 }

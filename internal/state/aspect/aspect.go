@@ -18,6 +18,7 @@ const (
 	// Pipes is which named pipes held bytes.
 	Pipes     Name = "pipes"
 	Lingering Name = "lingering"
+	MailQueue Name = "mail queue"
 	CoreDumps Name = "core dumps"
 	// UserManager is the units and the environment of the user's systemd.
 	UserManager Name = "user manager"

@@ -9,6 +9,7 @@ import (
 	"github.com/scrub/scrub/internal/surface/mount"
 	"github.com/scrub/scrub/internal/surface/network"
 	"github.com/scrub/scrub/internal/surface/process"
+	"github.com/scrub/scrub/internal/surface/unit"
 	"github.com/scrub/scrub/internal/surface/variable"
 )
 
@@ -19,6 +20,9 @@ func Of(of *container.Scope) []surface.Surface {
 	all := []surface.Surface{process.New(shared)}
 	if s.Policy != nil && s.Policy.Containers.Socket != "" {
 		all = append(all, container.Surface{Scope: of})
+	}
+	if unit.Applies(s) {
+		all = append(all, unit.New(s))
 	}
 	all = append(all, mount.Surface{Scope: s}, daemon.New(shared), ipc.Surface{Scope: s}, ipc.Keyrings{Scope: s}, network.New(shared))
 	if s.Environ != nil {

@@ -35,6 +35,7 @@ func (s Surface) keepers() []keeper {
 		{"sudo ", "sudo timestamps", s.listTickets, s.undoTicket},
 		{"ssh ", "ssh-agent", s.listIdentities, s.undoIdentity},
 		{dumpPrefix, "core dumps", s.listDumps, s.undoDump},
+		{mailPrefix, "the mail queue", s.listMail, s.undoMail},
 		{"log ", "the system's logs", s.nameLogs, nil},
 		{outlineID, "the system's files", s.listDrift, nil},
 	}

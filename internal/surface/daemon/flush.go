@@ -21,7 +21,7 @@ import (
 )
 
 // Flush empties the caches that cannot be listed: those of resolvers and of
-// spared credential agents, and the unit files that a user manager has loaded.
+// spared credential agents, and the unit files that a user manager has loaded. It shuts the logs too.
 // It belongs after the wipe, and returns a warning for each that it could not empty.
 func Flush(ctx context.Context, s *surface.Scope) (warnings []string) {
 	warn := func(what string, err error) {
@@ -40,6 +40,9 @@ func Flush(ctx context.Context, s *surface.Scope) (warnings []string) {
 			_, err = ask.Run(ctx, nil, nil, cache.command[0], cache.command[1:]...)
 			warn(cache.name, err)
 		}
+	}
+	if err := ShutLogs(s); err != nil {
+		warnings = append(warnings, err.Error())
 	}
 	warn("sudo's timestamp", dropTickets(ctx))
 	daemons := New(&process.Roster{Scope: s})

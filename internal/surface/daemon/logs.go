@@ -2,141 +2,122 @@ package daemon
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/ask"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/acl"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
+// The system's logs are the admin's, so they stay, and the task user is shut out of them.
+//
+// For the journal that is done at its folder. journald gives a user the right to read its own
+// file whenever it opens that, and to start a new file for each task would push the admin's
+// history out, since journald keeps only so many.
 const (
-	dumpPrefix = "dump "
-	// dumpFolder is systemd-coredump's. Root owns its files, and an ACL lets the crashed user read each.
-	dumpFolder = "/var/lib/systemd/coredump"
+	journals = "/{var,run}/log/journal"
+	syslogs  = "/var/log/{syslog,messages,user.log}*"
 )
 
-func (s Surface) listDumps(_ context.Context, listing *surface.Listing) error {
-	listing.Looked = listing.Looked.With(aspect.CoreDumps)
-	if s.RootOf(dumpFolder) != "" {
-		listing.Items = append(listing.Items, s.RecordedAs("service", dumpPrefix)...)
-		return nil // they are files in a root
+// canShutLogs reports whether there is anyone whom this process can shut out.
+func canShutLogs(s *surface.Scope) bool { return os.Geteuid() == 0 && s.User.UID != 0 }
+
+// openLogs returns the logs that no root covers, but for those that the policy keeps, which come second.
+func openLogs(s *surface.Scope) (paths, kept []string) {
+	for _, path := range ask.Glob(journals, syslogs) {
+		own := ask.Glob(path + "/*/user-" + surface.Decimal(s.User.UID) + ".journal")
+		switch {
+		case s.RootOf(path) != "" && (s.Wipes(path) || s.RootAmong(path, s.Policy.Guard)):
+		case slices.ContainsFunc(append(own, path), func(name string) bool { return s.KeptFile(name) != "" }):
+			kept = append(kept, path)
+		default:
+			paths = append(paths, path)
+		}
 	}
-	files, err := ask.Names(dumpFolder)
-	if proc.Vanished(err) {
+	return paths, kept
+}
+
+// ShutLogs keeps the task user from reading the journal and the syslog, unless the policy keeps them.
+func ShutLogs(s *surface.Scope) (err error) {
+	if !canShutLogs(s) {
 		return nil
 	}
-	slices.Sort(files)
-	for _, name := range files {
-		if uid, ok := dumpOwner(name); !ok || !s.User.Owns(uid) {
-			continue
+	paths, kept := openLogs(s)
+	for _, path := range readable(s.User, paths) {
+		if failure := acl.Deny(path, s.User.UID); !proc.Vanished(failure) {
+			err = errors.Join(err, failure)
 		}
-		path := dumpFolder + "/" + name
-		item := surface.Item{ID: dumpPrefix + strconv.Quote(name), Name: "core dump " + path, Detail: "holds a crashed program's memory"}
-		item.Spared = s.dumpExcuse(item, path)
-		listing.Items = append(listing.Items, item)
+	}
+	return errors.Join(err, readmit(s.User, kept))
+}
+
+// ReopenLogs undoes ShutLogs.
+func ReopenLogs(user *account.User) error {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	return readmit(user, ask.Glob(journals, syslogs))
+}
+
+func readmit(user *account.User, paths []string) (err error) {
+	for _, path := range paths {
+		if failure := acl.Readmit(path, user.UID); !proc.Vanished(failure) {
+			err = errors.Join(err, failure)
+		}
 	}
 	return err
 }
 
-// dumpExcuse returns why a core dump stays, or "".
-func (s Surface) dumpExcuse(item surface.Item, path string) string {
-	switch why := s.KeptFile(path); {
-	case why != "" || s.Recording():
-		return why
-	case s.RecordedIDs("service")[item.ID]:
-		return surface.InBaseline
-	case !s.LookedAt(aspect.CoreDumps):
-		return surface.NotLookedAt
-	case s.User.UID == 0:
-		return "tasks run as root, so it may be a system service's; Storage=none in coredump.conf keeps no dumps"
-	case os.Geteuid() != 0:
-		return "the next task can read it, and only root can remove it; run scrub as root, or set Storage=none in coredump.conf"
-	}
-	return ""
-}
-
-// dumpOwner reads core.PROGRAM.UID.BOOT.PID.TIME[.zst], where dots in PROGRAM are escaped.
-func dumpOwner(name string) (uid uint32, ok bool) {
-	parts := strings.Split(name, ".")
-	if len(parts) < 6 || parts[0] != "core" {
-		return 0, false
-	}
-	id, err := strconv.ParseUint(parts[2], 10, 32)
-	return uint32(id), err == nil
-}
-
-func (s Surface) undoDump(_ context.Context, change surface.Change) error {
-	name, err := strconv.Unquote(strings.TrimPrefix(change.Item().ID, dumpPrefix))
-	if err != nil {
-		return fmt.Errorf("%q names no core dump: %w", change.Item().ID, err)
-	}
-	if err := unix.Unlink(dumpFolder + "/" + name); err != nil && !proc.Vanished(err) {
-		return fmt.Errorf("remove: %w", err)
-	}
-	return nil
-}
-
-// nameLogs lists the system's logs that a task can both write to and read back.
-// They are the operator's, so they stay.
+// nameLogs lists the logs that a task can both write to and read back.
 func (s Surface) nameLogs(_ context.Context, listing *surface.Listing) error {
-	const journals = "/{var,run}/log/journal/*/"
-	own := "user-" + surface.Decimal(s.User.UID)
-	name := func(what, cure string, readable []string) {
-		why := "what one task logs, with the environment of any program that crashes, the next can read; " + cure
-		listing.Survivors = append(listing.Survivors, surface.Note{Name: what, Why: why})
-		if s.User.UID != 0 && slices.ContainsFunc(readable, func(path string) bool { return s.KeptFile(path) == "" }) {
-			listing.Warnings = append(listing.Warnings, what+" is not wiped: "+why)
+	if !ask.Exists("/dev/log") && !ask.Exists("/run/systemd/journal/socket") {
+		return nil
+	}
+	const risk = "what one task logs, with the environment of any program that crashes, the next can read"
+	paths, kept := openLogs(s.Scope)
+	for _, path := range s.holdingEntries(kept) {
+		listing.Survivors = append(listing.Survivors, surface.Note{Name: "the log " + path, Why: "kept by the policy, so " + risk})
+	}
+	for _, path := range s.holdingEntries(paths) {
+		note := surface.Note{Name: "the log " + path, Why: risk}
+		switch {
+		case s.User.UID == 0:
+			listing.Survivors = append(listing.Survivors, note)
+		case !canShutLogs(s.Scope):
+			note.Why += "; to stop that, run scrub as root"
+			listing.Survivors = append(listing.Survivors, note)
+			listing.Warnings = append(listing.Warnings, note.Name+" is not wiped: "+note.Why)
+		case s.Swept:
+			note.Why += ", and no ACL has shut the task user out; put it on a filesystem that has ACLs, or keep the path in the policy"
+			listing.Gaps = append(listing.Gaps, note)
 		}
 	}
-	if files := s.readable(journals+own+".journal", journals+own+"@*"); len(files) > 0 || s.journalSplits() {
-		name("the journal of "+s.User.Name, "to stop that, set SplitMode=none in journald.conf, restart systemd-journald, and run `chmod g-r /var/log/journal/*/"+own+"[.@]*`", files)
-	}
-	if files := s.readable(journals+"system.journal", "/var/log/{syslog,messages,user.log}"); len(files) > 0 && ask.Exists("/dev/log") {
-		name("the system's journal or syslog", "to stop that, run tasks as a user outside the groups root, adm, wheel and systemd-journal", files)
-	}
-	if _, err := spawn.Find("sendmail"); err == nil {
-		listing.Survivors = append(listing.Survivors, surface.Note{Name: "the mail queue", Why: "mail that one task has sent may be delivered during the next; remove the mail server to stop that"})
-	}
 	return nil
 }
 
-// readable returns the files outside the roots that match, and that the task user can open.
-func (s Surface) readable(globs ...string) (paths []string) {
-	paths = slices.DeleteFunc(ask.Glob(globs...), func(path string) bool { return s.RootOf(path) != "" })
+// holdingEntries returns the logs of which the task user can open a file.
+func (s Surface) holdingEntries(logs []string) []string {
+	return slices.DeleteFunc(readable(s.User, logs), func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && info.IsDir() && len(readable(s.User, ask.Glob(path+"/*/*.journal*"))) == 0
+	})
+}
+
+// readable returns those of the paths that a user can open.
+func readable(user *account.User, paths []string) []string {
+	paths = slices.Clone(paths)
 	if len(paths) > 0 {
-		_ = spawn.OnThread(s.User, func() error { // if it cannot be tried, each counts as readable
+		_ = spawn.OnThread(user, func() error { // if it cannot be tried, each counts as readable
 			paths = slices.DeleteFunc(paths, func(path string) bool { return unix.Access(path, unix.R_OK) != nil })
 			return nil
 		})
 	}
 	return paths
-}
-
-// journalSplits reports whether journald will give the user a file of its own.
-func (s Surface) journalSplits() bool {
-	const lastSystemUser = 999
-	if s.User.UID <= lastSystemUser || !ask.Exists("/run/systemd/journal/socket") || !ask.Exists("/var/log/journal") {
-		return false
-	}
-	dropIns := ask.Glob("/{usr/lib,run,etc}/systemd/journald.conf.d/*.conf")
-	slices.SortStableFunc(dropIns, func(a, b string) int { return strings.Compare(filepath.Base(a), filepath.Base(b)) })
-	mode := "uid"
-	for _, path := range append([]string{"/etc/systemd/journald.conf"}, dropIns...) {
-		text, _ := os.ReadFile(path) // a file that is missing sets nothing
-		for line := range strings.Lines(string(text)) {
-			if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "SplitMode" {
-				mode = strings.TrimSpace(value)
-			}
-		}
-	}
-	return mode != "none"
 }

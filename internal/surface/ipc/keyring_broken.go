@@ -1,6 +1,7 @@
 package ipc
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -117,15 +118,19 @@ func keysCharged(user string) int {
 	return 0
 }
 
-// ringDamage says what would keep the next task from using one of the user's rings,
-// or returns "".
+// ringDamage says how one of the user's rings differs from a new one, or returns "".
 func ringDamage(ring int) string {
 	// Linking a ring to itself always fails, and last of all for the cycle.
-	switch _, err := unix.KeyctlInt(unix.KEYCTL_LINK, ring, ring, 0, 0); {
+	_, err := unix.KeyctlInt(unix.KEYCTL_LINK, ring, ring, 0, 0)
+	switch rights, group := settingsOf(ring); {
 	case errors.Is(err, unix.EPERM):
 		return "it is restricted, and takes no keys"
-	case rightsOf(ring)&ringRights != ringRights:
+	case rights&ringRights != ringRights:
 		return "it has lost permissions"
+	case rights != ringRights:
+		return "it has gained permissions"
+	case group != noGroup():
+		return "it has been given to a group"
 	}
 	for _, key := range visibleKeys() {
 		if key.serial == ring && key.expires {
@@ -135,20 +140,26 @@ func ringDamage(ring int) string {
 	return ""
 }
 
-// rightsOf returns 0 for a key that hides them.
-func rightsOf(key int) uint32 {
+// settingsOf returns no rights for a key that hides them.
+func settingsOf(key int) (rights uint32, group string) {
 	description, _ := unix.KeyctlString(unix.KEYCTL_DESCRIBE, key)
 	if parts := strings.SplitN(description, ";", 5); len(parts) == 5 {
 		rights, _ := strconv.ParseUint(parts[3], 16, 32)
-		return uint32(rights)
+		return uint32(rights), parts[2]
 	}
-	return 0
+	return 0, ""
+}
+
+// noGroup is how the kernel shows the group of a ring that has none.
+func noGroup() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/overflowgid") // hardly anyone changes it
+	return cmp.Or(strings.TrimSpace(string(id)), "65534")
 }
 
 // mendRing makes one of the user's rings usable. If it must, it has the kernel start
 // a new one, unless the baseline has keys in the old.
 func (w *keyWalk) mendRing(ring int) error {
-	_ = unix.KeyctlSetperm(ring, rightsOf(ring)|ringRights) // what fails shows as damage
+	_ = unix.KeyctlSetperm(ring, ringRights) // what fails shows as damage
 	_, _ = unix.KeyctlInt(unix.KEYCTL_SET_TIMEOUT, ring, 0, 0, 0)
 	damage := ringDamage(ring)
 	if damage == "" {

@@ -42,7 +42,7 @@ func (s Surface) sysctls(context.Context) (items []surface.Item, err error) {
 	recorded := s.recordedSysctls()
 	paths = append(paths, slices.Sorted(maps.Keys(recorded))...)
 	for _, path := range paths {
-		if path == "kernel/hostname" && !s.SameBoot && !s.Opened && !s.Recording() {
+		if path == "kernel/hostname" && !s.SameBoot && !s.Opened["network"] && !s.Recording() {
 			continue // each copy of an image has its own
 		}
 		value, err := proc.ReadFile("/proc/sys/" + path)
@@ -68,7 +68,7 @@ func (s Surface) recordedSysctls() map[string]*surface.Item {
 
 // putsBack reports whether a sysctl's record is what a task found as it opened.
 func (s Surface) putsBack(was *surface.Item) bool {
-	return s.Opened && was != nil && was.Saved != nil
+	return s.Opened["network"] && was != nil && was.Saved != nil
 }
 
 // describeSysctl gives the old and the new value, unless only root may read them.

@@ -63,6 +63,12 @@ func Property[T any](ctx context.Context, m Manager, object dbus.ObjectPath, sor
 	return value, err
 }
 
+// LacksProperty reports whether an error says that this systemd is too old to have a property.
+func LacksProperty(err error) bool {
+	refusal, ok := errors.AsType[dbus.Error](err)
+	return ok && refusal.Name == "org.freedesktop.DBus.Error.UnknownProperty"
+}
+
 // Units returns the loaded units of the types that run a program, or start one.
 func (m Manager) Units(ctx context.Context) (units []Unit, err error) {
 	err = m.Call(ctx, "ListUnits").Store(&units)
@@ -97,5 +103,5 @@ func (m Manager) Change(ctx context.Context, method, name string) error {
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
-	return fault.New("restart the user's manager: systemctl restart user@UID.service", "%s: %w", method, err)
+	return fault.New("see `systemctl status "+name+"`; a user's manager restarts with `systemctl restart user@UID.service`", "%s: %w", method, err)
 }
