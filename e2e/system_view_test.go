@@ -72,3 +72,32 @@ func TestAnIdleRunnerGetsANewViewOnceTheSystemHasChanged(t *testing.T) {
 		m.Exit(0, `/testdata/runners/serving send "acme/one getent hosts new.invalid"; /testdata/runners/serving await 'job ended'`, "127.0.0.9", "job ended 0")
 	})
 }
+
+func TestInitChoosesViewsWhereTasksHaveSudo(t *testing.T) {
+	withSudoAsRealRoot(t, func(m *boxtest.Machine) {
+		m.Sh("install -d -o runner /srv/data; touch /srv/data/file")
+		m.Exit(0, enrolRunner, "a view of the whole system", "--in-place", "scrub run")
+		m.Sh("not grep '^gap' " + runnerPolicy + "; scrub run -- sudo touch /etc/job /srv/data/job; test ! -e /etc/job -a ! -e /srv/data/job; scrub status")
+
+		// A harness that starts its task by itself gets no view, and so no clean verdict for that.
+		m.Sh("scrub begin --holder 0")
+		m.Task("sudo touch /etc/job")
+		m.Exit(1, "scrub --verify", "/etc/job")
+
+		m.Sh("rm /etc/job; scrub uninstall --yes; " + enrolRunner + " --in-place; not grep '^fresh\\|^gap' " + runnerPolicy)
+	})
+}
+
+func TestAGapThatInitWroteForSudoIsUnhealthyUntilAPersonActs(t *testing.T) {
+	withSudoAsRealRoot(t, func(m *boxtest.Machine) {
+		const older = enrolRunner + ` --in-place
+			printf '[[keep]]\ngap = "sudo"\nwhy = "the task user has sudo rights, so a task can write anywhere"\n' >>` + runnerPolicy + `
+			scrub baseline update --yes`
+		m.Sh(older + "; scrub run -- sudo touch /etc/stays; test -e /etc/stays")
+		m.Exit(1, "scrub status", "scrub baseline cover-root")
+		m.Sh("scrub baseline cover-root; scrub status; scrub run -- sudo touch /etc/job; test ! -e /etc/job")
+
+		m.Sh("scrub uninstall --yes; " + older)
+		m.Sh("scrub baseline acknowledge sudo --why 'our jobs are trusted'; scrub status; not grep '^fresh' " + runnerPolicy)
+	})
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/source/cache"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strategy/overlay"
 	"github.com/scrub/scrub/internal/surface/container"
 	"github.com/scrub/scrub/internal/surface/daemon"
 	"github.com/scrub/scrub/internal/sys/mounts"

@@ -44,6 +44,8 @@ type Task struct {
 	Job      string       `json:"job,omitempty"` // the CI runner's name for it
 	Labels   audit.Labels `json:"labels,omitzero"`
 	Confined bool         `json:"confined,omitempty"` // each of its commands is
+	// Tentative says that its view is the policy's choice, so that its opener may have worked outside it.
+	Tentative bool `json:"tentative,omitempty"`
 
 	Boot       string       `json:"boot"`            // the rest of this group means nothing in another
 	Began      uint64       `json:"began,omitempty"` // when it passed the gate, in ticks

@@ -50,6 +50,15 @@ func (r *Record) drop(run string) {
 	r.Tasks = slices.DeleteFunc(r.Tasks, func(t *Task) bool { return t.Run == run })
 }
 
+// MoveInPlace records that a task has given up its space.
+func (l *Ledger) MoveInPlace(run string) error {
+	return l.change(func(r *Record) {
+		if t := r.Task(run); t != nil {
+			t.Strategy, t.Space, t.Tentative, r.Unused = InPlace, "", false, false
+		}
+	})
+}
+
 // HeldBy replaces a task's holder.
 func (l *Ledger) HeldBy(run string, pid int) error {
 	return l.change(of(run, func(t *Task) { t.Holder = Identify(pid) }))

@@ -85,6 +85,12 @@ func (c *Controller) Close(ctx context.Context, run string, o ScrubOptions) (*au
 
 // close also reports what the isolated tasks that were in its way have left.
 func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, closed []*audit.Report) (r *audit.Report, err error) {
+	if t != nil && t.Tentative && t.Commands == 0 {
+		t, err = c.moveInPlace(ctx, t)
+		if err != nil {
+			return nil, err
+		}
+	}
 	space, err := c.Reopen(t)
 	if err != nil {
 		return nil, err
@@ -118,6 +124,30 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	}
 	c.writeMetrics(r)
 	return r, err
+}
+
+// moveInPlace is for a task that never entered the view which the policy gave it. Whatever it
+// did, it did on the machine.
+func (c *Controller) moveInPlace(ctx context.Context, t *ledger.Task) (*ledger.Task, error) {
+	space, err := c.Reopen(t)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.Duties.StopSupervisor(ctx, t.Run, &audit.Report{}); err != nil {
+		return nil, err
+	}
+	if err := space.Abandon(ctx); err != nil {
+		return nil, err
+	}
+	c.Log.Add(t.Run, runlog.Event{Notes: []string{"no command entered its view, so it was scrubbed as a task in place"}})
+	if err := c.Ledger.MoveInPlace(t.Run); err != nil {
+		return nil, err
+	}
+	record, err := c.Ledger.Read()
+	if err != nil {
+		return nil, err
+	}
+	return record.Task(t.Run), nil
 }
 
 // emptyTrash comes after the proof, so that the work in the background does not slow that.

@@ -47,6 +47,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	if err != nil {
 		return nil, err
 	}
+	t.entry.Tentative = s.Isolates() && !o.Fresh && !confined
 	receipt := c.Log.NewReceipt(audit.BeginCommand)
 	receipt.Confined = confined
 	if err := t.admit(ctx, ticket, receipt); err != nil {

@@ -75,7 +75,7 @@ func (t *task) prepare(ctx context.Context) error {
 
 // admit numbers the task's receipt, and durably records the task as open.
 func (t *task) admit(ctx context.Context, ticket lifecycle.Ticket, receipt *audit.Receipt) error {
-	if !t.entry.Isolated() { // only now, since a runner may have waited long for its job
+	if !t.entry.Isolated() || t.entry.Tentative { // only now, since a runner may have waited long for its job
 		if err := recordOpening(ctx, t.AtGate()); err != nil {
 			return err
 		}
