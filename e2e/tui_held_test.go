@@ -72,7 +72,7 @@ func TestTUIReplacesNothingNewerUnasked(t *testing.T) {
 		term.press("by", "Y replace")
 		term.press("Y", "Brought back", "What lay in the way is held by run 000002", "dirty")
 		m.Sh("grep -x first /workspace/notes")
-		term.press("qh", "000002")
+		term.press("qh", "scrub undo 000002")
 		term.press("gl", "Held by run 000002", "second")
 		term.press("q")
 		term.exits(1)
