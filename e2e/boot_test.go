@@ -46,7 +46,7 @@ func TestWhatABootMountsInARootIsGuarded(t *testing.T) {
 			task 'touch ~/disk/left'; exits 1 scrub --verify; rm /root/disk/left /root/disk/data; exits 1 scrub audit
 			printf '[[keep]]\nmount = "~/disk"\nwhy = "a cache"\n' >> `+runnerPolicy+`; scrub --verify
 			task 'touch ~/memory/left'; exits 1 scrub --verify; rm ~runner/memory/left
-			scrub baseline update --yes; exits 2 scrub --verify`,
+			exits 2 scrub baseline update --yes --all; exits 2 scrub --verify`,
 			"/home/runner/memory, on a mount that no root names", "/home/runner/disk, on a mount that no root names",
 			"no scrub can end clean, because of /home/runner/memory")
 		runnerOmits(m, out, "closed, on a mount")
@@ -115,5 +115,22 @@ func TestARootTasksEditsToScrubsOwnGroundAreUndone(t *testing.T) {
 				t.Fatalf("after %s:\n%s\nnot\n%s", task, now, own)
 			}
 		}
+	})
+}
+
+func TestAChangeOfTheBaselineKeepsALaterBootApartFromItsTasks(t *testing.T) {
+	t.Parallel()
+	boxtest.Run(t, rebootNeeds, func(m *boxtest.Machine) {
+		m.Sh("mkdir -p /srv/data /srv/more; " + enrolRunner + "; mkdir /etc/scrub/runner.d")
+		const service = "task 'setsid -f sleep 777 > /dev/null 2>&1'; sleep .1\n"
+		const lives, ended = "pgrep -u runner -fx 'sleep 777'", "exits 1 pgrep -u runner -fx 'sleep 999'"
+		rebooted(m, service+`scrub baseline boot; task 'setsid -f sleep 999 > /dev/null 2>&1; touch /tmp/left ~/left'
+			echo 'restore = ["/srv/data"]' > /etc/scrub/runner.d/a.toml; scrub baseline update --yes; scrub status
+			test ! -e /tmp/left -a ! -e ~runner/left; `+lives+"; "+ended+`
+			scrub baseline update -- touch /workspace/new; scrub baseline revert --yes; scrub status
+			test ! -e /workspace/new; `+lives)
+		// A boot that is not recorded yet can still be, and with its services.
+		rebooted(m, service+`echo 'restore = ["/srv/more"]' > /etc/scrub/runner.d/b.toml; exits 2 scrub baseline boot
+			scrub baseline update --yes; scrub baseline boot; scrub --verify; `+lives)
 	})
 }

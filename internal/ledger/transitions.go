@@ -166,6 +166,11 @@ func (l *Ledger) Scrubbed(s Scrub) error {
 		wiped := r.Task(s.Run) == nil || !r.Task(s.Run).Isolated()
 		r.Unused = s.Clean && r.Count > 0 || r.Unused && (!wiped || r.Idle(s.AtGate))
 		r.Unclean = !s.Clean || r.Unclean && !wiped
+		if !r.Unclean {
+			r.Owed = ""
+		} else if wiped {
+			r.Owed = r.Unscrubbed()
+		}
 		r.Scrubbed = proc.Boot()
 		r.drop(s.Run)
 		r.Tokens = slices.DeleteFunc(r.Tokens, func(k Token) bool {
