@@ -67,7 +67,7 @@ func TestAVolumeOfAWholeSystemIsNoHidingPlace(t *testing.T) {
 			scrub baseline boot; scrub --verify; test ! -e /dev/shm/loot; rm /dev/device /root/given`, "can start programs")
 
 		// Such a policy cannot mean to leave a filesystem out.
-		m.Sh(`scrub uninstall --yes; mkdir -p /etc/scrub; sed 's|"/dev", ||' /packaging/container/policy.toml > /etc/scrub/root.toml; scrub init --user root --yes`)
+		m.Sh(`scrub uninstall --yes --drop-held; mkdir -p /etc/scrub; sed 's|"/dev", ||' /packaging/container/policy.toml > /etc/scrub/root.toml; scrub init --user root --yes`)
 		m.Exit(2, "scrub --verify", "/dev", "unproven")
 	})
 }
