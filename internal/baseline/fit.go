@@ -23,8 +23,18 @@ func withoutCaller(e *enrolment.Enrolment) *enrolment.Enrolment {
 	return &other
 }
 
+// scrub returns a verdict on the machine alone. That a task has lost an output is in its own receipt.
 func scrub(ctx context.Context, e *enrolment.Enrolment) (*audit.Report, error) {
-	return lifecycle.Of(withoutCaller(e)).Scrub(ctx, lifecycle.ScrubOptions{})
+	controller := lifecycle.Of(withoutCaller(e))
+	first, err := controller.Scrub(ctx, lifecycle.ScrubOptions{})
+	if err != nil || !slices.ContainsFunc(first.Checks, func(c audit.Check) bool { return c.Name == audit.HandoverCheck }) {
+		return first, err
+	}
+	second, err := controller.Scrub(ctx, lifecycle.ScrubOptions{})
+	if second != nil {
+		second.Findings = append(slices.DeleteFunc(first.Findings, audit.Finding.Remains), second.Findings...)
+	}
+	return second, err
 }
 
 // prove scrubs a machine whose baseline has just been changed, and fails unless that ends clean.

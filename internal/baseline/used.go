@@ -60,6 +60,11 @@ func (r *recording) sieve(now *scope.Scope) *sift.Sieve {
 	for _, workspace := range r.Policy.Workspaces {
 		s.Workspaces = append(s.Workspaces, now.Real(workspace))
 	}
+	for _, root := range s.TaskRoots {
+		if r.takesOnly != nil && !slices.Contains(tree.Paths(r.replaced), root) { // tasks have worked there unscrubbed
+			s.Workspaces = append(s.Workspaces, root)
+		}
+	}
 	for _, entry := range r.record.Login {
 		own, set := strings.CutPrefix(entry, "TMPDIR=")
 		if set && slices.ContainsFunc(s.Temp, func(folder string) bool { return pattern.Within(folder, filepath.Clean(own)) }) {
