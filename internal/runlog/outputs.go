@@ -38,7 +38,7 @@ func (l *Log) checkOutputs(ctx context.Context, receipt *audit.Receipt, r *audit
 			verdict.WarnAnyone(r, "the outputs of run "+receipt.Run+" are lost")
 		}
 	}
-	failed := receipt.Exit != nil && *receipt.Exit != 0
+	failed := receipt.Exit != nil && *receipt.Exit != 0 || receipt.Exit == nil && receipt.CutOff != ""
 	if why != "" && !failed && !f.AtGate {
 		r.Checks = append(r.Checks, audit.Check{Name: audit.HandoverCheck, Result: audit.CheckUnproven, Detail: "not all of the task's outputs were saved: " + why})
 		r.Next = cmp.Or(r.Next, "put only files and folders among the outputs, within the policy's limit; `scrub undo "+receipt.Run+" --to DIR` copies what was held")
