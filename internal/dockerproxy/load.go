@@ -7,6 +7,7 @@ import (
 	"compress/bzip2"
 	"compress/gzip"
 	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -48,7 +49,7 @@ func (t *tracker) copyArchive(to io.Writer, from io.Reader) error {
 	entries := tar.NewReader(io.TeeReader(plain, to))
 	for {
 		entry, err := entries.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			_, err = io.Copy(to, plain)
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -93,10 +94,10 @@ func (e *lineEditor) Read(into []byte) (int, error) {
 func (e *lineEditor) next() ([]byte, error) {
 	line, ended := e.in.ReadSlice('\n')
 	line, err := e.edit(line)
-	if err == nil && ended == io.EOF && e.end != nil {
+	if err == nil && errors.Is(ended, io.EOF) && e.end != nil {
 		err = e.end()
 	}
-	if err != nil || ended == bufio.ErrBufferFull {
+	if err != nil || errors.Is(ended, bufio.ErrBufferFull) {
 		return line, err
 	}
 	return line, ended
