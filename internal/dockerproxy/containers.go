@@ -25,6 +25,13 @@ func (p *proxy) createContainer(c *call) error {
 		return w.err
 	}
 	c.setDocument(body)
+	if name := body.text("infra_image"); name != "" { // which Podman pulls itself
+		t, err := p.track(name)
+		if err != nil {
+			return err
+		}
+		defer t.settle(false) //nolint:errcheck // else at the close
+	}
 	return p.forward(c, func(reply *http.Response) error {
 		return editBody(reply, func(data []byte) ([]byte, error) {
 			var made struct{ ID string }

@@ -200,6 +200,7 @@ func (p *proxy) noteContainer(ctx context.Context, id string) error {
 		err = p.daemon.get(ctx, p.daemon.native("/pods/"+id+"/json"), nil, &pod)
 		if pod.InfraContainerID != "" {
 			ids = append(ids, pod.InfraContainerID)
+			o, err = p.inspect(ctx, "container", pod.InfraContainerID)
 		}
 	}
 	if unlessMissing(err) != nil {
