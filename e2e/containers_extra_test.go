@@ -92,3 +92,47 @@ func TestWhatTheAdminDoesWithTheDaemonBetweenTasksStays(t *testing.T) {
 			podman image exists admins:1; test -e /tmp/admins`)
 	})
 }
+
+func TestWhatANeighboursTaskHasMadeIsNotTheAdmins(t *testing.T) {
+	withPodman(t, func(m *boxtest.Machine) {
+		m.Sh(enrolRunner + `; install -d -o other /srv/other; scrub init --user other --workspace /srv/other --yes
+			podman volume create admins
+			(scrub begin --user other; touch /run/begun; until test -e /run/done; do sleep .1; done; scrub end --user other; touch /run/ended) >/dev/null 2>&1 &
+			until test -e /run/begun; do sleep .01; done
+			podman volume create theirs
+			scrub begin --user runner; podman volume create mine
+			touch /run/done; until test -e /run/ended; do sleep .01; done
+			podman volume exists theirs; scrub end --user runner
+			test "$(podman volume ls -q)" = admins`)
+	})
+}
+
+func TestAPruneInAJobLosesNoRecordedImage(t *testing.T) {
+	withPodman(t, func(m *boxtest.Machine) {
+		const inventory = `(podman images --no-trunc --format '{{.ID}} {{.Repository}}:{{.Tag}}'; podman volume ls -q) | sort`
+		m.Sh(enrolRunner + `; podman tag base:1 base:latest; podman volume create --label a=b empty
+			` + inventory + ` >/run/before
+			podman run --name stopped -v full:/d base:1 touch /d/data; scrub begin; podman system prune --all --volumes --force`)
+		m.Exit(0, "test -z $(podman images -q); scrub end", "scrub has no copy: container stopped, volume full")
+		m.Sh(inventory + ` | cmp - /run/before; podman volume inspect empty | grep '"a": "b"'; podman run --rm base:1 true
+			scrub begin; podman rmi base:1 base:latest; tar -C /opt/image -c etc | podman import - base:1; scrub end
+			` + inventory + ` | cmp - /run/before
+			podman rmi base:1 base:latest; scrub run -- true; test -z "$(podman images -q; ls /var/lib/scrub/runner/images)"`)
+	})
+}
+
+func TestARecordedVolumeCarriesNothingToTheNextTask(t *testing.T) {
+	withPodman(t, func(m *boxtest.Machine) {
+		m.Sh(enrolRunner + `; podman run --rm -v cache:/c base:1 sh -c 'mkdir /c/d; echo old >/c/d/old'
+			podman run -d --name metrics -v metrics:/m base:1 sh -c 'while sleep .1; do date >>/m/log; done'
+			scrub begin; podman run --rm -v cache:/c base:1 sh -c 'mkdir /c/new; echo left | tee /c/d/left /c/new/left'; scrub end
+			test "$(podman run --rm -v cache:/c:ro base:1 find /c -mindepth 1 | xargs)" = "/c/d /c/d/old"
+			grep -r left /var/lib/containers/volumes/cache/scrub-aside
+			podman run --rm -v cache:/c base:1 sh -c 'echo admin >/c/d/old'; scrub run -- true
+			scrub begin; podman run --rm -v cache:/c base:1 sh -c 'echo tasks >/c/d/old'`)
+		m.Exit(1, "scrub --verify", "content of volume cache", "changed or deleted")
+		m.Exit(1, "scrub begin")
+		m.Sh(`scrub baseline update --yes; scrub begin; podman run -v metrics:/m base:1 touch /m/left`)
+		m.Exit(1, "scrub --verify", "content of volume metrics", "one that stays")
+	})
+}

@@ -64,6 +64,7 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 	if err := source.PinLockfiles(e); err != nil {
 		return nil, err
 	}
+	source.CopyImages(ctx, e)
 	_, _ = e.Rediscover(ctx, true) // only so that the first audit is a quick one
 	return e, nil
 }

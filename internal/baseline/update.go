@@ -50,6 +50,7 @@ func Update(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 	}
 	e = next.With(next.record, nil)
 	e.Store.HoldReserve()
+	source.CopyImages(ctx, e)
 	return e, errors.Join(source.PinLockfiles(e), e.Store.Remove(ctx, e.Store.Path("boot")), e.Store.Remove(ctx, e.Store.Path("boot.stamps")))
 }
 

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -29,7 +31,20 @@ func withDaemon(s *surface.Scope, e *enrolment.Enrolment, busy func() []*account
 	if e.Policy.Containers.Socket == "" {
 		return &container.Scope{Scope: s}
 	}
-	return &container.Scope{Scope: s, Recorded: e.Baseline.Recorded, Neighbours: daemonSharers(e, busy), Traces: loadTraces(e)}
+	return &container.Scope{Scope: s, Recorded: e.Baseline.Recorded, Neighbours: daemonSharers(e, busy), Traces: loadTraces(e), Copies: container.Copies{Dir: e.Store}}
+}
+
+// CopyImages keeps a copy of the baseline's images, unless tasks have views, in which they cannot delete any.
+func CopyImages(ctx context.Context, e *enrolment.Enrolment) {
+	if s, err := All(e, Tasks{}); err == nil && !e.Policy.Task.Fresh { // the next look reports the error
+		s.copyImages(ctx, 10*time.Minute)
+	}
+}
+
+func (s *Set) copyImages(ctx context.Context, limit time.Duration) {
+	if s.e.Policy.Containers.Socket != "" && !s.e.FilesOnly && !s.e.Observing() {
+		_ = s.subject.Daemon.CopyImages(ctx, limit) // a scrub names what is lost for want of a copy
+	}
 }
 
 func (s daemonItems) Look(ctx context.Context, how How) (*Observation, error) {
@@ -91,7 +106,7 @@ func daemonSharers(e *enrolment.Enrolment, busy func() []*account.User) func() [
 
 // enrolledSharer describes another enrolment, and reports whether its tasks can use the socket.
 func enrolledSharer(user *account.User, stateDir, socket string) (n container.Neighbour, shares bool) {
-	n = container.Neighbour{Name: user.Name, Folders: []string{user.Home}}
+	n = container.Neighbour{Name: user.Name, StateDir: stateDir, Folders: []string{user.Home}}
 	record, err := state.At(stateDir).Header(state.Baseline)
 	if err != nil {
 		return n, true
@@ -108,6 +123,28 @@ func enrolledSharer(user *account.User, stateDir, socket string) (n container.Ne
 		n.Compares, n.Recorded, n.Keep = true, items[string(audit.Container)], containerKeeps(record.Reach)
 	}
 	return n, n.Compares || len(record.Privileges) > 0 || reaches(user, socket)
+}
+
+// neighboursClaim returns a test for what the tasks of the daemon's other users have left in it, or
+// may have made since they opened. That is not the admin's, although no task of this user's is open.
+func (s *Set) neighboursClaim() func(id string) bool {
+	var claims []func(id string) bool
+	if s.subject.Daemon.Neighbours != nil {
+		for _, n := range s.subject.Daemon.Neighbours() {
+			if !n.Compares {
+				continue
+			}
+			theirs := state.ReadNote[opening](state.At(n.StateDir), state.Opening)
+			t := cmp.Or(theirs.Surfaces[string(audit.Container)], &tally{})
+			claims = append(claims, func(id string) bool {
+				found := slices.ContainsFunc(t.Items, func(item surface.Item) bool { return item.ID == id })
+				return slices.Contains(t.Left, id) || n.Busy && !found
+			})
+		}
+	}
+	return func(id string) bool {
+		return slices.ContainsFunc(claims, func(claim func(string) bool) bool { return claim(id) })
+	}
 }
 
 func containerKeeps(reach *state.Reach) (keeps []rules.Keep) {

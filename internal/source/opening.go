@@ -82,7 +82,10 @@ func (s *Set) admins(on, id string) bool {
 	if s.tasks.EarlierBoot && TraitsOf(audit.Surface(on)).PerBoot {
 		return true
 	}
-	return s.tasks.Between && !(a.Unjudged && s.tasks.Unclean)
+	if !s.tasks.Between || a.Unjudged && s.tasks.Unclean {
+		return false
+	}
+	return audit.Surface(on) != audit.Container || !s.claimed()(id)
 }
 
 // RecordOpening durably notes the system's surfaces for a task that is about to work in place.
@@ -106,7 +109,12 @@ func (s *Set) RecordOpening(ctx context.Context) error {
 		owed := slices.DeleteFunc(slices.Clone(s.subject.Others.Baseline[name]), func(item surface.Item) bool { return !tasks(item) })
 		*a = tally{Boot: proc.Boot(), Opened: opened, Items: append(admins, owed...), Looked: listing.Looked, Unjudged: true, Left: a.Left}
 	}
-	return s.saveOpening()
+	if err := s.saveOpening(); err != nil {
+		return err
+	}
+	s.applyOpening()
+	s.copyImages(ctx, time.Minute)
+	return nil
 }
 
 // recorders returns the surfaces, set to list all that there is.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -32,7 +33,8 @@ type Set struct {
 	subject subject // without Files and Store, which each look works out anew
 
 	opening *opening
-	unsaved bool // the opening is newer than what is stored
+	claimed func() func(id string) bool // see neighboursClaim
+	unsaved bool                        // the opening is newer than what is stored
 	// recorded is the surfaces' scope by the baseline alone. A mount that is not in it shows
 	// other files than the recorded ones, whoever made it.
 	recorded surface.Scope
@@ -77,6 +79,7 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	s.subject.Daemon = withDaemon(others, e, tasks.Busy)
 	s.recorded, s.opening = *others, readOpening(e.Store, e.Baseline.Recorded)
 	s.recorded.Baseline = maps.Clone(others.Baseline)
+	s.claimed = sync.OnceValue(s.neighboursClaim)
 	s.applyOpening()
 	for _, workspace := range e.Policy.Workspaces {
 		s.subject.Workspaces = append(s.subject.Workspaces, now.Real(workspace))

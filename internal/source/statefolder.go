@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/internal/seal"
 	"github.com/scrub/scrub/internal/source/cache"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface/container"
 	"github.com/scrub/scrub/internal/trash"
 	"github.com/scrub/scrub/rules"
 )
@@ -97,6 +98,7 @@ func (s stateFolder) strays() (paths []string) {
 		paths = append(paths, held.Of(s.e).Strays()...)
 	}
 	check(store.Path(state.UnshippedFolder), handover.IsArchive)
+	check(store.Path(state.ImagesFolder), container.IsCopy)
 	check(store.Path(state.ReserveFolder), store.IsReserve)
 	check(store.Path(state.TrashFolder), func(os.DirEntry) bool { return false })
 	check(store.Path(state.ViewsFolder), func(e os.DirEntry) bool { return s.tasks.OwnsView(e.Name()) })

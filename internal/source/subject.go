@@ -116,7 +116,8 @@ func (s *subject) CompareSurface(ctx context.Context, o *Observation, on surface
 		o.conclude(on.Name(), "", 0, []audit.Gap{s.Gap(on.Name(), "it could not be listed: "+err.Error())})
 		return nil, nil
 	}
-	changes = slices.DeleteFunc(surface.Diff(s.Others.Baseline[on.Name()], listing.Items), func(c surface.Change) bool {
+	recorded := slices.DeleteFunc(slices.Clone(s.Others.Baseline[on.Name()]), func(was surface.Item) bool { return slices.Contains(listing.Lost, was.ID) })
+	changes = slices.DeleteFunc(surface.Diff(recorded, listing.Items), func(c surface.Change) bool {
 		return s.Others.IsAdmins(on.Name(), *c.Item())
 	})
 	changed := map[string]bool{}

@@ -25,6 +25,9 @@ import (
 // PolicyName is the policy's file where it lies in the state folder.
 const PolicyName = "policy.toml"
 
+// ImagesFolder holds copies of the recorded container images.
+const ImagesFolder = "images"
+
 // dropInsName is the folder beside it, which is the operator's.
 const dropInsName = "policy.d"
 
@@ -35,7 +38,7 @@ const pending = atomicfile.Suffix
 
 // ownNames is all that scrub writes at the top of the folder.
 var ownNames = append(strings.Fields(`baseline baseline.stamps boot boot.stamps
-	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger reserve preset.json views held trash`),
+	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger reserve preset.json views held trash images`),
 	string(Sightings), string(Revival), string(Traces), string(Opening), string(Serving), string(chainNote))
 
 // ErrBusy means that the folder is locked.

@@ -99,6 +99,7 @@ type Listing struct {
 	Survivors []Note // beyond the spared items
 	Gaps      []Note
 	Warnings  []string
+	Lost      []string   // the ids of recorded items that have gone for good, and no longer count
 	Looked    aspect.Set // the aspects that were read
 }
 

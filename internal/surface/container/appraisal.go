@@ -74,6 +74,7 @@ func (s Surface) appraise(all inventory) *appraisal {
 	for _, n := range all.networks {
 		// By name: a daemon gives its default bridge a new id at every start.
 		item := surface.Item{ID: "network " + n.Name, Name: "network " + n.Name, Value: n.Driver, Needed: n.Scope != "swarm" || !all.cluster}
+		item.Saved = s.recipeOf(n.Network)
 		if a.add(item, a.ours["project "+n.Labels[composeProject]]) {
 			a.needed["plugin "+n.Driver] = "used by " + item.Name + ", which stays"
 		}
@@ -122,11 +123,10 @@ func (a *appraisal) gap(name, why string) {
 func (a *appraisal) add(item surface.Item, attributable bool, aliases ...string) (stays bool) {
 	names := slices.Concat(aliases, []string{item.Name})
 	item.Spared = cmp.Or(item.Spared, a.keptAs(names))
-	unchanged := a.baseline[item.ID] && slices.ContainsFunc(a.Baseline["container"], func(was surface.Item) bool { return was.ID == item.ID && was.Value == item.Value })
 	switch sort := sortOf(item.ID); {
 	case item.Spared != "" || a.Recording():
-	case unchanged:
-		if sort == "container" || sort == "volume" || sort == "plugin" {
+	case a.unchanged(item):
+		if sort == "container" || sort == "plugin" {
 			a.Survivors = append(a.Survivors, surface.Note{Name: item.Name, Why: notCompared})
 		}
 	case a.IsAdmins("container", item):
@@ -138,7 +138,7 @@ func (a *appraisal) add(item surface.Item, attributable bool, aliases ...string)
 	case !a.baseline[item.ID] && a.wantedByNeighbour(item, names) != "":
 		item.Spared = a.wantedByNeighbour(item, names)
 	case a.busy != "" && !attributable:
-		item.Spared, a.waiting[item.ID] = "may belong to the running task of "+a.busy+"; it goes when all are idle", true
+		item.Spared, a.waiting[item.ID] = a.awaitsNeighbour(), true
 		item.Deferred = true
 	}
 	a.Items = append(a.Items, item)
@@ -153,6 +153,15 @@ func KeepsOneOf(names ...string) func(rules.Keep) bool {
 }
 
 func (a *appraisal) keptAs(names []string) string { return a.Kept(KeepsOneOf(names...)) }
+
+func (a *appraisal) awaitsNeighbour() string {
+	return "may belong to the running task of " + a.busy + "; it goes when all are idle"
+}
+
+// unchanged reports whether an item is as it was recorded.
+func (a *appraisal) unchanged(item surface.Item) bool {
+	return a.baseline[item.ID] && slices.ContainsFunc(a.Baseline["container"], func(was surface.Item) bool { return was.ID == item.ID && was.Value == item.Value })
+}
 
 func (a *appraisal) addContainers(all []container.Summary) {
 	own := ownContainer()

@@ -27,18 +27,24 @@ func (Surface) Name() string { return "container" }
 func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	var listing surface.Listing
 	unrecorded := s.LookedAt(aspect.ContainerDaemon) && !s.LookedAt(aspect.Containers("container"))
-	err := s.connect(ctx, func(ctx context.Context, d *engine) error {
+	err := s.connect(ctx, func(brief context.Context, d *engine) error {
 		if unrecorded {
 			listing.Gaps = []surface.Note{{Name: "containers at " + s.socket(), Why: "the daemon was down when the baseline was recorded, so nothing of it is touched; run `scrub baseline update`"}}
 			return nil
 		}
-		all, err := takeInventory(ctx, d)
+		all, err := takeInventory(brief, d)
 		if err != nil {
 			return err
 		}
 		a := s.appraise(all)
 		if s.Traces != nil {
-			a.follow(ctx, d, all.containers, all.volumes)
+			a.follow(brief, d, all.containers, all.volumes)
+		}
+		if s.Recording() { // a large volume may take longer than a daemon is given
+			a.recordVolumes(ctx, d, all)
+		} else {
+			a.compareVolumes(ctx, d, all)
+			a.noteLosses()
 		}
 		listing = a.Listing
 		listing.Looked = listing.Looked.With(aspect.ContainerDaemon)
@@ -56,12 +62,20 @@ func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 // Undo implements surface.Surface.
 func (s Surface) Undo(ctx context.Context, change surface.Change) error {
 	sort, id, _ := strings.Cut(change.Item().ID, " ")
-	if change.Was != nil && sort != "tag" {
-		return fault.New("create it again as it was, or run `scrub baseline update`", "the baseline holds no copy of a %s, so it cannot be restored", sort)
+	limit := engineTime
+	if change.Was != nil {
+		limit = copyTime
 	}
-	return s.connect(ctx, func(ctx context.Context, d *engine) error {
-		if sort == "tag" {
-			return s.undoTag(ctx, d.Client, id, change)
+	return s.connectFor(ctx, limit, func(ctx context.Context, d *engine) error {
+		switch {
+		case sort == "tag":
+			return s.undoTag(ctx, d, id, change)
+		case sort+" " == contentPrefix:
+			return s.undoContent(ctx, d, id, change.Was)
+		case change.Now == nil:
+			return s.remake(ctx, d, change.Was)
+		case change.Was != nil:
+			return noCopy(sort)
 		}
 		if err := d.remove(ctx, sort, id); err != nil && !errdefs.IsNotFound(err) {
 			return err
@@ -118,11 +132,11 @@ func (d *engine) removeContainer(ctx context.Context, id string) error {
 	})
 }
 
-func (s Surface) undoTag(ctx context.Context, api *client.Client, tag string, change surface.Change) error {
+func (s Surface) undoTag(ctx context.Context, d *engine, tag string, change surface.Change) error {
 	if change.Was != nil {
-		return retag(ctx, api, change.Was)
+		return s.retag(ctx, d, change.Was)
 	}
-	images, err := api.ImageList(ctx, client.ImageListOptions{All: true})
+	images, err := d.ImageList(ctx, client.ImageListOptions{All: true})
 	i := slices.IndexFunc(images.Items, func(m image.Summary) bool { return m.ID == change.Now.Value && slices.Contains(m.RepoTags, tag) })
 	if i < 0 {
 		return err
@@ -134,22 +148,22 @@ func (s Surface) undoTag(ctx context.Context, api *client.Client, tag string, ch
 			return fault.New("give the image a tag of its own, then run `scrub baseline update`", "removing this tag would delete a recorded image that has no other")
 		}
 		for _, was := range own {
-			if err := retag(ctx, api, &was); err != nil {
+			if err := s.retag(ctx, d, &was); err != nil {
 				return err
 			}
 		}
 	}
-	if _, err = api.ImageRemove(ctx, tag, client.ImageRemoveOptions{}); errdefs.IsNotFound(err) {
+	if _, err = d.ImageRemove(ctx, tag, client.ImageRemoveOptions{}); errdefs.IsNotFound(err) {
 		return nil
 	}
 	return err
 }
 
-func retag(ctx context.Context, api *client.Client, was *surface.Item) error {
-	_, err := api.ImageTag(ctx, client.ImageTagOptions{Source: was.Value, Target: strings.TrimPrefix(was.ID, "tag ")})
-	if errdefs.IsNotFound(err) {
-		return fault.New("pull or build the image again, or run `scrub baseline update`", "the image that it named has been deleted")
+func (s Surface) retag(ctx context.Context, d *engine, was *surface.Item) error {
+	if err := s.Copies.load(ctx, d, was.Value); err != nil {
+		return err
 	}
+	_, err := d.ImageTag(ctx, client.ImageTagOptions{Source: was.Value, Target: strings.TrimPrefix(was.ID, "tag ")})
 	return err
 }
 

@@ -41,7 +41,11 @@ func (s *Scope) socket() string {
 
 // connect lends work the policy's daemon for engineTime.
 func (s *Scope) connect(ctx context.Context, work func(context.Context, *engine) error) error {
-	ctx, cancel := context.WithTimeout(ctx, engineTime)
+	return s.connectFor(ctx, engineTime, work)
+}
+
+func (s *Scope) connectFor(ctx context.Context, limit time.Duration, work func(context.Context, *engine) error) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	d, err := s.greet(ctx, s.socket())
 	if err != nil {

@@ -39,6 +39,11 @@ func (a *appraisal) follow(ctx context.Context, d *engine, all []container.Summa
 		one := t.of(c.ID)
 		one.gone, one.Ours = false, a.ours["container "+c.ID]
 		one.Service = a.staying[c.ID] && !a.waiting["container "+c.ID]
+		for _, name := range writtenBy(c) {
+			if runs(c) || !one.Service {
+				t.noteWriter(a.Digest("volume", name), c.ID, time.Now().UnixNano())
+			}
+		}
 		if d.outside.Load() {
 			continue
 		}
@@ -51,6 +56,7 @@ func (a *appraisal) follow(ctx context.Context, d *engine, all []container.Summa
 		}
 	}
 	a.readEvents(ctx, d)
+	t.forgetWriters(a.Recorded.UnixNano())
 	for id, state := range states {
 		t.of(id).inspected(state, t.Read)
 	}
@@ -64,7 +70,7 @@ func (a *appraisal) follow(ctx context.Context, d *engine, all []container.Summa
 	}
 }
 
-// readEvents adds the runs in the daemon's log, which Docker keeps to 256 events
+// readEvents adds the runs in the daemon's log, which Docker keeps to mostEvents
 // and Podman may not keep at all. What it lacks is no evidence either way.
 func (a *appraisal) readEvents(ctx context.Context, d *engine) {
 	ctx, cancel := context.WithTimeout(ctx, ask.CallTime)
@@ -77,8 +83,9 @@ func (a *appraisal) readEvents(ctx context.Context, d *engine) {
 		end = "stream=false"
 	}
 	path := fmt.Sprintf("/events?since=%d&%s", since/1e9, end)
-	_ = d.ask(ctx, http.MethodGet, path, func(in *json.Decoder) error {
-		for in.More() {
+	logged := 0
+	err := d.ask(ctx, http.MethodGet, path, func(in *json.Decoder) error {
+		for ; in.More(); logged++ {
 			var event events.Message
 			if err := in.Decode(&event); err != nil {
 				return err
@@ -89,7 +96,12 @@ func (a *appraisal) readEvents(ctx context.Context, d *engine) {
 		}
 		return nil
 	})
+	if err != nil || logged >= mostEvents || d.isPodman() && logged > 0 { // Podman logs no mount of a volume
+		t.noteWriter(anyVolume, "", until)
+	}
 }
+
+const mostEvents = 256
 
 func (a *appraisal) noteEvent(event events.Message) {
 	id, at := event.Actor.ID, event.TimeNano
@@ -98,6 +110,9 @@ func (a *appraisal) noteEvent(event events.Message) {
 		if one := a.Traces.Containers[event.Actor.Attributes["container"]]; one != nil && event.Actor.Attributes["type"] != "" {
 			one.began(at)
 		}
+	}
+	if event.Type == events.VolumeEventType && event.Action == events.ActionMount && event.Actor.Attributes["read/write"] == "true" {
+		a.Traces.noteWriter(a.Digest("volume", id), event.Actor.Attributes["container"], at)
 	}
 	if event.Type != events.ContainerEventType {
 		return

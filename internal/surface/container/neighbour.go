@@ -13,9 +13,10 @@ import (
 
 // Neighbour is another user of the same container daemon.
 type Neighbour struct {
-	Name    string
-	Busy    bool     // its task may be alive
-	Folders []string // those that are its alone
+	Name     string
+	StateDir string   // "" if it is not known to be enrolled
+	Busy     bool     // its task may be alive
+	Folders  []string // those that are its alone
 	// Compares says that its own scrubs compare the daemon too, with Recorded and Keep.
 	Compares bool
 	Recorded []surface.Item

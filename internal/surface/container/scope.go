@@ -11,7 +11,8 @@ import (
 // Scope is a surface's, with what is known of the policy's daemon.
 type Scope struct {
 	*surface.Scope
-	Recorded   time.Time          // when the baseline was
+	Recorded   time.Time          // when its items were: the baseline, or the opening of a task
 	Neighbours func() []Neighbour // the daemon's other users
+	Copies     Copies
 	Traces     *Traces
 }

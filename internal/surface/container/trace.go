@@ -16,6 +16,8 @@ const startLag = int64(time.Second)
 type Traces struct {
 	Read       int64             `json:"read"` // the daemon's events are in it up to this time
 	Containers map[string]*trace `json:"containers"`
+	// Writers holds, by the digest of a volume's name, when each container last could write to it.
+	Writers map[string]map[string]int64 `json:"writers,omitempty"`
 
 	mu   sync.Mutex
 	busy string // a neighbour whose task may be alive
