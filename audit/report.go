@@ -44,6 +44,10 @@ type Report struct {
 	// policy's globs protects now, and what the first scrub after it would remove.
 	Keeps  []Match   `json:"keeps,omitempty"`
 	AtRisk []Finding `json:"at_risk,omitempty"`
+	// LeftOut and Unnamed are for the same reader: the traces of earlier tasks that are not
+	// recorded, and the logins, instruction files and servers that are not until each is named.
+	LeftOut []Finding `json:"left_out,omitempty"`
+	Unnamed []Finding `json:"unnamed,omitempty"`
 
 	// ForAnyone are those of the Warnings that hold nothing of a task's choosing, so they
 	// may land in another team's log.
@@ -52,18 +56,23 @@ type Report struct {
 
 // The commands that a Report or a Receipt may name.
 const (
+	AcceptCommand    = "baseline accept"
 	AuditCommand     = "audit"
 	ApplyCommand     = "apply"
 	BeginCommand     = "begin"
 	CheckCommand     = "baseline check"
 	DryRunCommand    = "dry-run"
+	InitCommand      = "init"
 	LeakcheckCommand = "leakcheck"
+	PolicyCommand    = "baseline policy" // the part of an update that records a change of policy
 	ProbeCommand     = "probe"
+	RevertCommand    = "baseline revert"
 	RunCommand       = "run"
 	ScanCommand      = "scan"
 	ServeCommand     = "serve"
 	SurvivorsCommand = "survivors"
 	UndoCommand      = "undo"
+	UpdateCommand    = "baseline update"
 	VerifyCommand    = "verify"
 	WatchCommand     = "watch"
 	WithdrawCommand  = "baseline withdraw"

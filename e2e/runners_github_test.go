@@ -258,7 +258,7 @@ func TestGitHubGateRemovesAKilledJobsOutput(t *testing.T) {
 func TestGitHubHooksSurviveAPolicyThatWasNotWrittenForThem(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		m.Task("/testdata/runners/github/install.sh " + githubDir)
-		m.Exit(0, "scrub init --user runner --yes; scrub init --preset github-actions --if-missing | tee /root/said; grep ^ACTIONS /root/said >>"+githubDir+"/.env",
+		m.Exit(0, "scrub init --user runner --yes --share "+githubDir+"; scrub init --preset github-actions --if-missing | tee /root/said; grep ^ACTIONS /root/said >>"+githubDir+"/.env",
 			"was not written for a runner")
 		for range 2 { // the runner reads .env as it starts
 			runnerSays(m, githubJobs(m, "acme/one "+runnerLitter), "start hook ended 0", "littered", "job ended 0")

@@ -66,7 +66,7 @@ func (s *Set) applyOpening() {
 		}
 		others.Baseline[name], others.Opened[name] = a.Items, true
 		if audit.Surface(name) == audit.Container {
-			others.Looked = slices.DeleteFunc(slices.Clone(others.Looked), aspect.Name.OfContainers).With(a.Looked...)
+			others.Looked = slices.DeleteFunc(slices.Clone(others.Looked), aspect.Name.IsContainerSort).With(a.Looked...)
 			s.subject.Daemon.Recorded = a.Opened
 		}
 	}

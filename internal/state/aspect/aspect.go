@@ -29,12 +29,15 @@ const (
 )
 
 // Containers is one sort of thing that a container daemon holds, such as "volume".
-func Containers(sort string) Name { return Name(containerSort + sort) }
+func Containers(sort string) Name { return Name(sortPrefix + sort) }
 
-const containerSort = "container sort "
+const sortPrefix = "container sort "
 
-// OfContainers reports whether Containers gives the name.
-func (n Name) OfContainers() bool { return strings.HasPrefix(string(n), containerSort) }
+// OfContainers reports whether the aspect is the container daemon, or a sort that it holds.
+func (n Name) OfContainers() bool { return n == ContainerDaemon || n.IsContainerSort() }
+
+// IsContainerSort reports whether Containers gives the name.
+func (n Name) IsContainerSort() bool { return strings.HasPrefix(string(n), sortPrefix) }
 
 // Set is some aspects, in order.
 type Set []Name
