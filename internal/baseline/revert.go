@@ -12,7 +12,9 @@ import (
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/proof"
+	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/internal/withdrawal"
@@ -68,7 +70,7 @@ func Revert(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 			"the baseline was reverted, but no task can start: %s", enrolment.Cause(err))
 	}
 	if len(withdrawn) > 0 && !back.Observing() { // a scrub would take them for withdrawn once more
-		if _, err := lifecycle.Of(withoutCaller(back)).Apply(ctx, withdrawn); err != nil {
+		if err := revive(ctx, back, withdrawn); err != nil {
 			return back, nil, unfit(err)
 		}
 	}
@@ -92,6 +94,22 @@ func withdrawnByChange(ctx context.Context, e, back *enrolment.Enrolment, findin
 		holds := func(path string) bool { return pattern.Within(f.Name, path) }
 		return isDetail(f) || !slices.ContainsFunc(paths, holds) || slices.ContainsFunc(since, holds)
 	}), nil
+}
+
+// revive undoes findings that no other wipe would. What it sets aside belongs to the scrub that follows.
+func revive(ctx context.Context, e *enrolment.Enrolment, findings []audit.Finding) error {
+	controller := lifecycle.Of(withoutCaller(e))
+	surveyor, err := controller.Surveyor()
+	if err != nil {
+		return err
+	}
+	engine, err := reset.Arm(surveyor)
+	if err != nil {
+		return err
+	}
+	surveyor.Sources.Holder = controller.Holder(strategy.Closing{})
+	_, err = engine.Apply(ctx, findings, func() error { return nil })
+	return err
 }
 
 func revertReport(ctx context.Context, back *enrolment.Enrolment) (*audit.Report, error) {
