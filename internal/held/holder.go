@@ -128,7 +128,7 @@ func (h *Holder) whose(ctx context.Context, d Doomed) Whose {
 		return Another
 	case !h.outcome.open() && slices.ContainsFunc(e.Options.Job.Litter, func(folder string) bool { return pattern.Within(folder, d.Path) }):
 		return Task
-	case !h.outcome.open() && h.idle:
+	case !h.outcome.open() && h.idle && !h.onlyAnothers: // the proof works as the task user
 		return Another
 	case !h.outcome.open():
 		return Unknown
