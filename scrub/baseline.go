@@ -94,8 +94,8 @@ func (m *Machine) Update(ctx context.Context, approve func(*audit.Report) error)
 	return err
 }
 
-// Maintain is UpdateWith for some work.
-func (m *Machine) Maintain(ctx context.Context, work, approve func(*audit.Report) error) (*audit.Report, error) {
+// MaintainFiles is UpdateWith for some work, whose files alone it records.
+func (m *Machine) MaintainFiles(ctx context.Context, work, approve func(*audit.Report) error) (*audit.Report, error) {
 	return m.UpdateWith(ctx, UpdateOptions{Work: work, Approve: approve})
 }
 

@@ -39,7 +39,7 @@ func TestAMachineThatIsOpenReadOnlyChangesNothing(t *testing.T) {
 			"Begin": second(m.Begin(ctx, BeginOptions{})), "End": second(m.End(ctx)), "Run": second(m.Run(ctx, RunOptions{Command: []string{"true"}})),
 			"Begin again": second(m.Begin(ctx, BeginOptions{Task: Task{Job: "7"}, Holder: 1})),
 			"Accept":      m.Accept(ctx, seen.Findings), "Keep": m.Keep(rules.Keep{Path: "/x", Why: "x"}), "Update": m.Update(ctx, approve),
-			"Maintain": second(m.Maintain(ctx, approve, approve)), "Boot": bootErr,
+			"MaintainFiles": second(m.MaintainFiles(ctx, approve, approve)), "Boot": bootErr,
 			"Reinstate": second(m.Reinstate()),
 			"Uninstall": Uninstall(ctx, readOnly, func(Removal) (bool, error) { return true, nil }),
 		} {
