@@ -29,13 +29,14 @@ type extraction struct {
 	selection
 	tree.Extractor
 	result Result
+	around map[string]bool // the folders above what is done, which a later batch may hold as they were by then
 	// target returns where an entry that is wanted goes, or nil.
 	target func(path string, alone bool) (*tree.Target, error)
 	where  func(path string) string // the name of that place
 }
 
 func newExtraction(s selection) *extraction {
-	x := &extraction{selection: s, result: Result{Run: s.run}, where: func(path string) string { return path }}
+	x := &extraction{selection: s, result: Result{Run: s.run}, around: map[string]bool{}, where: func(path string) string { return path }}
 	x.Done = x.note
 	for _, path := range s.missing {
 		x.note(path, fmt.Errorf("run %s does not hold it; `scrub undo --list PATH` shows which does", s.run))
@@ -51,6 +52,9 @@ func (x *extraction) note(path string, err error) {
 		x.result.Failed = append(x.result.Failed, tree.Failure{Path: path, Err: err})
 	default:
 		x.result.Done = append(x.result.Done, path)
+		for folder := filepath.Dir(path); !x.around[folder]; folder = filepath.Dir(folder) {
+			x.around[folder] = true
+		}
 	}
 }
 
@@ -72,7 +76,7 @@ func (x *extraction) reader(ctx context.Context, listed func(path string, alone 
 			x.note(path, err)
 		}
 		if to != nil {
-			to.Around = !x.wants(path)
+			to.Around = !x.wants(path) || x.around[path]
 		} else if !alone {
 			refused = path
 		}

@@ -107,6 +107,7 @@ func (x *Extractor) offer() {
 		x.last = append(x.last, lastTouch{h, *to})
 	case to.Around && !h.node().IsDir():
 		x.skip()
+		x.Done(h.Path, ErrInTheWay)
 	case to.Around:
 		x.around(h, to.Path)
 	case sameFolder(h, to.Path):
