@@ -240,7 +240,7 @@ func checkNoResidue(record *ledger.Record, report *audit.Report) error {
 
 // holdsData reports whether recording a finding could hand what one task wrote to the next.
 func holdsData(f audit.Finding) bool {
-	settings := []audit.Surface{audit.Mount, audit.Network, audit.Variable}
+	settings := []audit.Surface{audit.Mount, audit.Network, audit.Unit, audit.Variable}
 	return f.Surface == audit.File && f.Change != audit.Deleted || f.Change == audit.Added && !slices.Contains(settings, f.Surface)
 }
 
@@ -299,6 +299,7 @@ func (u *update) commit(ctx context.Context, c change) error {
 		return err
 	}
 	u.e, u.back = e, c.back
+	source.CopyImages(ctx, e)
 	return errors.Join(err, source.PinLockfiles(e))
 }
 

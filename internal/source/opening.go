@@ -18,7 +18,7 @@ import (
 
 // opening is the stored account of the system's surfaces.
 type opening struct {
-	// Base is when the baseline was recorded. Another baseline has taken in all that is here.
+	// Base is when the baseline was recorded. A later baseline has taken in all that is here.
 	Base     time.Time         `json:"base"`
 	Surfaces map[string]*tally `json:"surfaces"`
 }
@@ -29,6 +29,7 @@ type tally struct {
 	// Opened is when the latest task in place found Items. Until one has, the baseline's count.
 	Opened time.Time      `json:"opened,omitzero"`
 	Items  []surface.Item `json:"items,omitempty"`
+	Policy string         `json:"policy,omitempty"` // the digest of the one by which they were listed
 	Looked aspect.Set     `json:"looked_at,omitempty"`
 	// Unjudged says that no scrub has seen the whole surface since, so Left may lack something.
 	Unjudged bool `json:"unjudged,omitempty"`
@@ -48,7 +49,7 @@ func readOpening(dir *state.Dir, base time.Time) *opening {
 		switch {
 		case stored.Base.IsZero():
 			a = &tally{Boot: proc.Boot(), Unjudged: true}
-		case a == nil || !stored.Base.Equal(base) || traits.PerBoot && a.Boot != proc.Boot():
+		case a == nil || base.After(stored.Base) || traits.PerBoot && a.Boot != proc.Boot():
 			a = &tally{Boot: proc.Boot()}
 		}
 		o.Surfaces[string(on)] = a
@@ -64,13 +65,29 @@ func (s *Set) applyOpening() {
 		if a.Opened.IsZero() {
 			continue
 		}
-		others.Baseline[name], others.Opened[name] = a.Items, true
+		found := a.Items
+		if a.Policy != s.e.Baseline.Policy { // the baseline has all that the new one has brought into reach
+			found = eitherOf(found, others.Baseline[name])
+		}
+		others.Baseline[name], others.Opened[name] = found, true
 		if audit.Surface(name) == audit.Container {
 			others.Looked = slices.DeleteFunc(slices.Clone(others.Looked), aspect.Name.IsContainerSort).With(a.Looked...)
 			s.subject.Daemon.Recorded = a.Opened
 		}
 	}
 	others.Admins = s.admins
+}
+
+// eitherOf returns the items of two records, of which the first wins. None is missed if it has gone.
+func eitherOf(first, second []surface.Item) (all []surface.Item) {
+	seen := map[string]bool{}
+	for _, item := range slices.Concat(first, second) {
+		if !seen[item.ID] {
+			seen[item.ID], item.Needed = true, false
+			all = append(all, item)
+		}
+	}
+	return all
 }
 
 // admins reports whether an item's state, whatever that is, is no task's doing.
@@ -107,7 +124,7 @@ func (s *Set) RecordOpening(ctx context.Context) error {
 		tasks := func(item surface.Item) bool { return !s.admins(name, item.ID) }
 		admins := slices.DeleteFunc(listing.Items, func(item surface.Item) bool { return item.Spared != "" || item.Users || tasks(item) })
 		owed := slices.DeleteFunc(slices.Clone(s.subject.Others.Baseline[name]), func(item surface.Item) bool { return !tasks(item) })
-		*a = tally{Boot: proc.Boot(), Opened: opened, Items: append(admins, owed...), Looked: listing.Looked, Unjudged: true, Left: a.Left}
+		*a = tally{Boot: proc.Boot(), Opened: opened, Items: append(admins, owed...), Policy: s.e.Baseline.Policy, Looked: listing.Looked, Unjudged: true, Left: a.Left}
 	}
 	if err := s.saveOpening(); err != nil {
 		return err

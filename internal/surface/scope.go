@@ -97,4 +97,6 @@ func (s *Scope) KeptFile(path string) string {
 }
 
 // Acceptance tells an operator how to make a change part of the baseline.
-func (s *Scope) Acceptance() string { return "run `scrub baseline update --user " + s.User.Name + "`" }
+func (s *Scope) Acceptance() string {
+	return "run `scrub baseline update --user " + s.User.Name + " --all`"
+}

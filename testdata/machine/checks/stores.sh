@@ -1,4 +1,4 @@
-# What a job leaves with the system's daemons is undone, but for the journal, which is named.
+# What a job leaves with the system's daemons is undone, or out of the next job's reach.
 
 first_boot() {
 	crash
@@ -7,23 +7,24 @@ first_boot() {
 	as "logger $(marker journal); printf 'Subject: x\n\n$(marker mail)\n' | /usr/sbin/sendmail $user"
 	crash
 	await grep -qs "$(marker mail)" "/var/mail/$user"
+	as "printf 'Subject: x\n\n$(marker queued)\n' | /usr/sbin/sendmail -bq $user"
+	await as "journalctl -q | grep $(marker journal)"
 	verify
-	says "core dump" "/var/mail/$user" "Warning: the journal of $user is not wiped" SplitMode=none
+	says "core dump" "/var/mail/$user" "queued mail"
+	refute grep -rq "$(marker queued)" /var/spool/dma
 	refute test -e "/var/mail/$user"
 	[[ $(dumps) == "$before" ]] || fail "only the baseline's core dump should be left: $(dumps)"
 
-	# The cure that it names works.
-	as "journalctl -q | grep $(marker journal)"
-	mkdir -p /run/systemd/journald.conf.d
-	printf '[Journal]\nSplitMode=none\n' >/run/systemd/journald.conf.d/stores.conf
+	# The journal stays shut although journald opens the user's file anew, and the user joins a group that may read it.
+	usermod --append --groups adm "$user"
 	systemctl restart systemd-journald
-	chmod g-r /var/log/journal/*/user-"$(id -u "$user")"[.@]*
 	as "logger $(marker later)"
+	await journalctl -q --grep "$(marker later)"
 	refute as "journalctl -q | grep left-by-$user"
-	exits 0 scrub audit --all --user "$user"
-	lacks "the journal of"
-	rm /run/systemd/journald.conf.d/stores.conf
-	systemctl restart systemd-journald
+	exits 0 setpriv --reuid nobody --regid adm --clear-groups journalctl -q --grep "$(marker journal)"
+	gpasswd --delete "$user" adm
+	remove_enrolment
+	as "journalctl -q | grep $(marker journal)"
 }
 
 dumps() { compgen -G "/var/lib/systemd/coredump/core.*.$(id -u "$user").*" || true; }

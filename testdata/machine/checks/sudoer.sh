@@ -11,10 +11,11 @@ first_boot() {
 	[[ $(sysctl vm.swappiness vm.dirty_ratio net.ipv4.ip_forward net.ipv4.conf.all.accept_redirects) == "$before" ]] || fail "a sysctl is not back"
 
 	# This one shares the operator's control group.
-	as 'sudo setsid -f sleep 9004 >/dev/null 2>&1'
 	sysctl vm.swappiness=9
-	exits 1 scrub --verify --all --user "$user"
-	says 'was "60", is "9"' "scrub baseline update --user $user" 'drift in /etc' /etc/left 'drift in /usr/local' /usr/local/bin/left
+	scrub begin --user "$user"
+	as 'sudo setsid -f sleep 9004 >/dev/null 2>&1; sudo sysctl vm.swappiness=8'
+	verify
+	says 'was "9", is "8"' "scrub baseline update --user $user" 'drift in /etc' /etc/left 'drift in /usr/local' /usr/local/bin/left
 	lacks "drift in dpkg"
 	refute pgrep -f 'sleep 9004$'
 	[[ $(sysctl -n vm.swappiness) == 9 ]] || fail "the operator's sysctl was put back"
