@@ -49,7 +49,7 @@ func TestABootsRecordReplacesOnlyWhatBelongsToABoot(t *testing.T) {
 	}
 	old, booted := surface.Item{ID: "old"}, surface.Item{ID: "booted"}
 	for boot, want := range map[string]map[string][]surface.Item{
-		proc.Boot(): {"process": {booted}, "service": {old}, "variable": {booted, old}, "ipc": nil, "keyring": nil, "mount": nil, "network": nil},
+		proc.Boot(): {"process": {booted}, "service": {old}, "variable": {booted, old}, "ipc": nil, "keyring": nil, "mount": nil, "network": nil, "unit": nil},
 		"earlier":   {"process": {old}, "service": {old}, "variable": {old}},
 	} {
 		e := &enrolment.Enrolment{Baseline: &state.Manifest{Surfaces: record("old")}, Boot: &state.Manifest{Boot: boot, Surfaces: record("booted")}}
