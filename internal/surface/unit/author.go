@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/surface/ask"
 	"github.com/scrub/scrub/internal/surface/systemd"
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // surelyTasks reports whether a unit runs as the task user, or was started while the task user
@@ -41,7 +42,12 @@ func (s Surface) surelyTasks(ctx context.Context, m systemd.Manager, name string
 // command and when that has ended, and journald vouches for the sender and the time of each entry.
 func (s Surface) inSudo(ctx context.Context, moment time.Time) bool {
 	_, _ = ask.Run(ctx, nil, nil, "journalctl", "--sync") // without it, the latest entry may be missing
-	since := fmt.Sprint("--since=@", moment.Add(-24*time.Hour).Unix())
+	// Over a longer time, two calls could have had one pid.
+	earliest := moment.Add(-time.Hour)
+	if s.TaskBegan != 0 {
+		earliest = time.Now().Add(-time.Duration(proc.Now()-s.TaskBegan) * proc.Tick)
+	}
+	since := fmt.Sprint("--since=@", earliest.Unix())
 	text, _ := ask.Run(ctx, nil, nil, "journalctl", "--quiet", "--boot", since, "--output=json",
 		"--output-fields=_PID,_UID,_SOURCE_REALTIME_TIMESTAMP", "SYSLOG_IDENTIFIER=sudo") // no log is no evidence
 	begun := map[string]bool{} // by pid
