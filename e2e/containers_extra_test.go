@@ -132,7 +132,7 @@ func TestARecordedVolumeCarriesNothingToTheNextTask(t *testing.T) {
 			scrub begin; podman run --rm -v cache:/c base:1 sh -c 'echo tasks >/c/d/old'`)
 		m.Exit(1, "scrub --verify", "content of volume cache", "changed or deleted")
 		m.Exit(1, "scrub begin")
-		m.Sh(`scrub baseline update --yes; scrub begin; podman run -v metrics:/m base:1 touch /m/left`)
+		m.Sh(`scrub baseline update --all --yes; scrub begin; podman run -v metrics:/m base:1 touch /m/left`)
 		m.Exit(1, "scrub --verify", "content of volume metrics", "one that stays")
 	})
 }
