@@ -78,3 +78,11 @@ type Revocation struct {
 	Revoked bool   `json:"revoked"`
 	Why     string `json:"why,omitempty"`
 }
+
+// BaselineChange is one change of the baseline.
+type BaselineChange struct {
+	At      time.Time `json:"at"`
+	Command string    `json:"command"`
+	What    string    `json:"what"`
+	Digest  string    `json:"digest"` // of the baseline and the policy after it
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/baseline"
+	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -111,6 +112,9 @@ func (m *Machine) Revert(ctx context.Context, approve func(*audit.Report) error)
 	e, scrubbed, err := baseline.Revert(ctx, m.e, approve)
 	return scrubbed, m.become(e, err)
 }
+
+// Changes lists the latest changes of the baseline, oldest first.
+func (m *Machine) Changes() []audit.BaselineChange { return lifecycle.Of(m.e).Log.Changes() }
 
 // Boot records what this boot has in place of the baseline's processes, mounts, variables
 // and volatile files. It does so once a boot, before the first task, and reports whether it

@@ -113,6 +113,7 @@ func (l *runLog) compose(args []string) error {
 	}
 	var receipts []*audit.Receipt
 	receipts, l.damage = l.m.Receipts()
+	changes := l.m.Changes()
 	switch {
 	case l.summary:
 		return l.total(runlog.Summarise(receipts, func(run string) ([]audit.Finding, bool) {
@@ -123,18 +124,33 @@ func (l *runLog) compose(args []string) error {
 		}))
 	case l.format == report.JSON:
 		return writeIndented(&l.out, struct {
-			Schema int              `json:"schema"`
-			Runs   []*audit.Receipt `json:"runs"`
-		}{audit.Schema, append([]*audit.Receipt{}, receipts...)})
-	case len(receipts) == 0:
+			Schema  int                    `json:"schema"`
+			Runs    []*audit.Receipt       `json:"runs"`
+			Changes []audit.BaselineChange `json:"baseline_changes,omitempty"`
+		}{audit.Schema, append([]*audit.Receipt{}, receipts...), changes})
+	case len(receipts)+len(changes) == 0:
 		fmt.Fprintln(&l.out, "No runs yet. `scrub run`, `scrub begin` and `scrub --verify` each record one.")
 		return nil
 	}
+	return l.list(receipts, changes)
+}
+
+// list shows each change of the baseline before the first run that started after it.
+func (l *runLog) list(receipts []*audit.Receipt, changes []audit.BaselineChange) error {
 	table := tabwriter.NewWriter(&l.out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "RUN\tSTARTED\tBY\tTOOK\tEXIT\tVERDICT\tRESIDUE\tLABELS")
+	act := func(run string, at time.Time, by, what string) {
+		fmt.Fprintf(table, "%s\t%s\t%s\t-\t-\t-\t-\t%s\n", run, at.Local().Format(time.DateTime), escape.Text(by), escape.Text(what))
+	}
+	changesUntil := func(reached func(time.Time) bool) {
+		for ; len(changes) > 0 && reached(changes[0].At); changes = changes[1:] {
+			act("-", changes[0].At, changes[0].Command, changes[0].What)
+		}
+	}
 	for _, r := range receipts {
+		changesUntil(r.Started.After)
 		if r.Act != "" {
-			fmt.Fprintf(table, "%s\t%s\t%s\t-\t-\t-\t-\t%s\n", r.Run, r.Started.Local().Format(time.DateTime), escape.Text(r.Command), escape.Text(r.Act))
+			act(r.Run, r.Started, r.Command, r.Act)
 			continue
 		}
 		took, exit, residue := "-", "-", 0
@@ -150,6 +166,7 @@ func (l *runLog) compose(args []string) error {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", r.Run, r.Started.Local().Format(time.DateTime), escape.Text(r.Command),
 			took, exit, escape.Text(cmp.Or(r.Verdict, "open")), residue, escape.Text(cmp.Or(labelText(r), "-")))
 	}
+	changesUntil(func(time.Time) bool { return true })
 	return table.Flush()
 }
 

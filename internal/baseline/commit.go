@@ -42,7 +42,7 @@ func (c *change) commit(ctx context.Context, e *enrolment.Enrolment) (*enrolment
 		e, err = rebase(ctx, e, c.boot, e.Baseline.Digest)
 	}
 	e.Store.HoldReserve()
-	return e, errors.Join(err, logChange(ctx, e, c.command, c.what))
+	return e, errors.Join(err, logChange(e, c.command, c.what))
 }
 
 // rebase stores a boot's record as that of the baseline with a digest.
@@ -56,8 +56,8 @@ func rebase(ctx context.Context, e *enrolment.Enrolment, boot *state.Manifest, d
 }
 
 // logChange files the receipt of a change that has been made. It has the new digest.
-func logChange(ctx context.Context, e *enrolment.Enrolment, command, what string) error {
-	if _, err := lifecycle.Of(e).Log.FileAct(context.WithoutCancel(ctx), command, what); err != nil {
+func logChange(e *enrolment.Enrolment, command, what string) error {
+	if err := lifecycle.Of(e).Log.Changed(command, what); err != nil {
 		return fault.New("make room in "+e.StateDir(), "the baseline was changed, but the log has no line for it: %w", err)
 	}
 	return nil

@@ -88,7 +88,7 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 		return nil, err
 	}
 	if runs, _ := state.Runs(e.StateDir()); len(runs) > 0 { // they were made under another baseline
-		if err := logChange(ctx, e, audit.InitCommand, "recorded a new baseline"); err != nil {
+		if err := logChange(e, audit.InitCommand, "recorded a new baseline"); err != nil {
 			return nil, err
 		}
 	}

@@ -62,7 +62,7 @@ func Revert(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 		return nil, nil, err
 	}
 	back = e.With(previous, e.Boot)
-	if err := logChange(ctx, back, audit.RevertCommand, "went back to the baseline of "+previous.Recorded.UTC().Format(time.RFC3339)); err != nil {
+	if err := logChange(back, audit.RevertCommand, "went back to the baseline of "+previous.Recorded.UTC().Format(time.RFC3339)); err != nil {
 		return back, nil, err
 	}
 	if err := back.CheckReach(); err != nil {

@@ -124,7 +124,7 @@ func (h *Holder) missed(whose Whose) bool { return whose != Task || h.outcome ==
 func (h *Holder) whose(ctx context.Context, d Doomed) Whose {
 	e := h.store.e
 	switch {
-	case !h.outcome.open() && d.Foreign, slices.Contains(h.wanted, d.Path), leftOut(ctx, e.Baseline, d):
+	case !h.outcome.open() && d.Foreign && (h.outcome == NoTask || e.User.UID != 0), slices.Contains(h.wanted, d.Path), leftOut(ctx, e.Baseline, d):
 		return Another
 	case !h.outcome.open() && slices.ContainsFunc(e.Options.Job.Litter, func(folder string) bool { return pattern.Within(folder, d.Path) }):
 		return Task

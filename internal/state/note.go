@@ -15,6 +15,7 @@ const (
 	Revival   Note = "revived.json"   // what scrub has started again under the user's systemd
 	Traces    Note = "traces.json"    // when containers ran, and which shared folders they could write
 	Serving   Note = "serving.json"   // what `scrub serve` is doing
+	Changes   Note = "changes.json"   // the latest changes of the baseline
 )
 
 const noteVersion = 1

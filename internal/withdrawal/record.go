@@ -45,7 +45,7 @@ func Record(ctx context.Context, e *enrolment.Enrolment, log *runlog.Log, findin
 		cure = "if a task did that, run `scrub baseline revert`; " + cure
 	}
 	verdict.WarnAnyone(r, what+". What it lost has left the baseline; "+cure)
-	if _, err := log.FileAct(ctx, audit.WithdrawCommand, some(paths)); err != nil {
+	if err := log.Changed(audit.WithdrawCommand, some(paths)); err != nil {
 		verdict.WarnAnyone(r, "the log lacks this change of the baseline: "+err.Error())
 	}
 	return paths, true
