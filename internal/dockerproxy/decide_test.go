@@ -196,6 +196,24 @@ func TestWhichImagesGo(t *testing.T) {
 	same(t, "images that go, and whether they are in use", map[string]bool{"step": false, "built": false, "used": true, "parent": true}, blocked)
 }
 
+func TestAnImageOutlastsTheTasksTag(t *testing.T) {
+	for name, c := range map[string]struct {
+		tags, digests []string
+		want          string
+	}{
+		"its last tag":                      {[]string{"app:1"}, nil, "localhost/scrub:scrub-untagged-aa"},
+		"one of two":                        {[]string{"app:1", "other:1"}, nil, ""},
+		"pulled by digest":                  {[]string{"app:1"}, []string{"app@sha256:aa"}, "app:scrub-untagged-aa"},
+		"the same, in the containerd store": {[]string{"app:1", "other:1", "app@sha256:aa"}, nil, "app:scrub-untagged-aa"},
+		"its repository has another":        {[]string{"app:1", "app:2", "app@sha256:aa"}, nil, ""},
+	} {
+		m := image{ID: "aa", RepoTags: c.tags, RepoDigests: c.digests}
+		m.tidy()
+		same(t, name, c.want, store{m}.spareTag(m, "app:1"))
+		same(t, name+": a digest is taken for a tag", false, strings.Contains(strings.Join(m.tags(), " "), "@"))
+	}
+}
+
 func TestWhichCacheRecordsAreTheTasks(t *testing.T) {
 	at := func(minute int) time.Time { return time.Unix(int64(minute)*60, 0) }
 	n := notes{Builds: map[string]span{"ended": {at(10), at(20)}, "cut off": {From: at(40)}}}

@@ -185,7 +185,7 @@ func (p *proxy) pruneImages(s sieve) ([]pruned, error) {
 				needed[m.ParentID] = true
 				continue
 			}
-			one, err := p.remove(p.life, m.ID, len(m.RepoTags) > 1)
+			one, err := p.remove(p.life, m.ID, len(m.RepoTags)+len(m.byDigest) > 1)
 			if err != nil {
 				needed[m.ParentID] = true
 				continue

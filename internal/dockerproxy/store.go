@@ -18,6 +18,8 @@ type image struct {
 	RepoTags, RepoDigests []string
 	Labels                map[string]string
 	Created, Size         int64
+
+	byDigest []string // the digests by which it was pulled, in the containerd store
 }
 
 // store is all of a daemon's images.
@@ -28,11 +30,26 @@ func (p *proxy) readStore(ctx context.Context) (all store, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("list each image: %w", err)
 	}
-	for i, m := range all {
-		all[i].ID, all[i].ParentID = container.ImageID(m.ID), container.ImageID(m.ParentID)
-		all[i].RepoTags = slices.DeleteFunc(m.RepoTags, func(tag string) bool { return tag == "<none>:<none>" })
+	for i := range all {
+		all[i].tidy()
 	}
 	return all, nil
+}
+
+// tidy leaves only real tags in RepoTags. The containerd store lists digests there too, and to
+// remove one of those would take all of its repository's tags off the image.
+func (m *image) tidy() {
+	m.ID, m.ParentID = container.ImageID(m.ID), container.ImageID(m.ParentID)
+	names := m.RepoTags
+	m.RepoTags = nil
+	for _, name := range names {
+		switch {
+		case strings.Contains(name, "@"):
+			m.byDigest, m.RepoDigests = append(m.byDigest, name), append(m.RepoDigests, name)
+		case name != "<none>:<none>":
+			m.RepoTags = append(m.RepoTags, name)
+		}
+	}
 }
 
 // byID returns the zero image if there is none.
@@ -140,9 +157,8 @@ func (p *proxy) untag(ctx context.Context, tag string) error {
 	if p.daemon.isPodman() {
 		return p.daemon.call(ctx, http.MethodPost, p.daemon.native("/images/"+m.ID+"/untag"), splitTag(tag), nil, nil)
 	}
-	isParent := slices.ContainsFunc(all, func(child image) bool { return child.ParentID == m.ID })
-	if len(m.RepoTags) == 1 && !isParent { // Docker cannot leave it with none
-		err = p.tag(ctx, m.ID, m.lastTag())
+	if spare := all.spareTag(m, tag); spare != "" {
+		err = p.tag(ctx, m.ID, spare)
 		if err != nil {
 			return err
 		}
@@ -151,16 +167,20 @@ func (p *proxy) untag(ctx context.Context, tag string) error {
 	return err
 }
 
-// lastTag is a tag for an image that had none. It is in the repository from which the image was
-// pulled by digest, if it was, since Docker drops a digest with its repository's last tag.
-func (m image) lastTag() string {
-	repository := "localhost/scrub"
-	for _, name := range m.RepoDigests {
-		if !isPin(name) && !strings.HasPrefix(name, "<none>") {
-			repository = repositoryOf(name)
-		}
+// spareTag returns the tag that an image needs before it loses another, or "". Docker deletes
+// an image with its last tag, and drops a digest with the last tag of its repository.
+func (s store) spareTag(m image, losing string) string {
+	repository, suffix := repositoryOf(losing), ":scrub-untagged-"+container.ShortID(m.ID)
+	sameRepository := func(name string) bool { return name != losing && repositoryOf(name) == repository }
+	isLast := len(m.RepoTags) == 1
+	switch {
+	case slices.ContainsFunc(m.RepoTags, sameRepository):
+	case slices.ContainsFunc(m.byDigest, sameRepository), isLast && !isPin(losing) && slices.ContainsFunc(m.RepoDigests, sameRepository):
+		return repository + suffix
+	case isLast && len(m.byDigest) == 0 && !slices.ContainsFunc(s, func(child image) bool { return child.ParentID == m.ID }):
+		return "localhost/scrub" + suffix
 	}
-	return repository + ":scrub-untagged-" + container.ShortID(m.ID)
+	return ""
 }
 
 // unpin lets an image fare as it would have: Docker deletes one that has lost its own tag for good,
