@@ -8,12 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/build"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
-
-	"github.com/scrub/scrub/internal/surface/container"
 )
 
 // BuildKit's cache does not say which build made a record, so this alone goes by time: a
@@ -132,30 +127,4 @@ func (p *proxy) pruneBuildCache(c *call) error {
 	wanted["id"] = []string{anyOf(own)}
 	c.setParam("filters", wanted.String())
 	return pass(p, c)
-}
-
-// ownHistory returns the refs of the task's builds whose arguments and logs BuildKit keeps.
-func (p *proxy) ownHistory(ctx context.Context) (refs []string, err error) {
-	n, err := p.readNotes()
-	if err != nil || len(n.Builds) == 0 {
-		return nil, err
-	}
-	records, err := p.daemon.BuildRecords(ctx)
-	if errdefs.IsNotImplemented(err) {
-		return nil, nil
-	}
-	for _, record := range records {
-		ref := string(container.ProtoField(record, requestRef))
-		var created timestamppb.Timestamp
-		_ = proto.Unmarshal(container.ProtoField(record, recordCreated), &created) // it then goes by its ref alone
-		_, own := n.Builds[ref]
-		for key, ran := range n.Builds {
-			own = own || strings.HasPrefix(key, unnamedBuild) && ran.holds(created.AsTime(), 0)
-		}
-		if own && !p.keeps("build-history", ref) {
-			refs = append(refs, ref)
-		}
-	}
-	slices.Sort(refs)
-	return slices.Compact(refs), err
 }

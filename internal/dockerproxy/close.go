@@ -177,7 +177,7 @@ func (p *proxy) removeForGood(ctx context.Context, o object, users []object) err
 func (p *proxy) historyResidue(ctx context.Context) (found []residue, err error) {
 	refs, err := p.ownHistory(ctx)
 	for _, ref := range refs {
-		found = append(found, residue{Object: Object{Name: "build-history " + ref}, undo: func() error { return p.daemon.Remove(ctx, "history", ref) }})
+		found = append(found, residue{Object: Object{Name: "build-history " + ref}, undo: func() error { return p.forgetBuild(ctx, ref) }})
 	}
 	return found, err
 }

@@ -22,6 +22,8 @@ const (
 	entryKey      = 1  // of an entry of any map
 	entryValue    = 2
 	pruneFilter   = 1 // of PruneRequest
+	listenRef     = 2 // of BuildHistoryRequest
+	updateDelete  = 3 // of UpdateBuildHistoryRequest
 	recordCreated = 6 // of BuildHistoryRecord
 
 	control = "/moby.buildkit.v1.Control/"
@@ -108,6 +110,10 @@ func (c *call) message() ([]byte, error) {
 	return messages[0], nil
 }
 
+func framed(message []byte) []byte {
+	return append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
+}
+
 // repeated takes a string or message field out of a message.
 func repeated(message []byte, wanted protowire.Number) (values [][]byte, rest []byte) {
 	for len(message) > 0 {
@@ -166,22 +172,6 @@ func (p *proxy) solve(c *call) error {
 	})
 }
 
-func (p *proxy) updateHistory(c *call) error {
-	request, err := c.message()
-	if err != nil {
-		return err
-	}
-	n, err := p.readNotes()
-	if err != nil {
-		return err
-	}
-	ref := string(container.ProtoField(request, requestRef))
-	if _, own := n.Builds[ref]; !own {
-		return notOwn("build", ref)
-	}
-	return pass(p, c)
-}
-
 // pruneOverGRPC narrows each filter to the task's records. BuildKit takes what matches any filter.
 func (p *proxy) pruneOverGRPC(c *call) error {
 	request, err := c.message()
@@ -200,6 +190,6 @@ func (p *proxy) pruneOverGRPC(c *call) error {
 		narrowed := strings.TrimSuffix("id~="+anyOf(own)+","+string(filter), ",")
 		request = protowire.AppendString(protowire.AppendTag(request, pruneFilter, protowire.BytesType), narrowed)
 	}
-	c.setBody(append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(request))), request...))
+	c.setBody(framed(request))
 	return pass(p, c)
 }

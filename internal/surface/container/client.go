@@ -39,6 +39,13 @@ func (c Client) BuildRecords(ctx context.Context) (records [][]byte, err error) 
 	return records, err
 }
 
+// CheckBuildRecord sends a BuildHistoryRequest, and waits for no new events. It fails for a
+// record that is marked as deleted, and is not yet gone.
+func (c Client) CheckBuildRecord(ctx context.Context, request []byte) error {
+	_, err := c.control(ctx, "ListenBuildHistory", appendFlag(request, listenEarlyExit))
+	return err
+}
+
 // GRPCMessages splits the body of a gRPC request or reply.
 func GRPCMessages(body []byte) ([][]byte, error) { return grpcMessages(body) }
 
