@@ -99,7 +99,7 @@ func (p *proxy) listenTo(ctx context.Context, ref string) (leave func()) {
 	defer time.AfterFunc(historyTime, cancel).Stop()
 	request, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://daemon"+control+"ListenBuildHistory", bytes.NewReader(framed(listenRequest(ref)))) // the address is constant
 	request.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}}
-	reply, err := p.daemon.grpc.RoundTrip(request)
+	reply, err := p.daemon.grpc.RoundTrip(request) //nolint:bodyclose // leave does
 	if err != nil {
 		return cancel
 	}
