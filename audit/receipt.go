@@ -85,4 +85,6 @@ type BaselineChange struct {
 	Command string    `json:"command"`
 	What    string    `json:"what"`
 	Digest  string    `json:"digest"` // of the baseline and the policy after it
+	// Withdrawn are the files that have lost a credential or a login key by it.
+	Withdrawn []string `json:"withdrawn,omitempty"`
 }

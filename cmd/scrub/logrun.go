@@ -130,7 +130,7 @@ func receiptRows(r *audit.Receipt) [][2]string {
 		add("input", "%s %s (files: %d)", input.Digest, input.Path, input.Files)
 	}
 	for _, saved := range savedFiles(r) {
-		add(saved.name, "%s", outputsText(saved.Outputs))
+		add(saved.name, "%s", outputsText(r.Run, saved.Outputs))
 	}
 	for _, c := range r.Carried {
 		add("bundle", "%s: restored %s, saved %s %s", c.Name, versionText(c.Restored), versionText(c.Saved), c.Digest)
@@ -159,8 +159,8 @@ func versionText(revision int) string {
 	return fmt.Sprint("version ", revision)
 }
 
-func outputsText(out *audit.Outputs) string {
-	text := fmt.Sprintf("%s (files: %d, %s, secrets: %d)", cmp.Or(out.Path, "sealed; `scrub undo RUN --to DIR` copies them"), out.Files, report.Size(out.Bytes), out.Secrets)
+func outputsText(run string, out *audit.Outputs) string {
+	text := fmt.Sprintf("%s (files: %d, %s, secrets: %d)", cmp.Or(out.Path, "sealed; `scrub undo "+run+" --to DIR` copies them"), out.Files, report.Size(out.Bytes), out.Secrets)
 	if out.Incomplete != "" {
 		text += "; incomplete: " + out.Incomplete
 	}

@@ -81,7 +81,7 @@ func remarkOnTask(result scrub.RunResult, observedHosts bool) {
 	}
 	for _, saved := range savedFiles(receipt) {
 		if saved.name != "diff" {
-			remark(saved.name + ": " + outputsText(saved.Outputs))
+			remark(saved.name + ": " + outputsText(receipt.Run, saved.Outputs))
 		}
 	}
 }

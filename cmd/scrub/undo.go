@@ -117,6 +117,9 @@ func (u *undoer) undo(cmd *cobra.Command, m *scrub.Machine) error {
 	default:
 		err = acceptPaths(cmd, m, r.Done, u.yes)
 	}
+	if errors.Is(err, errDeclined) {
+		err = fault.New("`scrub baseline accept PATH` records one", "not confirmed, so what has come back is not recorded, and the next scrub sets it aside again")
+	}
 	if err == nil && len(r.Failed)+len(r.InTheWay) > 0 {
 		return exitCode(exitResidue)
 	}

@@ -134,7 +134,7 @@ func concludeChange(ctx context.Context, g *globals, scrubbed *audit.Report, err
 
 func showScrub(r *audit.Report) {
 	if undone := slices.DeleteFunc(slices.Clone(r.Findings), audit.Finding.Remains); len(undone) > 0 {
-		say("Findings that the scrub undid: %d. `scrub log` has its record, and `scrub undo` lists what it set aside.", len(undone))
+		say("Findings that the scrub undid: %d. `scrub log` has its record, and `scrub undo --list` shows what it set aside.", len(undone))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover"
@@ -79,8 +80,10 @@ type Holder struct {
 	wanted       []string
 	idle         bool
 
-	lost, credentials int // counts of what was not held, and might have been wanted
-	example           string
+	// What was not held, and might have been wanted.
+	lost        int
+	example     string
+	credentials []string
 }
 
 // Holder returns one for a scrub.
@@ -108,7 +111,7 @@ func (h *Holder) Want(paths []string) { h.wanted = append(h.wanted, paths...) }
 // OnlyAnothers has the holder, if there is one, pass over all that a task could have made.
 func (h *Holder) OnlyAnothers() {
 	if h != nil {
-		h.onlyAnothers = true
+		h.onlyAnothers, h.wanted = true, nil
 	}
 }
 
@@ -223,8 +226,11 @@ func (h *Holder) Warn(r *audit.Report) {
 		verdict.WarnAnyone(r, fmt.Sprintf("changes that could not be set aside, and are gone: %d; hold_size under [task] bounds what is held", h.lost))
 		verdict.Warn(r, "one that is gone is "+h.example)
 	}
-	if h.credentials > 0 {
-		verdict.WarnAnyone(r, fmt.Sprintf("files that held credentials, and so were not set aside: %d", h.credentials))
+	if len(h.credentials) > 0 {
+		const named = 5
+		slices.Sort(h.credentials)
+		verdict.WarnAnyone(r, fmt.Sprintf("files that held credentials, and so were not set aside: %d", len(h.credentials)))
+		verdict.Warn(r, "among those are "+strings.Join(h.credentials[:min(named, len(h.credentials))], ", "))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -60,7 +61,7 @@ func (w *batchWriter) holdAll(ctx context.Context, all []Doomed, staying map[str
 	}
 	w.write(ctx, unmoved)
 	if w.missed(w.whose) {
-		w.credentials += len(w.secret)
+		w.credentials = slices.AppendSeq(w.credentials, maps.Keys(w.secret))
 	}
 	return w.failed
 }

@@ -16,8 +16,8 @@ func (l *Log) Changes() []audit.BaselineChange {
 }
 
 // Changed records that the baseline has just changed. What says how in a few words, and quotes no task.
-func (l *Log) Changed(command, what string) error {
-	all := append(l.Changes(), audit.BaselineChange{At: time.Now().UTC(), Command: command, What: what, Digest: l.e.Digest()})
+func (l *Log) Changed(command, what string, withdrawn ...string) error {
+	all := append(l.Changes(), audit.BaselineChange{At: time.Now().UTC(), Command: command, What: what, Digest: l.e.Digest(), Withdrawn: withdrawn})
 	all = all[max(0, len(all)-keptChanges):]
 	return l.e.Store.WithReserve(func() error { return state.WriteNote(l.e.Store, state.Changes, &all) })
 }

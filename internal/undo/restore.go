@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -30,7 +31,9 @@ type restorer struct {
 	above    map[string]bool // and the folders above those
 	agree    func(path string) (bool, error)
 	holder   *held.Holder
-	aside    bool // something has been set aside in turn
+	changes  []audit.BaselineChange
+	heldAt   time.Time // of the batch that is coming back
+	aside    bool      // something has been set aside in turn
 }
 
 // Restore puts what a run holds back where it was. It replaces what is as the baseline has
@@ -53,12 +56,13 @@ func Restore(ctx context.Context, e *enrolment.Enrolment, asked Request, replace
 	if len(s.parts) == 0 {
 		return nil, s.errNothing()
 	}
-	r := &restorer{Controller: c, extraction: newExtraction(s), agree: replace, holder: c.Holder(strategy.Closing{AtGate: true})}
+	r := &restorer{Controller: c, extraction: newExtraction(s), agree: replace, changes: c.Log.Changes(), holder: c.Holder(strategy.Closing{AtGate: true})}
 	r.target = func(path string, alone bool) (*tree.Target, error) { return r.place(ctx, path, alone) }
 	if err := r.survey(ctx); err != nil {
 		return nil, err
 	}
 	for _, p := range s.parts {
+		r.heldAt = p.batch.At
 		r.deleteAgain(ctx, p)
 		err = errors.Join(err, r.extractPart(ctx, p))
 	}
@@ -140,12 +144,23 @@ func (r *restorer) may(path string) error {
 	return r.scope.Permit(scope.Wipe)(path)
 }
 
+var errRevives = errors.New("a credential or login key has been withdrawn from it since, and would work again; --to DIR copies it")
+
+func (r *restorer) predatesWithdrawal(path string) bool {
+	return slices.ContainsFunc(r.changes, func(c audit.BaselineChange) bool {
+		return c.At.After(r.heldAt) && slices.ContainsFunc(c.Withdrawn, func(file string) bool { return pattern.Within(path, file) })
+	})
+}
+
 func (r *restorer) place(ctx context.Context, path string, alone bool) (*tree.Target, error) {
 	if err := r.may(path); err != nil {
 		return nil, err
 	}
 	if alone {
 		return &tree.Target{Path: path, Replace: func() error { return r.giveWay(ctx, path, held.Attributes) }}, nil
+	}
+	if r.predatesWithdrawal(path) {
+		return nil, errRevives
 	}
 	if err := tree.MakeFolders(filepath.Dir(path), 0o755, r.User.UID, r.User.GID); err != nil {
 		return nil, err
@@ -245,7 +260,7 @@ func (r *restorer) file(ctx context.Context) error {
 	if len(r.result.Done) == 0 && !r.aside {
 		return nil
 	}
-	run, err := r.Log.FileAct(ctx, audit.UndoCommand, fmt.Sprintf("brought back %d paths of run %s", len(r.result.Done), r.run))
+	run, err := r.Log.FileAct(ctx, audit.UndoCommand, fmt.Sprintf("put back what run %s held; paths: %d", r.run, len(r.result.Done)))
 	if r.aside {
 		r.result.Aside = run
 	}

@@ -183,6 +183,8 @@ func (f finder) judge(path string, n *tree.Node, class class) []withdrawn {
 		return nil
 	case class != loginList && f.ofSystem(path) && len(now) <= largest: // it is the admin's, and half of /etc/shadow would lock them out
 		left = now
+	case !gained && left != nil && len(now) <= largest: // it has only lost lines, and a line may be there twice
+		left = now
 	case class == login && gained: // half of such a file may not parse
 		left = nil
 	}

@@ -40,12 +40,12 @@ func Record(ctx context.Context, e *enrolment.Enrolment, log *runlog.Log, findin
 		return paths, false
 	}
 	r.Digest = e.Digest()
-	cure := "to keep what an edit has added, undo it and run `scrub baseline accept PATH`"
+	cure := "a new key or token in it is set aside until `scrub undo --accept PATH`"
 	if since != NoTask {
 		cure = "if a task did that, run `scrub baseline revert`; " + cure
 	}
 	verdict.WarnAnyone(r, what+". What it lost has left the baseline; "+cure)
-	if err := log.Changed(audit.WithdrawCommand, some(paths)); err != nil {
+	if err := log.Changed(audit.WithdrawCommand, some(paths), paths...); err != nil {
 		verdict.WarnAnyone(r, "the log lacks this change of the baseline: "+err.Error())
 	}
 	return paths, true
