@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/surface"
+	"github.com/scrub/scrub/internal/surface/mount"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
@@ -138,6 +139,7 @@ func (s *Set) RecordOpening(ctx context.Context) error {
 func (s *Set) recorders() []surface.Surface {
 	others, daemon := *s.subject.Others, *s.subject.Daemon
 	others.Baseline, others.Admins, others.SameBoot = nil, nil, true
+	others.Foreign, _ = mount.Foreign(&s.recorded) // the surface fails in the same way
 	daemon.Scope, daemon.Traces, daemon.Neighbours = &others, nil, nil
 	return surfacesOf(s.e.Setup, &daemon)
 }

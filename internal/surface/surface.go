@@ -50,6 +50,8 @@ type Scope struct {
 	Looked   aspect.Set // by the baseline; see LookedAt
 	// Opened holds the surfaces whose items in Baseline are those that a task found as it opened.
 	Opened map[string]bool
+	// Foreign holds, for the record of an opening, the mount points that the baseline lacks.
+	Foreign []string
 	// Admins, if set, tells which items of the system no task has changed; see IsAdmins.
 	Admins func(surface, id string) bool
 

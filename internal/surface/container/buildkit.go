@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/build"
@@ -147,8 +148,12 @@ func (a *appraisal) addBuilds(history []string, cache []build.CacheRecord) {
 	for _, record := range cache {
 		// Its description is a command line, which may hold a secret.
 		item := surface.Item{ID: "cache " + record.ID, Name: "build-cache " + record.ID, Detail: record.Type}
+		// Any build that has used a cache mount may have written to it.
+		if record.Type == "exec.cachemount" && !a.unchanged(item) {
+			item.Value = strconv.Itoa(record.UsageCount)
+		}
 		a.add(item, false)
-		if rewritten := record.Type == "exec.cachemount" || record.Type == "source.local"; rewritten && a.baseline[item.ID] {
+		if rewritten := record.Type == "exec.cachemount" || record.Type == "source.local"; rewritten && item.Value == "" && a.baseline[item.ID] {
 			a.Survivors = append(a.Survivors, surface.Note{Name: item.Name, Why: notCompared})
 		}
 	}

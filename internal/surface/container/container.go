@@ -74,7 +74,7 @@ func (s Surface) Undo(ctx context.Context, change surface.Change) error {
 			return s.undoContent(ctx, d, id, change.Was)
 		case change.Now == nil:
 			return s.remake(ctx, d, change.Was)
-		case change.Was != nil:
+		case change.Was != nil && sort != "cache":
 			return noCopy(sort)
 		}
 		if err := d.remove(ctx, sort, id); err != nil && !errdefs.IsNotFound(err) {

@@ -2,16 +2,11 @@ package container
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/moby/moby/api/types/volume"
@@ -29,19 +24,6 @@ const (
 	asideAge    = 7 * 24 * time.Hour
 )
 
-// content sums up a volume's files in a constant size. Any write to a file moves its change time.
-type content struct {
-	sum    uint64
-	newest int64 // when its youngest entry was made, so that what is younger has been added
-}
-
-func (c content) String() string { return fmt.Sprint(c.sum, " ", c.newest) }
-
-func parseContent(text string) (c content, err error) {
-	_, err = fmt.Sscan(text, &c.sum, &c.newest)
-	return c, err
-}
-
 // dataOf returns the folder that holds a volume's files, or "" if it has none while it is not in use.
 func (d *engine) dataOf(v volume.Volume) (folder string, err error) {
 	switch {
@@ -57,52 +39,6 @@ func (d *engine) dataOf(v volume.Volume) (folder string, err error) {
 		return "", errors.New("it is mounted only while a container uses it")
 	}
 	return filepath.EvalSymlinks(v.Mountpoint)
-}
-
-// readContent sums up the entries of a folder that were made until a time, and returns the
-// topmost of the others.
-func readContent(ctx context.Context, folder string, until int64) (c content, added []string, err error) {
-	var mu sync.Mutex
-	var unread error
-	err = tree.Walk(ctx, folder, func(e *tree.Entry) bool {
-		path := e.Path()
-		if path == folder { // a daemon gives it the owner and mode of each image's folder
-			return true
-		}
-		facts, born := fmt.Sprintln(path[len(folder):], e.Mode, e.UID, e.GID), tree.Birth(path)
-		if !e.IsDir() { // a folder's times move with its entries
-			facts += fmt.Sprintln(e.Ino, e.Size, e.Ctime)
-		}
-		hash := sha256.Sum256([]byte(facts))
-		mu.Lock()
-		defer mu.Unlock()
-		if born > until {
-			added = append(added, path)
-			return false
-		}
-		c.sum, c.newest = c.sum+binary.LittleEndian.Uint64(hash[:]), max(c.newest, born)
-		return true
-	}, func(_ string, err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		unread = err
-	})
-	slices.Sort(added)
-	return c, added, errors.Join(err, unread)
-}
-
-// onlyAdded returns the entries that a folder has gained, if all else in it is as recorded. What
-// has been added beside an edit may belong with that, as a database's log does.
-func onlyAdded(ctx context.Context, folder, recorded string) (added []string, err error) {
-	was, err := parseContent(recorded)
-	if err != nil {
-		return nil, err
-	}
-	old, added, err := readContent(ctx, folder, was.newest)
-	if err == nil && old != was {
-		err = errors.New("files in it have been changed or deleted, and the baseline holds no copy")
-	}
-	return added, err
 }
 
 // setAside moves entries out of a volume. A daemon does not say whose container wrote them, so

@@ -47,7 +47,7 @@ func (a *appraisal) recordVolumes(ctx context.Context, d *engine, all inventory)
 			continue
 		}
 		now, err := a.contentOf(ctx, d, v)
-		if empty := err == nil && now.Value == (content{}).String(); empty || v.Options["device"] != "" { // removing it destroys no data
+		if empty := err == nil && now.Value == (surface.Content{}).String(); empty || v.Options["device"] != "" { // removing it destroys no data
 			a.Items[i].Saved = a.sealJSON(client.VolumeCreateOptions{Name: v.Name, Driver: v.Driver, DriverOpts: v.Options, Labels: v.Labels})
 		}
 		if err == nil {
@@ -61,10 +61,10 @@ func (a *appraisal) recordVolumes(ctx context.Context, d *engine, all inventory)
 
 func (a *appraisal) contentOf(ctx context.Context, d *engine, v volume.Volume) (item surface.Item, err error) {
 	item = surface.Item{ID: contentPrefix + v.Name, Name: "content of volume " + v.Name}
-	var now content
+	var now surface.Content
 	folder, err := d.dataOf(v)
 	if filesCompare := len(v.Options) > 0 && a.RootOf(folder) != "" && a.Wipes(folder); folder != "" && !filesCompare {
-		now, _, err = readContent(ctx, folder, math.MaxInt64)
+		now, _, err = surface.ReadContent(ctx, folder, math.MaxInt64)
 	}
 	item.Value, item.Detail = now.String(), "in "+folder
 	if len(v.Options) == 0 {
@@ -131,7 +131,7 @@ func (s Surface) undoContent(ctx context.Context, d *engine, name string, was *s
 	if err != nil {
 		return err
 	}
-	added, err := onlyAdded(ctx, folder, was.Value)
+	added, err := surface.OnlyAdded(ctx, folder, was.Value)
 	inUse := slices.ContainsFunc(list.Items, func(c container.Summary) bool { return slices.Contains(writtenBy(c), name) })
 	switch {
 	case inUse || s.RecordedIDs("container")[inUsePrefix+name]:

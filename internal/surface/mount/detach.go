@@ -21,6 +21,9 @@ const recordBoot = "if it belongs there, run `scrub baseline boot` before the bo
 
 // Undo detaches the mount, after any others of the task's that cover it.
 func (s Surface) Undo(ctx context.Context, change surface.Change) error {
+	if strings.HasPrefix(change.Item().ID, contentPrefix) {
+		return fault.New("unmount it, or keep the mount in the policy; if the change is meant, "+s.Acceptance(), "it is the admin's mount, in which scrub alters nothing")
+	}
 	all, err := s.read()
 	for tries := len(all); err == nil; tries-- {
 		i := slices.IndexFunc(all, func(m mount) bool { return m.Item.ID == change.Item().ID && m.foreign() })

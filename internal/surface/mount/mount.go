@@ -50,7 +50,7 @@ func Foreign(s *surface.Scope) (points []string, err error) {
 func (Surface) Name() string { return "mount" }
 
 // List implements surface.Surface.
-func (s Surface) List(context.Context) (surface.Listing, error) {
+func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	all, err := s.read()
 	var listing surface.Listing
 	for _, m := range all {
@@ -58,6 +58,7 @@ func (s Surface) List(context.Context) (surface.Listing, error) {
 			listing.Items = append(listing.Items, m.Item)
 		}
 	}
+	s.listContents(ctx, all, &listing)
 	if s.Recording() {
 		listing.Items = append(listing.Items, surface.Item{ID: mountNamespace(), Name: "mount namespace"})
 	}

@@ -9,6 +9,7 @@ first_boot() {
 	enrol --in-place
 	units_of_a_job
 	a_unit_of_unknown_origin
+	a_cache_mount
 	a_prune
 	systemctl stop admins
 	docker rmi tools:1
@@ -34,6 +35,14 @@ a_unit_of_unknown_origin() {
 	says 'system unit meanwhile.service' 'systemctl stop meanwhile.service'
 	systemctl is-active meanwhile
 	systemctl stop meanwhile
+}
+
+a_cache_mount() {
+	local build="printf 'FROM tools:1\\nRUN --mount=type=cache,target=/c [\"/bin/busybox\", \"touch\", \"/c/%s\"]\\n'"
+	local docker='DOCKER_BUILDKIT=1 docker build --quiet --network none -'
+	sh -ec "$build admins | $docker"
+	exits 0 task "$build $(marker cached) | $docker"
+	[[ -z $(find /var/lib/docker/overlay2 -name "$(marker cached)") ]] || fail "the job's file is still in the cache mount"
 }
 
 a_prune() {
