@@ -65,7 +65,7 @@ func (s Surface) listUnits(ctx context.Context, m systemd.Manager) (items []surf
 	}
 	causes, held := newCauses(s.Scope, m), s.unitsOfJob()
 	for _, u := range units {
-		item := surface.Item{ID: unitPrefix + u.Name, Name: "system unit " + u.Name, Detail: u.Active}
+		item := surface.Item{ID: unitPrefix + u.Name, Name: "unit " + u.Name, Detail: u.Active}
 		// One that has failed runs nothing, but a transient one still shows its command and variables.
 		if u.Active == "inactive" && u.Job == 0 || u.Active == "failed" && !isTransient(u.Name) {
 			continue

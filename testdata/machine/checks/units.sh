@@ -32,7 +32,7 @@ a_unit_of_unknown_origin() {
 	scrub begin --user "$user"
 	systemctl start meanwhile
 	exits 1 scrub --verify --user "$user"
-	says 'system unit meanwhile.service' 'systemctl stop meanwhile.service'
+	says 'unit meanwhile.service' 'systemctl stop meanwhile.service'
 	systemctl is-active meanwhile
 	systemctl stop meanwhile
 }
