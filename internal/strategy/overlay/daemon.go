@@ -2,13 +2,19 @@ package overlay
 
 import (
 	"context"
+	"errors"
 	"os"
+	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/dockerproxy"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/supervisor"
+	"github.com/scrub/scrub/internal/verdict"
 )
+
+const daemonTime = 10 * time.Minute
 
 // leaveDaemon undoes what the task did through its own socket. Until that has worked the task
 // stays open, since its view has the only notes of what is the task's.
@@ -17,13 +23,19 @@ func (v *view) leaveDaemon(ctx context.Context, r *audit.Report) error {
 	if hadSocket := err == nil && v.plan.Daemon != ""; !hadSocket || v.plan.IsRead() || v.Policy.Containers.Socket == "" {
 		return nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, daemonTime)
+	defer cancel()
 	undone, left, err := supervisor.DaemonTask(v.Enrolment, v.plan).Close(ctx)
-	switch {
-	case err != nil:
+	if err != nil {
 		return fault.New("start the daemon, and run `scrub --verify`; if it is gone for good, take [containers] out of the policy",
 			"cannot remove what the task has made at %s: %w", v.plan.Daemon, err)
-	case len(left) > 0:
-		return fault.New("undo that by hand, and run `scrub --verify`", "the task's %s cannot be undone: %w", left[0].Name, left[0].Err)
+	}
+	for _, object := range left {
+		if !errors.Is(object.Err, dockerproxy.ErrInUse) {
+			return fault.New("undo that by hand, and run `scrub --verify`", "the task's %s cannot be undone: %w", object.Name, object.Err)
+		}
+		r.Survivors = append(r.Survivors, audit.Survivor{Name: object.Name, Why: "the task made it, and the admin has taken it into use"})
+		verdict.Warn(r, "the task's "+object.Name+" stays, since "+object.Err.Error())
 	}
 	for _, object := range undone {
 		r.Findings = append(r.Findings, source.UndoneAtDaemon(object.Name, object.Restored))
