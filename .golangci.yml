@@ -12,6 +12,7 @@ linters:
       exclude-functions:
         - (*os.File).Close # files that were written are synced or closed with a check
         - (io.Closer).Close
+        - (*io.PipeReader).Close # it cannot fail
         - golang.org/x/sys/unix.Close
         - fmt.Fprint
         - fmt.Fprintf

@@ -96,7 +96,7 @@ func (p *policyChange) carryBoot(ctx context.Context, files carrier, was *state.
 	if err := files.carry(ctx, enrolment.Unrecorded(ctx, was, was.Roots, files.now)); err != nil {
 		return err
 	}
-	p.boot.Roots = append(files.roots, guarded...)
+	p.boot.Roots = slices.Concat(files.roots, guarded)
 	for i := range p.boot.Roots {
 		p.boot.Roots[i].SetApart()
 	}

@@ -89,7 +89,7 @@ func (r *recording) leaveOut(tally *tree.Tally) error {
 	named := pattern.Compile(now.Globs(globs...)...)
 	for _, f := range s.LeaveOut(needed, func(path string) bool { return named.At(path).Here() }) {
 		r.leftOut, r.record.LeftOut = append(r.leftOut, f), append(r.record.LeftOut, f.Name)
-		tally.Files.Add(-max(1, int64(f.Files)))
+		tally.Files.Add(-max(1, f.Files))
 		tally.Bytes.Store(max(0, tally.Bytes.Load()-f.Bytes))
 	}
 	slices.Sort(r.record.LeftOut)

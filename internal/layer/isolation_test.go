@@ -1,6 +1,7 @@
 package layer
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/scrub/scrub/internal/sys/mounts"
@@ -34,7 +35,7 @@ func TestAWritableMountLeaksUnlessItIsTheViewsOwnOrKept(t *testing.T) {
 		if got := p.Leaks(table, machine); (len(got) > 0) != c.leaks {
 			t.Errorf("%s: %q", name, got)
 		}
-		covered := append(table, &mounts.Mount{ID: 3, Parent: 2, Mountpoint: c.mount.Mountpoint, Minor: disk, Options: "ro"})
+		covered := append(slices.Clip(table), &mounts.Mount{ID: 3, Parent: 2, Mountpoint: c.mount.Mountpoint, Minor: disk, Options: "ro"})
 		if got := p.Leaks(covered, machine); len(got) > 0 {
 			t.Errorf("%s, under a read-only mount: %q", name, got)
 		}

@@ -82,7 +82,7 @@ func (w *walk) step(last lastLink) (*place, error) {
 	}
 	trusted := !p.exposed || w.tasks.recorded(p.path(), target)
 	switch {
-	case final && !(trusted && w.tasks.enrolled()):
+	case final && (!trusted || !w.tasks.enrolled()):
 		return p, nil
 	case pattern.Within("/proc", p.path()): // its text need not say where it leads
 		return nil, fmt.Errorf("%s is a link of the kernel's, which is not followed", p.path())

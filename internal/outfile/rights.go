@@ -39,7 +39,7 @@ func (t Tasks) rightsFor(kind Kind, p *place) rights {
 	if err != nil || os.Geteuid() != 0 {
 		return private
 	}
-	if t.own(uint32(uid)) && !(kind == Report && p.writable) {
+	if t.own(uint32(uid)) && (kind != Report || !p.writable) {
 		return private
 	}
 	private.uid = int(uid)

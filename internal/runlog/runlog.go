@@ -3,7 +3,6 @@
 package runlog
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -102,7 +101,7 @@ func (l *Log) Unshipped() []string {
 // FileAct records something that an operator has done, as a run without a verdict. What says
 // it in a few words, and quotes no task. It leaves retention to the next scrub, so that no act
 // pushes out the last verdict.
-func (l *Log) FileAct(ctx context.Context, command, what string) (run string, err error) {
+func (l *Log) FileAct(command, what string) (run string, err error) {
 	receipt := l.NewReceipt(command)
 	receipt.Act = what
 	if err := l.NewRun(receipt); err != nil {

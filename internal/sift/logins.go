@@ -86,7 +86,8 @@ func (s *Sieve) newLogin(at *spot, secrets Secrets) bool {
 		return !s.known(at)
 	}
 	secret, found := secrets.In(at.path)
-	return found && (byName || !secret.Hint()) && !(s.known(at) && slices.Contains(secrets.Before, secret.Name))
+	recordedBefore := found && s.known(at) && slices.Contains(secrets.Before, secret.Name)
+	return found && (byName || !secret.Hint()) && !recordedBefore
 }
 
 func holdsSomething(at *spot) bool { return at.IsRegular() && at.Size > 0 || at.Target() != "" }

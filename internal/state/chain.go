@@ -12,10 +12,9 @@ import (
 	"github.com/scrub/scrub/internal/sys/atomicfile"
 )
 
-const (
-	chainNote    Note = "chain.json"
-	chainVersion      = 2
-)
+const chainNote Note = "chain.json"
+
+const chainVersion = 2
 
 // chain lists the retained runs in the order of their ends. Each sealed receipt names the one
 // before it, with the SHA-256 of that one's file, so the last vouches for them all.

@@ -70,7 +70,7 @@ func Restore(ctx context.Context, e *enrolment.Enrolment, asked Request, replace
 	result := r.finish()
 	result.Tasks = len(result.Done) > 0 && s.parts[0].batch.Whose != held.Another
 	result.Mixed = r.mixed()
-	return result, errors.Join(err, r.file(ctx))
+	return result, errors.Join(err, r.file())
 }
 
 // mixed reports whether a folder that is done has a change in it that has not come from what is held.
@@ -256,11 +256,11 @@ func (r *restorer) restoreTimes() {
 }
 
 // file gives the undo a run of its own, which also holds whatever it has replaced.
-func (r *restorer) file(ctx context.Context) error {
+func (r *restorer) file() error {
 	if len(r.result.Done) == 0 && !r.aside {
 		return nil
 	}
-	run, err := r.Log.FileAct(ctx, audit.UndoCommand, fmt.Sprintf("put back what run %s held; paths: %d", r.run, len(r.result.Done)))
+	run, err := r.Log.FileAct(audit.UndoCommand, fmt.Sprintf("put back what run %s held; paths: %d", r.run, len(r.result.Done)))
 	if r.aside {
 		r.result.Aside = run
 	}

@@ -239,7 +239,7 @@ func bare(line []byte) string { return strings.TrimSpace(strings.TrimPrefix(stri
 // lostSecret reports whether a secret of the recorded text is gone from the present one, or commented out.
 func lostSecret(path string, was, now []byte) bool {
 	left := fingerprints(path, now)
-	return slices.ContainsFunc(fingerprints(path, was), func(print string) bool { return !slices.Contains(left, print) })
+	return slices.ContainsFunc(fingerprints(path, was), func(one string) bool { return !slices.Contains(left, one) })
 }
 
 func fingerprints(path string, text []byte) (prints []string) {

@@ -42,7 +42,7 @@ func (v *view) newDrop(run string, r *audit.Report) (*drop, error) {
 	}
 	d := &drop{view: v, lasting: lastingOf(v.Enrolment, now), run: run, scope: now, report: r}
 	d.kept = slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.kept, v.plan.Keep))))
-	d.cached = v.lost != nil || v.plan.IsRead()
+	d.cached = v.takenApart()
 	return d, nil
 }
 

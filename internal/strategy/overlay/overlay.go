@@ -100,11 +100,14 @@ func (v *view) Shows(path string) bool   { return v.plan.Shows(path) }
 func (*view) DropOutput(context.Context) {}
 
 func (v *view) Output() (strategy.Output, error) {
-	if v.lost != nil || v.plan.IsRead() {
+	if v.takenApart() {
 		return strategy.Output{}, fault.New("end the task with `scrub end`", "the task's view is gone: %w", cmp.Or(v.lost, errClosing))
 	}
 	return strategy.Output{Inside: v.plan.Output, Outside: v.plan.OutputFolder()}, nil
 }
+
+// takenApart reports whether the view can no longer be mounted.
+func (v *view) takenApart() bool { return v.lost != nil || v.plan.IsRead() }
 
 var errClosing = errors.New("a scrub was stopped while it was dropping it")
 

@@ -107,7 +107,7 @@ func (a *appraisal) accountForSorts(all inventory) {
 		case all.cluster && slices.Contains([]string{"service", "config", "secret"}, sort):
 			a.Items = append(a.Items, a.RecordedAs("container", sort+" ")...)
 		case a.Recording():
-			a.Listing.Looked = a.Listing.Looked.With(aspect.Containers(sort))
+			a.Looked = a.Looked.With(aspect.Containers(sort))
 		case a.unjudged[sort]:
 			a.gap("container "+sort, surface.NotLookedAt)
 		}
