@@ -78,6 +78,9 @@ type Finding struct {
 	Identity string `json:"identity,omitempty"`
 }
 
+// SystemRule is the rule of a change outside the roots, which no scrub undoes.
+const SystemRule = "system-change"
+
 // Exposed is the detail of a secret that a task could read.
 const Exposed = "exposed: rotate it"
 

@@ -57,6 +57,7 @@ const (
 	BeginCommand     = "begin"
 	CheckCommand     = "baseline check"
 	DryRunCommand    = "dry-run"
+	FollowCommand    = "baseline follow"
 	LeakcheckCommand = "leakcheck"
 	ProbeCommand     = "probe"
 	RunCommand       = "run"

@@ -19,7 +19,7 @@ import (
 // AcceptPaths is Accept for all that differs at or below some paths. approve first gets
 // a report of that, and may stop it with an error.
 func AcceptPaths(ctx context.Context, e *enrolment.Enrolment, paths []string, approve func(*audit.Report) error) (*enrolment.Enrolment, error) {
-	controller := lifecycle.Of(e)
+	controller := lifecycle.Of(e.Sparing(scope.Job{Recording: true}))
 	open, err := controller.MakeWay(ctx)
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
@@ -21,7 +22,7 @@ import (
 // enrolment with that. If any is no longer what was seen, it accepts none. It records an
 // edited policy too, unless that reaches further than the baseline looked.
 func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Finding) (*enrolment.Enrolment, error) {
-	controller := lifecycle.Of(e)
+	controller := lifecycle.Of(e.Sparing(scope.Job{Recording: true}))
 	_, err := controller.MakeWay(ctx)
 	if err := cmp.Or(err, e.CheckReach()); err != nil {
 		return nil, err
@@ -65,7 +66,11 @@ func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Findin
 	if err := amended.amendPolicy(fresh.record.Unrecorded); err != nil {
 		return nil, err
 	}
-	return amend(ctx, e, next)
+	accepted, err := amend(ctx, e, next)
+	if err != nil {
+		return accepted, err
+	}
+	return accepted, surveyor.Sources.Accepted(ctx, into)
 }
 
 // amend stores a changed baseline to which this boot's record still applies. An

@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/system"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -63,7 +64,7 @@ func Boot(ctx context.Context, e *enrolment.Enrolment) (booted *enrolment.Enrolm
 		return nil, nil, err
 	}
 	_, _ = booted.Rediscover(ctx, true) // only so that the first gate need not
-	return booted, warnings, nil
+	return booted, warnings, system.Booted(ctx, booted)
 }
 
 // recordVolatile reduces the record to the roots that this boot made afresh. A

@@ -64,7 +64,7 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 	if err != nil {
 		return s, found, err
 	}
-	for _, gap := range slices.Concat(places.Gaps, unseen) {
+	for _, gap := range slices.Concat(s.OpenGaps(places.Gaps, privileges), unseen) {
 		s.Policy.Keep = append(s.Policy.Keep, rules.Keep{Gap: pattern.Quote(gap.Name), Why: gap.Why})
 	}
 	if o.Observe {
@@ -205,7 +205,7 @@ func reviewPolicy(ctx context.Context, s enrolment.Setup, o Options) (found surv
 		return found, err
 	}
 	found.privileges, found.uncovered = privileges, places.Roots
-	for _, gap := range places.Gaps {
+	for _, gap := range s.OpenGaps(places.Gaps, privileges) {
 		found.warnings = append(found.warnings, gap.Name+": "+gap.Why)
 	}
 	return found, nil

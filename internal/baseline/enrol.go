@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/system"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -62,6 +63,9 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 	e := p.With(p.record, nil)
 	e.Store.HoldReserve()
 	if err := source.PinLockfiles(e); err != nil {
+		return nil, err
+	}
+	if err := system.Reset(ctx, e); err != nil {
 		return nil, err
 	}
 	_, _ = e.Rediscover(ctx, true) // only so that the first audit is a quick one

@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/system"
 	"github.com/scrub/scrub/internal/verdict"
 )
 
@@ -33,7 +34,7 @@ func Update(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 	if err := next.readAgain(ctx, e.Baseline); err != nil {
 		return nil, err
 	}
-	report, err := lifecycle.Of(e).Differences(ctx, proof.AuditOptions{})
+	report, err := lifecycle.Of(e.Sparing(scope.Job{Recording: true})).Differences(ctx, proof.AuditOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +51,7 @@ func Update(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 	}
 	e = next.With(next.record, nil)
 	e.Store.HoldReserve()
-	return e, errors.Join(source.PinLockfiles(e), e.Store.Remove(ctx, e.Store.Path("boot")), e.Store.Remove(ctx, e.Store.Path("boot.stamps")))
+	return e, errors.Join(system.Reset(ctx, e), source.PinLockfiles(e), e.Store.Remove(ctx, e.Store.Path("boot")), e.Store.Remove(ctx, e.Store.Path("boot.stamps")))
 }
 
 // CheckUpdate refuses whatever Update would before it reads the machine.

@@ -23,6 +23,9 @@ import (
 	"github.com/scrub/scrub/internal/sysfolder"
 )
 
+// RestOfSystem names the gap of tasks that run as root.
+const RestOfSystem = "the rest of the system"
+
 // Options says where to look for places that the task user can write.
 type Options struct {
 	Who         tree.Access
@@ -58,7 +61,7 @@ func Writable(ctx context.Context, d Options) (*Places, error) {
 	s := &search{Options: d, ctx: ctx}
 	everywhere := d.Who.UID == 0 && !d.WholeSystem
 	if everywhere {
-		s.gap("the rest of the system", "tasks run as root, so they can write outside the roots; `init --whole-system` covers that")
+		s.gap(RestOfSystem, "tasks run as root, so they can write outside the roots; `init --whole-system` covers that")
 	}
 	for _, m := range visible {
 		switch point := m.Mountpoint; {

@@ -33,14 +33,14 @@ func (s Setup) Discover(ctx context.Context, known *scope.Scope) (places *discov
 	privileges = places.Sockets
 	sudo := s.hasSudo(ctx)
 	if sudo {
-		privileges = append(privileges, "sudo")
+		privileges = append(privileges, sudoGap)
 	}
 	return withSudo(places, sudo), privileges, nil
 }
 
 func withSudo(places *discover.Places, has bool) *discover.Places {
 	if has {
-		places.Gaps = append(places.Gaps, audit.Gap{Name: "sudo", Why: "the task user has sudo rights, so a task can write anywhere"})
+		places.Gaps = append(places.Gaps, audit.Gap{Name: sudoGap, Why: "the task user has sudo rights, so a task can write anywhere; " + systemCure})
 	}
 	return places
 }

@@ -51,6 +51,14 @@ type Beyond struct {
 // every file only if full is set, once in a boot, once in SearchInterval, and when
 // the user's rights have changed.
 func (e *Enrolment) Rediscover(ctx context.Context, full bool) (*Beyond, error) {
+	beyond, err := e.searchAgain(ctx, full)
+	if err == nil {
+		beyond.Gaps = e.OpenGaps(beyond.Gaps, e.Baseline.Privileges)
+	}
+	return beyond, err
+}
+
+func (e *Enrolment) searchAgain(ctx context.Context, full bool) (*Beyond, error) {
 	now, err := e.Scope()
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 )
 
 // Under whole_system, to put back what a booted machine's daemons write would break the
-// daemons and lose the operator's data. This file finds where they write.
+// daemons and lose the operator's data. Without it, that would make every task dirty. This file finds where they write.
 
 // usualSystemState is where daemons write that need not be running now.
 var usualSystemState = strings.Fields(`/run /dev/hugepages /var/log /var/backups /var/spool/postfix /var/spool/dma
@@ -28,8 +28,17 @@ var usualSystemState = strings.Fields(`/run /dev/hugepages /var/log /var/backups
 var neverSystemState = strings.Fields(`/etc /usr /dev /var/cache /var/spool /var/mail
 	/var/lib/apt /var/lib/dpkg /var/lib/rpm /var/lib/dnf /var/lib/pacman /var/lib/PackageKit`)
 
-func (s Setup) wholeBootedSystem() bool {
-	return s.Policy.WholeSystem && (!proc.InContainer() || proc.UnderSystemd())
+// Booted reports whether the machine runs a system's daemons and timers, as most containers do not.
+func Booted() bool { return !proc.InContainer() || proc.UnderSystemd() }
+
+func (s Setup) wholeBootedSystem() bool { return s.Policy.WholeSystem && Booted() }
+
+// DaemonFolders returns the usual folders, whether or not they exist. Where nothing has booted,
+// the runtime folder and the logs have no daemons to change them.
+func DaemonFolders() []string {
+	return slices.DeleteFunc(slices.Clone(usualSystemState), func(folder string) bool {
+		return !Booted() && (folder == "/run" || folder == "/var/log")
+	})
 }
 
 // UsualSystemState returns those of the usual folders that this machine has.
@@ -43,11 +52,16 @@ func (s Setup) UsualSystemState() []string {
 	})
 }
 
-// ServiceData returns, in order, the places in which running services keep data.
-func (s Setup) ServiceData() (places []string) {
+// ServiceData is RunningServiceData for a whole, booted system, and nil for any other.
+func (s Setup) ServiceData() []string {
 	if !s.wholeBootedSystem() {
 		return nil
 	}
+	return s.RunningServiceData()
+}
+
+// RunningServiceData returns, in order, the places in which running services keep data.
+func (s Setup) RunningServiceData() (places []string) {
 	all, _ := proc.All() // the census of processes reports what cannot be listed
 	callers := proc.Lineage(os.Getpid())
 	for _, p := range all {

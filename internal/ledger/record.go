@@ -40,6 +40,7 @@ type Service struct {
 	Scrubbed string      `json:"scrubbed,omitempty"` // the boot of the latest scrub
 	Unclean  bool        `json:"unclean,omitempty"`  // the machine is owed a wipe
 	Unused   bool        `json:"unused,omitempty"`   // no task has worked in place since a clean scrub; see Idle
+	Vouched  time.Time   `json:"vouched,omitzero"`   // when a task last opened or a scrub ended clean, by the clock of files
 	Checked  time.Time   `json:"checked,omitzero"`   // when the policy's reuse.check last passed
 	Retired  *Retirement `json:"retired,omitempty"`
 	Tokens   []Token     `json:"tokens,omitempty"`  // handed to a task, and not known to be revoked

@@ -6,6 +6,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // mostObjects bounds the IPC objects that one task has on the record.
@@ -31,6 +32,7 @@ func (l *Ledger) Open(t Task) error {
 		r.Since = r.InService(l.e.Baseline.Recorded).UTC()
 		r.Boot, r.Bound = t.Boot, t.Labels
 		r.Count++
+		r.Vouched = tree.Now().UTC()
 		r.Unused = r.Unused && t.Isolated()
 		r.Tasks = append(r.Tasks, &t)
 	})
@@ -167,6 +169,9 @@ func (l *Ledger) Scrubbed(s Scrub) error {
 		r.Unused = s.Clean && r.Count > 0 || r.Unused && (!wiped || r.Idle(s.AtGate))
 		r.Unclean = !s.Clean || r.Unclean && !wiped
 		r.Scrubbed = proc.Boot()
+		if !r.Unclean {
+			r.Vouched = tree.Now().UTC()
+		}
 		r.drop(s.Run)
 		r.Tokens = slices.DeleteFunc(r.Tokens, func(k Token) bool {
 			reportAgain := s.Own && k.Run == s.Run

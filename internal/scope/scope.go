@@ -63,6 +63,7 @@ type Job struct {
 	Peers     bool     // the processes that run scrub's own program are other calls of it
 	Gate      bool     // it waits at a gate, which would know of any other task
 	Viewed    bool     // it has a view, so nothing that it writes beyond the roots reaches the machine
+	Recording bool     // a person is to see what a baseline would take in, so the admin's changes are findings too
 	Planted   []string // what passes for a runner's own file, but is a job's; no keep covers it
 	Litter    []string // folders in which a runner goes on writing for a job after that has been closed
 }
@@ -74,7 +75,7 @@ func (j Job) And(more Job) Job {
 		Pinned: slices.Concat(j.Pinned, more.Pinned), Stale: slices.Concat(j.Stale, more.Stale), Runner: slices.Concat(j.Runner, more.Runner),
 		Planted: slices.Concat(j.Planted, more.Planted), Litter: slices.Concat(j.Litter, more.Litter),
 		Holder: cmp.Or(more.Holder, j.Holder), Peers: j.Peers || more.Peers,
-		Gate: j.Gate || more.Gate, Viewed: j.Viewed || more.Viewed,
+		Gate: j.Gate || more.Gate, Viewed: j.Viewed || more.Viewed, Recording: j.Recording || more.Recording,
 	}
 }
 

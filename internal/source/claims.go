@@ -51,6 +51,13 @@ func (c *claims) on(entry tree.Stat) string {
 	return ""
 }
 
+// isEnrolled reports whether a user's own scrub sees to that user's files.
+func (c *claims) isEnrolled(uid uint32) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.enrolledAs(uid) != ""
+}
+
 func (c *claims) enrolledAs(uid uint32) string {
 	name, known := c.enrolled[uid]
 	if !known {

@@ -49,6 +49,11 @@ func (s *subject) PathFinding(abs string) audit.Finding {
 }
 
 func (s *subject) fileFinding(c *tree.Change) audit.Finding {
+	return verdict.Explain(changeFinding(c), s.fileRule(c.Path, c.Root))
+}
+
+// changeFinding describes a change, and leaves it unexplained.
+func changeFinding(c *tree.Change) audit.Finding {
 	f := audit.Finding{Surface: audit.File, Name: c.Path, Change: audit.Modified, Detail: c.Why}
 	switch {
 	case c.Added():
@@ -66,7 +71,7 @@ func (s *subject) fileFinding(c *tree.Change) audit.Finding {
 		newest = int64(c.Seen.Mode)
 	}
 	f.Identity = fmt.Sprint(c.Seen.Ino, " ", newest)
-	return verdict.Explain(f, s.fileRule(c.Path, c.Root))
+	return f
 }
 
 func (s *subject) fileRule(abs string, root *tree.Root) *rules.Rule {

@@ -36,11 +36,13 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 		subject.KeepWhy = append(subject.KeepWhy, entry.Why)
 	}
 	comparison := tree.Comparison{Full: how.Full || s.e.DoubtsShortcuts(), Learn: how.Quiet, Only: how.Only}
+	addSystem := s.leaveSystem(now, subject.Files, &comparison)
 	found, err := subject.FindFiles(ctx, seen, comparison, how.Found)
 	if err != nil {
 		return nil, err
 	}
-	addDoubts(seen)
+	addDoubts(seen, found.Foreign)
+	addSystem(seen)
 	if comparison.Full && comparison.Learn {
 		s.e.Baseline.Rehashed = true
 	}

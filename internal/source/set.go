@@ -3,6 +3,8 @@ package source
 import (
 	"context"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -13,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/surface/variable"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/system"
 )
 
 // Set is the sources of one enrolment, for the length of one command.
@@ -29,6 +32,9 @@ type Set struct {
 	e       *enrolment.Enrolment
 	tasks   Tasks
 	subject subject // without Files and Store, which each look works out anew
+	left    func() *system.Left
+	// followed says that the baseline has taken in what was not a task's, so all else is.
+	followed bool
 }
 
 // Tasks is what the sources need to know of open tasks.
@@ -45,6 +51,8 @@ type Tasks struct {
 	// changes in the system then is the admin's. Where scrub is only ever called after tasks,
 	// any change may be a task's.
 	Between bool
+	// Since is the time from which a task may have worked on the machine, or zero if none can have.
+	Since time.Time
 }
 
 // All returns an enrolment's sources.
@@ -83,6 +91,10 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	}
 	s.Files = files{s}
 	s.Stores = []Source{caches{Set: s}, stateFolder{s}}
+	s.left = sync.OnceValue(func() *system.Left { return system.Load(e) })
+	if e.ComparesSystem() && !e.Policy.WholeSystem {
+		s.Stores = append(s.Stores, &systemFiles{Set: s})
+	}
 	return s, nil
 }
 

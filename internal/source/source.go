@@ -90,6 +90,7 @@ type Amendment struct {
 	Items       map[string][]surface.Item // likewise
 	FilledPipes []string                  // likewise
 	Recorded    []tree.Root               // the same roots, as they are now
+	System      []*tree.Change            // the accepted changes outside the roots; see Set.Accepted
 }
 
 var errOtherBoot = fault.New("keep it in the policy, or run `scrub baseline update`",

@@ -31,6 +31,7 @@ type fileFindings struct {
 	Findings []audit.Finding
 	Changes  [][]tree.Change // of a file, or of all that a package installed
 	Retimed  []string        // see tree.Difference
+	Foreign  []tree.Foreign  // likewise
 }
 
 func (r *fileFindings) add(f audit.Finding, changes []tree.Change) {
@@ -62,16 +63,13 @@ func (s *subject) FindFiles(ctx context.Context, o *Observation, how tree.Compar
 		o.Kept = append(o.Kept, kept.Path)
 		o.Survivors = append(o.Survivors, audit.Survivor{Name: kept.Path, Why: s.KeepWhy[kept.Glob]})
 	}
-	residue.Retimed = diff.Retimed
+	residue.Retimed, residue.Foreign = diff.Retimed, diff.Foreign
 	slices.Sort(diff.Carriers)
 	for _, path := range diff.Carriers {
 		o.Survivors = append(o.Survivors, audit.Survivor{Name: path, Why: "a new folder around something that stays; it keeps its name, owner and time, and whether others may enter it"})
 	}
 	for _, entry := range diff.Foreign {
 		o.Survivors = append(o.Survivors, audit.Survivor{Name: entry.Path, Why: cmp.Or(entry.Claim, "another user's, in a shared folder")})
-	}
-	if open := slices.DeleteFunc(diff.Foreign, func(entry tree.Foreign) bool { return !entry.Open }); len(open) > 0 {
-		o.Warnings = append(o.Warnings, fmt.Sprintf("other users' files that tasks can write to stay, and the verdict says nothing of them: %d, such as %s", len(open), open[0].Path))
 	}
 	var gaps []audit.Gap
 	for _, blind := range diff.Blind {

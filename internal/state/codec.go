@@ -23,6 +23,8 @@ const (
 	traitOpaque
 	traitRare
 	traitTimed
+	traitUnhashed // only in a sketch
+	traitTrusted  // likewise
 
 	maxNesting   = 1100
 	smallestNode = 6
@@ -31,7 +33,10 @@ const (
 var errMalformed = errors.New("it is malformed")
 
 // encoder leaves errors to its Writer's Flush, which reports the first.
-type encoder struct{ *bufio.Writer }
+type encoder struct {
+	*bufio.Writer
+	sketch bool
+}
 
 func (e *encoder) numbers(all ...uint64) {
 	buf := e.AvailableBuffer()
@@ -63,13 +68,17 @@ func bit(set bool, value uint64) uint64 {
 func (e *encoder) node(n *tree.Node) {
 	e.text(n.Name)
 	traits := bit(n.Foreign, traitForeign) | bit(n.Opaque, traitOpaque) | bit(n.Rare != nil, traitRare) | bit(n.Timed, traitTimed)
+	traits |= bit(e.sketch && !n.Hashed(), traitUnhashed) | bit(e.sketch && n.Trusted, traitTrusted)
 	e.numbers(traits, uint64(n.Mode), uint64(n.UID), uint64(n.GID))
+	if e.sketch {
+		e.numbers(n.Stamp.Ino, uint64(n.Stamp.Ctime))
+	}
 	if !n.IsDir() {
 		e.numbers(uint64(n.MtimeSec), uint64(n.MtimeNsec), uint64(n.Size))
 	} else if n.Timed {
 		e.numbers(uint64(n.MtimeSec), uint64(n.MtimeNsec))
 	}
-	if n.IsRegular() {
+	if n.IsRegular() && traits&traitUnhashed == 0 {
 		_, _ = e.Write(n.Digest[:])
 	}
 	if r := n.Rare; r != nil {
@@ -91,6 +100,7 @@ type decoder struct {
 	budget int64 // of bytes; no count may promise more than the file can hold
 	names  strings.Builder
 	nodes  []tree.Node // not yet given out
+	sketch bool
 	err    error
 }
 
@@ -157,18 +167,27 @@ func (d *decoder) newNodes(count int) []tree.Node {
 
 // header reads all but the roots' files.
 func (d *decoder) header() (m *Manifest, version int, err error) {
-	line, _ := d.ReadSlice('\n') // a bad line fails the scan below
-	if _, err := fmt.Sscanf(string(line), manifestMagic+"%d\n", &version); err != nil || version < 1 {
-		return nil, 0, errMalformed
-	} else if version > manifestVersion {
-		return nil, 0, errNewer
-	}
-	header := make([]byte, min(d.count(1), maxHeader))
 	m = &Manifest{}
-	if _, err := io.ReadFull(d, header); err != nil || json.Unmarshal(header, m) != nil {
-		return nil, 0, errMalformed
+	version, err = d.heading(manifestMagic, manifestVersion, m)
+	if err != nil {
+		return nil, 0, err
 	}
 	return m, version, nil
+}
+
+// heading reads the line with a format's version, and the JSON after it.
+func (d *decoder) heading(magic string, newest int, into any) (version int, err error) {
+	line, _ := d.ReadSlice('\n') // a bad line fails the scan below
+	if _, err := fmt.Sscanf(string(line), magic+"%d\n", &version); err != nil || version < 1 {
+		return 0, errMalformed
+	} else if version > newest {
+		return 0, errNewer
+	}
+	header := make([]byte, min(d.count(1), maxHeader))
+	if _, err := io.ReadFull(d, header); err != nil || json.Unmarshal(header, into) != nil {
+		return 0, errMalformed
+	}
+	return version, nil
 }
 
 func (d *decoder) manifest() (*Manifest, error) {
@@ -204,6 +223,10 @@ func (d *decoder) node(n *tree.Node, depth int) {
 	traits := head[0]
 	n.Foreign, n.Opaque = traits&traitForeign != 0, traits&traitOpaque != 0
 	n.Mode, n.UID, n.GID = uint32(head[1]), uint32(head[2]), uint32(head[3])
+	if d.sketch {
+		stamp := d.numbers(2)
+		n.Stamp, n.Trusted = tree.Stamp{Ino: stamp[0], Ctime: int64(stamp[1])}, traits&traitTrusted != 0
+	}
 	if !n.IsDir() {
 		rest := d.numbers(3)
 		n.MtimeSec, n.MtimeNsec, n.Size = int64(rest[0]), uint32(rest[1]), int64(rest[2])
@@ -211,7 +234,7 @@ func (d *decoder) node(n *tree.Node, depth int) {
 		rest := d.numbers(2)
 		n.MtimeSec, n.MtimeNsec, n.Timed = int64(rest[0]), uint32(rest[1]), true
 	}
-	if n.IsRegular() {
+	if unhashed := d.sketch && traits&traitUnhashed != 0; n.IsRegular() && !unhashed {
 		if _, err := io.ReadFull(d.Reader, n.Digest[:]); err != nil {
 			d.err = errMalformed
 		}

@@ -36,7 +36,7 @@ const pending = atomicfile.Suffix
 // ownNames is all that scrub writes at the top of the folder.
 var ownNames = append(strings.Fields(`baseline baseline.stamps boot boot.stamps
 	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger reserve preset.json views held trash`),
-	string(Sightings), string(Revival), string(Traces), string(Serving), string(chainNote))
+	string(Sightings), string(Revival), string(Traces), string(Serving), string(chainNote), string(SystemSketch), string(LeftSketch))
 
 // ErrBusy means that the folder is locked.
 var ErrBusy = errors.New("another scrub is at work")

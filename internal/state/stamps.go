@@ -37,7 +37,7 @@ func (d *Dir) SaveStamps(r Record, m *Manifest) error {
 	}
 	return atomicfile.Fill(d.Path(r.stamps()), FileMode, func(w io.Writer) error {
 		sum := crc32.NewIEEE()
-		out := &encoder{bufio.NewWriterSize(io.MultiWriter(w, sum), 1<<16)}
+		out := &encoder{Writer: bufio.NewWriterSize(io.MultiWriter(w, sum), 1<<16)}
 		_, _ = out.WriteString(stampsHeading(m) + kernelBoot()) // Flush reports errors
 		m.eachNode(func(_ *tree.Root, n *tree.Node) {
 			entry := binary.LittleEndian.AppendUint64(out.AvailableBuffer(), n.Stamp.Ino)

@@ -3,6 +3,7 @@ package strategy
 import (
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -64,6 +65,9 @@ func (h Host) Surveyor() (reset.Surveyor, error) {
 		OwnsView: func(name string) bool { return unreadable != nil || h.OwnsSpace(record, name) },
 	}
 	tasks.Between = unreadable == nil && record.InPlace() == nil && (h.Options.Job.Gate || record.Count > 0)
+	if idle := tasks.Between && h.Options.Job.Gate && !record.Unclean; !idle {
+		tasks.Since = slices.MaxFunc([]time.Time{record.Vouched, h.Baseline.Recorded}, time.Time.Compare)
+	}
 	if t := record.InPlace(); t != nil && t.Boot == proc.Boot() {
 		tasks.Began = t.Began
 	}

@@ -49,7 +49,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	}
 	receipt := c.Log.NewReceipt(audit.BeginCommand)
 	receipt.Confined = confined
-	if err := t.admit(ticket, receipt); err != nil {
+	if err := t.admit(ctx, ticket, receipt); err != nil {
 		return nil, errors.Join(err, t.space.Abandon(ctx))
 	}
 	gate.Run = receipt.Run

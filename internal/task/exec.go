@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/system"
 )
 
 // Exec runs a command inside a task that Begin has opened, and leaves the task open. The
@@ -32,7 +33,7 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 		cmd.receipt = stored
 	}
 	cmd.receipt.Program, cmd.receipt.Confined, cmd.joined = cmd.Command[0], cmd.Confine, true
-	if err := cmp.Or(ctx.Err(), cmd.attach(t)); err != nil {
+	if err := cmp.Or(ctx.Err(), cmd.attach(t), system.SpareOutput(ctx, e)); err != nil {
 		return undone, err
 	}
 	release, err := t.entry.Claim(e.Store)

@@ -90,7 +90,7 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	defer release()
 	err = cmp.Or(ctx.Err(), cmd.attach(t))
 	if err == nil {
-		err = t.admit(cmd.Ticket, cmd.soleReceipt(audit.RunCommand))
+		err = t.admit(ctx, cmd.Ticket, cmd.soleReceipt(audit.RunCommand))
 	}
 	if err != nil {
 		return shut, errors.Join(err, t.space.Abandon(context.WithoutCancel(ctx)))

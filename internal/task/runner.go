@@ -119,7 +119,7 @@ func (p *RunnerProcess) Admit(ctx context.Context, ticket lifecycle.Ticket) (ref
 	}
 	ticket.Holder = os.Getpid()
 	p.cmd.note(notes...)
-	if err := t.admit(ticket, p.cmd.soleReceipt(audit.ServeCommand)); err != nil {
+	if err := t.admit(ctx, ticket, p.cmd.soleReceipt(audit.ServeCommand)); err != nil {
 		return "", err
 	}
 	if err := p.cmd.enlist(); err != nil {

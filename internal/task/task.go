@@ -73,7 +73,13 @@ func (t *task) prepare(ctx context.Context) error {
 }
 
 // admit numbers the task's receipt, and durably records the task as open.
-func (t *task) admit(ticket lifecycle.Ticket, receipt *audit.Receipt) error {
+func (t *task) admit(ctx context.Context, ticket lifecycle.Ticket, receipt *audit.Receipt) error {
+	if !t.entry.Isolated() {
+		if err := t.SettleSystem(ctx); err != nil {
+			return err
+		}
+		receipt.Baseline = t.Digest() // the baseline may have followed
+	}
 	receipt.Job, receipt.Labels, receipt.Fresh = ticket.Job, ticket.Labels(), t.entry.Isolated()
 	if err := t.Log.NewRun(receipt); err != nil {
 		return err

@@ -8,14 +8,11 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/verdict"
 )
-
-var errPinned = fault.New("record it with `scrub baseline accept`, and expect the new digest", "--expect pins the baseline")
 
 // Record takes out of the baseline what these findings show to be withdrawn, tells the report,
 // and returns those paths.
@@ -59,40 +56,17 @@ func some(paths []string) string {
 	return strings.Join(paths, ", ")
 }
 
-// amend changes the stored baseline, and then the one that every user of e shares.
 func amend(ctx context.Context, e *enrolment.Enrolment, all []withdrawn, forGood bool) error {
-	if e.Options.Expect != "" {
-		return errPinned
-	}
-	next, err := e.Store.Load(state.Baseline)
-	if err != nil {
-		return err
-	}
-	next.Unwritten = map[tree.Digest][]byte{}
-	for _, w := range all {
-		root := tree.Innermost(next.Roots, w.path)
-		if w.left == nil {
-			root.Forget(w.path)
-			next.Secrets = slices.DeleteFunc(next.Secrets, func(path string) bool { return path == w.path })
-		} else {
-			next.Unwritten[root.Rewrite(w.path, w.left)] = w.left
+	return e.Amend(ctx, forGood, func(next, _ *state.Manifest) {
+		for _, w := range all {
+			root := tree.Innermost(next.Roots, w.path)
+			if w.left == nil {
+				root.Forget(w.path)
+				next.Secrets = slices.DeleteFunc(next.Secrets, func(path string) bool { return path == w.path })
+			} else {
+				digest, stream := root.Rewrite(w.path, w.left)
+				next.Unwritten[digest] = stream
+			}
 		}
-	}
-	err = e.Store.WithReserve(func() error {
-		if forGood {
-			return e.Store.Save(ctx, state.Baseline, next, e.Baseline, &tree.Tally{})
-		}
-		return e.Store.Supersede(ctx, next, e.Baseline, nil, &tree.Tally{})
 	})
-	if err != nil {
-		return err
-	}
-	applies := e.Boot != nil && e.ThisBoot() == e.Boot
-	*e.Baseline = *next
-	if !applies {
-		return nil
-	}
-	before := *e.Boot
-	e.Boot.Base = next.Digest
-	return e.Store.WithReserve(func() error { return e.Store.Save(ctx, state.Boot, e.Boot, &before, &tree.Tally{}) })
 }

@@ -3,6 +3,7 @@ package inplace
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
@@ -12,6 +13,7 @@ import (
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/trash"
@@ -33,7 +35,10 @@ func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report,
 		return nil, err
 	}
 	if m.Observing() {
-		return r, proof.Audit(ctx, v, r, proof.AuditOptions{Full: c.Full})
+		if err := proof.Audit(ctx, v, r, proof.AuditOptions{Full: c.Full}); err != nil {
+			return r, err
+		}
+		return r, v.Sources.Remember(ctx, r)
 	}
 	engine, err := reset.Arm(v)
 	if err != nil {
@@ -43,11 +48,39 @@ func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report,
 	defer v.Sources.Holder.Warn(r)
 	w := wipe{m.Host, c.Run, r, v.Sources.Holder}
 	w.Enrolment = v.Enrolment
-	return r, proof.WipeAndProve(ctx, engine, r, proof.VerifyOptions{
+	err = proof.WipeAndProve(ctx, engine, r, proof.VerifyOptions{
 		Full: c.Full, Workspace: c.Workspace,
-		Reconsider: func(found []audit.Finding) bool { return w.withdraw(ctx, c, found) },
+		Reconsider: func(found []audit.Finding) bool {
+			withdrawn := w.withdraw(ctx, c, found)
+			followed := w.follow(ctx, v.Sources)
+			return withdrawn || followed
+		},
 		BeforeWipe: func() ([]audit.Finding, error) { return w.saveFirst(ctx) },
 	})
+	if err != nil {
+		return r, err
+	}
+	return r, v.Sources.Remember(ctx, r)
+}
+
+// follow sees to it that the wipe rolls back no work of the admin's, an upgrade's or a timer's.
+func (w wipe) follow(ctx context.Context, sources *source.Set) (changed bool) {
+	paths, err := w.Follow(ctx, sources, "changes to the system that were no task's")
+	if err != nil {
+		w.report.Checks = append(w.report.Checks, audit.Check{Name: "the system's own changes", Result: audit.CheckUnproven,
+			Detail: fmt.Sprintf("%d are left alone, but the baseline lacks them: %v", len(paths), err)})
+		w.spare(paths, "it is no task's, and the baseline could not be told")
+	}
+	w.report.Digest = w.Digest()
+	return err != nil || len(paths) > 0
+}
+
+func (w wipe) spare(paths []string, why string) {
+	var spared scope.Job
+	for _, path := range paths {
+		spared.Live = append(spared.Live, rules.Keep{Path: pattern.Quote(path), Why: why})
+	}
+	*w.Enrolment = *w.Sparing(spared) // this wipe's own, which its sources read
 }
 
 // withdraw sees to it that the wipe brings back no credential that was taken away between tasks.
@@ -64,11 +97,7 @@ func (w wipe) withdraw(ctx context.Context, c strategy.Closing, found []audit.Fi
 	paths, recorded := withdrawal.Record(ctx, w.Enrolment, w.Log, found, since, w.report)
 	w.holder.Want(paths)
 	if !recorded {
-		var spared scope.Job
-		for _, path := range paths {
-			spared.Live = append(spared.Live, rules.Keep{Path: pattern.Quote(path), Why: "it was withdrawn, and the baseline could not be told"})
-		}
-		*w.Enrolment = *w.Sparing(spared) // this wipe's own, which its sources read
+		w.spare(paths, "it was withdrawn, and the baseline could not be told")
 	}
 	return len(paths) > 0
 }

@@ -16,7 +16,6 @@ import (
 type Surface struct {
 	*surface.Scope
 	roster *process.Roster
-	drift  *driftMemo
 }
 
 // keeper is one daemon. The ids of its items start with its prefix.
@@ -36,7 +35,6 @@ func (s Surface) keepers() []keeper {
 		{"ssh ", "ssh-agent", s.listIdentities, s.undoIdentity},
 		{dumpPrefix, "core dumps", s.listDumps, s.undoDump},
 		{"log ", "the system's logs", s.nameLogs, nil},
-		{outlineID, "the system's files", s.listDrift, nil},
 	}
 }
 
@@ -68,4 +66,4 @@ func (s Surface) Undo(ctx context.Context, change surface.Change) error {
 }
 
 // New returns the surface. Those of one listing share a roster.
-func New(shared *process.Roster) Surface { return Surface{shared.Scope, shared, &driftMemo{}} }
+func New(shared *process.Roster) Surface { return Surface{shared.Scope, shared} }

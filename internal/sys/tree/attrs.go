@@ -86,6 +86,14 @@ func xattrsOf(fd int, name string) ([]Xattr, error) {
 	return all, nil
 }
 
+// HasUserXattrs reports whether an entry has attributes of the kind that whoever may write to it can set.
+func HasUserXattrs(abs string) bool {
+	return test(abs, func(d *dir, name string, _ Stat) bool {
+		all, err := xattrsOf(d.fd, name)
+		return errors.Is(err, unix.E2BIG) || slices.ContainsFunc(all, func(x Xattr) bool { return strings.HasPrefix(x.Name, "user.") })
+	})
+}
+
 func sameXattrs(a, b []Xattr) bool {
 	if slices.Equal(a, b) {
 		return true

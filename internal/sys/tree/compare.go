@@ -58,6 +58,8 @@ type Comparison struct {
 	Rule func(abs string) string
 	// Found hears of each change as soon as it is whole, one at a time.
 	Found func(Change)
+	// Ignore, if set, picks the changes to pass over. Several goroutines call it.
+	Ignore func(*Change) bool
 	// Only, if set, holds the recorded folders to enter. What it finds then proves nothing.
 	Only map[string]bool
 }
@@ -121,7 +123,7 @@ func (c *comparer) locked(change func()) {
 }
 
 func (c *comparer) found(change Change) {
-	if c.leaveIfClaimed(change) {
+	if c.Ignore != nil && c.Ignore(&change) || c.leaveIfClaimed(change) {
 		return
 	}
 	c.locked(func() {

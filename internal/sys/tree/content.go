@@ -43,6 +43,19 @@ func writeStream(ctx context.Context, w io.Writer, fd int, size int64) error {
 	})
 }
 
+// streamOf is writeStream for a content in memory.
+func streamOf(content []byte) (stream []byte) {
+	if len(content) < sparseFrom {
+		return content
+	}
+	for offset := 0; offset < len(content); offset += blockSize {
+		if block := content[offset:min(offset+blockSize, len(content))]; !bytes.Equal(block, zeros[:len(block)]) {
+			stream = append(binary.BigEndian.AppendUint64(stream, uint64(offset)), block...)
+		}
+	}
+	return stream
+}
+
 // eachBlock visits the blocks of that stream.
 func eachBlock(ctx context.Context, fd int, size int64, visit func(block []byte, offset int64) error) error {
 	buf := buffers.Get().(*[blockSize]byte)

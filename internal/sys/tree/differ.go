@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +15,13 @@ const LinksDiffer = "links"
 
 // file compares an entry that is not a folder both now and in the record.
 func (c *comparer) file(root *Root, d *dir, name string, s Stat, want *Node) {
-	why, err := c.differs(d, name, s, want)
+	var why string
+	var err error
+	if c.scope.Hashes != nil {
+		why, err = c.differsFromSketch(root, d, name, s, want)
+	} else {
+		why, err = c.differs(d, name, s, want)
+	}
 	if why != "" || err != nil {
 		c.unlearn(s, want)
 	}
@@ -47,24 +54,35 @@ func (c *comparer) differs(d *dir, name string, s Stat, want *Node) (string, err
 	case !c.Full && want.Trusted && want.Stamp == s.stamp():
 		return visible, nil
 	case !s.IsRegular():
-		var now Node
-		err := now.readSpecial(d, name, s)
-		switch {
-		case err != nil:
-			return visible, err
-		case now.Rare.Target != want.rare().Target || now.Rare.Device != want.rare().Device:
-			return "target", nil
-		case !sameXattrs(now.Rare.Xattrs, want.rare().Xattrs):
-			return "attributes", nil
-		}
-		return visible, nil
+		why, err := specialDiffers(d, name, s, want)
+		return cmp.Or(why, visible), err
 	}
+	return c.openedDiffers(d, name, s, want, visible)
+}
+
+func specialDiffers(d *dir, name string, s Stat, want *Node) (string, error) {
+	var now Node
+	switch err := now.readSpecial(d, name, s); {
+	case err != nil:
+		return "", err
+	case now.Rare.Target != want.rare().Target || now.Rare.Device != want.rare().Device:
+		return "target", nil
+	case !sameXattrs(now.Rare.Xattrs, want.rare().Xattrs):
+		return "attributes", nil
+	}
+	return "", nil
+}
+
+// openedDiffers reads a regular file, of which visible names what differs on the outside.
+func (c *comparer) openedDiffers(d *dir, name string, s Stat, want *Node, visible string) (string, error) {
 	fd, opened, err := d.openRegular(name, unix.O_RDONLY)
 	if err != nil {
 		return visible, err
 	}
 	defer unix.Close(fd)
 	digest, _, err := digestOf(c.ctx, fd, want.Size)
+	// A file that has kept its stamp had such room when it was recorded.
+	touched := want.Stamp != Stamp{} && want.Stamp != s.stamp()
 	switch {
 	case err != nil:
 		return visible, err
@@ -72,6 +90,8 @@ func (c *comparer) differs(d *dir, name string, s Stat, want *Node) (string, err
 		return ContentDiffers, nil
 	case visible != "":
 		return visible, nil
+	case touched && holdsRoomPastItsEnd(fd, opened):
+		return "room past its end", nil
 	}
 	why, err := openAttributes(fd, want)
 	if why == "" && err == nil {

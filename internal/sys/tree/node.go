@@ -140,6 +140,8 @@ type Root struct {
 	InPlace bool `json:"in_place,omitempty"`
 	// Expired marks temp files of an earlier boot, which are not brought back.
 	Expired bool `json:"-"`
+	// Restamped marks a root of a sketch whose entries may all have new stamps, as in a copy of the machine.
+	Restamped bool `json:"-"`
 	// Node is nil if there was nothing at Path.
 	Node *Node `json:"-"`
 }

@@ -3,6 +3,7 @@ package tree
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -34,7 +35,7 @@ func (u *undoer) bindsFolder(parent *dir, name string, c Change) string {
 	switch {
 	case c.Seen.Mount != parent.stat.Mount:
 		return "it is a mount point"
-	case c.Root.Zone != Restore:
+	case c.Root.Zone != Restore && (c.Path == c.Root.Path || u.holdsOthers(c)):
 		return "other users share it"
 	case (&comparer{scope: u.scope}).shelters(c.Root, parent, name, u.top.at(c.Path)):
 		return "it holds what has to stay"
@@ -48,6 +49,19 @@ func (u *undoer) bindsFolder(parent *dir, name string, c Change) string {
 		return "the baseline has no copy of something in it"
 	}
 	return ""
+}
+
+// holdsOthers reports whether a folder holds anything that its record lacks. The task's own
+// entries have gone by now.
+func (u *undoer) holdsOthers(c Change) bool {
+	var some atomic.Bool
+	err := Walk(u.ctx, c.Path, func(e *Entry) bool {
+		if c.Root.Find(e.Path()) == nil {
+			some.Store(true)
+		}
+		return !some.Load()
+	}, func(string, error) { some.Store(true) })
+	return err != nil || some.Load()
 }
 
 func (u *undoer) canRemake(n *Node) bool {

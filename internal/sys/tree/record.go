@@ -33,7 +33,7 @@ func Record(ctx context.Context, scope *Scope, exclude []string, tally *Tally) e
 	wider := *scope
 	wider.Keep = slices.Concat(scope.Keep, exclude)
 	top := wider.top()
-	r := &recorder{pool: newPool(ctx), who: scope.Who, earlier: scope.Earlier, tally: tally, groups: map[[3]uint64]uint32{}}
+	r := &recorder{pool: newPool(ctx), who: scope.Who, earlier: scope.Earlier, hashes: scope.Hashes, tally: tally, groups: map[[3]uint64]uint32{}}
 	for i := range scope.Roots {
 		root := &scope.Roots[i]
 		root.Node = &Node{Name: path.Base(root.Path)}
@@ -60,6 +60,7 @@ type recorder struct {
 	*pool
 	who     Access
 	earlier []Root
+	hashes  func(folder, name string, size int64) bool
 	tally   *Tally
 
 	mu     sync.Mutex
@@ -105,6 +106,8 @@ func (r *recorder) entry(root *Root, d *dir, name string, c cursor, n *Node) {
 	switch {
 	case s.IsDir():
 		err = r.folder(root, d, name, c, n)
+	case r.hashes != nil:
+		err = r.sketch(root, d, name, s, n)
 	case s.IsRegular():
 		err = r.file(root, d, name, n)
 	default:
@@ -117,7 +120,7 @@ func (r *recorder) entry(root *Root, d *dir, name string, c cursor, n *Node) {
 		r.fail(d.join(name), err)
 		return
 	}
-	if !s.IsDir() && s.Links > 1 {
+	if !s.IsDir() && s.Links > 1 && r.hashes == nil {
 		r.link(root, s, n)
 	}
 }
@@ -184,7 +187,10 @@ func (r *recorder) folder(root *Root, parent *dir, name string, c cursor, n *Nod
 		d.close()
 		return err
 	}
-	was := r.earlierNode(parent, name)
+	var was *Node
+	if r.hashes == nil { // an earlier sketch does not stay in memory
+		was = r.earlierNode(parent, name)
+	}
 	children := make([]Node, len(names))
 	d.after = func() {
 		n.SetChildren(slices.DeleteFunc(children, func(child Node) bool {

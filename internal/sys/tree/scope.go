@@ -16,6 +16,9 @@ type Scope struct {
 	// Earlier is another record that stays in memory. Record shares its unchanged folders.
 	Earlier []Root
 
+	// Hashes, if set, makes the record a sketch, and says which of its files are hashed.
+	Hashes func(folder, name string, size int64) bool
+
 	Pinned []string // folders that stay, though their entries do not
 	Stale  []string // absolute paths that are not kept, though a glob matches them
 	// Claim, if set, says why another user needs an entry under a shared root, or
@@ -23,7 +26,9 @@ type Scope struct {
 	Claim func(Stat) string
 	// Attribute, if set, says whether another user's new entry under a shared root is
 	// the task's after all, and if not, may say why it stays.
-	Attribute func(path string, entry Stat) (tasks bool, why string)
+	Attribute func(path string, entry Stat, can Rights) (tasks bool, why string)
+	// Elevated says that the task could enter any folder under a shared root.
+	Elevated bool
 	// Handles, if set, lists the files that processes have open. It is asked only
 	// when a file is to be restored.
 	Handles func() []proc.Handle

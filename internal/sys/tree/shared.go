@@ -3,8 +3,15 @@ package tree
 // Foreign is another user's entry under a shared root.
 type Foreign struct {
 	Path  string
-	Open  bool   // it is a file with content, and the task may write to it
 	Claim string // why it stays, if it would otherwise be the task's to answer for
+	// Edited is set if the entry is recorded, differs, and is such that the task could have changed it.
+	Edited *Stat
+}
+
+// Rights is what the task user, without becoming root, may do to another user's entry.
+type Rights struct {
+	Write  bool // and so set its extended attributes
+	Rename bool
 }
 
 // answersFor reports whether an entry under a shared root is the task's to
@@ -54,8 +61,11 @@ func (c *comparer) leaveIfClaimed(change Change) bool {
 	}
 	why := c.claimed(change.Root, change.Seen)
 	if why != "" {
-		open := !change.Added() && change.Seen.IsRegular()
-		c.locked(func() { c.out.Foreign = append(c.out.Foreign, Foreign{change.Path, open, why}) })
+		entry := Foreign{Path: change.Path, Claim: why}
+		if !change.Added() && change.Seen.IsRegular() {
+			entry.Edited = &change.Seen
+		}
+		c.locked(func() { c.out.Foreign = append(c.out.Foreign, entry) })
 	}
 	return why != ""
 }
@@ -66,22 +76,23 @@ func (c *comparer) leaveIfClaimed(change Change) bool {
 func (c *comparer) foreign(root *Root, parent *dir, name string, s Stat, at cursor, want *Node) {
 	var tasks bool
 	var why string
+	edits := c.who.edits(parent, name, s)
 	if want == nil && !parent.outside && c.scope.Attribute != nil {
-		tasks, why = c.scope.Attribute(parent.join(name), s)
+		tasks, why = c.scope.Attribute(parent.join(name), s, Rights{Write: edits, Rename: c.who.unlinks(parent, s.UID)})
 	}
 	if tasks {
 		c.added(root, parent, name, s, at)
 		return
 	}
-	if edits := c.who.edits(parent, name, s); !parent.outside && (parent.parent.outside || edits || why != "") {
-		entry := Foreign{Path: parent.join(name), Open: edits && s.IsRegular() && s.Size > 0, Claim: why}
+	if !parent.outside && (parent.parent.outside || edits || why != "") {
+		entry := Foreign{Path: parent.join(name), Claim: why}
 		c.locked(func() { c.out.Foreign = append(c.out.Foreign, entry) })
 	}
 	c.enterForeign(root, parent, name, s, at, want)
 }
 
 func (c *comparer) enterForeign(root *Root, parent *dir, name string, s Stat, at cursor, want *Node) {
-	if !s.IsDir() || !c.who.may(parent, name, s, Search) {
+	if !s.IsDir() || !c.scope.Elevated && !c.who.may(parent, name, s, Search) {
 		return
 	}
 	d, err := parent.descend(name)

@@ -178,6 +178,16 @@ func openAt(dir int, name string, flags int) (int, error) {
 	}
 }
 
+// Now returns the earliest ctime that a change from now on can get. The kernel's clock for
+// files may be behind the usual one.
+func Now() time.Time {
+	var now unix.Timespec
+	if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil {
+		return time.Now()
+	}
+	return time.Unix(now.Unix())
+}
+
 // settled reports whether a change after the given moment must get another
 // ctime, though the kernel's clock for files is coarse.
 func settled(s Stat, since time.Time) bool {
@@ -192,7 +202,7 @@ func settled(s Stat, since time.Time) bool {
 // tmpfs a write through a mapping does not. An overlay hides what it stands
 // on, but passes FIEMAP down, which only filesystems on disks answer.
 func honest(fd int, s Stat) bool {
-	const zfsMagic, fiemap = 0x2fc12fc1, 0xc020660b
+	const zfsMagic = 0x2fc12fc1
 	var fs unix.Statfs_t
 	if unix.Fstatfs(fd, &fs) != nil {
 		return false
