@@ -65,7 +65,7 @@ type systemResidue struct {
 	changes []tree.Change
 }
 
-var errNoCopy = errors.New("it is outside the roots, so scrub has no copy and alters nothing there")
+var errNoCopy = errors.New("scrub has no copy")
 
 func (r systemResidue) Undo(_ context.Context, chosen []int) (Undone, error) {
 	failed := map[int]error{}

@@ -37,7 +37,7 @@ func (u *undoer) bindsFolder(parent *dir, name string, c Change) string {
 		return "it is a mount point"
 	case c.Root.Zone != Restore && (c.Path == c.Root.Path || u.holdsOthers(c)):
 		return "other users share it"
-	case (&comparer{scope: u.scope}).shelters(c.Root, parent, name, u.top.at(c.Path)):
+	case (&comparer{scope: u.scope, who: u.scope.Who}).shelters(c.Root, parent, name, u.top.at(c.Path)):
 		return "it holds what has to stay"
 	}
 	whole := true
