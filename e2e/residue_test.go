@@ -96,8 +96,11 @@ func TestEveryKindOfResidueIsFoundAndUndone(t *testing.T) {
 func (c residueCase) judge(m, scrub *boxtest.Machine) {
 	m.Task(cleanCheckout + "\n" + c.before)
 	m.Sh(c.rootBefore)
-	untouched := m.Snapshot()
-	scrub.Sh(enrolRunner)
+	untouched, enrol := m.Snapshot(), enrolRunner
+	if c.inTemp {
+		enrol += " --share '/{tmp,dev/shm}/*'"
+	}
+	scrub.Sh(enrol)
 	clean := m.Snapshot()
 	m.Same("init", untouched, clean, c.survives...)
 	scrub.Exit(0, "scrub audit", "Verdict: clean")
@@ -146,7 +149,7 @@ func TestNoKindOfResidueOutlivesAFreshTask(t *testing.T) {
 					if r := reportOfFresh(scrub, c.task); len(r.Findings) == 0 {
 						t.Fatal("nothing was found")
 					}
-					m.Sh("while pgrep -f ^scrub-trash; do sleep .02; done")
+					m.Sh("while pgrep -f '^scrub-(trash|sift)'; do sleep .02; done")
 					m.Same("after the task", clean, m.Snapshot())
 					scrub.Exit(0, "scrub audit")
 					m.Task(c.after)

@@ -21,8 +21,9 @@ import (
 
 type initFlags struct {
 	scrub.EnrolOptions
-	preset, runnerDir, jitConfig      string
-	yes, ifMissing, serve, noBootUnit bool
+	preset, runnerDir, jitConfig string
+	yes, ifMissing, noBootUnit   bool
+	acknowledge                  []string
 }
 
 func initCommand(g *globals) *cobra.Command {
@@ -32,8 +33,17 @@ func initCommand(g *globals) *cobra.Command {
 		Short: "Enrol this machine: write the policy and record the baseline",
 		Long: `Find everywhere the task user can write, write a commented policy (or use the
 existing one as it is), show what will be wiped from now on, and record the
-machine as the baseline. init itself removes nothing. Run it while the machine is
-clean: whatever is there now is given to every later task.`,
+machine as the baseline. init itself removes nothing. Whatever it records is given
+to every later task.
+
+It leaves out history, agents' transcripts and memory, and old temp files, which
+the first scrub sets aside. It stops at a login or a secret, at an agent's
+instructions outside a checkout, and at a server that holds state, until each is
+named: at the prompt, with --share, or by a keep. --yes names none.
+
+With --serve, or where tasks can become root, each task gets a view of the whole
+system if the machine can give one. What scrub cannot see is a gap, and only a
+person acknowledges one: at the prompt, or with --acknowledge.`,
 		Example: `  sudo scrub init --user runner --workspace /srv/work
   sudo scrub init --preset github-actions --serve
   scrub init --whole-system --yes        # in a sandbox's image, as root`,
@@ -43,11 +53,14 @@ clean: whatever is there now is given to every later task.`,
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.Workspaces, "workspace", nil, "a `folder` in which tasks work; may be repeated")
 	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave this `glob` out of the baseline, so that the first scrub removes it; may be repeated")
+	addShareFlag(cmd, &f.Share)
+	flags.StringArrayVar(&f.acknowledge, "acknowledge", nil, "let the gap that this `glob` names go unchecked; may be repeated")
+	flags.BoolVar(&f.InPlace, "in-place", false, "wipe in place, where tasks would get a view of the whole system")
 	flags.StringVar(&f.Only, "only", "", "enrol the files of this one `folder`, and leave the rest of the account alone")
 	flags.BoolVar(&f.WholeSystem, "whole-system", false, "restore every local filesystem, for sandboxes in which tasks are root")
 	flags.StringVar(&f.preset, "preset", "", "set up a CI `runner`: github-actions, gitlab, buildkite or jenkins")
 	flags.StringVar(&f.runnerDir, "runner-dir", "", "with --preset: the runner's `folder`, if it is not found")
-	flags.BoolVar(&f.serve, "serve", false, "with --preset: have scrub start the runner for each job, as a systemd service")
+	flags.BoolVar(&f.Served, "serve", false, "with --preset: have scrub start the runner for each job, as a systemd service")
 	flags.StringVar(&f.jitConfig, "jit-config", "", "with --serve: a `program` that prints a just-in-time configuration for GitHub's runner")
 	flags.BoolVar(&f.Observe, "observe", false, "make it a trial: report what would go, remove nothing, and fail no job")
 	flags.BoolVar(&f.noBootUnit, "no-boot-unit", false, "without --preset: write no systemd unit to record each boot")
@@ -64,16 +77,17 @@ func runInit(cmd *cobra.Command, g *globals, f initFlags) error {
 	if f.preset == "" && f.runnerDir != "" {
 		return fault.New("name the runner with --preset, or use --workspace", "--runner-dir goes with --preset, so nothing was done")
 	}
-	if f.preset == "" && (f.serve || f.jitConfig != "") {
+	if f.preset == "" && (f.Served || f.jitConfig != "") {
 		return fault.New("name the runner with --preset; any other needs no set-up for `scrub serve -- COMMAND`", "--serve goes with --preset, so nothing was done")
 	}
 	if f.preset == "" {
 		return enrol(cmd, g, f, nil)
 	}
-	plan, err := preset.NewPlan(preset.Request{System: f.preset, Dir: f.runnerDir, User: g.user, Serve: f.serve, JITConfig: f.jitConfig})
+	plan, err := preset.NewPlan(preset.Request{System: f.preset, Dir: f.runnerDir, User: g.user, Serve: f.Served, JITConfig: f.jitConfig})
 	if err != nil {
 		return err
 	}
+	f.Share = append(f.Share, plan.OwnFiles()...)
 	g.user, f.Adjust = cmp.Or(g.user, plan.User), plan.Adjust
 	if err := enrol(cmd, g, f, plan); err != nil {
 		plan.Abandon()
@@ -115,16 +129,26 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 	if plan != nil {
 		proposal.Sensitive = slices.DeleteFunc(proposal.Sensitive, plan.Owns)
 	}
-	showProposal(proposal)
-	if !f.yes {
-		if err := askToEnrol(cmd, proposal); err != nil {
-			return err
-		}
+	if err := proposal.Acknowledge(f.acknowledge...); err != nil {
+		return err
 	}
+	showProposal(proposal)
+	named, err := askToName(cmd, f.yes, proposal.Unnamed, proposal.Share, proposal.Exclude)
+	if err != nil {
+		return err
+	}
+	if err := askAboutGaps(cmd, f.yes || !named, proposal); err != nil {
+		return err
+	}
+	if err := confirm(cmd, f.yes || !named, "Enrol this machine?"); err != nil { // Enrol refuses what is not named
+		return err
+	}
+	shown := proposal.LeftOut
 	m, err := proposal.Enrol(cmd.Context())
 	if err != nil {
 		return err
 	}
+	showLeftOut(without(proposal.LeftOut, shown))
 	m.Close()
 	g.user, g.expect = m.User(), ""
 	if plan == nil && f.Only == "" && !f.noBootUnit && preset.OffersBootUnit(m.User()) {
@@ -132,7 +156,12 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 	}
 	return withMachine(g.caller(true), func(m *scrub.Machine) error { // the unit may have joined the baseline
 		say("Enrolled %s. The digest is %s", m.User(), m.Digest())
-		if plan == nil {
+		switch {
+		case len(openGaps(proposal)) > 0:
+			say("Next: close each gap, or run `scrub baseline acknowledge NAME --why TEXT`. Until then no verdict is clean.")
+		case plan == nil && proposal.Policy.Task.Fresh:
+			say("Next: review %s, and start each task with `scrub run`.", m.PolicyFile())
+		case plan == nil:
 			say("Next: review %s, and run `scrub --verify` between tasks.", m.PolicyFile())
 		}
 		return nil
@@ -206,8 +235,17 @@ func showProposal(p *scrub.Proposal) {
 	section("These stay:", kept)
 	showReach(p.Keeps, p.AtRisk)
 	section("scrub cannot see these, and the policy acknowledges that:", gaps)
+	section("scrub cannot see these, so no verdict is clean until each is closed or acknowledged:", openGaps(p))
+	if p.Policy.Task.Fresh {
+		section("Each task gets a view of the whole system, in which sudo and Docker work and leave nothing:", []string{
+			"A job cannot use systemctl or the machine's other sockets there, nor change its firewall, sysctls or modules.",
+			"If jobs must, pass --in-place, or take fresh = true out of the policy later.",
+		})
+	}
 	section("Dependency caches:", caches)
 	section("The baseline would give these to EVERY later task; --exclude PATH leaves one out:", describeFindings(p.Sensitive))
+	showLeftOut(p.LeftOut)
+	showUnnamed(p.Unnamed)
 	section("Warnings:", p.Warnings)
 	if !p.Policy.FilesOnly {
 		say("It will also end the user's new processes, and remove its new IPC objects, keys and mounts.")
@@ -230,21 +268,4 @@ func describeFinding(f audit.Finding) string {
 		return f.Name
 	}
 	return f.Name + " (" + strings.Join(notes, "; ") + ")"
-}
-
-func askToEnrol(cmd *cobra.Command, p *scrub.Proposal) error {
-	if len(p.Sensitive) == 0 {
-		return confirm(cmd, false, "Enrol this machine?")
-	}
-	answer, err := ask(cmd, "Enrol this machine? y: yes; x: yes, but exclude those, so that the first scrub deletes them [y/x/N]")
-	switch {
-	case err != nil || answer == 'y':
-		return err
-	case answer != 'x':
-		return errDeclined
-	}
-	for _, f := range p.Sensitive {
-		p.Exclude(f.Name)
-	}
-	return nil
 }

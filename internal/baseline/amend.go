@@ -66,11 +66,11 @@ func Accept(ctx context.Context, e *enrolment.Enrolment, findings []audit.Findin
 	if err := amended.amendPolicy(fresh.record.Unrecorded); err != nil {
 		return nil, err
 	}
-	accepted, err := amend(ctx, e, next)
+	e, err = amend(ctx, e, next)
 	if err != nil {
-		return accepted, err
+		return e, err
 	}
-	return accepted, surveyor.Sources.Accepted(ctx, into)
+	return e, surveyor.Sources.Accepted(ctx, into)
 }
 
 // amend stores a changed baseline to which this boot's record still applies. An
@@ -93,6 +93,10 @@ func amend(ctx context.Context, e *enrolment.Enrolment, next *state.Manifest) (*
 // Keep adds an entry to the policy's file, leaving the rest of it as it is, and
 // returns the enrolment with that.
 func Keep(e *enrolment.Enrolment, keep rules.Keep) (*enrolment.Enrolment, error) {
+	return editPolicy(e, func(text []byte) ([]byte, error) { return rules.AppendKeep(text, keep) })
+}
+
+func editPolicy(e *enrolment.Enrolment, edit func([]byte) ([]byte, error)) (*enrolment.Enrolment, error) {
 	if err := e.MayChange(); err != nil {
 		return nil, err
 	}
@@ -104,7 +108,7 @@ func Keep(e *enrolment.Enrolment, keep rules.Keep) (*enrolment.Enrolment, error)
 	if err != nil {
 		return nil, err
 	}
-	text, err = rules.AppendKeep(text, keep)
+	text, err = edit(text)
 	if err != nil {
 		return nil, err
 	}

@@ -148,7 +148,7 @@ func mayHoldResidue(ctx context.Context, booted *enrolment.Enrolment, use lifecy
 	if survey.Learned {
 		_ = booted.Store.SaveStamps(state.Baseline, booted.Baseline) // only a saving
 	}
-	if i := slices.IndexFunc(survey.Findings, func(f audit.Finding) bool { return f.Kind == rules.Persistence }); i >= 0 {
+	if i := slices.IndexFunc(survey.Findings, func(f audit.Finding) bool { return f.Kind == rules.Persistence && f.Rule != audit.SystemRule }); i >= 0 {
 		return survey.Findings[i].Name + " is residue that can start programs", nil
 	}
 	return "", nil

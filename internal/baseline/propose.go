@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -26,11 +25,14 @@ var ErrEnrolled = errors.New("there is a baseline already")
 type Options struct {
 	Workspaces  []string
 	Exclude     []string
+	Share       []string
 	WholeSystem bool
 	Force       bool
 	Adjust      func(*rules.Policy) error
 	Observe     bool
 	Only        string
+	Served      bool
+	InPlace     bool
 }
 
 // Proposal is an enrolment that has not happened yet; scrub.Proposal explains it.
@@ -41,8 +43,10 @@ type Proposal struct {
 	Sensitive, AtRisk []audit.Finding
 	Keeps             []audit.Match
 	Warnings          []string
+	Gaps              []audit.Gap
 
-	exclude []string
+	exclude        []string
+	excludedAtRead int // how many of them the record has left out
 }
 
 // Propose works out what enrolling would do, and changes nothing.
@@ -50,6 +54,7 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if err := mayEnrol(site, o); err != nil {
 		return nil, err
 	}
+	site.Options.Share = slices.Concat(site.Options.Share, o.Share)
 	p := &Proposal{exclude: o.Exclude}
 	var found survey
 	setup, err := site.ReadPolicy()
@@ -79,10 +84,10 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if err := p.read(ctx); err != nil {
 		return nil, err
 	}
-	if err := p.acknowledgeUnreadable(ctx); err != nil {
+	if err := p.findGaps(ctx, found.gaps); err != nil {
 		return nil, err
 	}
-	p.Warnings = slices.Concat(found.warnings, p.warnings(ctx), p.cautions())
+	p.Warnings = slices.Concat(found.warnings, p.warnings(), p.cautions())
 	return p, p.preview(ctx)
 }
 
@@ -104,8 +109,7 @@ func mayEnrol(site enrolment.Site, o Options) error {
 		return fault.New("name a folder; a variable may be unset", "a workspace is empty%s", enrolment.NothingDone)
 	}
 	for _, glob := range o.Exclude {
-		anchored := filepath.IsAbs(site.User.Expand(glob)) || strings.HasPrefix(glob, "**/")
-		if !anchored || !pattern.Valid(glob) {
+		if !anchored(site.User, glob) || !pattern.Valid(glob) {
 			return fault.New("write a glob that starts with /, ~/ or **/, in quotes", "cannot exclude %q", glob)
 		}
 	}
@@ -147,15 +151,16 @@ func (p *Proposal) preview(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	p.AtRisk = slices.DeleteFunc(p.AtRisk, func(f audit.Finding) bool { return p.isLeftOut(f.Name) })
 	return p.findSensitive(ctx)
 }
 
 func (p *Proposal) read(ctx context.Context) error {
-	tally, err := p.readFiles(ctx, p.exclude)
+	tally, err := p.readSifted(ctx, p.exclude)
 	if err != nil {
 		return err
 	}
-	p.Files, p.Bytes = tally.Files.Load(), tally.Bytes.Load()
+	p.Files, p.Bytes, p.excludedAtRead = tally.Files.Load(), tally.Bytes.Load(), len(p.exclude)
 	return p.checkSpace(tally, nil)
 }
 
@@ -166,29 +171,4 @@ func (p *Proposal) compare(ctx context.Context) (*tree.Difference, error) {
 		return nil, err
 	}
 	return tree.Compare(ctx, now.Walk(), tree.Comparison{Learn: true})
-}
-
-// acknowledgeUnreadable adds a gap to a new policy for each place in the roots
-// that the task can write and scrub, without root, cannot read.
-func (p *Proposal) acknowledgeUnreadable(ctx context.Context) error {
-	if !p.NewPolicy || os.Geteuid() == 0 {
-		return nil
-	}
-	diff, err := p.compare(ctx)
-	if err != nil || len(diff.Blind) == 0 {
-		return err
-	}
-	for _, blind := range diff.Blind {
-		p.Policy.Own().Keep = append(p.Policy.Own().Keep, rules.Keep{Gap: pattern.Quote(blind.Path), Why: "tasks can write here, but only root could look"})
-	}
-	p.Setup, err = asWritten(p.Setup)
-	if err != nil {
-		return err
-	}
-	now, err := p.scope()
-	if err != nil {
-		return err
-	}
-	p.recordPolicy(now)
-	return nil
 }

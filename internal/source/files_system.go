@@ -76,17 +76,8 @@ func (r systemResidue) Undo(_ context.Context, chosen []int) (Undone, error) {
 }
 
 func (r systemResidue) Accept(i int, into *Amendment) error {
-	into.System = append(into.System, &r.changes[i])
+	into.inSystem = append(into.inSystem, &r.changes[i])
 	return nil
-}
-
-// Accepted is for when an amended baseline has been stored.
-func (s *Set) Accepted(ctx context.Context, into *Amendment) error {
-	if len(into.System) == 0 {
-		return nil
-	}
-	s.left().Accept(into.System)
-	return s.left().Save(ctx, true)
 }
 
 // Remember stores what a scrub has had to leave in the system, which would otherwise pass for the

@@ -64,13 +64,16 @@ func (h Host) Surveyor() (reset.Surveyor, error) {
 		OwnsRun:  func(run string) bool { return unreadable != nil || record.Task(run) != nil },
 		OwnsView: func(name string) bool { return unreadable != nil || h.OwnsSpace(record, name) },
 	}
-	tasks.Between = unreadable == nil && record.InPlace() == nil && (h.Options.Job.Gate || record.Count > 0)
+	tasks.Between = unreadable == nil && record.InPlace() == nil && (h.Options.Job.Gate || record.Count > 0 || h.Policy.Runner.Preset != "")
 	if idle := tasks.Between && h.Options.Job.Gate && !record.Unclean; !idle {
 		tasks.Since = slices.MaxFunc([]time.Time{record.Vouched, h.Baseline.Recorded}, time.Time.Compare)
 	}
 	if t := record.InPlace(); t != nil && t.Boot == proc.Boot() {
 		tasks.Began = t.Began
+	} else {
+		tasks.EarlierBoot = t != nil
 	}
+	tasks.Unclean = record.Unclean
 	e := h.Sparing(h.ownDoings(record))
 	sources, err := source.All(e, tasks)
 	return reset.Surveyor{Enrolment: e, Sources: sources}, err

@@ -35,28 +35,25 @@ func (s overlay) Check() error {
 	switch {
 	case s.Observing():
 		return fault.New(`set mode = "enforce" in the policy, or run without --fresh`, "the policy only observes, and a fresh task's files are thrown away")
-	case s.Policy.Containers.Socket != "" && !CanProxy(s.User.Expand(s.Policy.Containers.Socket)):
+	case s.DaemonSocket() != "" && !canProxy(s.DaemonSocket()):
 		return fault.New("run without --fresh; or take the task user's access to the daemon away, and [containers] out of the policy",
 			"the policy names the container daemon at %s, which can be shown a view only if both it and scrub are root's", s.Policy.Containers.Socket)
 	}
 	return stage.Check()
 }
 
-// CanProxy reports whether a task in a view can be given the use of the daemon at a socket.
+// canProxy reports whether a task in a view can be given the use of the daemon at a socket.
 // One that is not there now may be later.
-func CanProxy(socket string) bool {
+func canProxy(socket string) bool {
 	var s unix.Stat_t
 	return os.Geteuid() == 0 && (unix.Stat(socket, &s) != nil || s.Uid == 0)
 }
 
-func (s overlay) Shortfalls(confined bool) (warnings []string) {
+func (overlay) Shortfalls() []string {
 	if layer.InUserNamespace() || os.Geteuid() != 0 {
-		warnings = append(warnings, lesserView)
+		return []string{lesserView}
 	}
-	if !confined && (s.User.UID == 0 || len(s.Baseline.Privileges) > 0) {
-		warnings = append(warnings, "this task can be root, and a hostile root can leave its view")
-	}
-	return warnings
+	return nil
 }
 
 func (s overlay) Open(ctx context.Context, spec strategy.Spec) (strategy.Space, error) {
@@ -106,6 +103,7 @@ type view struct {
 
 func (v *view) Describe(t *ledger.Task)  { t.Strategy, t.Space = ledger.Overlay, v.plan.Name() }
 func (v *view) Shows(path string) bool   { return v.plan.Shows(path) }
+func (v *view) Outdated() bool           { return v.plan.Outdated() }
 func (*view) DropOutput(context.Context) {}
 
 func (v *view) Output() (strategy.Output, error) {
