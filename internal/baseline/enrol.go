@@ -91,6 +91,12 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 	if err := system.Reset(ctx, e); err != nil {
 		return nil, err
 	}
+	source.CopyImages(ctx, e)
+	if runs, _ := state.Runs(e.StateDir()); len(runs) > 0 { // they were made under another baseline
+		if err := logChange(ctx, e, audit.InitCommand, "recorded a new baseline"); err != nil {
+			return nil, err
+		}
+	}
 	_, _ = e.Rediscover(ctx, true) // only so that the first audit is a quick one
 	return e, nil
 }

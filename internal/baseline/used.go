@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/sift"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/surface"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
@@ -58,6 +59,11 @@ func (r *recording) sieve(now *scope.Scope) *sift.Sieve {
 	}
 	for _, workspace := range r.Policy.Workspaces {
 		s.Workspaces = append(s.Workspaces, now.Real(workspace))
+	}
+	for _, root := range s.TaskRoots {
+		if r.takesOnly != nil && !slices.Contains(tree.Paths(r.replaced), root) { // tasks have worked there unscrubbed
+			s.Workspaces = append(s.Workspaces, root)
+		}
 	}
 	for _, entry := range r.record.Login {
 		own, set := strings.CutPrefix(entry, "TMPDIR=")
@@ -125,6 +131,9 @@ func (r *recording) findUnnamed(ctx context.Context, old *enrolment.Enrolment, r
 	r.servers, r.record.Servers = nil, nil
 	servers, err := source.Servers(ctx, r.Setup, r.record, now, before)
 	for _, server := range servers {
+		if r.takesOnly != nil && !server.Known && !r.takesOnly.has(audit.Process, surface.Item{ID: server.ID}) {
+			continue // it is residue, and stays so
+		}
 		r.record.Servers = union(r.record.Servers, []string{server.Program})
 		if !server.Known {
 			r.servers = append(r.servers, server)

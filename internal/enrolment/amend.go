@@ -34,7 +34,7 @@ func (e *Enrolment) Amend(ctx context.Context, forGood bool, edit func(baseline,
 		if forGood {
 			return e.Store.Save(ctx, state.Baseline, next, e.Baseline, &tree.Tally{})
 		}
-		return e.Store.Supersede(ctx, next, e.Baseline, nil, &tree.Tally{})
+		return e.Store.Supersede(ctx, next, e.Baseline, e.Baseline, &tree.Tally{})
 	})
 	if err != nil {
 		return err

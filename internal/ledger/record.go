@@ -39,6 +39,7 @@ type Service struct {
 
 	Scrubbed string      `json:"scrubbed,omitempty"` // the boot of the latest scrub
 	Unclean  bool        `json:"unclean,omitempty"`  // the machine is owed a wipe
+	Owed     string      `json:"owed,omitempty"`     // the first task in place since a wipe last ended clean, once that task is closed
 	Unused   bool        `json:"unused,omitempty"`   // no task has worked in place since a clean scrub; see Idle
 	Vouched  time.Time   `json:"vouched,omitzero"`   // when a task last opened or a scrub ended clean, by the clock of files
 	Checked  time.Time   `json:"checked,omitzero"`   // when the policy's reuse.check last passed
@@ -89,6 +90,9 @@ func (r *Record) Task(run string) *Task {
 
 // InPlace returns the open task that works on the machine itself, or nil.
 func (r *Record) InPlace() *Task { return r.first(func(t *Task) bool { return !t.Isolated() }) }
+
+// Unscrubbed returns the run of the first task whose work may still be on the machine, or "".
+func (r *Record) Unscrubbed() string { return cmp.Or(r.Owed, r.InPlace().Name()) }
 
 func (r *Record) first(wanted func(*Task) bool) *Task {
 	if i := slices.IndexFunc(r.Tasks, wanted); i >= 0 {

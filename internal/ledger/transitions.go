@@ -52,6 +52,15 @@ func (r *Record) drop(run string) {
 	r.Tasks = slices.DeleteFunc(r.Tasks, func(t *Task) bool { return t.Run == run })
 }
 
+// MoveInPlace records that a task has given up its space.
+func (l *Ledger) MoveInPlace(run string) error {
+	return l.change(func(r *Record) {
+		if t := r.Task(run); t != nil {
+			t.Strategy, t.Space, t.Tentative, r.Unused = InPlace, "", false, false
+		}
+	})
+}
+
 // HeldBy replaces a task's holder.
 func (l *Ledger) HeldBy(run string, pid int) error {
 	return l.change(of(run, func(t *Task) { t.Holder = Identify(pid) }))
@@ -168,6 +177,11 @@ func (l *Ledger) Scrubbed(s Scrub) error {
 		wiped := r.Task(s.Run) == nil || !r.Task(s.Run).Isolated()
 		r.Unused = s.Clean && r.Count > 0 || r.Unused && (!wiped || r.Idle(s.AtGate))
 		r.Unclean = !s.Clean || r.Unclean && !wiped
+		if !r.Unclean {
+			r.Owed = ""
+		} else if wiped {
+			r.Owed = r.Unscrubbed()
+		}
 		r.Scrubbed = proc.Boot()
 		if !r.Unclean {
 			r.Vouched = tree.Now().UTC()

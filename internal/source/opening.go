@@ -59,17 +59,15 @@ func readOpening(dir *state.Dir, base time.Time) *opening {
 // applyOpening puts what the latest task in place found in the place of the baseline's items.
 func (s *Set) applyOpening() {
 	others := s.subject.Others
+	others.Opened = map[string]bool{}
 	for name, a := range s.opening.Surfaces {
 		if a.Opened.IsZero() {
 			continue
 		}
-		others.Baseline[name] = a.Items
-		switch audit.Surface(name) {
-		case audit.Container:
-			others.Looked = slices.DeleteFunc(slices.Clone(others.Looked), aspect.Name.OfContainers).With(a.Looked...)
+		others.Baseline[name], others.Opened[name] = a.Items, true
+		if audit.Surface(name) == audit.Container {
+			others.Looked = slices.DeleteFunc(slices.Clone(others.Looked), aspect.Name.IsContainerSort).With(a.Looked...)
 			s.subject.Daemon.Recorded = a.Opened
-		case audit.Network:
-			others.Opened = true
 		}
 	}
 	others.Admins = s.admins
@@ -84,7 +82,10 @@ func (s *Set) admins(on, id string) bool {
 	if s.tasks.EarlierBoot && TraitsOf(audit.Surface(on)).PerBoot {
 		return true
 	}
-	return s.tasks.Between && !(a.Unjudged && s.tasks.Unclean)
+	if !s.tasks.Between || a.Unjudged && s.tasks.Unclean {
+		return false
+	}
+	return audit.Surface(on) != audit.Container || !s.claimed()(id)
 }
 
 // RecordOpening durably notes the system's surfaces for a task that is about to work in place.
@@ -108,7 +109,12 @@ func (s *Set) RecordOpening(ctx context.Context) error {
 		owed := slices.DeleteFunc(slices.Clone(s.subject.Others.Baseline[name]), func(item surface.Item) bool { return !tasks(item) })
 		*a = tally{Boot: proc.Boot(), Opened: opened, Items: append(admins, owed...), Looked: listing.Looked, Unjudged: true, Left: a.Left}
 	}
-	return s.saveOpening()
+	if err := s.saveOpening(); err != nil {
+		return err
+	}
+	s.applyOpening()
+	s.copyImages(ctx, time.Minute)
+	return nil
 }
 
 // recorders returns the surfaces, set to list all that there is.

@@ -39,8 +39,8 @@ type Set struct {
 	followed bool
 
 	opening *opening
-	swept   bool // a wipe has ended the processes, so no task can change anything more
-	unsaved bool // the opening is newer than what is stored
+	claimed func() func(id string) bool // see neighboursClaim
+	unsaved bool                        // the opening is newer than what is stored
 	// recorded is the surfaces' scope by the baseline alone. A mount that is not in it shows
 	// other files than the recorded ones, whoever made it.
 	recorded surface.Scope
@@ -81,12 +81,14 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
+	others.Queued = e.Options.Job.Queued
 	others.Runner, others.Detached = e.Options.Job.Runner, e.Options.Job.Holder
 	others.Baseline[string(audit.Process)] = withSightings(others.Baseline[string(audit.Process)], readSightings(e))
 	s := &Set{e: e, tasks: tasks, subject: subject{Catalogue: e.Catalogue(e.Baseline.Login), Others: others}}
 	s.subject.Daemon = withDaemon(others, e, tasks.Busy)
 	s.recorded, s.opening = *others, readOpening(e.Store, e.Baseline.Recorded)
 	s.recorded.Baseline = maps.Clone(others.Baseline)
+	s.claimed = sync.OnceValue(s.neighboursClaim)
 	s.applyOpening()
 	for _, workspace := range e.Policy.Workspaces {
 		s.subject.Workspaces = append(s.subject.Workspaces, now.Real(workspace))
@@ -135,6 +137,14 @@ func (s *Set) Flush(ctx context.Context) (warnings []string) {
 		return nil
 	}
 	return append(daemon.Flush(ctx, s.subject.Others), process.EmptyLostLogs(ctx, s.subject.Others)...)
+}
+
+// ShutLogs keeps the next task from reading what earlier ones have logged. Where that fails,
+// the scrub after it has a gap.
+func (s *Set) ShutLogs() {
+	if !s.e.FilesOnly && !s.e.Observing() {
+		_ = daemon.ShutLogs(s.subject.Others)
+	}
 }
 
 // EnvScript returns shell lines that drop the caller's leaked variables.

@@ -95,7 +95,7 @@ type Amendment struct {
 	inSystem []*tree.Change              // accepted outside the roots
 }
 
-var errOtherBoot = fault.New("keep it in the policy, or run `scrub baseline update`",
+var errOtherBoot = fault.New("keep it in the policy, or make the change under `scrub baseline update --all -- COMMAND`",
 	"the baseline is of an earlier boot, so it cannot take what belongs to this one")
 
 // Settle gives a finding the outcome of the attempt to undo it.
@@ -130,6 +130,7 @@ var traits = map[audit.Surface]Traits{
 	audit.IPC:       {PerBoot: true},
 	audit.Keyring:   {PerBoot: true},
 	audit.Network:   {PerBoot: true, System: true},
+	audit.Unit:      {PerBoot: true, System: true},
 	audit.Variable:  {PerBoot: true, CallersOwn: true},
 }
 

@@ -44,12 +44,23 @@ func Reset(ctx context.Context, e *enrolment.Enrolment) error {
 	return e.Store.Remove(ctx, e.Store.Path(string(state.LeftSketch)))
 }
 
-// Begin is Renew for an enrolment that has no sketch yet.
+// Begin is Renew for an enrolment whose system has not been sketched until now.
 func Begin(ctx context.Context, e *enrolment.Enrolment) error {
-	if _, err := e.Store.LoadSketch(state.SystemSketch); !errors.Is(err, fs.ErrNotExist) {
-		return nil // the next comparison reports one that cannot be read
+	sketch, err := e.Store.LoadSketch(state.SystemSketch)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(sketch.Parts) == 0 {
+		return Renew(ctx, e)
 	}
-	return Renew(ctx, e)
+	return nil // the next comparison reports one that cannot be read
+}
+
+// Doubt keeps the baseline of a whole system from following it, until a scrub has put that back or Reset is called.
+func Doubt(ctx context.Context, e *enrolment.Enrolment) error {
+	if !e.Policy.WholeSystem {
+		return nil
+	}
+	l := Load(e)
+	l.Replace([]string{"/"})
+	return l.Save(ctx, false)
 }
 
 // Booted is Renew for only what each boot makes afresh. The rest may hold the work of a task.

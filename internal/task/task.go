@@ -68,13 +68,14 @@ func (t *task) prepare(ctx context.Context) error {
 	}
 	if v, err := t.Surveyor(); err == nil { // the gate has just reported any error
 		v.Sources.Sight(ctx)
+		v.Sources.ShutLogs()
 	}
 	return nil
 }
 
 // admit numbers the task's receipt, and durably records the task as open.
 func (t *task) admit(ctx context.Context, ticket lifecycle.Ticket, receipt *audit.Receipt) error {
-	if !t.entry.Isolated() { // only now, since a runner may have waited long for its job
+	if !t.entry.Isolated() || t.entry.Tentative { // only now, since a runner may have waited long for its job
 		if err := t.SettleSystem(ctx); err != nil {
 			return err
 		}

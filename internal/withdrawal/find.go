@@ -67,6 +67,18 @@ type finder struct {
 	since     Since
 }
 
+// Among returns the credentials that some findings show to be withdrawn, if no task made them.
+func Among(e *enrolment.Enrolment, findings []audit.Finding) (paths []string) {
+	for _, w := range finderOf(e, NoTask).among(findings) {
+		paths = append(paths, w.path)
+	}
+	return paths
+}
+
+func finderOf(e *enrolment.Enrolment, since Since) finder {
+	return finder{e, e.Catalogue(e.Baseline.Login), tree.Paths(e.TaskRoots(e.Baseline)), since}
+}
+
 func (f finder) among(findings []audit.Finding) (all []withdrawn) {
 	for _, finding := range findings {
 		if finding.Surface != audit.File || finding.Change == audit.Added || finding.Within != "" {

@@ -18,6 +18,7 @@ const (
 	// Pipes is which named pipes held bytes.
 	Pipes     Name = "pipes"
 	Lingering Name = "lingering"
+	MailQueue Name = "mail queue"
 	CoreDumps Name = "core dumps"
 	// UserManager is the units and the environment of the user's systemd.
 	UserManager Name = "user manager"
@@ -28,12 +29,15 @@ const (
 )
 
 // Containers is one sort of thing that a container daemon holds, such as "volume".
-func Containers(sort string) Name { return Name(containerSort + sort) }
+func Containers(sort string) Name { return Name(sortPrefix + sort) }
 
-const containerSort = "container sort "
+const sortPrefix = "container sort "
 
-// OfContainers reports whether Containers gives the name.
-func (n Name) OfContainers() bool { return strings.HasPrefix(string(n), containerSort) }
+// OfContainers reports whether the aspect is the container daemon, or a sort that it holds.
+func (n Name) OfContainers() bool { return n == ContainerDaemon || n.IsContainerSort() }
+
+// IsContainerSort reports whether Containers gives the name.
+func (n Name) IsContainerSort() bool { return strings.HasPrefix(string(n), sortPrefix) }
 
 // Set is some aspects, in order.
 type Set []Name
