@@ -25,6 +25,8 @@ type Options struct {
 	Environ []string
 	// Live names paths that stay although the policy does not keep them, such as the caller's own log.
 	Live []rules.Keep
+	// Outputs are files outside the roots that the caller is going to write, and that are no task's change to the system.
+	Outputs []string
 
 	ReadOnly bool             // take no lock, and refuse whatever would change something
 	Progress func(Progress)   // called a few times a second during long work, and once with Done
@@ -41,7 +43,7 @@ type Progress struct {
 func (o Options) internal() enrolment.Options {
 	options := enrolment.Options{
 		User: o.User, Policy: o.Policy, State: o.State, Expect: o.Expect, Environ: o.Environ, ReadOnly: o.ReadOnly,
-		Job: scope.Job{Live: o.Live},
+		Job: scope.Job{Live: o.Live}, Outputs: o.Outputs,
 	}
 	if o.Progress != nil {
 		options.Progress = func(p enrolment.Progress) { o.Progress(Progress(p)) }

@@ -40,6 +40,9 @@ func (g *globals) caller(readOnly bool) scrub.Options {
 	o.Environ = append([]string{}, os.Environ()...) // never nil
 	o.ReadOnly = readOnly
 	o.Live = ownOutput()
+	for _, flag := range g.files {
+ o.Outputs = append(o.Outputs, flag.text)
+}
 	o.Progress, o.Waiting = showProgress, func(why string) { remark(why) }
 	return o
 }

@@ -48,6 +48,8 @@ type Options struct {
 	Texts []rules.File
 	// Share has globs for the logins, instruction files and servers that a new baseline may give to every task.
 	Share []string
+	// Outputs are the files that the caller is going to write.
+	Outputs []string
 }
 
 // Site says whose enrolment is meant, and where it lies.

@@ -211,6 +211,7 @@ func (l *Left) Touches() func(abs string) bool {
 func (l *Left) Close(ctx context.Context, renew bool) error {
 	l.edited = l.edited || len(l.sketch.Keep) > 0
 	l.sketch.Keep = nil
+	l.outdated = l.outdated || len(l.e.Options.Outputs) > 0 // a new sketch leaves them out
 	return l.Save(ctx, renew)
 }
 
