@@ -41,8 +41,8 @@ func (g *globals) caller(readOnly bool) scrub.Options {
 	o.ReadOnly = readOnly
 	o.Live = ownOutput()
 	for _, flag := range g.files {
- o.Outputs = append(o.Outputs, flag.text)
-}
+		o.Outputs = append(o.Outputs, flag.text)
+	}
 	o.Progress, o.Waiting = showProgress, func(why string) { remark(why) }
 	return o
 }

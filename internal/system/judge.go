@@ -3,7 +3,6 @@ package system
 import (
 	"cmp"
 	"context"
-	"os"
 	"path"
 	"slices"
 	"sync"

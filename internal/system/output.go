@@ -1,5 +1,18 @@
 package system
 
+import (
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/tree"
+)
+
 // files is a set of paths.
 type files map[string]bool
 
@@ -64,4 +77,3 @@ func SpareOutput(ctx context.Context, e *enrolment.Enrolment) error {
 	}
 	return l.Save(ctx, false)
 }
-
