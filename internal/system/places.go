@@ -1,6 +1,7 @@
 package system
 
 import (
+	"encoding/json"
 	"path"
 	"slices"
 	"strings"
@@ -26,6 +27,7 @@ var restless = strings.Fields(`
 	/var/log/{apt,auth.log,alternatives.log,btmp,dpkg.log,faillog,journal,lastlog,secure,sudo*,unattended-upgrades,wtmp}
 	/var/cache/{PackageKit,app-info,apparmor,apt,cracklib,cups,debconf,dnf,fontconfig,fwupd*,ldconfig,libdnf5,locate,man,motd-news,private,snapd,swcatalog,yum}
 	/var/lib/{PackageKit,apt,command-not-found,fwupd,landscape,mlocate,plocate,swcatalog,ubuntu-advantage,ubuntu-release-upgrader,unattended-upgrades,update-manager,update-notifier}
+	/var/lib/{alsa,buildkit,cni,crio,fail2ban,google,incus,lxd,nfs,ntp,ntpsec,sss,tailscale} /var/snap/*/common /opt/containerd
 	/var/lib/dpkg/{*-old,lock,lock-frontend,triggers/Lock} /var/lib/rpm/{.rpm.lock,__db.*,*-shm}
 	/var/{.updated,mail} /var/spool/{anacron,clientmqueue,cron/atjobs/.SEQ,cups,exim4,mail,mqueue,rsyslog}`)
 
@@ -43,7 +45,7 @@ func walkOf(e *enrolment.Enrolment, sketch *state.Sketch) (*tree.Scope, error) {
 	policy := now.Walk()
 	walk := &tree.Scope{Who: tree.Access{User: &account.User{}}, Skip: policy.Skip, Hashes: hashes}
 	walk.Keep = slices.Concat(restless, policy.Keep, sketch.Keep, now.Globs(waived(e)...))
-	elsewhere := slices.Concat(enrolment.DaemonFolders(), sketch.Services, tree.Paths(policy.Roots))
+	elsewhere := slices.Concat(enrolment.DaemonFolders(), dockerData(), sketch.Services, tree.Paths(policy.Roots))
 	for _, other := range e.OtherClaims() {
 		elsewhere = append(elsewhere, slices.DeleteFunc(tree.Paths(other.Roots), sysfolder.Is)...)
 	}
@@ -61,6 +63,17 @@ func walkOf(e *enrolment.Enrolment, sketch *state.Sketch) (*tree.Scope, error) {
 		}
 	}
 	return walk, nil
+}
+
+// dockerData returns where Docker keeps its images, if that is not the usual place.
+func dockerData() []string {
+	var settings struct {
+		Root string `json:"data-root"`
+	}
+	if json.Unmarshal([]byte(tree.Head("/etc/docker/daemon.json", 1<<20)), &settings) != nil || !path.IsAbs(settings.Root) || sysfolder.Is(settings.Root) {
+		return nil
+	}
+	return []string{enrolment.Resolved(settings.Root)}
 }
 
 // waived returns the policy's globs for the mounts that it keeps, and the places that it acknowledges as gaps.
