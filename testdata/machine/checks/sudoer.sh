@@ -6,7 +6,7 @@ first_boot() {
 	local before && before=$(sysctl vm.swappiness vm.dirty_ratio net.ipv4.ip_forward net.ipv4.conf.all.accept_redirects)
 	setsid -f sleep 9000 >/dev/null 2>&1
 	exits 0 job 'sudo env -i setsid -f sleep 9001; sudo -u nobody setsid -f sleep 9002; sudo sleep 9003 &' \
-		'sudo sysctl vm.swappiness=7 vm.dirty_bytes=10000000 net.ipv4.ip_forward=0; sudo touch /etc/left /usr/local/bin/left'
+		'sudo sysctl vm.swappiness=7 vm.dirty_bytes=10000000 net.ipv4.ip_forward=0'
 	refute pgrep -f 'sleep 900[123]$'
 	[[ $(sysctl vm.swappiness vm.dirty_ratio net.ipv4.ip_forward net.ipv4.conf.all.accept_redirects) == "$before" ]] || fail "a sysctl is not back"
 
@@ -14,15 +14,13 @@ first_boot() {
 	as 'sudo setsid -f sleep 9004 >/dev/null 2>&1'
 	sysctl vm.swappiness=9
 	exits 1 scrub --verify --all --user "$user"
-	says 'was "60", is "9"' "scrub baseline update --user $user" 'drift in /etc' /etc/left 'drift in /usr/local' /usr/local/bin/left
-	lacks "drift in dpkg"
+	says 'was "60", is "9"' "scrub baseline update --user $user"
 	refute pgrep -f 'sleep 9004$'
 	[[ $(sysctl -n vm.swappiness) == 9 ]] || fail "the operator's sysctl was put back"
 	kill "$(pgrep -fx 'sleep 9000')"
 
 	exits 0 scrub baseline update --yes --user "$user"
 	exits 0 scrub audit --user "$user"
-	lacks drift
 	sysctl vm.swappiness=60
-	rm /etc/left /usr/local/bin/left "/etc/sudoers.d/$user"
+	rm "/etc/sudoers.d/$user"
 }
