@@ -62,6 +62,7 @@ const (
 	BeginCommand     = "begin"
 	CheckCommand     = "baseline check"
 	DryRunCommand    = "dry-run"
+	FollowCommand    = "baseline follow"
 	InitCommand      = "init"
 	LeakcheckCommand = "leakcheck"
 	PolicyCommand    = "baseline policy" // the part of an update that records a change of policy

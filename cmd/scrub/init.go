@@ -21,9 +21,9 @@ import (
 
 type initFlags struct {
 	scrub.EnrolOptions
-	preset, runnerDir, jitConfig      string
-	yes, ifMissing, noBootUnit bool
-	acknowledge []string
+	preset, runnerDir, jitConfig string
+	yes, ifMissing, noBootUnit   bool
+	acknowledge                  []string
 }
 
 func initCommand(g *globals) *cobra.Command {

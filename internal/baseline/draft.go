@@ -28,7 +28,7 @@ import (
 type survey struct {
 	uncovered            []tree.Root
 	privileges, warnings []string
-	gaps []audit.Gap // what scrub cannot see, and tasks can reach
+	gaps                 []audit.Gap // what scrub cannot see, and tasks can reach
 }
 
 // draftPolicy returns a setup whose policy covers every place where the user can write.
@@ -66,7 +66,7 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 	if err != nil {
 		return s, found, err
 	}
-	found.gaps = slices.Concat(places.Gaps, unseen)
+	found.gaps = slices.Concat(s.OpenGaps(places.Gaps, privileges), unseen)
 	if o.Observe {
 		s.Policy.Mode = rules.Observe
 	}
@@ -223,7 +223,7 @@ func reviewPolicy(ctx context.Context, s enrolment.Setup, o Options) (found surv
 		return found, err
 	}
 	found.privileges, found.uncovered = privileges, places.Roots
-	for _, gap := range places.Gaps {
+	for _, gap := range s.OpenGaps(places.Gaps, privileges) {
 		found.warnings = append(found.warnings, gap.Name+": "+gap.Why)
 	}
 	return found, nil

@@ -13,9 +13,11 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/reset"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/system"
 	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/internal/withdrawal"
 )
@@ -41,7 +43,7 @@ func Revert(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 		back.Boot = new(*e.Boot)
 		back.Boot.Base = previous.Digest
 	}
-	report, err := revertReport(ctx, back)
+	report, err := revertReport(ctx, back.Sparing(scope.Job{Recording: true}))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -57,6 +59,9 @@ func Revert(ctx context.Context, e *enrolment.Enrolment, approve func(*audit.Rep
 		if err != nil {
 			return nil, nil, err
 		}
+	}
+	if err := system.Doubt(ctx, e); err != nil { // or the baseline would follow the system forward again
+		return nil, nil, err
 	}
 	if err := e.Store.Revert(e.Baseline, previous); err != nil {
 		return nil, nil, err

@@ -19,6 +19,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/system"
 	"github.com/scrub/scrub/internal/verdict"
 )
 
@@ -130,8 +131,8 @@ func (u *update) recordPolicy(ctx context.Context, next *recording, warnings []s
 	if err := u.commit(ctx, change{command: audit.UpdateCommand, what: "recorded a change of policy", next: next, boot: p.boot}); err != nil {
 		return err
 	}
-	if !u.policyOnly() {
-		return nil
+	if err := system.Begin(ctx, u.e); err != nil || !u.policyOnly() {
+		return err
 	}
 	return u.finish(ctx, scrubs)
 }
@@ -143,6 +144,9 @@ func (u *update) recordWork(ctx context.Context) (err error) {
 	}
 	if u.scrubbed.Verdict() != audit.Clean {
 		return ErrNotClean
+	}
+	if err := system.Doubt(ctx, u.e); err != nil { // work that fails or is refused must not pass for the admin's
+		return err
 	}
 	if err := u.Work(u.scrubbed); err != nil {
 		return err
@@ -255,7 +259,7 @@ func (u *update) read(ctx context.Context, e *enrolment.Enrolment) (*recording, 
 	if err := next.readAgain(ctx, e); err != nil {
 		return nil, nil, err
 	}
-	report, err := lifecycle.Of(e).Differences(ctx, proof.AuditOptions{})
+	report, err := lifecycle.Of(e.Sparing(scope.Job{Recording: true})).Differences(ctx, proof.AuditOptions{})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -281,7 +285,10 @@ func (u *update) approveAndCommit(ctx context.Context, next *recording, report *
 	next.record.Login = loginEnv(ctx, next.User)
 	what += ": " + differences(len(slices.DeleteFunc(slices.Clone(report.Findings), isDetail)))
 	usedBoot := u.e.ThisBoot() != nil && u.e.ThisBoot() == u.e.Boot
-	if err := u.commit(ctx, change{command: audit.UpdateCommand, what: what, next: next}); err != nil || usedBoot {
+	if err := u.commit(ctx, change{command: audit.UpdateCommand, what: what, next: next}); err != nil {
+		return err
+	}
+	if err := system.Reset(ctx, u.e); err != nil || usedBoot {
 		return err // a revert needs this boot's record
 	}
 	u.e = u.e.With(u.e.Baseline, nil)

@@ -164,7 +164,13 @@ func (s *Set) noteLeft(on string, ids []string, final bool) {
 }
 
 // Accepted takes the findings that a stored amendment holds off the tasks' account.
-func (s *Set) Accepted(into *Amendment) error {
+func (s *Set) Accepted(ctx context.Context, into *Amendment) error {
+	if len(into.inSystem) > 0 {
+		s.left().Accept(into.inSystem)
+		if err := s.left().Save(ctx, true); err != nil {
+			return err
+		}
+	}
 	if len(into.accepted) == 0 {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -15,6 +16,7 @@ import (
 	"github.com/scrub/scrub/internal/surface/process"
 	"github.com/scrub/scrub/internal/surface/variable"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/system"
 )
 
 // Set is the sources of one enrolment, for the length of one command.
@@ -31,6 +33,10 @@ type Set struct {
 	e       *enrolment.Enrolment
 	tasks   Tasks
 	subject subject // without Files and Store, which each look works out anew
+
+	left func() *system.Left
+	// followed says that the baseline has taken in what was not a task's, so all else is.
+	followed bool
 
 	opening *opening
 	claimed func() func(id string) bool // see neighboursClaim
@@ -54,6 +60,8 @@ type Tasks struct {
 	// changes in the system then is the admin's. Where scrub is only ever called after tasks,
 	// any change may be a task's.
 	Between bool
+	// Since is the time from which a task may have worked on the machine, or zero if none can have.
+	Since time.Time
 	// EarlierBoot says that the task which is open in place has ended with its boot.
 	EarlierBoot bool
 	Unclean     bool // the latest scrub has left something, or could not see all
@@ -100,6 +108,10 @@ func All(e *enrolment.Enrolment, tasks Tasks) (*Set, error) {
 	}
 	s.Files = files{s}
 	s.Stores = []Source{caches{Set: s}, stateFolder{s}}
+	s.left = sync.OnceValue(func() *system.Left { return system.Load(e) })
+	if e.ComparesSystem() && !e.Policy.WholeSystem {
+		s.Stores = append(s.Stores, &systemFiles{Set: s})
+	}
 	return s, nil
 }
 

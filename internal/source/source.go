@@ -92,6 +92,7 @@ type Amendment struct {
 	Recorded    []tree.Root               // the same roots, as they are now
 
 	accepted map[string][]surface.Change // by surface
+	inSystem []*tree.Change              // accepted outside the roots
 }
 
 var errOtherBoot = fault.New("keep it in the policy, or make the change under `scrub baseline update --all -- COMMAND`",
