@@ -153,10 +153,10 @@ func (s *server) round(ctx context.Context) error {
 	s.status.textfile = e.User.Expand(e.Policy.Metrics.Textfile)
 	c := lifecycle.Of(s.recordBoot(ctx, e))
 	way := c.Choose(s.Fresh)
-	if s.updating {
+	r, passed, err := s.gate(ctx, c, way) // even before an update, which a place that only views cover must not block
+	if s.updating && passed {
 		way, s.updating = c.InPlace(), false
 	}
-	r, passed, err := s.gate(ctx, c, way)
 	if err != nil {
 		return err
 	}
