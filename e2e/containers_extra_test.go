@@ -97,12 +97,9 @@ func TestWhatANeighboursTaskHasMadeIsNotTheAdmins(t *testing.T) {
 	withPodman(t, func(m *boxtest.Machine) {
 		m.Sh(enrolRunner + `; install -d -o other /srv/other; scrub init --user other --workspace /srv/other --yes
 			podman volume create admins
-			(scrub begin --user other; touch /run/begun; until test -e /run/done; do sleep .1; done; scrub end --user other; touch /run/ended) >/dev/null 2>&1 &
-			until test -e /run/begun; do sleep .01; done
-			podman volume create theirs
+			scrub begin --user other; podman volume create theirs
 			scrub begin --user runner; podman volume create mine
-			touch /run/done; until test -e /run/ended; do sleep .01; done
-			podman volume exists theirs; scrub end --user runner
+			scrub end --user other; podman volume exists theirs; scrub end --user runner
 			test "$(podman volume ls -q)" = admins`)
 	})
 }
