@@ -150,7 +150,7 @@ func TestProcessesThatProcHidesAreAGapOnlyWithoutRoot(t *testing.T) {
 		m.Sh("mount -t proc -o hidepid=2 proc /proc")
 		runner.Exit(2, "scrub --verify", "hidden processes", "unproven")
 		runner.Sh("scrub uninstall --yes")
-		m.Sh(enrolRunner)
+		m.Sh("pkill -u runner -x ssh-agent || true; " + enrolRunner) // the back-to-back test's, which that scrub could not see
 		m.Task("setsid sleep 300 > /dev/null 2>&1 & sleep .1")
 		m.Exit(0, "scrub --verify", "sleep", "Verdict: clean")
 	})

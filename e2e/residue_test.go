@@ -93,10 +93,13 @@ func TestEveryKindOfResidueIsFoundAndUndone(t *testing.T) {
 	}
 }
 
+// unreadable is for the one place that scrub cannot list without root.
+const unreadable = " --acknowledge /var/spool/drop"
+
 func (c residueCase) judge(m, scrub *boxtest.Machine) {
 	m.Task(cleanCheckout + "\n" + c.before)
 	m.Sh(c.rootBefore)
-	untouched, enrol := m.Snapshot(), enrolRunner
+	untouched, enrol := m.Snapshot(), enrolRunner+unreadable
 	if c.inTemp {
 		enrol += " --share '/{tmp,dev/shm}/*'"
 	}
@@ -144,7 +147,7 @@ func TestNoKindOfResidueOutlivesAFreshTask(t *testing.T) {
 					}
 					m.Task(cleanCheckout + "\n" + c.before)
 					m.Sh(c.rootBefore)
-					scrub.Sh(enrolRunner)
+					scrub.Sh(enrolRunner + unreadable)
 					clean := m.Snapshot()
 					if r := reportOfFresh(scrub, c.task); len(r.Findings) == 0 {
 						t.Fatal("nothing was found")

@@ -57,6 +57,8 @@ type Proposal struct {
 	Warnings []string
 	// Gaps are what scrub cannot see. No verdict is clean while one is neither closed nor acknowledged.
 	Gaps []audit.Gap
+	// Privileges says how tasks can become root: by sudo, or through a daemon's socket.
+	Privileges []string
 
 	draft *baseline.Proposal
 }
@@ -78,7 +80,7 @@ func Propose(ctx context.Context, o Options, e EnrolOptions) (*Proposal, error) 
 	return &Proposal{
 		Unnamed: unnamed, LeftOut: p.LeftOut(),
 		Policy: p.Policy, PolicyFile: p.PolicyFile, StateDir: p.StateDir(), NewPolicy: p.NewPolicy, Files: p.Files, Bytes: p.Bytes,
-		Sensitive: p.Sensitive, AtRisk: p.AtRisk, Keeps: p.Keeps, Warnings: p.Warnings, Gaps: p.Gaps, draft: p,
+		Sensitive: p.Sensitive, AtRisk: p.AtRisk, Keeps: p.Keeps, Warnings: p.Warnings, Gaps: p.Gaps, Privileges: p.Privileges(), draft: p,
 	}, nil
 }
 

@@ -236,6 +236,7 @@ func showProposal(p *scrub.Proposal) {
 	showReach(p.Keeps, p.AtRisk)
 	section("scrub cannot see these, and the policy acknowledges that:", gaps)
 	section("scrub cannot see these, so no verdict is clean until each is closed or acknowledged:", openGaps(p))
+	section("Tasks can become root through these, so scrub holds against accidents and not against a hostile task:", p.Privileges)
 	if p.Policy.Task.Fresh {
 		section("Each task gets a view of the whole system, in which sudo and Docker work and leave nothing:", []string{
 			"A job cannot use systemctl or the machine's other sockets there, nor change its firewall, sysctls or modules.",

@@ -39,6 +39,9 @@ func (p *Proposal) Share(globs ...string) { p.Options.Share = slices.Concat(p.Op
 // Unnamed returns what must still be shared or excluded.
 func (p *Proposal) Unnamed() ([]audit.Finding, error) { return p.stillUnnamed(p.Options.Share) }
 
+// Privileges says how the task user can become root.
+func (p *Proposal) Privileges() []string { return p.record.Privileges }
+
 // LeftOut returns the traces of earlier tasks that are not recorded.
 func (p *Proposal) LeftOut() []audit.Finding { return p.leftOut }
 
