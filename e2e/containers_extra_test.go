@@ -23,7 +23,7 @@ func TestInitComparesTheDaemonThatTasksReach(t *testing.T) {
 		m.Sh(`podman volume create older; mkdir /run/second
 			podman system service --time 0 unix:///run/second/podman.sock >/dev/null 2>&1 &
 			until podman --url unix:///run/second/podman.sock version; do sleep .01; done; chmod 666 /run/second/podman.sock`)
-		m.Exit(0, enrolRunner, "behind /run/second/podman.sock reach the next task")
+		m.Exit(0, enrolRunner+" --acknowledge '*/run/second/podman.sock'", "behind /run/second/podman.sock reach the next task")
 		m.Sh("podman run --name job -v data:/data base:1 true")
 		m.Exit(0, "scrub --verify --all", "container job", "containers at /run/second/podman.sock")
 		m.Sh(`test "$(podman ps -aq)$(podman volume ls -q)" = older`)

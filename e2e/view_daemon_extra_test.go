@@ -11,7 +11,7 @@ import (
 const (
 	remotePodman = "podman --url unix:///run/podman/podman.sock "
 	// nothingOfTheJobs also requires that the admin's container still runs, and that no view is mounted.
-	nothingOfTheJobs = `test "$(podman ps -a --format '{{.Names}} {{.State}}')" = "admins running"; test "$(podman volume ls -q)" = admins
+	nothingOfTheJobs = `test "$(podman ps -a --format '{{.Names}}') $(podman ps -q | wc -l)" = "admins 1"; test "$(podman volume ls -q)" = admins
 		test ! -e /workspace/out; not grep /views/ /proc/self/mountinfo`
 	adminsContainer = "podman run -d --name admins -v admins:/d base:1 sleep 600"
 )

@@ -1,5 +1,5 @@
 # Sourced as root of a box: serves Podman's API to everyone, with an image "base:1" that borrows /usr.
-mkdir -p /etc/containers /sys/fs/cgroup /opt/image/{usr,etc}
+mkdir -p /etc/containers /var/cache /sys/fs/cgroup /opt/image/{usr,etc}
 cat >/etc/containers/containers.conf <<END
 [containers]
 cgroups = "disabled"

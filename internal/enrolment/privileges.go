@@ -35,6 +35,11 @@ func (e *Enrolment) ComparesSystem() bool {
 	return e.seesSystem() && slices.ContainsFunc(ways, func(way string) bool { return e.Policy.WholeSystem || !e.acknowledges(way) })
 }
 
+// HasRoot reports whether a task's own processes can be root, as against its containers.
+func (e *Enrolment) HasRoot() bool {
+	return e.User.UID == 0 || slices.Contains(e.Baseline.Privileges, sudoGap)
+}
+
 func (s Setup) acknowledges(gap string) bool {
 	return slices.ContainsFunc(s.Policy.Keep, func(k rules.Keep) bool {
 		return k.Gap != "" && (k.Gap == gap || pattern.Path(s.User.Expand(k.Gap), gap))

@@ -45,7 +45,7 @@ type ruling struct {
 func (s *Set) weighSharedEntries(ctx context.Context, walk *tree.Scope, how How) (conclude func(*Observation, []tree.Foreign)) {
 	f := &sharedEntries{Set: s, claims: newClaims(s.e), settled: map[string]bool{}, accounts: map[uint32]bool{}}
 	if !s.tasks.Since.IsZero() {
-		f.since, f.elevated = s.tasks.Since.UnixNano(), !s.Between() && s.e.ComparesSystem()
+		f.since, f.elevated = s.tasks.Since.UnixNano(), !s.Between() && s.e.ComparesSystem() && s.e.HasRoot()
 	}
 	f.recorded = sync.OnceValue(func() map[uint64]bool { return sharedInodes(walk.Roots) })
 	walk.Claim, walk.Elevated = f.claims.on, f.elevated

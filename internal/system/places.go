@@ -23,9 +23,9 @@ var restless = strings.Fields(`
 	/etc/{adjtime,blkid.tab*,.pwd.lock,.updated,mtab,lvm/cache,docker/key.json,{passwd,shadow,group,gshadow,subuid,subgid}-}
 	/etc/{scrub,sudoers.d/scrub-*} /etc/systemd/system/{,*/}scrub-{boot,serve}-*
 	/root/{.bash_history,.lesshst,.viminfo,.wget-hsts,.sudo_as_admin_successful,.cache/motd.legal-displayed}
-	/{run,var/lib,var/db}/{sudo,sudo-rs,faillock} /run/{utmp,xtables.lock,mount,systemd,user,docker,containerd,containers,netns}
+	/{run,var/lib,var/db}/{sudo,sudo-rs,faillock} /run/{utmp,xtables.lock,mount,systemd,user,cni,containerd,containers,crun,docker,libpod,netns,podman,runc}
 	/var/log/{apt,auth.log,alternatives.log,btmp,dpkg.log,faillog,journal,lastlog,secure,sudo*,unattended-upgrades,wtmp}
-	/var/cache/{PackageKit,app-info,apparmor,apt,cracklib,cups,debconf,dnf,fontconfig,fwupd*,ldconfig,libdnf5,locate,man,motd-news,private,snapd,swcatalog,yum}
+	/var/cache/{PackageKit,app-info,apparmor,apt,containers,cracklib,cups,debconf,dnf,fontconfig,fwupd*,ldconfig,libdnf5,locate,man,motd-news,private,snapd,swcatalog,yum}
 	/var/lib/{PackageKit,apt,command-not-found,fwupd,landscape,mlocate,plocate,swcatalog,ubuntu-advantage,ubuntu-release-upgrader,unattended-upgrades,update-manager,update-notifier}
 	/var/lib/{alsa,buildkit,cni,crio,fail2ban,google,incus,lxd,nfs,ntp,ntpsec,sss,tailscale} /var/snap/*/common /opt/containerd
 	/var/lib/dpkg/{*-old,lock,lock-frontend,triggers/Lock} /var/lib/rpm/{.rpm.lock,__db.*,*-shm}

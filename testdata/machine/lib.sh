@@ -46,7 +46,7 @@ await() {
 as() { setpriv --reuid "$user" --regid "$user" --init-groups --reset-env bash -ec "cd; $*"; }
 login() { ssh -n "$user@localhost" "set -e; $*"; }
 
-enrol() { exits 0 scrub init --user "$user" --workspace "$work" --yes "$@"; }
+enrol() { exits 0 scrub init --user "$user" --workspace "$work" --in-place --yes "$@"; }
 verify() { exits 0 scrub --verify --all --user "$user" "$@"; }
 
 # marker NAME prints a text to look for later.

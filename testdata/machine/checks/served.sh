@@ -5,7 +5,7 @@ first_boot() {
 	as "/testdata/runners/github/install.sh $dir"
 	install -d -o "$user" /srv/served-data
 	touch /srv/served-data/precious
-	exits 0 scrub init --preset github-actions --serve --runner-dir "$dir" --yes
+	exits 0 scrub init --preset github-actions --serve --in-place --runner-dir "$dir" --yes
 	says "systemctl start $unit"
 	refute test -e "/etc/sudoers.d/scrub-$user"
 
