@@ -71,8 +71,7 @@ func TestTwoUsersShareADaemon(t *testing.T) {
 			podman run -d --name undeclared -v /srv/other:/w base:1 sleep 300`)
 		m.Exit(0, "scrub --verify --all --user runner", "in the baseline of other", "runs in a folder of other")
 		m.Sh(`podman container exists undeclared; scrub --verify --user other
-			(scrub begin --user other; touch /run/begun; sleep 300) >/dev/null 2>&1 &
-			until test -e /run/begun; do sleep .01; done
+			exec 7< <(scrub begin --user other >/dev/null 2>&1; echo begun; exec sleep 300 2>&-); read -r <&7
 			podman run --name theirs -v /tmp:/t -v data:/data base:1 touch /t/theirs
 			podman run --name mine -v /workspace:/w -v /var/tmp:/v base:1 touch /v/mine
 			scrub --verify --user runner
