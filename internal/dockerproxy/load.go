@@ -33,7 +33,7 @@ func (p *proxy) loadImages(c *call) error {
 		passed.CloseWithError(t.copyArchive(passed, body))
 	}(c.r.Body)
 	defer func() { <-done }()
-	defer archive.Close() //nolint:errcheck // it never fails
+	defer archive.Close()
 	c.r.Body, c.r.ContentLength = archive, -1
 	c.r.Header.Set("Content-Type", "application/x-tar")
 	// The archive's side has its own tracker, since the reply may come meanwhile.

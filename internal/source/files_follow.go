@@ -101,12 +101,13 @@ func (s *Set) newServiceData(now *scope.Scope) []string {
 // after one those of upgrades and timers. It returns their paths. With an error the baseline lacks them.
 func (s *Set) Follow(ctx context.Context) (paths []string, err error) {
 	sketch, missing := s.e.Store.LoadSketch(state.SystemSketch)
-	if !s.follows() || !s.Between() && (missing != nil || !system.Stirred(ctx, sketch)) {
+	sketched := missing == nil // without that, nothing tells an upgrade from the task's work
+	if !s.follows() || !s.Between() && (!sketched || !system.Stirred(ctx, sketch)) {
 		return nil, nil
 	}
 	s.followed = true
 	for range 3 { // the system may be at work
-		if missing == nil {
+		if sketched {
 			system.AwaitUpgrade(ctx, sketch.At)
 		}
 		paths, err = s.follow(ctx, sketch)

@@ -109,7 +109,7 @@ func (s *Set) admins(on, id string) bool {
 // RecordOpening durably notes the system's surfaces for a task that is about to work in place.
 // It does nothing where what has changed may be an earlier task's.
 func (s *Set) RecordOpening(ctx context.Context) error {
-	if !s.tasks.Between || s.e.FilesOnly || s.e.MayChange() != nil {
+	if !s.tasks.Between || s.e.FilesOnly || !s.e.Store.Locked() {
 		return nil
 	}
 	for _, on := range s.recorders() {

@@ -31,7 +31,8 @@ func (a *appraisal) noteLosses() {
 	}
 	var names []string
 	for _, was := range a.Baseline["container"] {
-		if !lost[was.ID] && !(strings.HasPrefix(was.ID, "tag ") && lost["image "+was.Value]) {
+		ofLostImage := strings.HasPrefix(was.ID, "tag ") && lost["image "+was.Value]
+		if !lost[was.ID] && !ofLostImage {
 			continue
 		}
 		a.Lost = append(a.Lost, was.ID)
