@@ -32,6 +32,8 @@ type Receipt struct {
 	Outputs  *Outputs     `json:"outputs,omitempty"`
 	Carried  []Carried    `json:"carried,omitempty"`
 	Secrets  []Revocation `json:"secrets,omitempty"`
+	Result   JobResult    `json:"result,omitempty"` // of the job, from whoever ran it; absent if that is unknown
+	Warm     *Warm        `json:"warm,omitempty"`
 	Evidence
 	// Incomplete says what the receipt lacks of all that scrub sets out to record. Without it, the receipt is whole.
 	Incomplete []string `json:"incomplete,omitempty"`
@@ -70,6 +72,29 @@ type Carried struct {
 	Restored int    `json:"restored,omitempty"`
 	Saved    int    `json:"saved,omitempty"`
 	Digest   string `json:"digest,omitempty"` // of the saved version, or else of the restored one
+}
+
+// JobResult is how a job ended.
+type JobResult string
+
+// The results.
+const (
+	JobSucceeded JobResult = "succeeded"
+	JobFailed    JobResult = "failed"
+	JobCancelled JobResult = "cancelled"
+)
+
+// Warm says which version of the warm folders a task began with, and what became of its changes.
+type Warm struct {
+	Used       int    `json:"used,omitempty"` // absent if it began cold
+	UsedDigest string `json:"used_digest,omitempty"`
+	Copied     bool   `json:"copied,omitempty"` // nothing could be mounted
+	MaySave    bool   `json:"may_save"`
+
+	Saved       int      `json:"saved,omitempty"`
+	SavedDigest string   `json:"saved_digest,omitempty"`
+	NotSaved    string   `json:"not_saved,omitempty"` // why
+	LeftOut     []string `json:"left_out,omitempty"`  // the first few files that were not saved, each with its reason
 }
 
 // Revocation is the fate of one --secret.

@@ -36,6 +36,8 @@ type Report struct {
 	Gaps      []Gap      `json:"gaps"`
 	Checks    []Check    `json:"checks"`
 
+	Warm *Warm `json:"warm,omitempty"` // of the task that has begun, or ended
+
 	Retired  string   `json:"retired,omitempty"`  // why the machine must not be reused
 	Warnings []string `json:"warnings,omitempty"` // true things that do not change the verdict
 	Next     string   `json:"next,omitempty"`     // the next step, where the findings do not imply it

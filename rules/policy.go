@@ -21,6 +21,8 @@ type Policy struct {
 
 	Keep       []Keep     `toml:"keep"`
 	Cache      []Cache    `toml:"cache"`
+	Warm       []Warm     `toml:"warm"`
+	Saved      Saved      `toml:"saved"`
 	Rule       []Rule     `toml:"rule"`
 	Scan       Scan       `toml:"scan"`
 	Reuse      *Reuse     `toml:"reuse"`
@@ -74,6 +76,18 @@ type Cache struct {
 	Path          string `toml:"path"`
 	Lockfile      string `toml:"lockfile"`       // a path, or a glob for several
 	TrustCheckout bool   `toml:"trust_checkout"` // accept a lockfile that the task could write
+}
+
+// Warm is a folder of which each task gets a private copy, as the last task with the same
+// labels that could save it has left it.
+type Warm struct {
+	Path string `toml:"path"`
+}
+
+// Saved bounds the store of warm folders. Zero means the default.
+type Saved struct {
+	Size Size     `toml:"size"` // cap on all versions together
+	Age  Duration `toml:"age"`  // how long after a cold start its work may be handed on
 }
 
 // Rule explains residue that has a known name. It never decides what differs from a baseline.
@@ -153,6 +167,8 @@ type Runner struct {
 	Preset   string   `toml:"preset"`
 	Dir      string   `toml:"dir"`      // its installation
 	Deadline Duration `toml:"deadline"` // for one hook
+	// Trusted says that no pipeline which reaches this runner would forge its labels.
+	Trusted bool `toml:"trusted"`
 }
 
 // Serve adjusts `scrub serve`.

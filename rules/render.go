@@ -26,6 +26,8 @@ var explanations = map[string]string{
 	"system_state": "The running system's own folders: never compared, and never put back.",
 	"keep":         "What may outlive a scrub. Each entry has a why, and one of: path, process,\nunit, mount, variable, container, gap. Kept paths are scanned for secrets.",
 	"cache":        "Dependency caches whose entries stay while they match a trusted lockfile.",
+	"warm":         "Folders of which each task gets a private copy, as its repository's last trusted job left them.",
+	"saved":        "Bounds on the saved versions of warm folders.",
 	"rule":         "Names for your own residue, beside the built-in catalogue.",
 	"scan":         "The scan for secrets in what survives.",
 	"reuse":        "Bounds on reuse. A breach retires the machine, with exit code 3.",
@@ -87,6 +89,8 @@ func (p *Policy) sample(key string) any {
 		return []Keep{{Path: "~/agent/logs/**", Why: "the agent's own logs"}}
 	case "cache":
 		return []Cache{{Kind: "go", Path: "~/go/pkg/mod", Lockfile: "/srv/trusted/go.sum"}}
+	case "warm":
+		return []Warm{{Path: "~/.cache/go-build"}}
 	case "reuse":
 		reuse := Reuse{Same: []string{"repository", "team", "trust"}, MaxLifetime: Duration(24 * time.Hour), MaxTasks: 200, OnRetire: p.Hints.OnRetire}
 		if len(reuse.OnRetire) == 0 {

@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/saved"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/state/aspect"
@@ -157,6 +158,9 @@ func (e *Enrolment) Digest() string {
 
 // PolicyEdited reports whether the policy is not the one that was recorded.
 func (e *Enrolment) PolicyEdited() bool { return e.Policy.Digest() != e.Baseline.Policy }
+
+// Saved returns the store of what tasks hand on.
+func (e *Enrolment) Saved() saved.Store { return saved.Store{State: e.Store, Bounds: e.Policy.Saved} }
 
 // Trusted reports whether tasks are unable to alter scrub's policy and state.
 func (e *Enrolment) Trusted() bool { return e.Distrust() == "" }

@@ -14,6 +14,7 @@ type Ticket struct {
 	Job                     string       // the CI runner's name for it, if any
 	Holder                  int          // the task is alive while this process is; 0 for none
 	More                    audit.Labels // further labels; the three above win
+	SaveWarm                bool         // its changes to the warm folders are saved, if it succeeds
 }
 
 // Labels returns the ticket's, fit for a record.

@@ -26,6 +26,8 @@ type Event struct {
 	Carried []audit.Carried `json:"carried,omitempty"`
 	Outputs *audit.Outputs  `json:"outputs,omitempty"`
 	Reread  time.Time       `json:"baseline_read,omitzero"`
+	Result  audit.JobResult `json:"result,omitempty"`
+	Warm    *audit.Warm     `json:"warm,omitempty"`
 
 	Unsaved bool `json:"unsaved,omitempty"` // it stands in for an event that there was no room for
 	Late    bool `json:"late,omitempty"`    // another has stood in for it

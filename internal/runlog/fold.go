@@ -69,7 +69,7 @@ func (f *folder) add(e Event) {
 func (f *folder) replace(e Event) {
 	f.Diff, f.Collected = cmp.Or(e.Diff, f.Diff), cmp.Or(e.Collected, f.Collected)
 	f.Captured, f.Outputs = cmp.Or(e.Captured, f.Captured), cmp.Or(e.Outputs, f.Outputs)
-	f.Reread = cmp.Or(e.Reread, f.Reread)
+	f.Reread, f.Result, f.Warm = cmp.Or(e.Reread, f.Reread), cmp.Or(e.Result, f.Result), cmp.Or(e.Warm, f.Warm)
 	if e.Inputs != nil {
 		f.Inputs = e.Inputs
 	}

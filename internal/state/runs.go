@@ -29,6 +29,7 @@ const (
 	ViewsFolder     = "views"
 	HeldFolder      = "held"
 	TrashFolder     = "trash"
+	SavedFolder     = "saved"
 
 	ReceiptFile       = "receipt.json"
 	ReportFile        = "report.json"
