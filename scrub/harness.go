@@ -44,6 +44,7 @@ type EndOptions struct {
 	Dir     string // chooses the workspace, and is where relative globs start
 	Diff    bool   // from the baseline
 	Collect []string
+	Exit    *int // the task's own code, for SaveWarm; without it, it has succeeded if it had commands and they all have
 }
 
 // End scrubs after a task that Begin has opened, fresh or not. run is as for Exec. The

@@ -21,10 +21,13 @@ type Task struct {
 	Repository, Team, Trust string
 	Job                     string       // a CI runner's name for it, if any
 	More                    audit.Labels // further labels, for the receipt; see Labels.With
+	// SaveWarm saves its changes to the policy's warm folders, if it succeeds, for later tasks
+	// with the same Repository, Team and Trust.
+	SaveWarm bool
 }
 
 func (t Task) ticket(holder int) lifecycle.Ticket {
-	return lifecycle.Ticket{Repository: t.Repository, Team: t.Team, Trust: t.Trust, Job: t.Job, Holder: holder, More: t.More}
+	return lifecycle.Ticket{Repository: t.Repository, Team: t.Team, Trust: t.Trust, Job: t.Job, Holder: holder, More: t.More, SaveWarm: t.SaveWarm}
 }
 
 // BeginOptions describe a task that the caller is about to start.

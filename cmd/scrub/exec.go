@@ -60,8 +60,12 @@ from the baseline. A fresh task's view is dropped, and the tasks beside it go on
 	out := addOutput(cmd, g)
 	files := addEvidenceFlags(cmd, g, &o.Collect)
 	cmd.Flags().StringVar(&run, "run", "", runUsage)
+	exit := cmd.Flags().Int("exit", 0, "the task's own exit `code`; 0 lets it save its warm folders (default: that of its commands)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		o.Diff = files.diff.given()
+		if cmd.Flags().Changed("exit") {
+			o.Exit = exit
+		}
 		result, err := scrub.End(cmd.Context(), g.caller(false), run, o)
 		err = errors.Join(err, files.write(cmd.Context(), result, err))
 		if result.Report == nil {

@@ -39,7 +39,7 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 	flags.StringArrayVar(&o.Inputs, "input", nil, "hash this `folder` into the receipt, and name it in $SCRUB_INPUT")
 	flags.StringArrayVar(&o.Carry, "carry", nil, "restore a bundle before the task and save it after: `NAME=PATH`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		o.Command, o.Diff, o.Admitted = args, files.diff.given(), remarkOnGate
+		o.Command, o.Diff, o.Admitted = args, files.diff.given(), remarkOnStart
 		started := time.Now()
 		result, err := scrub.Run(cmd.Context(), g.starter(), o)
 		ctx, cancel := patienceForReaders(cmd.Context(), started, o.Timeout, result)
@@ -110,10 +110,18 @@ func tellRun(out *output, r *audit.Report, result scrub.RunResult, asked, observ
 		err = report.Write(messages, r, format, options)
 	} else {
 		remark(r.Warnings...)
+		remark(report.WarmOutcome(r.Warm)...)
 	}
 	if result.Receipt != nil && format == report.Text {
 		remarkOnTask(result, observedHosts)
 		remarkOnLacks(result.Receipt)
 	}
 	return err
+}
+
+func remarkOnStart(gate *audit.Report) {
+	remarkOnGate(gate)
+	if gate.Warm != nil {
+		remark(report.WarmLine(gate.Warm))
+	}
 }

@@ -18,6 +18,7 @@ func addLabels(cmd *cobra.Command, o *scrub.Task) {
 	flags.StringVar(&o.Repository, "repository", "", "the task's repository, a `label` for the reuse policy")
 	flags.StringVar(&o.Team, "team", "", "the task's team, a `label` for the reuse policy")
 	flags.StringVar(&o.Trust, "trust", "", "the task's trust level, a `label` for the reuse policy")
+	flags.BoolVar(&o.SaveWarm, "save-warm", false, "if the task succeeds, save its warm folders for tasks with the same labels")
 	flags.Var(&checked{set: func(text string) error {
 		key, value, _ := strings.Cut(text, "=")
 		if key == "" || value == "" {

@@ -115,6 +115,7 @@ func Load(folder string) (*Plan, error) {
 	if p.Version < 1 || p.Version > planVersion {
 		return nil, fault.New("upgrade scrub", "the plan in %s has version %d", folder, p.Version)
 	}
+	p.loadWarm()
 	return p, nil
 }
 

@@ -63,7 +63,7 @@ func (p *Plan) Leaks(task, machine []*mounts.Mount) (points []string) {
 		shared := slices.ContainsFunc(machine, func(other *mounts.Mount) bool { return other.Major == m.Major && other.Minor == m.Minor })
 		switch {
 		case !mounts.Writable(m):
-		case m.FSType == "overlay" && m.Source == p.source():
+		case m.FSType == "overlay" && m.Source == p.source(), p.Warm.is(m):
 		case slices.Contains(pattern.Names(m.Root), p.Name()): // a folder of the view's own
 		case !shared && slices.Contains(strings.Fields("tmpfs ramfs proc mqueue devpts"), m.FSType):
 		case slices.ContainsFunc(p.Windows, func(w Window) bool { return w.Writable && pattern.Within(w.Path, m.Mountpoint) }):

@@ -24,6 +24,8 @@ type View struct {
 	// Lesser says that the kernel would not track renamed folders and hard links.
 	Lesser bool
 
+	// Cold says why the task has not all of its warm folders.
+	Cold   error
 	pinned bool // its overlays are those that Pin has mounted
 }
 
@@ -69,6 +71,8 @@ func (p *Plan) mount(seal bool, own []string) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
+	warm, cold := p.warmPieces(v.pinned)
+	defer closePieces(warm)
 	for i, l := range p.Layers {
 		if err := p.mountLayer(i, v); err != nil {
 			return nil, fault.New(p.cure(i), "cannot lay a view over %s: %w", l.Path, err)
@@ -88,6 +92,8 @@ func (p *Plan) mount(seal bool, own []string) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
+	_, unshown := p.Warm.show("/", warm)
+	v.Cold = errors.Join(cold, unshown)
 	if err := unix.Unlinkat(int(folder.Fd()), unmountedFile, 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -233,13 +239,7 @@ func (p *Plan) overlay(i int, l tree.Layer) (lesser bool, err error) {
 	if lesser {
 		options = "userxattr,index=off"
 	}
-	// The kernel may let go of the last mount a moment after its processes have ended.
-	for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(10 * time.Millisecond) {
-		err = unix.Mount(p.source(), p.part(i, "view"), "overlay", flags, folders+options)
-		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
-			return lesser, err
-		}
-	}
+	return lesser, mountOverlay(p.source(), p.part(i, "view"), flags, folders+options)
 }
 
 // InUserNamespace reports whether this process lacks the real root's ids.
@@ -293,12 +293,16 @@ func (c piece) attach() error {
 	point, err := mountPoint(c.path, info.IsDir())
 	if err == nil {
 		defer point.Close()
-		err = unix.MoveMount(int(c.tree.Fd()), "", int(point.Fd()), "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+		err = c.moveTo(point)
 	}
 	if err != nil {
 		return fmt.Errorf("mount %s in the view: %w", c.path, err)
 	}
 	return nil
+}
+
+func (c piece) moveTo(point *os.File) error {
+	return unix.MoveMount(int(c.tree.Fd()), "", int(point.Fd()), "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }
 
 // isLike reports whether a path leads, without a link, to the same type of file as another.

@@ -7,11 +7,11 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -87,27 +87,16 @@ func (p *Plan) listen(user *account.User) (net.Listener, error) {
 	return listener, nil
 }
 
-// assemble mounts the view in a namespace that ends with its thread, and returns a copy. Its
-// mounts are private, so unmounting them later reaches none of the machine's.
+// assemble mounts the view aside, and returns a copy. Its mounts are private, so unmounting
+// them later reaches none of the machine's.
 func (p *Plan) assemble() (whole *os.File, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() { // the first thread never ends, and /proc/self shows its mounts
-			defer runtime.UnlockOSThread()
-			whole, err = p.assemble()
-			return
-		}
-		err = unix.Unshare(unix.CLONE_NEWNS)
-		if err == nil {
-			_, err = p.mount(true, nil)
-		}
+	err = namespace.Aside(func() error {
+		_, err := p.mount(true, nil)
 		if err == nil {
 			whole, err = clone("/", unix.AT_RECURSIVE)
 		}
-	}()
-	<-done
+		return err
+	})
 	return whole, err
 }
 

@@ -34,6 +34,9 @@ type Plan struct {
 	Keep []string `json:"keep,omitempty"`
 	// Linked gives the inode of each kept file to which an upper folder has a hard link.
 	Linked map[string]uint64 `json:"linked,omitempty"`
+
+	// Warm is stored apart, since a runner's view is mounted before its job is known.
+	Warm *Warm `json:"-"`
 }
 
 // Layer is a folder in which the task writes to the run's own.
@@ -197,7 +200,7 @@ func (p *Plan) MountPoints() []string {
 
 // Writable returns the mounts in which the task can write.
 func (p *Plan) Writable() []string {
-	paths := []string{p.Output}
+	paths := append(p.Warm.Paths(), p.Output)
 	for _, l := range p.Layers {
 		paths = append(paths, l.Path)
 	}
@@ -214,7 +217,7 @@ func (p *Plan) Confined() []string {
 	if !p.OfSystem() {
 		return p.Writable()
 	}
-	paths := append([]string{p.Output}, p.Roots...)
+	paths := slices.Concat([]string{p.Output}, p.Roots, p.Warm.Paths())
 	for _, w := range p.Windows {
 		if w.Writable && w.Path != terminals {
 			paths = append(paths, w.Path)

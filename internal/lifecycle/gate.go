@@ -67,7 +67,7 @@ func (c *Controller) Gate(ctx context.Context, o GateOptions) (r *audit.Report, 
 	if err != nil {
 		return nil, false, err
 	}
-	r.Command = audit.BeginCommand
+	r.Command, r.Warm = audit.BeginCommand, nil // that of a task which it has closed is not for this one's log
 	c.Log.Evict(ctx, c.Store.Reserve(), r)
 	c.Log.TrimHeld(ctx, r)
 	c.emptyTrash(ctx)

@@ -114,6 +114,7 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	if err != nil {
 		return nil, err
 	}
+	c.saveWarm(ctx, t, r)
 	if err = c.conclude(ctx, t.Name(), r, o); err != nil {
 		r.Checks = append(r.Checks, audit.Check{Name: "records", Result: audit.CheckUnproven, Detail: err.Error()})
 	}
@@ -156,6 +157,7 @@ func (c *Controller) emptyTrash(ctx context.Context) {
 		_ = trash.EmptyLater(ctx, c.Store) // `survivors` names what stays
 		held.Of(c.Enrolment).SiftLater()
 	}
+	c.tidySaved(ctx)
 }
 
 // conclude applies the reuse policy, files the receipt and takes the task off the record.

@@ -15,6 +15,7 @@ type Ticket struct {
 	Holder                  int          // the task is alive while this process is; 0 for none
 	More                    audit.Labels // further labels; the three above win
 	SaveWarm                bool         // its changes to the warm folders are saved, if it succeeds
+	WhyNotSave              string       // for the task's log, without SaveWarm
 }
 
 // Labels returns the ticket's, fit for a record.

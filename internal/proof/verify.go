@@ -20,7 +20,8 @@ type VerifyOptions struct {
 	Full bool
 	// Workspace is where the back-to-back test should work, if it can.
 	Workspace string
-	// Reconsider, if set, is that of reset.WipeOptions.
+	// Stopped and Reconsider, if set, are those of reset.WipeOptions.
+	Stopped    func()
 	Reconsider func(found []audit.Finding) (changed bool)
 	// BeforeWipe saves what has to outlive the wipe. See reset.WipeOptions.BeforeFiles.
 	BeforeWipe func() (undone []audit.Finding, err error)
@@ -68,7 +69,7 @@ func WipeAndProve(ctx context.Context, engine *reset.Engine, report *audit.Repor
 
 func (p *verification) firstWipe(ctx context.Context) error {
 	var exposure Exposure
-	wiped, err := p.engine.Wipe(ctx, reset.WipeOptions{Full: p.Full, Reconsider: p.Reconsider, BeforeFiles: func(found []audit.Finding) ([]audit.Finding, error) {
+	wiped, err := p.engine.Wipe(ctx, reset.WipeOptions{Full: p.Full, Stopped: p.Stopped, Reconsider: p.Reconsider, BeforeFiles: func(found []audit.Finding) ([]audit.Finding, error) {
 		exposure = Exposed(ctx, p.Setup, p.Baseline.Login, p.report, found)
 		return p.BeforeWipe()
 	}})

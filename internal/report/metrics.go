@@ -86,6 +86,7 @@ func metrics(r *audit.Report, now time.Time) []byte {
 	unacknowledged := len(filter(r.Gaps, open))
 	e.sample(float64(unacknowledged), "state", "open")
 	e.sample(float64(len(r.Gaps)-unacknowledged), "state", "acknowledged")
+	e.warm(r.Warm)
 	e.gauge("observe_mode", "Whether the policy forbids acting.")
 	e.flag(r.Observe)
 	e.gauge("duration_seconds", "How long the last scrub took.")

@@ -169,6 +169,9 @@ func withoutNames(r *audit.Report) *audit.Report {
 		}
 		out.Checks = append(out.Checks, bare)
 	}
+	if r.Command == audit.BeginCommand { // any other's may be of another team's task
+		out.Warm = r.Warm
+	}
 	if r.Retired != "" {
 		out.Retired = "the reuse policy forbids another task here"
 	}

@@ -52,6 +52,9 @@ func writeText(out *bytes.Buffer, v *renderer) {
 		t.line(yellow, "Warning: %s", warning)
 	}
 	t.paragraph()
+	for _, line := range warmLines(v.Warm) {
+		t.line(plain, "%s", line)
+	}
 	if v.Observe {
 		t.line(bold, "%s", trialNotice)
 	}

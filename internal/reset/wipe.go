@@ -16,6 +16,8 @@ const maxRounds = 32
 // WipeOptions adjust a wipe.
 type WipeOptions struct {
 	Full bool // believe no stamp and no memo
+	// Stopped, if set, runs once the task's processes have been ended, before anything else is undone.
+	Stopped func()
 	// Reconsider may change the baseline, or what is spared, given what was found among the
 	// files. It reports whether it has.
 	Reconsider func(found []audit.Finding) (changed bool)
@@ -40,7 +42,7 @@ func everything(int) bool { return true }
 
 // Wipe undoes all that differs from the baseline.
 func (e *Engine) Wipe(ctx context.Context, o WipeOptions) (Wiped, error) {
-	stopped, err := e.stopRunning(ctx)
+	stopped, err := e.stopRunning(ctx, o.Stopped)
 	if err != nil {
 		return Wiped{}, err
 	}
@@ -101,7 +103,7 @@ func notAmong(early, later []audit.Finding) []audit.Finding {
 
 // stopRunning undoes every source that can act by itself. Processes go first, and
 // again if a service may have started more.
-func (e *Engine) stopRunning(ctx context.Context) (findings []audit.Finding, err error) {
+func (e *Engine) stopRunning(ctx context.Context, stopped func()) (findings []audit.Finding, err error) {
 	sweep := func() {
 		for _, s := range e.surveyor.Sources.Running {
 			if sweeper, ok := s.(source.Sweeper); ok {
@@ -110,6 +112,9 @@ func (e *Engine) stopRunning(ctx context.Context) (findings []audit.Finding, err
 		}
 	}
 	sweep()
+	if stopped != nil {
+		stopped()
+	}
 	swept := len(findings)
 	for _, s := range e.surveyor.Sources.Running {
 		if _, ok := s.(source.Sweeper); ok {

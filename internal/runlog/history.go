@@ -42,3 +42,18 @@ func (l *Log) readRun(run, name string, read func(io.Reader) error) error {
 	}
 	return nil
 }
+
+// WithLastWarm returns a report that says what the latest task had of warm folders, for the
+// metrics, which every gate rewrites.
+func WithLastWarm(stateDir string, r *audit.Report) *audit.Report {
+	const mostRuns = 8 // of which the others are scrubs alone
+	filled := *r
+	runs, _ := state.Runs(stateDir) // without them there is nothing to say
+	for i := len(runs) - 1; i >= max(0, len(runs)-mostRuns) && filled.Warm == nil; i-- {
+		receipt, err := state.ReadReceipt(stateDir, runs[i])
+		if err == nil {
+			filled.Warm = receipt.Warm
+		}
+	}
+	return &filled
+}

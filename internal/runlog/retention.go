@@ -90,10 +90,10 @@ func (l *Log) Evict(ctx context.Context, need state.Room, r *audit.Report) bool 
 	if held.Of(l.e).Yield(ctx, need) {
 		verdict.WarnAnyone(r, "the disk is full, so files that earlier runs had set aside, and that may have been tasks', were removed")
 	}
-	free := l.e.Store.Free()
-	if free.Covers(need) {
+	if l.e.Saved().Yield(ctx, need) {
 		return true
 	}
+	free := l.e.Store.Free()
 	runs, _ := l.endedRuns() // what cannot be listed cannot be removed
 	var files, whole []string
 	for i, run := range runs {

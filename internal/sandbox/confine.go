@@ -72,6 +72,8 @@ type Bounds struct {
 	View       string // the folder of a fresh task's layers
 	Search     bool   // look for the program on the task's PATH, once inside
 
+	Starting func(init int) // if set, hears of the init as soon as that exists
+
 	Tripwires []string
 	Tripped   func(tripwire.Trip)
 	// Listen are addresses on the task's own network, and Listening gets a listener for each.
@@ -205,6 +207,9 @@ func (t *confineTerms) refusal(err error) error {
 // task has not run and never will; the caller still waits for the command.
 func (c *Confinement) Started(pid int) error {
 	c.initEnd.Close()
+	if c.bounds.Starting != nil {
+		c.bounds.Starting(pid)
+	}
 	_ = c.line.SetReadDeadline(time.Now().Add(setUpTimeout)) // it is an open socket
 	start, listeners, err := receiveListeners(c.line, len(c.bounds.Listen))
 	if err == nil && len(listeners) > 0 {

@@ -122,6 +122,9 @@ func (t *confineTerms) mountView() (written int, err error) {
 	if err != nil {
 		return 0, layer.Refusal(err)
 	}
+	if view.Cold != nil {
+		t.notes = append(t.notes, "the task lacked warm folders: "+view.Cold.Error())
+	}
 	t.System = plan.OfSystem()
 	if t.Unconfined {
 		t.Sockets = slices.DeleteFunc(t.Sockets, plan.Deadens)

@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/outfile"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/runlog"
 )
 
 // status tells the log, the status and the metrics what serve is doing. It says nothing twice in a row.
@@ -96,7 +97,7 @@ func (b *status) writeMetrics() {
 		return
 	}
 	r := cmp.Or(b.report, &audit.Report{User: b.site.User.Name}) // which is unproven
-	text := report.ServeMetrics(r, b.seen, b.phase, ledger.Activities())
+	text := report.ServeMetrics(runlog.WithLastWarm(b.site.StateDir(), r), b.seen, b.phase, ledger.Activities())
 	if err := outfile.WriteMetrics(outfile.TasksAt(b.site), b.textfile, text); err != nil {
 		b.warn(err.Error())
 	}

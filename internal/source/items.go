@@ -100,7 +100,7 @@ func surfaceScope(s enrolment.Setup, record *state.Manifest, now *scope.Scope) *
 	return &surface.Scope{
 		User: s.User, Home: s.RealHome(), Policy: s.Policy, Roots: tree.Paths(record.Roots), Matches: now.Matches,
 		Looked: record.Looked, Key: record.Key, Login: record.Login, Environ: s.Options.Environ, SameBoot: true, Privileged: len(record.Privileges) > 0,
-		Wipes: func(path string) bool { return now.Decide(path).Wiped() },
+		Wipes: func(path string) bool { return now.Decide(path).Wiped() }, Warm: s.Options.Job.Warm,
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/warm"
 	"github.com/scrub/scrub/internal/windup"
 	"github.com/scrub/scrub/rules"
 )
@@ -105,6 +106,9 @@ func (h Host) ownDoings(record *ledger.Record) (own scope.Job) {
 	}
 	if t := record.InPlace(); h.Options.ReadOnly && t.Held() && t.Output != "" { // the task's own run removes it
 		own.Live = []rules.Keep{{Path: pattern.Quote(t.Output), Why: "the running task's $SCRUB_OUTPUT"}}
+	}
+	if t := record.InPlace(); h.Options.ReadOnly && t.MayBeAlive() {
+		own.Warm = warm.Resume(h.Enrolment, t.Run).Paths()
 	}
 	return own
 }

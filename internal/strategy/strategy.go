@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/filework"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/sandbox"
+	"github.com/scrub/scrub/internal/warm"
 	"github.com/scrub/scrub/watch"
 )
 
@@ -49,6 +50,9 @@ type Space interface {
 	// Outdated reports whether the system has changed since the space was made, in a way that a
 	// task there might not see whole.
 	Outdated() bool
+	// Warm gives the task its copy of the warm folders, until the space is closed. inside is a
+	// process that is there already, or 0.
+	Warm(ctx context.Context, c *warm.Copy, inside int) error
 	// Enter readies a command and its bounds to run there.
 	Enter(cmd *exec.Cmd, b *sandbox.Bounds) error
 	// Watch has a journal follow what the task writes.

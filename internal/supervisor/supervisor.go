@@ -13,8 +13,10 @@ import (
 
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/warm"
 	"github.com/scrub/scrub/watch"
 )
 
@@ -51,6 +53,8 @@ func (s *Supervisor) Witness(ctx context.Context) {
 
 // JournalOptions returns those for a journal of the machine's roots.
 func JournalOptions(e *enrolment.Enrolment) watch.Options {
+	now, _ := e.Scope() // a warm folder's name does not depend on the mounts
+	e = e.Sparing(scope.Job{Warm: warm.Folders(e, now)})
 	return watch.Options{Roots: e.Roots(), Skip: e.Ignorer(), MaxBytes: int64(e.Policy.Task.JournalSize)}
 }
 

@@ -71,6 +71,8 @@ type Scope struct {
 	Revived   Revival
 	// Swept says that a wipe has ended the processes, so no task can change anything more.
 	Swept bool
+
+	Warm []string // where the running task has its warm folders
 }
 
 // Item is one thing on a surface. Baselines store it, so it holds no secret.

@@ -53,7 +53,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	if err := t.admit(ctx, ticket, receipt); err != nil {
 		return nil, errors.Join(err, t.space.Abandon(ctx))
 	}
-	gate.Run = receipt.Run
+	gate.Run, gate.Warm = receipt.Run, t.warm
 	if s.Isolates() {
 		if err := supervisor.DetachProxy(e, c.Ledger, gate.Run, t.entry.Space); err != nil {
 			_, unclosed := t.close(ctx, 0)

@@ -25,6 +25,7 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/warm"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -38,6 +39,8 @@ type command struct {
 	store    handover.Store
 	isolated bool // its task is
 	joined   bool // it is one of any number, in a task that Begin has opened
+	// announces says that it is a CI runner, whose exit code is not its job's.
+	announces bool
 
 	// What the options come to.
 	env         []string
@@ -150,6 +153,7 @@ func (r *command) enlist() (err error) {
 		return fault.New("make room in "+r.e.StateDir(), "cannot record the command, so it was not run: %w", err)
 	}
 	r.run.Store(&t.entry.Run)
+	warm.Resume(r.e, t.entry.Run).Shun(r.tokens)
 	lasting := func(name string) bool { return slices.Contains(r.e.Policy.Task.LastingSecrets, name) }
 	owed := ledger.Command{Output: r.output.Outside, Secrets: slices.DeleteFunc(slices.Clone(r.Secrets), lasting), Confined: r.Confine}
 	r.number, err = t.Ledger.Starting(t.entry.Run, owed)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/ledger"
@@ -62,6 +63,7 @@ type EndOptions struct {
 	Dir     string // chooses the workspace, and is where relative globs start
 	Diff    bool   // from the baseline
 	Collect []string
+	Exit    *int // the task's own code; without it, it has succeeded if it had commands and they all have
 }
 
 // End takes the evidence of a task that Begin has opened, and closes it.
@@ -83,10 +85,23 @@ func End(ctx context.Context, e *enrolment.Enrolment, run string, o EndOptions) 
 	if o.Diff || len(o.Collect) > 0 {
 		patch, failure = wanted.takeAtEnd(ctx, t)
 	}
+	if code := cmp.Or(o.Exit, firstFailure(t.Log.Receipt(&t.entry))); code != nil {
+		t.noteResult(*code)
+	}
 	result, err := t.close(ctx, 0)
 	result.Patch = patch
 	if result.Report != nil {
 		result.Report.Run = t.entry.Run
 	}
 	return result, errors.Join(failure, err)
+}
+
+// firstFailure returns the code of the first command that failed, or else of the last, or nil for none.
+func firstFailure(r *audit.Receipt) *int {
+	for _, c := range r.Commands {
+		if c.Exit != 0 {
+			return &c.Exit
+		}
+	}
+	return r.Exit
 }

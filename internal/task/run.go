@@ -76,9 +76,6 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 		return shut, err
 	}
 	verdict.WarnAnyone(gate, cmd.forewarn(s)...)
-	if o.Admitted != nil {
-		o.Admitted(gate)
-	}
 	if err := cmd.gather(ctx); err != nil {
 		return shut, err
 	}
@@ -94,6 +91,10 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	}
 	if err != nil {
 		return shut, errors.Join(err, t.space.Abandon(context.WithoutCancel(ctx)))
+	}
+	gate.Warm = t.warm
+	if o.Admitted != nil {
+		o.Admitted(gate)
 	}
 	code, failure := cmd.execute(ctx, signals)
 	result, err := cmd.closeTask(ctx, audit.RunCommand, code)
@@ -120,6 +121,9 @@ func (r *command) closeTask(ctx context.Context, opener string, code int) (Resul
 	failure = errors.Join(failure, r.task.Ledger.WatchedBy(r.receipt.Run, 0), r.task.collect(ctx, r.store))
 	if failure != nil {
 		code = ExitNotClean
+	}
+	if !r.announces {
+		r.task.noteResult(code)
 	}
 	result, err := r.task.close(ctx, code)
 	result.Patch = patch

@@ -82,7 +82,7 @@ func (p *RunnerProcess) start(ctx context.Context, t *task, o RunnerOptions) err
 	if err != nil {
 		return err
 	}
-	p.waited = o.Announces && !t.entry.Isolated()
+	p.waited, p.cmd.announces = o.Announces && !t.entry.Isolated(), o.Announces
 	if !o.Announces {
 		if _, err := p.Admit(ctx, o.Ticket); err != nil { // the gate has seen these labels
 			return err
@@ -128,6 +128,9 @@ func (p *RunnerProcess) Admit(ctx context.Context, ticket lifecycle.Ticket) (ref
 	p.cmd.keepJournal(ctx)
 	return "", nil
 }
+
+// Warm says which warm folders its job began with. It is nil if the policy has none.
+func (p *RunnerProcess) Warm() *audit.Warm { return p.cmd.task.warm }
 
 // Admitted reports whether the runner has had its job.
 func (p *RunnerProcess) Admitted() bool { return p.cmd.task.entry.Run != "" }

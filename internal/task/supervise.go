@@ -46,6 +46,7 @@ func (r *command) supervise(cmd *exec.Cmd, b sandbox.Bounds, how spawn.Supervisi
 		spawn.SealInherited() // they were opened with rights that the task lacks, or outside its view
 	}
 	b.Tripwires, b.Tripped = r.Tripwires, r.tripped
+	b.Starting = func(init int) { r.task.init.Store(int32(init)) }
 	if gate := r.openEgress(); gate != nil {
 		b.Listen, b.Listening, cmd.Env = gate.Addresses(), gate.Serve, append(cmd.Env, egress.Env()...)
 		defer func() { r.seen.Connections = gate.Close() }()

@@ -4,6 +4,7 @@ package task
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -29,6 +30,8 @@ type task struct {
 	entry      ledger.Task // as the record has it, or will; its Run is empty until it is admitted
 	// read is when its gate found the machine clean, if this process has stayed with it since.
 	read time.Time
+	warm *audit.Warm  // what it began with, if this process has admitted it
+	init atomic.Int32 // the first process of its latest command's namespaces
 }
 
 // open makes the space for a task that has just passed the gate.
@@ -94,6 +97,7 @@ func (t *task) admit(ctx context.Context, ticket lifecycle.Ticket, receipt *audi
 		return err
 	}
 	t.entry = entry
+	t.warmUp(ctx, ticket)
 	return nil
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/trash"
+	"github.com/scrub/scrub/internal/warm"
 	"github.com/scrub/scrub/internal/withdrawal"
 	"github.com/scrub/scrub/rules"
 )
@@ -55,6 +56,7 @@ func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report,
 			followed := w.follow(ctx, v.Sources)
 			return withdrawn || followed
 		},
+		Stopped:    func() { m.withdrawWarm(ctx, warm.Resume(m.Enrolment, c.Run), m.Saves(c.Run)) },
 		BeforeWipe: func() ([]audit.Finding, error) { return w.saveFirst(ctx) },
 	})
 	if err != nil {

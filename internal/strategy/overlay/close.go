@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/trash"
+	"github.com/scrub/scrub/internal/warm"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -49,6 +50,7 @@ func (v *view) Close(ctx context.Context, c strategy.Closing) (*audit.Report, er
 	if err != nil {
 		return nil, err
 	}
+	v.withdrawWarm(ctx, warm.Resume(v.Enrolment, t.Run), v.WhyNotSave(t) == "")
 	holder := v.Holder(c)
 	defer holder.Warn(r)
 	if err := d.drop(ctx, record.Shipped, holder); err != nil {

@@ -127,6 +127,8 @@ func (s Surface) excuse(m *mountinfo.Info, familiar bool) string {
 	switch {
 	case why != "" || s.Recording():
 		return why
+	case m.FSType == "overlay" && slices.Contains(s.Warm, m.Mountpoint):
+		return "the running task's copy of a warm folder"
 	case s.inSystemState(m.Mountpoint):
 		return "the running system's own"
 	case fresh && !familiar:

@@ -1,5 +1,5 @@
 // Package namespace furnishes new namespaces, for confined tasks and for boxes.
-// Call all but Attributes only from inside them.
+// Call those of its functions that mount only from inside them.
 package namespace
 
 import (

@@ -49,6 +49,18 @@ func Remove(ctx context.Context, may Permit, abs string) error {
 	return nil
 }
 
+// RemoveEmpty removes the folder at an absolute path if it has no entries, and leaves anything else.
+func RemoveEmpty(may Permit, abs string) {
+	d, name, err := above(abs)
+	if err != nil {
+		return
+	}
+	defer d.close()
+	if may(abs) == nil {
+		_ = unlink(d, name, unix.AT_REMOVEDIR) // the kernel refuses whatever is to stay
+	}
+}
+
 type remover struct {
 	*pool
 	guarded *Guarded // what must not be removed

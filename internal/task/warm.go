@@ -1,0 +1,51 @@
+package task
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/runlog"
+	"github.com/scrub/scrub/internal/warm"
+)
+
+// warmUp gives a task that has just been admitted its warm folders. One that cannot have them runs cold.
+func (t *task) warmUp(ctx context.Context, ticket lifecycle.Ticket) {
+	if len(t.Policy.Warm) == 0 || t.Observing() {
+		return
+	}
+	var barred string
+	if !ticket.SaveWarm {
+		barred = cmp.Or(ticket.WhyNotSave, "it was started without --save-warm")
+	}
+	own, err := warm.Open(t.Enrolment, t.entry.Run, t.entry.Labels, barred)
+	if err == nil {
+		err = t.showWarm(ctx, own)
+	}
+	if err != nil {
+		t.warm = &audit.Warm{NotSaved: "it could not be given its warm folders: " + redact.Name(err.Error())}
+	} else {
+		t.warm = own.Describe()
+	}
+	t.Log.Add(t.entry.Run, runlog.Event{Warm: t.warm})
+}
+
+func (t *task) showWarm(ctx context.Context, own *warm.Copy) error {
+	err := t.space.Warm(ctx, own, int(t.init.Load()))
+	if err != nil {
+		return errors.Join(err, own.End())
+	}
+	return nil
+}
+
+// noteResult records how a task has ended whose exit code is its job's.
+func (t *task) noteResult(code int) {
+	result := audit.JobSucceeded
+	if code != 0 {
+		result = audit.JobFailed
+	}
+	t.Log.Add(t.entry.Run, runlog.Event{Result: result})
+}
