@@ -20,7 +20,6 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
-	"github.com/scrub/scrub/internal/warm"
 )
 
 // mostPatch bounds the files in one patch, together.
@@ -30,7 +29,7 @@ const mostPatch = 64 << 20
 func (r *runner) walkOf(node *tree.Node) *tree.Scope {
 	walk := r.scope.Walk()
 	walk.Skip = append(walk.Skip, slices.DeleteFunc(tree.Paths(walk.Roots), func(root string) bool { return root == r.Workspace })...)
-	walk.Skip = append(walk.Skip, warm.Folders(r.e, r.scope)...)
+	walk.Skip = append(walk.Skip, r.scope.WarmFolders()...)
 	if r.Output != "" {
 		walk.Skip = append(walk.Skip, r.Output)
 	}

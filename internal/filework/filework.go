@@ -80,7 +80,7 @@ func (r *runner) moveFiles(ctx context.Context) error {
 		err = r.diff(ctx)
 	}
 	if len(r.Collect) > 0 {
-		collected, warnings, failure := r.store().Gather(ctx, r.scope.RealGlobs(r.Collect...), &r.Receipt)
+		collected, warnings, failure := r.store().Gather(ctx, r.scope.RealGlobs(r.Collect...), &r.Receipt, r.scope.WarmFolders()...)
 		r.warn(warnings)
 		r.result.Collected, err = collected, errors.Join(err, failure)
 	}

@@ -41,8 +41,8 @@ func (s Store) Describe(ctx context.Context, path, incomplete string) (out *audi
 }
 
 // Gather copies the files that absolute globs match into a run's evidence, each under its whole path.
-func (s Store) Gather(ctx context.Context, globs []string, r *audit.Receipt) (out *audit.Outputs, warnings []string, err error) {
-	l, err := Glob(ctx, globs)
+func (s Store) Gather(ctx context.Context, globs []string, r *audit.Receipt, mounts ...string) (out *audit.Outputs, warnings []string, err error) {
+	l, err := Glob(ctx, globs, mounts...)
 	if err != nil {
 		return nil, nil, err
 	}

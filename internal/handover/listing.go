@@ -95,12 +95,18 @@ func list(ctx context.Context, root string, limit int, take func(path string) bo
 }
 
 // Glob lists the files that absolute globs match, with all below them.
-func Glob(ctx context.Context, globs []string) (*Listing, error) {
+// Of mounts, it enters only the given ones.
+func Glob(ctx context.Context, globs []string, mounts ...string) (*Listing, error) {
 	all := &Listing{}
 	matcher := pattern.Compile(globs...)
 	var bases []string
 	for _, glob := range globs {
 		bases = append(bases, pattern.Bases(glob)...)
+	}
+	for _, point := range mounts {
+		if at := matcher.At(point); at.Covered() || at.Open() {
+			bases = append(bases, point)
+		}
 	}
 	for _, base := range bases {
 		l, err := list(ctx, base, -1, func(path string) bool { return matcher.At(path).Covered() || path == base && isLink(base) })
@@ -113,6 +119,9 @@ func Glob(ctx context.Context, globs []string) (*Listing, error) {
 			}
 		}
 		all.items, all.Skipped = append(all.items, l.items...), append(all.Skipped, l.Skipped...)
+	}
+	for _, point := range mounts {
+		all.Skipped = slices.DeleteFunc(all.Skipped, func(text string) bool { return text == skipped(point, tree.ErrMounted) })
 	}
 	all.items = slices.DeleteFunc(all.items, func(i item) bool { return !i.is(unix.S_IFREG) })
 	all.sort()
@@ -142,8 +151,10 @@ func (l *Listing) sort() {
 }
 
 func (l *Listing) skip(path string, err error) {
-	l.Skipped = append(l.Skipped, fmt.Sprintf("%s: %v", path, err))
+	l.Skipped = append(l.Skipped, skipped(path, err))
 }
+
+func skipped(path string, err error) string { return fmt.Sprintf("%s: %v", path, err) }
 
 // measure counts the regular files and their bytes.
 func (l *Listing) measure() (files int, bytes int64) {

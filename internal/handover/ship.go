@@ -55,7 +55,7 @@ type Shipper struct {
 // the shipped. It returns the present stamps: after an error, of those that are saved.
 func (s Shipper) Logs(ctx context.Context, title string, shipped []string, r *audit.Report) (stamps []string, err error) {
 	for _, rule := range s.Policy.Ship {
-		logs, err := Glob(ctx, s.Scope.RealGlobs(rule.Paths...))
+		logs, err := Glob(ctx, s.Scope.RealGlobs(rule.Paths...), s.Scope.WarmFolders()...)
 		if err != nil {
 			return nil, err
 		}

@@ -16,7 +16,6 @@ import (
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/warm"
 	"github.com/scrub/scrub/watch"
 )
 
@@ -54,7 +53,7 @@ func (s *Supervisor) Witness(ctx context.Context) {
 // JournalOptions returns those for a journal of the machine's roots.
 func JournalOptions(e *enrolment.Enrolment) watch.Options {
 	now, _ := e.Scope() // a warm folder's name does not depend on the mounts
-	e = e.Sparing(scope.Job{Warm: warm.Folders(e, now)})
+	e = e.Sparing(scope.Job{Warm: now.WarmFolders()})
 	return watch.Options{Roots: e.Roots(), Skip: e.Ignorer(), MaxBytes: int64(e.Policy.Task.JournalSize)}
 }
 

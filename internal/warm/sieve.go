@@ -196,8 +196,8 @@ func (s *sieve) read(e entry) (seen reading, err error) {
 	}
 	defer f.Close()
 	n, err := io.ReadFull(f, s.buffer)
-	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
-		return seen, err
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) { // it is short
+		err = nil
 	}
 	sum := sha256.New()
 	sum.Write(s.buffer[:n])

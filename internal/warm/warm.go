@@ -16,9 +16,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/layer"
-	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/saved"
-	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/step"
@@ -46,17 +44,7 @@ type note struct {
 	Barred  string       `json:"barred,omitempty"` // why it is not to be saved, however its task ends
 }
 
-// Folders returns the real paths of a policy's warm folders, without those that lie in others.
-func Folders(e *enrolment.Enrolment, now *scope.Scope) (paths []string) {
-	for _, w := range e.Policy.Warm {
-		paths = append(paths, now.Real(w.Path))
-	}
-	slices.Sort(paths)
-	paths = slices.Compact(paths)
-	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
-		return slices.ContainsFunc(paths, func(outer string) bool { return outer != path && pattern.Within(outer, path) })
-	})
-}
+
 
 // Open readies a run's copy of the newest version for its labels, for its space to show.
 // barred, if not empty, says why it is not to be saved.
@@ -76,7 +64,7 @@ func Open(e *enrolment.Enrolment, run string, labels audit.Labels, barred string
 		Source: "scrub-warm-" + e.User.Name + "-" + run, Lower: c.base(), Upper: work.Path("upper"), Work: work.Path("work"),
 		Owner: layer.Owner{UID: e.User.UID, GID: e.User.GID},
 	}
-	for _, path := range Folders(e, now) {
+	for _, path := range now.WarmFolders() {
 		c.Overlay.Folders = append(c.Overlay.Folders, layer.WarmFolder{Name: fmt.Sprintf("%.8x", sha256.Sum256([]byte(path))), Path: path})
 	}
 	if err := c.furnish(); err != nil {

@@ -17,7 +17,6 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/trash"
-	"github.com/scrub/scrub/internal/warm"
 	"github.com/scrub/scrub/internal/withdrawal"
 	"github.com/scrub/scrub/rules"
 )
@@ -56,7 +55,7 @@ func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report,
 			followed := w.follow(ctx, v.Sources)
 			return withdrawn || followed
 		},
-		Stopped:    func() { m.withdrawWarm(ctx, warm.Resume(m.Enrolment, c.Run), m.Saves(c.Run)) },
+		Stopped:    func() { m.closeWarm(ctx, c.Run, r) },
 		BeforeWipe: func() ([]audit.Finding, error) { return w.saveFirst(ctx) },
 	})
 	if err != nil {

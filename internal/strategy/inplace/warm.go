@@ -2,9 +2,13 @@ package inplace
 
 import (
 	"context"
+	"slices"
 	"sync"
 
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/internal/warm"
 )
 
@@ -19,7 +23,29 @@ func (m *machine) Warm(ctx context.Context, c *warm.Copy, _ int) error {
 	return err
 }
 
-// withdrawWarm comes before the wipe looks at mounts or files, so that the folders are no residue.
+// closeWarm comes before the wipe looks at mounts or files, so that the folders are no residue.
+func (m *machine) closeWarm(ctx context.Context, run string, r *audit.Report) {
+	c := warm.Resume(m.Enrolment, run)
+	if c == nil {
+		return
+	}
+	if m.shipsFrom(c.Paths()) {
+		if err := m.Duties.ShipLogs(ctx, run, r, nil); err != nil {
+			verdict.Warn(r, "logs in the warm folders were not shipped: "+err.Error())
+		}
+	}
+	m.withdrawWarm(ctx, c, m.Saves(run))
+}
+
+func (m *machine) shipsFrom(folders []string) bool {
+	if len(m.Policy.Ship) == 0 {
+		return false
+	}
+	now, _ := m.Scope() // without the mounts, a glob has fewer names
+	toShip := pattern.Compile(now.ToShip()...)
+	return slices.ContainsFunc(folders, func(folder string) bool { return toShip.At(folder).Covered() || toShip.At(folder).Open() })
+}
+
 func (m *machine) withdrawWarm(ctx context.Context, c *warm.Copy, keep bool) {
 	unmounted := sync.OnceValues(m.Scope) // only then does it see what lies there
 	may := func(path string) error {
