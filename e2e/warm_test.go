@@ -56,7 +56,7 @@ func followsAPlainFolder(m, scrub *boxtest.Machine, ways ...string) {
 	if testing.Short() {
 		rounds = 8
 	}
-	m.Sh("mkdir -m 755 /root/plain")
+	m.Sh("chmod 700 /root; mkdir -m 755 /root/plain")
 	for round := range rounds {
 		changes, way, saves := randomChanges(r), ways[r.IntN(len(ways))], r.IntN(5) > 0
 		if err := os.WriteFile("/opt/changes", []byte(describeTree+"\n"+changes), 0o644); err != nil {
