@@ -107,6 +107,8 @@ var operations = map[string]func(context.Context) error{
 	"run":         wholeTask(byRun, false),
 	"run-fresh":   wholeTask(byRun, true),
 	"exec-fresh":  wholeTask(byExec, true),
+	"save":        wholeTask(savingWarm(byRun), false),
+	"save-fresh":  wholeTask(savingWarm(byRun), true),
 	"serve":       wholeTask(byServe, false),
 	"serve-fresh": wholeTask(byServe, true),
 }
