@@ -1,6 +1,7 @@
 package dockerproxy
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"path"
@@ -88,17 +89,23 @@ func (w *rewrite) bind(bind, driver string) string {
 	if len(parts) == 1 || len(parts) == 2 && !path.IsAbs(parts[1]) {
 		return bind
 	}
-	readOnly := false
+	source, target := parts[0], parts[1]
+	var options []string
 	if len(parts) == 3 {
-		parts[2] = w.optionList(parts[2])
-		readOnly = slices.Contains(strings.Split(parts[2], ","), "ro")
+		options = w.options(strings.Split(parts[2], ","))
 	}
-	if strings.HasPrefix(parts[0], "/") || strings.HasPrefix(parts[0], ".") {
-		parts[0] = w.path(parts[0])
+	var sealed bool
+	if strings.HasPrefix(source, "/") || strings.HasPrefix(source, ".") {
+		source = w.path(source)
+		sealed = w.sealed(source, isFlat(options))
 	} else {
-		parts[0] = w.volume(document{"Name": parts[0], "Driver": driver}, readOnly)
+		source, sealed = w.volume(document{"Name": source, "Driver": driver}, slices.Contains(options, "ro"))
 	}
-	return strings.Join(parts, ":")
+	options = restricted(options, sealed)
+	if len(options) == 0 {
+		return source + ":" + target
+	}
+	return source + ":" + target + ":" + strings.Join(options, ",")
 }
 
 func targetOf(bind string) string {
@@ -108,39 +115,67 @@ func targetOf(bind string) string {
 
 // mount rewrites an item of Mounts.
 func (w *rewrite) mount(m document) {
+	sealed := false
 	switch m.text("Type") {
-	case "bind", "glob":
+	case "bind":
 		w.pathAt(m, "Source")
+		sealed = w.sealed(m.text("Source"), m.child("BindOptions").get("NonRecursive") == true)
+	case "glob":
+		w.pathAt(m, "Source")
+		sealed = w.sealedGlob(m.text("Source"))
 	case "volume", "":
-		options := m.child("VolumeOptions")
-		driver := options.child("DriverConfig")
-		if m.text("Source") == "" {
-			w.driverOptions(driver.text("Name"), driver.child("Options"))
-			return
-		}
-		spec := document{"Name": m.text("Source"), "Driver": driver.text("Name"), "DriverOpts": driver.get("Options"), "Labels": options.get("Labels")}
-		m.set("Source", w.volume(spec, m.get("ReadOnly") == true))
-		options.drop("DriverConfig") // the volume is there by now
-		options.drop("Labels")
+		sealed = w.volumeMount(m)
 	case "tmpfs", "image", "devpts", "ramfs":
 	default:
 		w.check(refusal("use a bind mount or a volume", "a job cannot have a mount of type %s", m.text("Type")))
 	}
+	if sealed {
+		m.set("ReadOnly", true)
+	}
+}
+
+func (w *rewrite) volumeMount(m document) (sealed bool) {
+	options := m.child("VolumeOptions")
+	driver := options.child("DriverConfig")
+	if m.text("Source") == "" {
+		given := driver.child("Options")
+		w.driverOptions(driver.text("Name"), given)
+		return w.sealedVolume(given.text("device"), given.text("o"))
+	}
+	spec := document{"Name": m.text("Source"), "Driver": driver.text("Name"), "DriverOpts": driver.get("Options"), "Labels": options.get("Labels")}
+	name, sealed := w.volume(spec, m.get("ReadOnly") == true)
+	m.set("Source", name)
+	options.drop("DriverConfig") // the volume is there by now
+	options.drop("Labels")
+	return sealed
+}
+
+// podmanMount rewrites a mount or a volume of Podman's own API.
+func (w *rewrite) podmanMount(m document) {
+	options := w.options(m.texts("options"))
+	sealed := false
+	switch name := m.text("Name"); {
+	case name != "":
+		name, sealed = w.volume(document{"Name": name}, slices.Contains(options, "ro"))
+		m.set("Name", name)
+	case path.IsAbs(m.text("source")) || m.text("type") == "bind" || m.text("type") == "":
+		w.pathAt(m, "source")
+		sealed = w.sealed(m.text("source"), isFlat(options))
+	}
+	m.set("options", restricted(options, sealed))
 }
 
 // podmanSpec rewrites a request of Podman's own API.
 func (w *rewrite) podmanSpec(spec document) {
 	var targets []string
-	for _, m := range slices.Concat(spec.children("mounts"), spec.children("overlay_volumes"), spec.children("volumes")) {
-		options := w.options(m.texts("options"))
-		m.set("options", options)
+	for _, m := range slices.Concat(spec.children("mounts"), spec.children("volumes")) {
+		w.podmanMount(m)
 		targets = append(targets, path.Clean(m.text("destination")+m.text("Dest")))
-		switch name := m.text("Name"); {
-		case name != "":
-			m.set("Name", w.volume(document{"Name": name}, slices.Contains(options, "ro")))
-		case path.IsAbs(m.text("source")) || m.text("type") == "bind" || m.text("type") == "":
-			w.pathAt(m, "source")
-		}
+	}
+	for _, m := range spec.children("overlay_volumes") { // which write nothing to their sources
+		m.set("options", w.options(m.texts("options")))
+		w.pathAt(m, "source")
+		targets = append(targets, path.Clean(m.text("destination")))
 	}
 	for _, name := range []string{"rootfs", "init_path", "conmon_pid_file", "infra_conmon_pid_file", "pid_file"} {
 		w.pathAt(spec, name)
@@ -193,7 +228,8 @@ func (w *rewrite) sharedMemory() []mount {
 	if !w.hasSharedMemory() {
 		return nil
 	}
-	return []mount{{Source: w.path(sharedMemory), Destination: sharedMemory, RW: true}}
+	source := w.path(sharedMemory)
+	return []mount{{Source: source, Destination: sharedMemory, RW: !w.sealed(source, false)}}
 }
 
 // volumesFrom takes others' containers off the list, and returns their mounts as the task is to have them.
@@ -205,23 +241,40 @@ func (w *rewrite) volumesFrom(d document, member string) (mounts []mount) {
 		w.check(err)
 		if o.own {
 			own = append(own, from)
+			mounts = append(mounts, w.sealedMounts(o)...)
 			continue
 		}
 		for _, m := range o.Mounts {
 			m.RW = m.RW && !slices.Contains(strings.Split(mode, ","), "ro")
+			var sealed bool
 			switch m.Type {
 			case "bind":
 				m.Source = w.path(m.Source)
+				sealed = w.sealed(m.Source, false)
 			case "volume":
-				m.Source = w.volume(document{"Name": m.Name}, !m.RW)
+				m.Source, sealed = w.volume(document{"Name": m.Name}, !m.RW)
 			default:
 				continue
 			}
+			m.RW = m.RW && !sealed
 			mounts = append(mounts, m)
 		}
 	}
 	if len(own) != len(d.texts(member)) {
 		d.set(member, own)
+	}
+	return mounts
+}
+
+// sealedMounts returns those of a container of the task's that another must have read-only too.
+// Podman would give them whatever mode the request names.
+func (w *rewrite) sealedMounts(o object) (mounts []mount) {
+	for _, m := range o.Mounts {
+		source, flat, err := w.boundBy(m)
+		w.check(err)
+		if w.sealed(source, flat) {
+			mounts = append(mounts, mount{Source: cmp.Or(m.Name, m.Source), Destination: m.Destination})
+		}
 	}
 	return mounts
 }
@@ -234,18 +287,4 @@ func uncovered(mounts []mount, targets []string) (left []mount) {
 		}
 	}
 	return left
-}
-
-func (p *proxy) startContainer(c *call) error {
-	c.setBody(nil) // old APIs take a HostConfig here
-	return p.passWithBinds(c)
-}
-
-// passWithBinds passes a call for which the daemon mounts the container's binds.
-func (p *proxy) passWithBinds(c *call) error {
-	err := p.checkBinds(c.object)
-	if err != nil {
-		return err
-	}
-	return pass(p, c)
 }

@@ -127,25 +127,6 @@ func (w *rewrite) label(body document) {
 	}
 }
 
-// checkBinds refuses a container whose bind source has since become a link. The daemon
-// follows links anew at each start, and from the machine's root.
-func (p *proxy) checkBinds(o object) error {
-	for _, m := range o.Mounts {
-		if m.Type != "bind" || !pattern.Within(p.root(), m.Source) {
-			continue
-		}
-		path := p.unviewed(m.Source)
-		resolved, err := p.resolve(path)
-		if err != nil {
-			return err
-		}
-		if onMachine(m.Source) != onMachine(resolved) {
-			return refusal("create the container again", "%s has become a link that leads out of this job's view", path)
-		}
-	}
-	return nil
-}
-
 // onMachine follows a path's links as the daemon does. One that cannot be followed is left for it to refuse.
 func onMachine(path string) string {
 	followed, err := securejoin.SecureJoin("/", path)

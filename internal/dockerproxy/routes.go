@@ -42,7 +42,7 @@ var routes = []route{
 	on("POST", `/containers/(.+)/(?:stop|kill|pause|unpause|resize|exec)`, guarded("container", toUse, pass)),
 	on("POST", `/containers/(.+)/(?:rename|update)`, guarded("container", toChange, pass)),
 	on("POST", `/containers/(.+)/wait`, guarded("container", toRead, pass)),
-	on("POST", `/containers/(.+)/attach`, guarded("container", toUse, hijack)),
+	on("POST", `/containers/(.+)/attach`, guarded("container", toUse, (*proxy).attach)),
 	on("GET", `/containers/(.+)/attach/ws`, guarded("container", toUse, hijack)),
 	on("PUT", `/containers/(.+)/archive`, guarded("container", toUse, (*proxy).passWithBinds)),
 	on("GET", `/containers/(.+)/healthcheck`, guarded("container", toUse, pass)),
@@ -55,7 +55,8 @@ var routes = []route{
 	on("GET", `/pods/json`, (*proxy).listOwn),
 	on("POST", `/pods/create`, (*proxy).createContainer),
 	on("POST", `/pods/prune`, pruning("pod")),
-	on("POST", `/pods/(.+)/(?:start|stop|restart|kill|pause|unpause)`, guarded("pod", toUse, pass)),
+	on("POST", `/pods/(.+)/(?:start|restart)`, guarded("pod", toUse, (*proxy).startPod)),
+	on("POST", `/pods/(.+)/(?:stop|kill|pause|unpause)`, guarded("pod", toUse, pass)),
 	on("GET", `/pods/(.+)/json`, guarded("pod", toRead, show)),
 	on("DELETE", `/pods/(.+)`, guarded("pod", toChange, (*proxy).removeObject)),
 

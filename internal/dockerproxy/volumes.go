@@ -63,15 +63,19 @@ func (w *rewrite) driverOptions(driver string, options document) (viewed bool) {
 	if device := options.text("device"); binds || path.IsAbs(device) && !strings.HasPrefix(device, "//") { // which is a server's share
 		w.pathAt(options, "device")
 	}
+	hasOwner := slices.ContainsFunc(flags, func(flag string) bool { return strings.HasPrefix(flag, "uid=") })
+	if binds && !hasOwner && w.sealedVolume(options.text("device"), options.text("o")) && w.daemon.isPodman() {
+		options.set("o", options.text("o")+",uid=0") // or it would fail to give the folder to the first container's user
+	}
 	return before.text("o") != options.text("o") || before.text("device") != options.text("device")
 }
 
-// volume returns the volume that a container is to mount for the one that it asks for. One
-// that is missing is made here, since the daemon would make it with no label.
-func (w *rewrite) volume(spec document, readOnly bool) string {
-	name := spec.text("Name")
+// volume returns the volume that a container is to mount for the one that it asks for, and whether
+// only to read. One that is missing is made here, since the daemon would make it with no label.
+func (w *rewrite) volume(spec document, readOnly bool) (name string, sealed bool) {
+	name = spec.text("Name")
 	if w.err != nil || name == "" {
-		return name
+		return name, false
 	}
 	o, err := w.inspect(w.life, "volume", name)
 	if isMissing(err) {
@@ -82,18 +86,18 @@ func (w *rewrite) volume(spec document, readOnly bool) string {
 	}
 	if err != nil || o.own {
 		w.check(err)
-		return name
+		return name, w.sealedVolume(o.Options["device"], o.Options["o"])
 	}
 	if options, ok := w.twinOptions(o); ok && !w.keeps("volume", name) {
 		twin := document{"Name": w.twinOf(name), "Driver": "local", "DriverOpts": options, "Labels": document{ownerLabel: w.ID}}
 		w.check(w.daemon.call(w.life, http.MethodPost, "/volumes/create", nil, twin, nil))
-		return w.twinOf(name)
+		return w.twinOf(name), w.sealedVolume(options.text("device"), options.text("o"))
 	}
 	if !readOnly && !w.keeps("volume", name) {
 		w.check(refusal("mount it read-only, or keep it in the policy", "volume %s is not this job's, and writes to its storage could not be undone", name))
 	}
 	w.check(w.note(func(n *notes) { n.Borrowed[name] = true }))
-	return name
+	return name, false
 }
 
 func (p *proxy) makeVolume(spec document) (object, error) {
