@@ -23,7 +23,7 @@ type sharedEntries struct {
 	claims   *claims
 	since    int64 // a task may have been at work from then on; 0 if none has
 	elevated bool  // and may have been root
-	recorded func() map[uint64]bool
+	recorded map[uint64]bool
 
 	mu       sync.Mutex
 	settled  map[string]bool // folders in which nothing more is to be judged
@@ -46,8 +46,8 @@ func (s *Set) weighSharedEntries(ctx context.Context, walk *tree.Scope, how How)
 	f := &sharedEntries{Set: s, claims: newClaims(s.e), settled: map[string]bool{}, accounts: map[uint32]bool{}}
 	if !s.tasks.Since.IsZero() {
 		f.since, f.elevated = s.tasks.Since.UnixNano(), !s.Between() && s.e.ComparesSystem() && s.e.HasRoot()
+		f.recorded = sharedInodes(walk.Roots) // before the walk, which renews the stamps
 	}
-	f.recorded = sync.OnceValue(func() map[uint64]bool { return sharedInodes(walk.Roots) })
 	walk.Claim, walk.Elevated = f.claims.on, f.elevated
 	walk.Attribute = func(path string, entry tree.Stat, can tree.Rights) (bool, string) {
 		return f.attribute(ctx, path, entry, can)
@@ -146,7 +146,7 @@ func (f *sharedEntries) byRights(path string, entry tree.Stat, can tree.Rights) 
 	written := can.Write && entry.IsRegular() && (entry.Blocks > 0 || entry.Size > 0 || entry.Links > 1)
 	// A rename moves the ctime alone. One out of a folder shows only in an inode that is on record.
 	retouched := entry.Ctime != entry.Mtime.Sec*1e9+int64(entry.Mtime.Nsec)
-	moved := f.recorded()[entry.Ino] && tree.Birth(path) < f.e.Baseline.Recorded.UnixNano()
+	moved := f.recorded[entry.Ino] && tree.Birth(path) < f.e.Baseline.Recorded.UnixNano()
 	renamed := can.Rename && (retouched || moved) || moved && retouched
 	if !marked && !written && !renamed || f.claims.isEnrolled(entry.UID) {
 		return ruling{}
