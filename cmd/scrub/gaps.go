@@ -7,9 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/redact"
-	"github.com/scrub/scrub/rules"
 	"github.com/scrub/scrub/scrub"
 )
 
@@ -49,7 +47,8 @@ func baselineAcknowledge(g *globals) *cobra.Command {
 		Use:   "acknowledge GAP... --why TEXT",
 		Short: "Let something that scrub cannot see go unchecked",
 		Long: `Add a [[keep]] entry for each gap, by the name that a report gives it, and record
-the policy as "baseline update" does. What tasks leave there reaches the next.`,
+the policy as "baseline update" does. What tasks leave there reaches the next.
+It refuses a name that "scrub survivors" does not list as a gap.`,
 		Example: `  sudo scrub baseline acknowledge /mnt/artifacts --why 'jobs share it on purpose'`,
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -57,10 +56,9 @@ the policy as "baseline update" does. What tasks leave there reaches the next.`,
 				return fault.New("give one with --why", "a gap needs a reason, so nothing was done")
 			}
 			return turn.take(cmd, g, func(m *scrub.Machine) error {
-				for _, name := range names {
-					if err := m.Keep(rules.Keep{Gap: pattern.Quote(name), Why: why}); err != nil {
-						return err
-					}
+				err := m.Acknowledge(cmd.Context(), why, names...)
+				if err != nil {
+					return err
 				}
 				return recordPolicy(cmd, g, m)
 			})
