@@ -126,7 +126,8 @@ func TestARecordedVolumeCarriesNothingToTheNextTask(t *testing.T) {
 			grep -r left /var/lib/containers/volumes/cache/scrub-aside
 			podman run --rm -v cache:/c base:1 sh -c 'echo admin >/c/d/old'; scrub run -- true
 			scrub begin; podman run --rm -v cache:/c base:1 sh -c 'echo tasks >/c/d/old'`)
-		m.Exit(1, "scrub --verify", "content of volume cache", "changed or deleted")
+		m.Exit(1, "scrub --verify", "content of volume cache", "changed or deleted",
+			"`scrub baseline update --user runner --all`", `container = "volume cache"`, "Next: the container daemon is not as recorded")
 		m.Exit(1, "scrub begin")
 		m.Sh(`scrub baseline update --all --yes; scrub begin; podman run -v metrics:/m base:1 touch /m/left`)
 		m.Exit(1, "scrub --verify", "content of volume metrics", "one that stays")

@@ -179,6 +179,8 @@ func (v *renderer) nextWhenDirty() string {
 		return "run `eval \"$(scrub env)\"` in the calling shell, or start a fresh one"
 	case all(func(f *audit.Finding) bool { return f.Rule == audit.SystemRule }) && !v.Observe:
 		return "a task changed the system, where scrub undoes nothing: put each path right by hand, or accept them all with `scrub baseline accept --user " + v.User + " /`"
+	case all(func(f *audit.Finding) bool { return f.Surface == audit.Container && failed(f) }):
+		return "the container daemon is not as recorded: put each thing right as its line says, then run `scrub --verify` again"
 	case slices.ContainsFunc(remaining, failed):
 		return "remove what could not be undone (root may be needed), then run `scrub --verify` again"
 	case all(secret):

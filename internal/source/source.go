@@ -98,11 +98,14 @@ type Amendment struct {
 var errOtherBoot = fault.New("keep it in the policy, or make the change under `scrub baseline update --all -- COMMAND`",
 	"the baseline is of an earlier boot, so it cannot take what belongs to this one")
 
-// Settle gives a finding the outcome of the attempt to undo it.
+// Settle gives a finding the outcome of the attempt to undo it. A failure has its cause, and its cure if it knows one.
 func Settle(f audit.Finding, err error) audit.Finding {
 	switch {
 	case err != nil:
 		f.Outcome, f.Error = audit.Failed, strings.ReplaceAll(err.Error(), "\n", "; ")
+		if cure := fault.Cure(err); !strings.Contains(f.Error, cure) {
+			f.Error += "; " + cure
+		}
 	case f.Change == audit.Added:
 		f.Outcome = audit.Removed
 	default:

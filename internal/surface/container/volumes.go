@@ -140,7 +140,8 @@ func (s Surface) undoContent(ctx context.Context, d *engine, name string, was *s
 		err = errors.New("it shows a folder of the machine's, outside the roots")
 	}
 	if err != nil {
-		return fault.New("remove the volume, or "+s.Acceptance()+"; if tasks may share it, keep it in the policy", "%w", err)
+		cure := "put it right or remove the volume, then " + s.Acceptance() + `; if tasks may share it, add container = "volume ` + name + `" under [[keep]]`
+		return fault.New(cure, "%w", err)
 	}
 	return setAside(ctx, folder, added)
 }
