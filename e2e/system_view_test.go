@@ -84,7 +84,7 @@ func TestInitChoosesViewsWhereTasksHaveSudo(t *testing.T) {
 		m.Task("sudo touch /etc/job")
 		m.Exit(1, "scrub --verify", "/etc/job")
 
-		m.Sh("rm /etc/job; scrub uninstall --yes; " + enrolRunner + " --in-place; not grep '^fresh\\|^gap' " + runnerPolicy)
+		m.Exit(0, "rm /etc/job; scrub uninstall --yes; "+enrolRunner+" --in-place; not grep '^fresh\\|^gap' "+runnerPolicy, "`scrub run`, or between `scrub begin`")
 	})
 }
 
@@ -99,5 +99,14 @@ func TestAGapThatInitWroteForSudoIsUnhealthyUntilAPersonActs(t *testing.T) {
 
 		m.Sh("scrub uninstall --yes; " + older)
 		m.Sh("scrub baseline acknowledge sudo --why 'our jobs are trusted'; scrub status; not grep '^fresh' " + runnerPolicy)
+	})
+}
+
+func TestUndoOnlyCopiesWhatAFailedTaskDidToTheSystem(t *testing.T) {
+	withSudoAsRealRoot(t, func(m *boxtest.Machine) {
+		m.Sh(enrolRunner)
+		m.Exit(3, freshly("", "echo job | sudo tee /etc/job; exit 3"))
+		m.Exit(1, "scrub undo /etc/job", "it is in no root; --to DIR copies")
+		m.Sh("scrub undo /etc/job --to /root/copy; grep job /root/copy/etc/job; test ! -e /etc/job")
 	})
 }

@@ -161,6 +161,9 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 			say("Next: close each gap, or run `scrub baseline acknowledge NAME --why TEXT`. Until then no verdict is clean.")
 		case plan == nil && proposal.Policy.Task.Fresh:
 			say("Next: review %s, and start each task with `scrub run`.", m.PolicyFile())
+		case plan == nil && f.Only == "" && (len(proposal.Privileges) > 0 || m.User() == "root"):
+			say("Next: review %s, and start each task with `scrub run`, or between `scrub begin` and `scrub end`. "+
+				"Tasks can be root, so under `scrub --verify` alone your own changes to the system would count as theirs.", m.PolicyFile())
 		case plan == nil:
 			say("Next: review %s, and run `scrub --verify` between tasks.", m.PolicyFile())
 		}

@@ -136,12 +136,15 @@ func (r *restorer) deleteAgain(ctx context.Context, p part) {
 	}
 }
 
-// may also lets a path come back that the policy has begun to keep.
+// may also lets a path come back that the policy has begun to keep. What may not can still be copied.
 func (r *restorer) may(path string) error {
 	if r.scope.Permit(scope.Commit)(path) == nil {
 		return nil
 	}
-	return r.scope.Permit(scope.Wipe)(path)
+	if err := r.scope.Permit(scope.Wipe)(path); err != nil {
+		return fmt.Errorf("%w; --to DIR copies what is held", err)
+	}
+	return nil
 }
 
 var errRevives = errors.New("a credential or login key has been withdrawn from it since, and would work again; --to DIR copies it")
