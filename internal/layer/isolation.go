@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +16,7 @@ import (
 	"github.com/scrub/scrub/internal/sys/mounts"
 )
 
-// ProbeName is that of the file which TryWriting makes, and takes back.
+// ProbeName ends that of the file which TryWriting makes, and takes back.
 const ProbeName = ".scrub-isolation"
 
 // TryWriting writes in each layer by the path that the task would use, and fails unless
@@ -38,15 +39,16 @@ func (v *View) TryWriting() (tried int, err error) {
 
 func tryWriting(folder string, own, machines *os.File) error {
 	var before, landed unix.Stat_t
-	probe := filepath.Join(folder, ProbeName)
+	name := "." + strconv.Itoa(os.Getpid()) + ProbeName // commands may start at once
+	probe := filepath.Join(folder, name)
 	if err := unix.Stat(folder, &before); err != nil {
 		return err
 	}
 	if err := unix.Mknod(probe, unix.S_IFREG, 0); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	inOwn := unix.Fstatat(int(own.Fd()), ProbeName, &landed, unix.AT_SYMLINK_NOFOLLOW) == nil
-	leaked := machines != nil && unix.Fstatat(int(machines.Fd()), ProbeName, &landed, unix.AT_SYMLINK_NOFOLLOW) == nil
+	inOwn := unix.Fstatat(int(own.Fd()), name, &landed, unix.AT_SYMLINK_NOFOLLOW) == nil
+	leaked := machines != nil && unix.Fstatat(int(machines.Fd()), name, &landed, unix.AT_SYMLINK_NOFOLLOW) == nil
 	if err := errors.Join(os.RemoveAll(probe), unix.UtimesNano(folder, []unix.Timespec{before.Atim, before.Mtim})); err != nil {
 		return err
 	}

@@ -27,6 +27,7 @@ type View struct {
 	// Cold says why the task has not all of its warm folders.
 	Cold   error
 	pinned bool // its overlays are those that Pin has mounted
+	held   bool // or those that Hold has
 }
 
 // piece is a detached mount, with the path that it is for.
@@ -38,16 +39,17 @@ type piece struct {
 
 // Mount turns this process's mount namespace, which must be a new one, into a task's view.
 func (p *Plan) Mount() (*View, error) {
-	if err := p.awaitLastMount(); err != nil {
+	if _, err := p.awaitLastMount(p.isPinned() || p.isHeld()); err != nil {
 		return nil, err
 	}
 	return p.mount(true, nil)
 }
 
 // MountForScrub is Mount for scrub's own work on a view. It leaves the machine
-// writable, and shows scrub's folders as they really are.
-func (p *Plan) MountForScrub(own ...string) (*View, error) {
-	if err := p.awaitLastMount(); err != nil {
+// writable, and shows scrub's folders as they really are. Unless it is to work beside the task's
+// commands, it waits until they have all gone.
+func (p *Plan) MountForScrub(beside bool, own ...string) (*View, error) {
+	if _, err := p.awaitLastMount(beside); err != nil {
 		return nil, err
 	}
 	return p.mount(false, own)
@@ -63,8 +65,8 @@ func (p *Plan) mount(seal bool, own []string) (*View, error) {
 		return nil, err
 	}
 	defer folder.Close()
-	v := &View{pinned: p.isPinned()}
-	if !v.pinned { // an upper folder must not change under its overlay
+	v := &View{pinned: p.isPinned(), held: p.isHeld()}
+	if !v.pinned && !v.held { // an upper folder must not change under its overlay
 		p.dropStaleLinks()
 	}
 	pieces, err := p.windows(own)
@@ -113,16 +115,20 @@ func Refusal(err error) error {
 	return fault.New(cure, "cannot give the task a view of its own: %w", err)
 }
 
-// awaitLastMount takes a lock that lasts as long as this process. The task of a scrub that
-// was killed takes a moment to end.
-func (p *Plan) awaitLastMount() error {
-	fd, err := unix.Open(filepath.Join(p.Folder, planFile), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	for deadline := time.Now().Add(30 * time.Second); err == nil && unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) != nil; time.Sleep(5 * time.Millisecond) {
+// awaitLastMount takes a lock that lasts as long as this process, and that only those share who
+// have the same overlays. The task of a scrub that was killed takes a moment to end.
+func (p *Plan) awaitLastMount(shared bool) (lock int, err error) {
+	how := unix.LOCK_EX
+	if shared {
+		how = unix.LOCK_SH
+	}
+	lock, err = unix.Open(filepath.Join(p.Folder, planFile), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	for deadline := time.Now().Add(30 * time.Second); err == nil && unix.Flock(lock, how|unix.LOCK_NB) != nil; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			return ErrMounted
+			return lock, ErrMounted
 		}
 	}
-	return err
+	return lock, err
 }
 
 func (p *Plan) windows(own []string) ([]piece, error) {
@@ -165,12 +171,16 @@ func (w Window) clone() (*os.File, error) {
 	if !w.Kept {
 		return clone(w.Path, unix.AT_RECURSIVE)
 	}
-	handle, err := openExactly(w.Path, 0)
+	return cloneExactly(w.Path, unix.AT_RECURSIVE)
+}
+
+func cloneExactly(path string, flags uint) (*os.File, error) {
+	handle, err := openExactly(path, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer handle.Close()
-	return clone(handlePath(handle), unix.AT_RECURSIVE)
+	return clone(handlePath(handle), flags)
 }
 
 func leadsNowhere(err error) bool {
@@ -200,8 +210,12 @@ func (p *Plan) mountLayer(i int, v *View) (err error) {
 	if err != nil {
 		return err
 	}
-	if v.pinned {
-		l.Merged, err = clone(filepath.Join(p.Pinned(), l.Path), 0)
+	if v.pinned || v.held {
+		from := p.part(i, "view")
+		if v.pinned {
+			from = filepath.Join(p.Pinned(), l.Path)
+		}
+		l.Merged, err = cloneExactly(from, 0)
 		v.Layers = append(v.Layers, l)
 		return err
 	}

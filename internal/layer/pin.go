@@ -32,11 +32,13 @@ func (p *Plan) Pinned() string { return filepath.Join(p.Folder, pinnedFolder) }
 // DaemonNotes returns a folder for what the task has asked of its daemon.
 func (p *Plan) DaemonNotes() string { return filepath.Join(p.Folder, notesFolder) }
 
-func (p *Plan) isPinned() bool {
-	var folder, pinned unix.Statx_t
-	err := errors.Join(unix.Statx(unix.AT_FDCWD, p.Folder, 0, unix.STATX_MNT_ID, &folder),
-		unix.Statx(unix.AT_FDCWD, p.Pinned(), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MNT_ID, &pinned))
-	return err == nil && folder.Mnt_id != pinned.Mnt_id
+func (p *Plan) isPinned() bool { return isMountPoint(p.Pinned()) }
+
+func isMountPoint(path string) bool {
+	var above, here unix.Statx_t
+	err := errors.Join(unix.Statx(unix.AT_FDCWD, filepath.Dir(path), 0, unix.STATX_MNT_ID, &above),
+		unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MNT_ID, &here))
+	return err == nil && above.Mnt_id != here.Mnt_id
 }
 
 // Pin mounts the view on the machine until Unpin, and returns the socket that it has in the daemon's place.

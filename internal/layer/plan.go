@@ -1,6 +1,6 @@
 // Package layer gives a fresh task its view of the files: an overlay on each filesystem, or
-// on each root, whose upper folder belongs to the run. Between two commands the view is only
-// those folders, unless a container daemon has to see it too.
+// on each root, whose upper folder belongs to the run. It is mounted only in the task's own
+// namespaces, unless a container daemon has to see it too.
 package layer
 
 import (

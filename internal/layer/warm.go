@@ -76,8 +76,10 @@ func (o Owner) MakeWay(root, path string) (_ *os.File, made []string, err error)
 
 // pieces mounts the overlay in a namespace of scrub's own, and returns so many copies of each folder.
 func (w *Warm) pieces(copies int) (all [][]piece, err error) {
-	if err := w.overlay(); err != nil {
-		return nil, fmt.Errorf("mount the warm folders: %w", err)
+	if !isMountPoint(w.Upper) { // see Hold
+		if err := w.overlay(); err != nil {
+			return nil, fmt.Errorf("mount the warm folders: %w", err)
+		}
 	}
 	all = make([][]piece, copies)
 	for _, f := range w.Folders {
@@ -248,7 +250,7 @@ func (p *Plan) warmPieces(pinned bool) ([]piece, error) {
 	}
 	var pieces []piece
 	for _, path := range p.Warm.Paths() {
-		tree, err := Window{Path: filepath.Join(p.Pinned(), path), Kept: true}.clone()
+		tree, err := cloneExactly(filepath.Join(p.Pinned(), path), 0)
 		if err == nil { // or else the task has moved it, for good
 			pieces = append(pieces, piece{path: path, tree: tree})
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/taskinit"
 )
 
 // Phase is how far an open task has come.
@@ -129,11 +130,11 @@ func (t *Task) InUse(store *state.Dir) bool { return t.folder(store).Held() }
 // Standing reports whether the task may be alive, or has a command that is.
 func (t *Task) Standing(store *state.Dir) bool { return t.MayBeAlive() || t.InUse(store) }
 
-// Claim keeps other commands out of the task until release, or the end of this process.
+// Claim says that a command is running in the task, until release or the end of this process.
 // The caller holds the enrolment's lock.
-func (t *Task) Claim(store *state.Dir) (release func(), err error) {
-	if t.InUse(store) {
-		return nil, ErrInUse
-	}
-	return t.folder(store).Hold()
+func (t *Task) Claim(store *state.Dir) (release func(), err error) { return t.folder(store).Hold() }
+
+// Init names the first process of the namespaces that the task's commands share.
+func (t *Task) Init(store *state.Dir) taskinit.Init {
+	return taskinit.Init{Folder: t.folder(store).Path(""), View: t.Isolated()}
 }

@@ -120,7 +120,7 @@ func (l *Ledger) Starting(run string, c Command) (number int, err error) {
 
 // Outcome is what the record needs of a command that has ended.
 type Outcome struct {
-	Number    int
+	Number    int // 0 for what all of them have left running
 	Confined  bool
 	StillLive map[string]string // why each of its tokens is, by variable
 	Isolation []audit.Row
@@ -139,7 +139,7 @@ func (l *Ledger) Finished(run string, o Outcome) error {
 		if t == nil || !t.Isolated() {
 			return
 		}
-		if !o.Confined {
+		if !o.Confined && o.Number > 0 {
 			t.Unread--
 		}
 		for _, row := range o.Isolation {

@@ -95,6 +95,9 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	if err != nil {
 		return nil, err
 	}
+	if err := c.endProcesses(t, space); err != nil {
+		return nil, err
+	}
 	defer c.Store.HoldReserve()
 	defer c.emptyTrash(ctx)
 	if o.Occasion == EndOfTask {

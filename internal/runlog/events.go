@@ -11,6 +11,8 @@ const eventVersion = 1
 // Event is one thing that happened in an open task. Each is a line in the run's folder.
 type Event struct {
 	Version int `json:"version"`
+	// Number is that of the command that it tells of. Without it, that is the one that started last.
+	Number int `json:"command,omitempty"`
 
 	Start   *Start            `json:"start,omitempty"`   // of a command
 	Reached *audit.Connection `json:"reached,omitempty"` // its first attempt on a destination, which its totals replace

@@ -3,6 +3,7 @@ package runlog
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"syscall"
@@ -21,8 +22,9 @@ type folder struct {
 	*audit.Receipt
 	bounds
 	started int
-	latest  progress
-	unsaved int // events that were announced, and have not come
+	latest  int               // the number of the command that started last
+	open    map[int]*progress // of the commands that may have more to say
+	unsaved int               // events that were announced, and have not come
 }
 
 // progress is how far the events of one command have come.
@@ -38,15 +40,15 @@ func (f *folder) lacks(format string, args ...any) {
 }
 
 func (f *folder) add(e Event) {
+	if e.Start != nil {
+		f.start(e)
+	}
+	p := cmp.Or(f.open[cmp.Or(e.Number, f.latest)], &progress{})
 	switch {
-	case e.Start != nil:
-		f.settle()
-		f.started++
-		f.latest.running = e.Start
-	case e.Reached != nil && !f.latest.totalled:
-		f.latest.reached = append(f.latest.reached, *e.Reached)
+	case e.Reached != nil && !p.totalled:
+		p.reached = append(p.reached, *e.Reached)
 	case e.End != nil:
-		f.end(*e.End)
+		f.end(p, *e.End)
 	case e.Unsaved:
 		f.unsaved++
 	}
@@ -54,7 +56,7 @@ func (f *folder) add(e Event) {
 		f.unsaved--
 	}
 	if len(e.Connections) > 0 {
-		f.latest.reached, f.latest.totalled = nil, true
+		p.reached, p.totalled = nil, true
 		f.connect(e.Connections)
 	}
 	f.Tripwires = f.unite(tripwireList, f.Tripwires, e.Tripwires)
@@ -63,6 +65,24 @@ func (f *folder) add(e Event) {
 	f.Orphans = extend(&f.bounds, "processes", f.Orphans, e.Orphans...)
 	f.Secrets = extend(&f.bounds, "secrets", f.Secrets, e.Secrets...)
 	f.replace(e)
+}
+
+// start takes a command without a number to come after all the others.
+func (f *folder) start(e Event) {
+	if e.Number == 0 || f.open == nil {
+		f.settleAll()
+	}
+	f.started++
+	f.latest = cmp.Or(e.Number, f.started)
+	f.settle(f.latest) // the number of one that never came onto the task record is given again
+	f.open[f.latest] = &progress{running: e.Start}
+}
+
+func (f *folder) settleAll() {
+	for _, number := range slices.Sorted(maps.Keys(f.open)) {
+		f.settle(number)
+	}
+	f.open = map[int]*progress{}
 }
 
 // replace takes the parts of an event of which only the latest counts.
@@ -78,33 +98,36 @@ func (f *folder) replace(e Event) {
 	}
 }
 
-func (f *folder) end(e End) {
-	if start := f.latest.running; start != nil && f.Command == audit.BeginCommand {
+func (f *folder) end(p *progress, e End) {
+	if start := p.running; start != nil && f.Command == audit.BeginCommand {
 		command := audit.Command{Program: f.clip(start.Program, longestText), Confined: start.Confined, Exit: e.Exit, CutOff: e.CutOff}
 		f.Commands = extend(&f.bounds, "commands", f.Commands, command)
 	}
-	f.latest.running, f.latest.promised = nil, e.Totals
+	p.running, p.promised = nil, e.Totals
 	f.Exit, f.CutOff, f.Ceiling = &e.Exit, e.CutOff, cmp.Or(e.Ceiling, f.Ceiling)
 }
 
 // settle makes what it can of a command that has left events out.
-func (f *folder) settle() {
+func (f *folder) settle(number int) {
+	p := f.open[number]
 	switch {
-	case f.latest.running != nil:
-		f.lacks("the end of command %d was not recorded, so it may have done more than this shows", f.started)
+	case p == nil:
+		return
+	case p.running != nil:
+		f.lacks("the end of command %d was not recorded, so it may have done more than this shows", number)
 		if f.Command == audit.BeginCommand {
-			f.end(End{Exit: exitUnknown, CutOff: "scrub was stopped before the command ended"})
+			f.end(p, End{Exit: exitUnknown, CutOff: "scrub was stopped before the command ended"})
 		}
-	case f.latest.promised && !f.latest.totalled:
-		f.lacks("the totals of the connections of command %d were not recorded", f.started)
+	case p.promised && !p.totalled:
+		f.lacks("the totals of the connections of command %d were not recorded", number)
 	}
-	f.connect(f.latest.reached)
-	f.latest = progress{}
+	f.connect(p.reached)
+	delete(f.open, number)
 }
 
 // finish is for a task in which no command is running, and so many have begun.
 func (f *folder) finish(commands int) {
-	f.settle()
+	f.settleAll()
 	if f.Exit == nil && (f.Command == audit.RunCommand || f.Command == audit.ServeCommand) {
 		f.CutOff = cmp.Or(f.CutOff, "scrub was stopped before the task ended")
 	}
@@ -114,9 +137,11 @@ func (f *folder) finish(commands int) {
 	f.pause()
 }
 
-// pause is finish for a task whose latest command may have more to say.
+// pause is finish for a task whose commands may have more to say.
 func (f *folder) pause() {
-	f.connect(f.latest.reached)
+	for _, number := range slices.Sorted(maps.Keys(f.open)) {
+		f.connect(f.open[number].reached)
+	}
 	if f.unsaved > 0 {
 		f.lacks("events that the disk had no room for: %d", f.unsaved)
 	}

@@ -58,6 +58,16 @@ func (l *Log) Receipt(t *ledger.Task) *audit.Receipt {
 	return receipt
 }
 
+// Lacks returns what a task's receipt lacks so far, while others of its commands may be running.
+func (l *Log) Lacks(t *ledger.Task) []string {
+	receipt, err := state.ReadReceipt(l.e.StateDir(), t.Run)
+	if err != nil || !t.InUse(l.e.Store) {
+		return l.Receipt(t).Incomplete
+	}
+	l.fold(receipt, t.Run).pause()
+	return receipt.Incomplete
+}
+
 // UpToDate returns a stored receipt with its events so far, if its run has not ended.
 func (l *Log) UpToDate(stored *audit.Receipt) *audit.Receipt {
 	if !stored.Ended.IsZero() {

@@ -39,6 +39,10 @@ type confineTerms struct {
 	notes                       []string
 	Files                       int // how many descriptors the task inherits; the next is the stage's line
 
+	Joined  bool // it shares its task's namespaces with other commands
+	Umask   int  // of a joined command, which is not its caller's child
+	NoTrial bool
+
 	Dir, Path string // of the command
 	Args, Env []string
 }
@@ -56,7 +60,7 @@ func ConfineDefaults(limits rules.Confine) rules.Confine {
 	return limits
 }
 
-func drawTerms(abi int, b Bounds) (*confineTerms, error) {
+func drawTerms(abi int, b Bounds, joined bool) (*confineTerms, error) {
 	if _, err := b.Limits.Check(); err != nil {
 		return nil, err
 	}
@@ -75,10 +79,10 @@ func drawTerms(abi int, b Bounds) (*confineTerms, error) {
 		Become: spawn.Credential(b.User), Limits: ConfineDefaults(b.Limits), ABI: abi, Unconfined: b.Unconfined,
 		Writable: expand(append(slices.Clip(b.Writable), b.OutputDir)...), ReadOnly: expand(b.ReadOnly...), Guarded: expand(b.Guarded...),
 		Hidden: expand(b.Hidden...), MustHide: expand(b.MustHide...), OutputDir: b.OutputDir,
-		View: b.View, Tripwires: b.Tripwires, Listen: b.Listen, Search: b.Search,
+		View: b.View, Tripwires: b.Tripwires, Listen: b.Listen, Search: b.Search, NoTrial: b.NoTrial, Joined: joined,
 	}
 	t.Limits.Hide, t.Limits.Programs = expand(b.Limits.Hide...), expand(b.Limits.Programs...)
-	if abi < abiSocketPaths && !t.Unconfined || t.Unconfined && t.View != "" {
+	if (abi < abiSocketPaths || joined) && !t.Unconfined || t.Unconfined && t.View != "" {
 		t.Sockets = boundSockets()
 	}
 	if t.View != "" { // its paths mean something only in the view

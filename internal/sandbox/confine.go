@@ -70,6 +70,7 @@ type Bounds struct {
 	// Unconfined leaves the task its rights, the network and the machine's devices.
 	Unconfined bool
 	View       string // the folder of a fresh task's layers
+	NoTrial    bool   // an earlier command has tried writing in them
 	Search     bool   // look for the program on the task's PATH, once inside
 
 	Starting func(init int) // if set, hears of the init as soon as that exists
@@ -101,6 +102,8 @@ type statusMessage struct {
 	KilledBy    syscall.Signal
 	NotFound    bool // and the cause is that there is no such program
 	Trip        *tripwire.Trip
+	Code        *int // of a joined command, in its last message
+	TaskEnded   bool // it was killed with its task
 	Testimony
 }
 
@@ -134,15 +137,30 @@ func Confine(cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 }
 
 func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
-	terms, err := drawTerms(abi, b)
+	terms, err := drawTerms(abi, b, false)
 	if err != nil {
 		return nil, err
 	}
-	terms.Files = 3 + len(cmd.ExtraFiles)
 	attr, err := initNamespaces(terms)
 	if err != nil {
 		return nil, err
 	}
+	c, err := rewrite(cmd, terms, b)
+	if err != nil {
+		return nil, err
+	}
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	own := cmd.SysProcAttr
+	own.Credential, own.Cloneflags, own.AmbientCaps = nil, attr.Cloneflags, attr.AmbientCaps
+	own.UidMappings, own.GidMappings = attr.UidMappings, attr.GidMappings
+	return c, nil
+}
+
+// rewrite makes a command start the init in place of its program.
+func rewrite(cmd *exec.Cmd, terms *confineTerms, b Bounds) (_ *Confinement, err error) {
+	terms.Files = 3 + len(cmd.ExtraFiles)
 	terms.Path, terms.Args, terms.Env = cmd.Path, cmd.Args, cmd.Environ()
 	terms.Dir, err = filepath.Abs(cmd.Dir)
 	if err != nil {
@@ -162,12 +180,6 @@ func confineFor(abi int, cmd *exec.Cmd, b Bounds) (*Confinement, error) {
 		return nil, errors.Join(err, c.line.Close(), c.initEnd.Close())
 	}
 	cmd.Env = []string{"GOMAXPROCS=2"} // it has privilege, so the task's variables must mean nothing to it
-	if cmd.SysProcAttr == nil {
-		cmd.SysProcAttr = &syscall.SysProcAttr{}
-	}
-	own := cmd.SysProcAttr
-	own.Credential, own.Cloneflags, own.AmbientCaps = nil, attr.Cloneflags, attr.AmbientCaps
-	own.UidMappings, own.GidMappings = attr.UidMappings, attr.GidMappings
 	return c, nil
 }
 
@@ -206,10 +218,20 @@ func (t *confineTerms) refusal(err error) error {
 // Started waits until the task runs within its bounds. After an error the
 // task has not run and never will; the caller still waits for the command.
 func (c *Confinement) Started(pid int) error {
-	c.initEnd.Close()
 	if c.bounds.Starting != nil {
 		c.bounds.Starting(pid)
 	}
+	err := c.awaitStart()
+	if errors.Is(err, errUnfinished) {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // an unreaped child, which may have ended already
+	}
+	return err
+}
+
+var errUnfinished = errors.New("cannot confine: the set-up did not finish")
+
+func (c *Confinement) awaitStart() error {
+	c.initEnd.Close()
 	_ = c.line.SetReadDeadline(time.Now().Add(setUpTimeout)) // it is an open socket
 	start, listeners, err := receiveListeners(c.line, len(c.bounds.Listen))
 	if err == nil && len(listeners) > 0 {
@@ -218,8 +240,7 @@ func (c *Confinement) Started(pid int) error {
 	news := json.NewDecoder(io.MultiReader(bytes.NewReader(start), c.line))
 	var first statusMessage
 	if err := errors.Join(err, news.Decode(&first), c.line.SetReadDeadline(time.Time{})); err != nil {
-		_ = syscall.Kill(pid, syscall.SIGKILL) // an unreaped child, which may have ended already
-		return fault.New("look for a hung network mount"+unconfined, "cannot confine: the set-up did not finish: %w", err)
+		return fault.New("look for a hung network mount"+unconfined, "%w: %w", errUnfinished, err)
 	}
 	c.testimony.add(first.Testimony)
 	if first.Error != "" {
@@ -243,6 +264,9 @@ func (c *Confinement) listen(news *json.Decoder) {
 		}
 		c.last = next
 		c.testimony.add(next.Testimony)
+		if next.Code != nil { // its init may stay, for what it has left running
+			return
+		}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,7 +26,8 @@ const (
 )
 
 // initProcess is PID 1 of a confined task's namespaces. When it ends, for whatever
-// reason, the kernel kills everything else in them.
+// reason, the kernel kills everything else in them. That of a joined command is a child of
+// its task's init instead: see joined.go.
 type initProcess struct {
 	terms   *confineTerms
 	line    *os.File
@@ -35,11 +37,17 @@ type initProcess struct {
 	started chan struct{}      // closed once the caller has been told so
 	disarm  func()             // ends the watch on the tripwires
 	left    chan Testimony     // of the moment at which the task's first process ended
+
+	doomed    atomic.Bool // nothing of a joined command may stay
+	lingering atomic.Bool // it has ended, and something has stayed
 }
 
 func runInit(t *confineTerms) int {
-	if os.Getpid() != 1 {
+	if !t.Joined && os.Getpid() != 1 || t.Joined && os.Getppid() != 1 {
 		return exitRefused
+	}
+	if t.Joined {
+		t.join()
 	}
 	line := t.openLine()
 	swallowed := make(chan os.Signal, 1)
@@ -58,6 +66,9 @@ func runInit(t *confineTerms) int {
 	if err != nil {
 		first.fail(err)
 		post(line, first)
+		if t.Joined { // nothing has started, so its task may go on
+			return 0
+		}
 		return exitRefused
 	}
 	post(line, first)
@@ -67,6 +78,9 @@ func runInit(t *confineTerms) int {
 		go w.sample(newProcessMeter(t.Limits).exceeded)
 		go w.sample(w.output.exceeded)
 		time.AfterFunc(time.Duration(t.Limits.Time), func() { w.halt(statusMessage{Ceiling: CeilingTime}) })
+	}
+	if t.Joined {
+		return w.attendJoined()
 	}
 	code, last := w.await()
 	w.disarm()
@@ -81,6 +95,7 @@ func runInit(t *confineTerms) int {
 func (w *initProcess) prepare() (first statusMessage, err error) {
 	t := w.terms
 	if t.View != "" {
+		first.Untried = t.NoTrial
 		first.Written, err = t.mountView()
 		if err != nil {
 			return first, err
@@ -93,7 +108,7 @@ func (w *initProcess) prepare() (first statusMessage, err error) {
 	if err == nil {
 		first.Notes, err = buildView(t)
 	}
-	if err == nil && t.ownNetwork() {
+	if err == nil && t.ownNetwork() && !t.Joined {
 		err = errors.Join(namespace.RaiseLoopback(), sendListeners(w.line, t.Listen))
 	}
 	first.Notes, first.Tables = append(first.Notes, t.notes...), t.mountTable()
@@ -116,7 +131,7 @@ func (t *confineTerms) mountView() (written int, err error) {
 		return 0, err
 	}
 	view, err := plan.Mount()
-	if err == nil {
+	if err == nil && !t.NoTrial {
 		written, err = view.TryWriting()
 	}
 	if err != nil {
@@ -126,9 +141,10 @@ func (t *confineTerms) mountView() (written int, err error) {
 		t.notes = append(t.notes, "the task lacked warm folders: "+view.Cold.Error())
 	}
 	t.System = plan.OfSystem()
-	if t.Unconfined {
+	if t.Unconfined || t.Joined {
 		t.Sockets = slices.DeleteFunc(t.Sockets, plan.Deadens)
-	} else if plan.Daemon != "" {
+	}
+	if !t.Unconfined && plan.Daemon != "" {
 		t.Hidden = append(t.Hidden, plan.Daemon)
 	}
 	return written, t.resolve()
@@ -147,7 +163,7 @@ func (w *initProcess) startTask() error {
 	}
 	args, order, err := enterStage.Order(w.terms, len(files)+1)
 	if err == nil {
-		w.task, err = syscall.ForkExec(stage.Program, args, &syscall.ProcAttr{Env: os.Environ(), Files: append(files, writer.Fd(), order.Fd())})
+		w.task, err = syscall.ForkExec(stage.Program, args, &syscall.ProcAttr{Env: os.Environ(), Files: append(files, writer.Fd(), order.Fd()), Sys: w.terms.session()})
 		order.Close()
 	}
 	writer.Close()
@@ -168,8 +184,15 @@ func (w *initProcess) startTask() error {
 func (w *initProcess) relaySignals() {
 	for sig := make([]byte, 1); ; {
 		if _, err := w.line.Read(sig); err != nil {
-			w.halt(statusMessage{}) // the caller has died
+			if !w.lingering.Load() {
+				w.halt(statusMessage{}) // the caller has died
+			}
 			return
+		}
+		if sig[0] == timeIsUp {
+			w.doomed.Store(true)
+			signalFamily(syscall.SIGTERM, syscall.SIGCONT)
+			continue
 		}
 		_ = syscall.Kill(w.task, syscall.Signal(sig[0])) // it may have just ended
 	}
@@ -183,7 +206,11 @@ func (w *initProcess) sample(exceeded func() (ceiling string, err error)) {
 		if ceiling, err := exceeded(); w.judge(ceiling, err) {
 			return
 		}
-		time.Sleep(min(max(20*time.Millisecond, 9*time.Since(began)), 500*time.Millisecond))
+		pause := 20 * time.Millisecond
+		if w.lingering.Load() { // a server may idle for hours
+			pause *= 5
+		}
+		time.Sleep(min(max(pause, 9*time.Since(began)), 500*time.Millisecond))
 	}
 }
 

@@ -67,8 +67,12 @@ func (t *confineTerms) shortfalls() (notes []string) {
 // not: writes to named pipes, other processes' sockets, signals and tracing.
 func applyLandlock(t *confineTerms) error {
 	config, grants := fileGrants(t)
-	if t.ABI >= abiScopes {
+	switch { // a task's commands may signal each other, and use each other's sockets
+	case t.ABI < abiScopes:
+	case !t.Joined:
 		config.Scoped = ll.ScopeAbstractUnixSocket | ll.ScopeSignal
+	case !t.ownNetwork():
+		config.Scoped = ll.ScopeAbstractUnixSocket
 	}
 	for _, port := range t.Limits.Ports {
 		config.HandledAccessNet |= ll.AccessNetBindTCP | ll.AccessNetConnectTCP
@@ -95,7 +99,10 @@ func fileGrants(t *confineTerms) (landlock.Config, []landlock.Rule) {
 		ll.AccessFSMakeSock | ll.AccessFSMakeFifo | ll.AccessFSMakeSym | ll.AccessFSRefer
 	config := landlock.Config{HandledAccessFS: toFolder | ll.AccessFSMakeChar | ll.AccessFSMakeBlock}
 	if t.ABI >= abiSocketPaths {
-		config.HandledAccessFS |= ll.AccessFSResolveUnix // granted nowhere: the task's own sockets need no grant
+		config.HandledAccessFS |= ll.AccessFSResolveUnix // a command's own sockets need no grant
+		if t.Joined {
+			toFolder |= ll.AccessFSResolveUnix
+		}
 	}
 	var grants []landlock.Rule
 	// All of /dev is the task's own. The terminal and the queues are also

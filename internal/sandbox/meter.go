@@ -71,20 +71,11 @@ func sampleFamily() ([]proc.Stat, error) {
 	if err != nil {
 		return nil, err
 	}
-	all, err := proc.All()
-	if err != nil {
-		return nil, err
+	family, err := proc.Tree(self.PID)
+	if len(family) == 0 {
+		return []proc.Stat{self}, err
 	}
-	children := map[int][]proc.Stat{}
-	for _, p := range all {
-		children[p.Parent] = append(children[p.Parent], p)
-	}
-	family := []proc.Stat{self}
-	for i := 0; i < len(family); i++ {
-		family = append(family, children[family[i].PID]...)
-		delete(children, family[i].PID)
-	}
-	return family, nil
+	return family, err
 }
 
 func totalMemory(processes []proc.Stat, measure func(dir string) (int64, bool)) (total int64) {

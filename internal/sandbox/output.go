@@ -4,9 +4,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,14 +21,17 @@ type outputMeter struct {
 	streams [2]*os.File // the task's standard output and error
 	printed atomic.Int64
 	copying sync.WaitGroup
+	sources []*os.File
 }
 
 func newOutputMeter(t *confineTerms, overflow func()) (m *outputMeter, err error) {
 	m = &outputMeter{limit: int64(t.Limits.Output), streams: [2]*os.File{os.Stdout, os.Stderr}}
-	if t.Unconfined {
+	if t.Unconfined && !t.Joined {
 		return m, nil
 	}
-	if t.OutputDir != "" {
+	if t.Unconfined { // what it leaves running must not keep the caller's streams open
+		m.limit = math.MaxInt64
+	} else if t.OutputDir != "" {
 		m.folder, err = os.Open(t.OutputDir)
 		if err != nil {
 			return nil, err
@@ -49,7 +54,7 @@ func newOutputMeter(t *confineTerms, overflow func()) (m *outputMeter, err error
 		if err != nil {
 			return nil, err
 		}
-		m.streams[i] = writer
+		m.streams[i], m.sources = writer, append(m.sources, source)
 		m.copying.Go(func() { m.relay(destination, source, overflow) })
 	}
 	return m, nil
@@ -66,19 +71,46 @@ func (m *outputMeter) handedOver() {
 
 // relay passes on no byte beyond the limit.
 func (m *outputMeter) relay(destination io.Writer, source *os.File, overflow func()) {
-	defer source.Close() // so that the task learns when its reader has gone
 	buffer := make([]byte, 64<<10)
-	for {
-		n, readErr := source.Read(buffer)
+	pass := func(n int) (more bool) {
 		excess := min(max(m.printed.Add(int64(n))-m.limit, 0), int64(n))
-		_, writeErr := destination.Write(buffer[:int64(n)-excess])
+		_, err := destination.Write(buffer[:int64(n)-excess])
 		if excess > 0 {
 			overflow()
 		}
-		if readErr != nil || writeErr != nil || excess > 0 {
-			return
+		return err == nil && excess == 0
+	}
+	n, err := source.Read(buffer)
+	for err == nil && pass(n) {
+		n, err = source.Read(buffer)
+	}
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		source.Close() // so that the task learns when its reader has gone
+		return
+	}
+	_ = source.SetReadDeadline(time.Time{}) // it is an open pipe
+	for left := unread(source); left > 0; left -= n {
+		n, err = source.Read(buffer[:min(left, len(buffer))])
+		if err != nil || !pass(n) {
+			break
 		}
 	}
+	go io.Copy(io.Discard, source) //nolint:errcheck // a server that prints must neither block nor die
+}
+
+func unread(pipe *os.File) (bytes int) {
+	if raw, err := pipe.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { bytes, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) }) // it is an open pipe
+	}
+	return bytes
+}
+
+// finish returns once all is delivered that has been printed until a moment from now. It drops the rest.
+func (m *outputMeter) finish() {
+	for _, source := range m.sources {
+		_ = source.SetReadDeadline(time.Now().Add(250 * time.Millisecond)) // it may have been closed
+	}
+	m.copying.Wait()
 }
 
 func (m *outputMeter) exceeded() (ceiling string, err error) {

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 
@@ -18,6 +17,7 @@ type Testimony struct {
 	// Tables are its mount table as it started and, unless the init was killed, as it ended.
 	Tables  [][]*mounts.Mount `json:",omitempty"`
 	Written int               `json:",omitempty"` // layers in which a trial write landed where it should
+	Untried bool              `json:",omitempty"` // since an earlier command has tried that
 	Orphans []string          `json:",omitempty"` // processes that outlived its first
 	Objects []string          `json:",omitempty"` // IPC objects that it left
 	Writing bool              `json:",omitempty"` // an orphan had an output open
@@ -26,7 +26,7 @@ type Testimony struct {
 func (t *Testimony) add(more Testimony) {
 	t.Tables, t.Written = append(t.Tables, more.Tables...), t.Written+more.Written
 	t.Orphans, t.Objects = append(t.Orphans, more.Orphans...), append(t.Objects, more.Objects...)
-	t.Writing = t.Writing || more.Writing
+	t.Writing, t.Untried = t.Writing || more.Writing, t.Untried || more.Untried
 }
 
 const mostNamed = 100
@@ -52,16 +52,8 @@ func (t *confineTerms) leftovers() (left Testimony) {
 	if t.View == "" {
 		return left
 	}
-	for _, kind := range [][2]string{{"shm", "shared memory"}, {"msg", "message queue"}, {"sem", "semaphore set"}} {
-		table, _ := os.ReadFile("/proc/sysvipc/" + kind[0]) // a kernel may lack them
-		_, rows, _ := strings.Cut(string(table), "\n")
-		for row := range strings.Lines(rows) {
-			left.Objects = append(left.Objects, "System V "+kind[1]+" "+strings.Fields(row)[1])
-		}
-	}
-	queues, _ := os.ReadDir("/dev/mqueue") // likewise
-	for _, queue := range queues {
-		left.Objects = append(left.Objects, "POSIX message queue "+queue.Name())
+	if !t.Joined { // or else they stay for the next command
+		left.Objects = namespace.Objects("/dev/mqueue")
 	}
 	left.Objects, left.Tables = left.Objects[:min(len(left.Objects), mostNamed)], t.mountTable()
 	return left

@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/source/cache"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/surface/container"
+	"github.com/scrub/scrub/internal/taskinit"
 	"github.com/scrub/scrub/internal/trash"
 	"github.com/scrub/scrub/rules"
 )
@@ -143,6 +144,8 @@ func belongsToRun(e os.DirEntry, whole bool) bool {
 		return whole && e.Type().IsRegular()
 	case state.OutputsFolder, state.IncompleteOutputs, state.EvidenceFolder:
 		return whole
+	case taskinit.SocketName:
+		return whole && e.Type() == os.ModeSocket
 	case state.UnsavedLayers: // it holds only what was to outlive its task
 		return e.IsDir()
 	}

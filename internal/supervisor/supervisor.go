@@ -19,7 +19,8 @@ import (
 	"github.com/scrub/scrub/watch"
 )
 
-const noWitness = "the files of containers that remove themselves cannot be told from root's: "
+// NoWitness starts the note for a task that has none.
+const NoWitness = "the files of containers that remove themselves cannot be told from root's: "
 
 // Supervisor follows one task from this process. Its failures are notes for the task's receipt.
 type Supervisor struct {
@@ -44,7 +45,7 @@ func (s *Supervisor) Witness(ctx context.Context) {
 		ended <- source.Witness(ctx, s.e, start)
 	}()
 	<-started
-	s.onStop(noWitness, func() error {
+	s.onStop(NoWitness, func() error {
 		cancel()
 		return <-ended
 	})

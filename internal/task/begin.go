@@ -11,7 +11,6 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/strategy"
-	"github.com/scrub/scrub/internal/supervisor"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/verdict"
 )
@@ -55,7 +54,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	}
 	gate.Run, gate.Warm = receipt.Run, t.warm
 	if s.Isolates() {
-		if err := supervisor.DetachProxy(e, c.Ledger, gate.Run, t.entry.Space); err != nil {
+		if err := detachIsolated(e, c.Ledger, gate.Run); err != nil {
 			_, unclosed := t.close(ctx, 0)
 			return nil, errors.Join(err, unclosed)
 		}
@@ -69,7 +68,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	if e.Policy.Confine.Required {
 		verdict.WarnAnyone(gate, "the policy requires confinement, which binds only what `scrub exec` or `scrub run` starts")
 	}
-	verdict.WarnAnyone(gate, supervisor.Detach(e, c.Ledger, gate.Run, o.Watch || e.Policy.Task.Watch)...)
+	verdict.WarnAnyone(gate, detach(e, c.Ledger, gate.Run, o.Watch || e.Policy.Task.Watch)...)
 	return gate, nil
 }
 

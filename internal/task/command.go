@@ -57,6 +57,8 @@ type command struct {
 
 	receipt              *audit.Receipt // of this command alone
 	ending               spawn.Ending
+	cutOff               string // why it was killed, where its ending cannot say
+	failure              error  // of scrub's, while it ran
 	seen                 sighting
 	stillLive            map[string]string // why each token is that could not be revoked, by variable
 	captured, captureCut string            // the folder of its streams, and why they are not whole
@@ -102,6 +104,9 @@ func (r *command) execute(ctx context.Context, signals <-chan os.Signal) (code i
 	if err := r.enlist(); err != nil {
 		return r.neverRan(err)
 	}
+	if err := r.startInit(); err != nil {
+		return r.neverRan(err)
+	}
 	cmd, bounds, err := r.prepare(ctx)
 	if err != nil {
 		return r.neverRan(err)
@@ -127,7 +132,11 @@ func (r *command) execute(ctx context.Context, signals <-chan os.Signal) (code i
 	if err := r.supervise(cmd, bounds, spawn.Supervision{Signals: signals}); err != nil {
 		return r.neverRan(err)
 	}
-	return r.noteEnding(), nil
+	code = r.noteEnding()
+	if r.failure != nil {
+		return ExitNotClean, r.failure
+	}
+	return code, nil
 }
 
 // neverRan gives the code with which a shell would fail.
@@ -146,7 +155,7 @@ func (r *command) neverRan(why error) (int, error) {
 func (r *command) enlist() (err error) {
 	t := r.task
 	r.receipt.Run, r.receipt.Labels = t.entry.Run, t.entry.Labels
-	start := runlog.Event{Start: &runlog.Start{Program: r.Command[0], Confined: r.Confine}}
+	start := runlog.Event{Number: t.entry.Commands + 1, Start: &runlog.Start{Program: r.Command[0], Confined: r.Confine}}
 	start.Unobserved = r.unobserved()
 	r.receipt.Unobserved = start.Unobserved
 	if err := t.Log.Starting(t.entry.Run, start); err != nil {
@@ -163,6 +172,7 @@ func (r *command) enlist() (err error) {
 // record adds an event to the task's, once the command is on them. Any goroutine may call it.
 func (r *command) record(e runlog.Event) {
 	if run := r.run.Load(); run != nil {
+		e.Number = r.number
 		r.task.Log.Add(*run, e)
 	}
 }
@@ -207,6 +217,8 @@ func (r *command) noteEnding() (code int) {
 	r.store.StillWriting = end.Writing
 	r.receipt.Orphans, r.receipt.Ceiling, code = end.Orphans, end.Ceiling, end.Code
 	switch {
+	case r.cutOff != "":
+		r.receipt.CutOff = r.cutOff
 	case end.TimedOut:
 		r.receipt.CutOff, code = fmt.Sprintf("it ran out of time after %s", r.Timeout), ExitTimeout
 	case end.Ceiling == sandbox.CeilingTime:

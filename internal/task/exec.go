@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -25,6 +26,9 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 	if err != nil {
 		return undone, err
 	}
+	if t.entry.Phase != ledger.Active && t.entry.Isolated() {
+		return undone, fault.New("end it again with `scrub end`, if no other scrub is at that", "run %s is being ended", t.entry.Run)
+	}
 	o.Confine = o.Confine || t.entry.Confined
 	cmd, err := newCommand(e, o, t.entry.Isolated())
 	if err != nil {
@@ -41,6 +45,7 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 	if err != nil {
 		return undone, err
 	}
+	release = sync.OnceFunc(release)
 	defer release()
 	signals, stopCatching := spawn.CatchSignals()
 	defer stopCatching()
@@ -54,7 +59,8 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 		return undone, errors.Join(failure, err, fault.New("end a task only once its commands have", "the task was scrubbed while this command ran"))
 	}
 	patch, err := cmd.handOver(ctx)
-	cmd.receipt.Incomplete = t.Log.Receipt(&t.entry).Incomplete
+	release()
+	cmd.receipt.Incomplete = t.Log.Lacks(&t.entry)
 	return Result{Code: code, Interrupted: cmd.interrupted(), Receipt: cmd.receipt, Patch: patch}, errors.Join(failure, err)
 }
 
@@ -73,13 +79,15 @@ func End(ctx context.Context, e *enrolment.Enrolment, run string, o EndOptions) 
 	if err != nil {
 		return undone, err
 	}
-	if t.entry.Isolated() && t.entry.InUse(e.Store) {
-		return undone, ledger.ErrInUse
-	}
 	wanted, err := newEvidence(e, RunOptions{Dir: o.Dir, Diff: o.Diff, Collect: o.Collect})
 	if err != nil {
 		return undone, err
 	}
+	entry, err := t.EndCommands(ctx, &t.entry)
+	if err != nil {
+		return undone, err
+	}
+	t.entry = *entry
 	var patch []byte
 	var failure error
 	if o.Diff || len(o.Collect) > 0 {

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/exec"
@@ -9,9 +10,11 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/egress"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/sandbox"
+	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/tripwire"
@@ -51,6 +54,9 @@ func (r *command) supervise(cmd *exec.Cmd, b sandbox.Bounds, how spawn.Supervisi
 		b.Listen, b.Listening, cmd.Env = gate.Addresses(), gate.Serve, append(cmd.Env, egress.Env()...)
 		defer func() { r.seen.Connections = gate.Close() }()
 	}
+	if r.sharesNamespaces() {
+		return r.superviseJoined(cmd, b, how)
+	}
 	inside, err := r.enclose(cmd, b)
 	switch {
 	case err != nil:
@@ -69,6 +75,43 @@ func (r *command) supervise(cmd *exec.Cmd, b sandbox.Bounds, how spawn.Supervisi
 	r.ending, err = spawn.Supervise(cmd, how)
 	if _, unrunnable := errors.AsType[*os.PathError](err); unrunnable && inside == nil {
 		return fault.Mark(sandbox.ErrNoExec, fault.New("check its first line, and that it is for this machine", "cannot start the task: %w", err))
+	}
+	return err
+}
+
+// sharesNamespaces reports whether the command is started by its task's init.
+func (r *command) sharesNamespaces() bool { return r.joined && (r.isolated || r.Confine) }
+
+// startInit has one run for the command, if it needs that. The caller holds the lock.
+func (r *command) startInit() error {
+	init := r.task.entry.Init(r.e.Store)
+	if !r.sharesNamespaces() || init.Runs() {
+		return nil
+	}
+	if init.Lost() {
+		r.note("the task's init had been killed, so nothing that earlier commands left running is there")
+		r.record(runlog.Event{Evidence: audit.Evidence{Unobserved: []string{lifecycle.LostInit}}})
+	}
+	if err := init.Start(r.e.User); err != nil {
+		return fault.New(cmp.Or(fault.Cure(err), namespace.Cure), "cannot give the task namespaces of its own: %w", err)
+	}
+	return nil
+}
+
+func (r *command) superviseJoined(cmd *exec.Cmd, b sandbox.Bounds, how spawn.Supervision) error {
+	b.NoTrial = len(r.task.entry.Isolation) > 0
+	inside, err := sandbox.Join(cmd, b)
+	if err != nil {
+		return err
+	}
+	r.ending, err = inside.Run(r.task.entry.Init(r.e.Store), how)
+	r.seen.Testimony, r.seen.notes = inside.Testimony(), inside.Notes()
+	switch {
+	case inside.TaskEnded():
+		r.cutOff = "its task was ended"
+	case errors.Is(err, sandbox.ErrLost):
+		r.cutOff, r.failure = "its init was killed", err
+		return nil
 	}
 	return err
 }

@@ -44,8 +44,6 @@ type note struct {
 	Barred  string       `json:"barred,omitempty"` // why it is not to be saved, however its task ends
 }
 
-
-
 // Open readies a run's copy of the newest version for its labels, for its space to show.
 // barred, if not empty, says why it is not to be saved.
 func Open(e *enrolment.Enrolment, run string, labels audit.Labels, barred string) (*Copy, error) {

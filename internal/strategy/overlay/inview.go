@@ -26,6 +26,7 @@ import (
 	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/sys/step"
+	"github.com/scrub/scrub/internal/taskinit"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -40,6 +41,7 @@ type request struct {
 	View, User, Policy, State string
 	Texts                     []rules.File
 	Mounts                    string // the caller's mount namespace, which the stage must not be in
+	Beside                    bool   // the task's init starts it, so that it shares the commands' overlays
 }
 
 // reply says what was done, even with an error.
@@ -56,28 +58,34 @@ func mountNamespace() string {
 }
 
 func (v *view) send(ctx context.Context, asked request) (answer reply, err error) {
-	attr, err := namespace.Attributes(unix.CLONE_NEWNS, !v.User.IsCaller())
-	if err != nil {
-		return answer, layer.Refusal(err)
-	}
 	if err := stage.Check(); err != nil {
 		return answer, err
 	}
 	asked.View, asked.Mounts = v.plan.Folder, mountNamespace()
 	asked.User, asked.Policy, asked.State = v.User.Name, v.PolicyFile, v.StateDir()
 	asked.Texts = v.Texts
-	runtime.LockOSThread() // the parent-death signal goes by the thread
-	defer runtime.UnlockOSThread()
-	attr.Setsid, attr.Pdeathsig = true, syscall.SIGKILL
 	var out, complaint bytes.Buffer
 	cmd := exec.CommandContext(ctx, stage.Program)
-	cmd.Env, cmd.SysProcAttr, cmd.Stdout, cmd.Stderr = []string{"HOME=" + os.Getenv("HOME")}, attr, &out, &complaint
+	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"HOME=" + os.Getenv("HOME")}, &out, &complaint
+	init := taskinit.Init{Folder: v.plan.Folder, View: true}
+	asked.Beside = asked.Read == nil && init.Runs()
 	order, err := inView.Prepare(cmd, asked)
 	if err != nil {
 		return answer, err
 	}
 	defer order.Close()
-	failure := step.Do(cmd.Run)
+	if !asked.Beside {
+		cmd.SysProcAttr, err = namespace.Attributes(unix.CLONE_NEWNS, !v.User.IsCaller())
+	}
+	if err != nil {
+		return answer, layer.Refusal(err)
+	}
+	failure := step.Do(func() error {
+		if asked.Beside {
+			return init.Run(ctx, cmd)
+		}
+		return runAlone(cmd)
+	})
 	if err := gob.NewDecoder(&out).Decode(&answer); err != nil {
 		first, _, _ := strings.Cut(complaint.String(), "\n")
 		return reply{}, fmt.Errorf("the process that reads the task's view has failed (%w) %s", failure, first)
@@ -89,6 +97,13 @@ func (v *view) send(ctx context.Context, asked request) (answer reply, err error
 		return answer, fault.New(answer.Cure, "%s", answer.Error)
 	}
 	return answer, nil
+}
+
+func runAlone(cmd *exec.Cmd) error {
+	runtime.LockOSThread() // the parent-death signal goes by the thread
+	defer runtime.UnlockOSThread()
+	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Pdeathsig = true, syscall.SIGKILL
+	return cmd.Run()
 }
 
 func serveRequest(asked request) int {
@@ -133,7 +148,7 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 	if len(asked.Work.Restore) == 0 {
 		plan = plan.WithoutKeptWindows()
 	}
-	mounted, err := plan.MountForScrub(e.StateDir())
+	mounted, err := plan.MountForScrub(asked.Beside, e.StateDir())
 	if err != nil {
 		return layer.Refusal(err)
 	}

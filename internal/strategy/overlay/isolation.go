@@ -29,6 +29,9 @@ func isolation(plan *layer.Plan, saw sandbox.Testimony, confined bool) []audit.R
 	case err == nil && read && !slices.ContainsFunc(saw.Tables, func(t []*mounts.Mount) bool { return len(t) == 0 }):
 		table.Result, table.Detail = audit.CheckPassed, "all is read-only, but the run's own folders and kept mounts"
 	}
+	if saw.Untried {
+		return []audit.Row{table}
+	}
 	write := audit.Row{Name: "trial write", Result: audit.CheckUnproven, Detail: "none could be made"}
 	if saw.Written > 0 {
 		write.Result, write.Detail = audit.CheckPassed, fmt.Sprintf("in %d layers; none reached the machine", saw.Written)

@@ -30,7 +30,7 @@ func (v *view) Watch(o *watch.Options, confined bool) {
 	}
 	o.Skip = func(path string) bool {
 		path, _ = inView(path)
-		return ignored(path) || strings.HasSuffix(path, "/"+layer.ProbeName)
+		return ignored(path) || strings.HasSuffix(path, layer.ProbeName)
 	}
 	if confined { // fanotify would show the programs of the tasks beside it
 		o.Backend = watch.Fsnotify

@@ -19,8 +19,8 @@ import (
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
-// grace is how long a task that ran out of time has between TERM and KILL.
-const grace = 3 * time.Second
+// Grace is how long a task that ran out of time has between TERM and KILL.
+const Grace = 3 * time.Second
 
 // Supervision says how a task is to be run.
 type Supervision struct {
@@ -75,6 +75,20 @@ func Supervise(cmd *exec.Cmd, s Supervision) (ending Ending, err error) {
 	return ending, err
 }
 
+// StartFor starts a command that outlives its caller, with the session keyring that Supervise would give u.
+func StartFor(u *account.User, cmd *exec.Cmd) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread() // as in Supervise
+		err := leaveSession(u)
+		if err == nil {
+			err = cmd.Start()
+		}
+		done <- err
+	}()
+	return <-done
+}
+
 // leaveSession gives this thread the session keyring that a login of u would
 // have. A task of another user would otherwise possess all the caller's keys.
 func leaveSession(u *account.User) error {
@@ -114,7 +128,7 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	if confined != nil && confined.Relays() {
 		streams = streams[:1] // it writes to its init's pipes
 	}
-	defer lendPipes(s.User, streams)()
+	defer LendPipes(s.User, streams)()
 	var ending Ending
 	err := cmd.Start()
 	if err == nil {
@@ -145,9 +159,9 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	return ending, err
 }
 
-// lendPipes gives u those of the descriptors that are nameless pipes, as
+// LendPipes gives u those of the descriptors that are nameless pipes, as
 // container runtimes do: only a pipe's owner can open it again as /dev/stdout.
-func lendPipes(u *account.User, fds []int) (takeBack func()) {
+func LendPipes(u *account.User, fds []int) (takeBack func()) {
 	owners := map[int]int{}
 	for _, fd := range fds {
 		var stat unix.Stat_t
@@ -186,20 +200,20 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 			// A key press reaches both at once, and the task may be quicker.
 			flushSignals()
 			for len(s.Signals) > 0 {
-				ending.note(<-s.Signals)
+				ending.Note(<-s.Signals)
 			}
 			return ending
 		case sig := <-s.Signals:
-			ending.note(sig)
+			ending.Note(sig)
 			if typed := sig == unix.SIGINT || sig == unix.SIGQUIT; !typed || !tty.reaches(cmd.Process.Pid) {
 				s.forward(cmd, sig)
 			}
 		case <-timeout:
-			ending.TimedOut, kill = true, time.After(grace)
+			ending.TimedOut, kill = true, time.After(Grace)
 			family.terminate()
 		case <-kill:
 			if !asked && s.Confinement != nil { // its init has yet to say how it ended
-				asked, kill = true, time.After(grace)
+				asked, kill = true, time.After(Grace)
 				s.forward(cmd, unix.SIGKILL)
 				continue
 			}
@@ -208,7 +222,8 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 	}
 }
 
-func (e *Ending) note(sig os.Signal) {
+// Note takes a signal that has come while the task ran.
+func (e *Ending) Note(sig os.Signal) {
 	switch sig {
 	case unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM:
 		e.Cancelled = sig.(syscall.Signal)
