@@ -139,6 +139,7 @@ type Task struct {
 
 	Fresh          bool     `toml:"fresh"`           // run, begin and serve give each task a view of its own
 	RootsOnly      bool     `toml:"roots_only"`      // a view covers only the roots, and the system is read-only in it
+	Disk           Size     `toml:"disk"`            // how much a task may write in its view
 	Parallel       int      `toml:"parallel"`        // how many fresh and confined tasks may run at once
 	RereadEvery    Duration `toml:"reread_every"`    // it has no effect, but stored policies have it, and their digests cover it
 	Tripwires      []string `toml:"tripwires"`       // paths whose opening is recorded

@@ -39,6 +39,8 @@ type BeginOptions struct {
 	Watch   bool // journal the task in the background, which needs Stage
 	Fresh   bool // give it a view of its own, which only Exec enters; it needs Stage
 	Confine bool // with Fresh: confine each of its commands, so that it may run beside others
+
+	Disk rules.Size // that it may write in its view; it implies Fresh
 }
 
 // Begin is the gate. It scrubs if the last task never ended or the machine is not
@@ -49,7 +51,7 @@ func (m *Machine) Begin(ctx context.Context, o BeginOptions) (*audit.Report, err
 	if _, err := proc.Identify(o.Holder); o.Holder != 0 && err != nil {
 		return nil, fault.New("give --holder a running process, or 0", "there is no process %d", o.Holder)
 	}
-	return task.Begin(ctx, m.e, o.ticket(o.Holder), task.BeginOptions{Watch: o.Watch, Fresh: o.Fresh, Confine: o.Confine})
+	return task.Begin(ctx, m.e, o.ticket(o.Holder), task.BeginOptions{Watch: o.Watch, Fresh: o.Fresh, Confine: o.Confine, Disk: o.Disk})
 }
 
 // End is the package's End for the caller's one task. If none is open it scrubs as Verify
@@ -74,7 +76,9 @@ type RunOptions struct {
 	Timeout time.Duration
 	Confine bool // needs Stage
 	NoWatch bool
-	Fresh   bool // give it a view of its own, which is thrown away; it needs Stage
+	Fresh   bool       // give it a view of its own, which is thrown away; it needs Stage
+	Disk    rules.Size // that it may write in its view; it implies Fresh
+
 	// Bounds holds Hosts, Hide and ceilings for this task alone. They add to the policy's,
 	// or only tighten them if that requires confinement. Each implies Confine.
 	Bounds       rules.Confine
@@ -115,7 +119,7 @@ func (o RunOptions) internal() task.RunOptions {
 	return task.RunOptions{
 		Ticket: o.ticket(os.Getpid()), Command: o.Command, Dir: o.Dir, Inputs: o.Inputs, Env: o.Env, Secrets: o.Secrets,
 		Carry: o.Carry, Timeout: o.Timeout, Confine: o.Confine, NoWatch: o.NoWatch, Admitted: o.Admitted,
-		Fresh: o.Fresh, Bounds: o.Bounds, ObserveHosts: o.ObserveHosts, Tripwires: o.Tripwires, Diff: o.Diff, Collect: o.Collect, Capture: o.Capture,
+		Fresh: o.Fresh, Disk: o.Disk, Bounds: o.Bounds, ObserveHosts: o.ObserveHosts, Tripwires: o.Tripwires, Diff: o.Diff, Collect: o.Collect, Capture: o.Capture,
 	}
 }
 

@@ -31,6 +31,7 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 	}
 	out := addGateOutput(cmd, g)
 	addLabels(cmd, &o.Task)
+	addDiskFlag(cmd, &o.Disk)
 	flags := cmd.Flags()
 	addCommandFlags(cmd, &o)
 	files := addEvidenceFlags(cmd, g, &o.Collect)

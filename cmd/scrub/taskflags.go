@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/rules"
 	"github.com/scrub/scrub/scrub"
 )
 
@@ -101,4 +102,8 @@ type saved struct {
 func savedFiles(r *audit.Receipt) []saved {
 	all := []saved{{"outputs", r.Outputs}, {"diff", r.Diff}, {"collected", r.Collected}, {"captured", r.Captured}}
 	return slices.DeleteFunc(all, func(s saved) bool { return s.Outputs == nil })
+}
+
+func addDiskFlag(cmd *cobra.Command, limit *rules.Size) {
+	cmd.Flags().Var(&checked{set: func(text string) error { return limit.UnmarshalText([]byte(text)) }}, "disk", "give the task a view in which it may write this `much`, such as 10GiB")
 }

@@ -8,10 +8,12 @@ import (
 	"strconv"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/sysfolder"
 )
 
 // enrolledIn lists the users that have a baseline in a folder of state folders.
@@ -138,4 +140,19 @@ func (c Claim) checkSafeFrom(other Claim) error {
 		}
 	}
 	return nil
+}
+
+// Hidden returns what no fresh or confined task sees: scrub's records, and the roots of other
+// enrolments that hold none of this one's.
+func (e *Enrolment) Hidden() []string {
+	paths := append(e.OtherStateDirs(), e.StateDir())
+	for _, other := range e.OtherClaims() {
+		for _, root := range other.Roots {
+			holdsOwn := slices.ContainsFunc(e.Baseline.Roots, func(own tree.Root) bool { return pattern.Within(root.Path, own.Path) })
+			if root.Zone == tree.Restore && !holdsOwn && !sysfolder.Is(root.Path) {
+				paths = append(paths, root.Path)
+			}
+		}
+	}
+	return paths
 }

@@ -29,6 +29,10 @@ type Plan struct {
 	// Daemon is a container daemon's socket, in whose place the task has one of its own.
 	Daemon string `json:"daemon,omitempty"`
 
+	// Disk bounds the bytes that the task may write in it, unless that is 0. Free is what the disk had as it was made.
+	Disk int64 `json:"disk,omitempty"`
+	Free int64 `json:"free,omitempty"`
+
 	// Keep holds the globs of what the policy kept as the view was made. They hold until its
 	// end, whatever becomes of the policy.
 	Keep []string `json:"keep,omitempty"`

@@ -48,7 +48,7 @@ func Survivors(ctx context.Context, v reset.Surveyor, report *audit.Report) erro
 		}
 	}
 	for _, folder := range v.OtherStateDirs() {
-		add("the tasks of "+filepath.Base(folder), "unless they are fresh, they share the temp folders with this user's, and can read what its modes allow in its workspaces, confined or not")
+		add("the tasks of "+filepath.Base(folder), "unless they are fresh or confined, they share the temp folders with this user's, and can read what its modes allow in its workspaces")
 	}
 	channels, err := v.Sources.Channels()
 	if err != nil {

@@ -37,11 +37,13 @@ type confineTerms struct {
 	MustHide, Tripwires, Listen []string
 	Search                      bool
 	notes                       []string
+	stored                      *memoryFiles
 	Files                       int // how many descriptors the task inherits; the next is the stage's line
 
 	Joined  bool // it shares its task's namespaces with other commands
 	Umask   int  // of a joined command, which is not its caller's child
 	NoTrial bool
+	Private []Private
 
 	Dir, Path string // of the command
 	Args, Env []string
@@ -79,7 +81,7 @@ func drawTerms(abi int, b Bounds, joined bool) (*confineTerms, error) {
 		Become: spawn.Credential(b.User), Limits: ConfineDefaults(b.Limits), ABI: abi, Unconfined: b.Unconfined,
 		Writable: expand(append(slices.Clip(b.Writable), b.OutputDir)...), ReadOnly: expand(b.ReadOnly...), Guarded: expand(b.Guarded...),
 		Hidden: expand(b.Hidden...), MustHide: expand(b.MustHide...), OutputDir: b.OutputDir,
-		View: b.View, Tripwires: b.Tripwires, Listen: b.Listen, Search: b.Search, NoTrial: b.NoTrial, Joined: joined,
+		View: b.View, Tripwires: b.Tripwires, Listen: b.Listen, Search: b.Search, NoTrial: b.NoTrial, Private: b.Private, Joined: joined,
 	}
 	t.Limits.Hide, t.Limits.Programs = expand(b.Limits.Hide...), expand(b.Limits.Programs...)
 	if (abi < abiSocketPaths || joined) && !t.Unconfined || t.Unconfined && t.View != "" {

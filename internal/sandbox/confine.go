@@ -35,6 +35,7 @@ const (
 	CeilingMemory    = "memory"
 	CeilingProcesses = "processes"
 	CeilingOutput    = "output"
+	CeilingDisk      = "disk"
 )
 
 const (
@@ -66,6 +67,9 @@ type Bounds struct {
 	OutputDir                  string   // writable, and counted against the output ceiling
 	Limits                     rules.Confine
 	MustHide                   []string // like Hidden, but each must exist
+
+	// Private gives folders that others share to this task alone.
+	Private []Private
 
 	// Unconfined leaves the task its rights, the network and the machine's devices.
 	Unconfined bool
@@ -103,6 +107,7 @@ type statusMessage struct {
 	NotFound    bool // and the cause is that there is no such program
 	Trip        *tripwire.Trip
 	Code        *int // of a joined command, in its last message
+	OutOfMemory bool // the machine was, and the kernel has killed one of its processes for that
 	TaskEnded   bool // it was killed with its task
 	Testimony
 }
@@ -277,6 +282,14 @@ func (c *Confinement) Signal(sig syscall.Signal) error {
 	return err
 }
 
+// diskIsSpent, in a signal's place on the line, halts the task at that ceiling.
+const diskIsSpent = 0xfe
+
+// HaltForDisk kills a task whose view has grown past its limit.
+func (c *Confinement) HaltForDisk() {
+	_ = c.Signal(diskIsSpent) // it may have ended
+}
+
 // Finish releases the confinement once the command has ended, or could not
 // start, and returns the name of the ceiling that stopped the task, or "".
 func (c *Confinement) Finish(state *os.ProcessState) (ceiling string) {
@@ -300,6 +313,10 @@ func (c *Confinement) Finish(state *os.ProcessState) (ceiling string) {
 
 // KilledBy returns, after Finish, the signal that ended the task, or 0.
 func (c *Confinement) KilledBy() syscall.Signal { return c.last.KilledBy }
+
+// HostOutOfMemory reports, after Finish, whether the kernel has killed one of the task's processes
+// although it was within its ceiling.
+func (c *Confinement) HostOutOfMemory() bool { return c.last.OutOfMemory }
 
 // Relays reports whether the task writes to its init's pipes, not to the caller's streams.
 func (c *Confinement) Relays() bool { return !c.bounds.Unconfined }

@@ -116,8 +116,8 @@ func becomeUser(become *syscall.Credential) error {
 func setBackstops(limits rules.Confine) error {
 	for resource, value := range map[int]uint64{
 		unix.RLIMIT_CPU:   uint64(time.Duration(limits.CPU)/time.Second) + 10,
-		unix.RLIMIT_NPROC: 4096 + 8*uint64(min(limits.Processes, 1<<22)), // this counts threads, and the user's other processes
-		unix.RLIMIT_CORE:  1,                                             // unlike 0, this also keeps a dump from a crash collector outside
+		unix.RLIMIT_NPROC: mostThreads(limits), // this counts threads, and the user's other processes
+		unix.RLIMIT_CORE:  1,                   // unlike 0, this also keeps a dump from a crash collector outside
 	} {
 		var limit unix.Rlimit
 		if err := unix.Getrlimit(resource, &limit); err != nil {

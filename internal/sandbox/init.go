@@ -38,6 +38,9 @@ type initProcess struct {
 	disarm  func()             // ends the watch on the tripwires
 	left    chan Testimony     // of the moment at which the task's first process ended
 
+	group        *cgroup // nil where none is offered
+	machineKills int64   // for want of memory, before the task started
+
 	doomed    atomic.Bool // nothing of a joined command may stay
 	lingering atomic.Bool // it has ended, and something has stayed
 }
@@ -60,6 +63,7 @@ func runInit(t *confineTerms) int {
 	}
 	w := &initProcess{terms: t, line: line, halts: make(chan statusMessage, 1), started: make(chan struct{}), left: make(chan Testimony, 1)}
 	first, err := w.prepare()
+	defer w.group.remove()
 	if err == nil {
 		err = w.startTask()
 	}
@@ -75,7 +79,7 @@ func runInit(t *confineTerms) int {
 	close(w.started)
 	go w.relaySignals()
 	if !t.Unconfined {
-		go w.sample(newProcessMeter(t.Limits).exceeded)
+		go w.sample(newProcessMeter(t, w.group).exceeded)
 		go w.sample(w.output.exceeded)
 		time.AfterFunc(time.Duration(t.Limits.Time), func() { w.halt(statusMessage{Ceiling: CeilingTime}) })
 	}
@@ -83,6 +87,7 @@ func runInit(t *confineTerms) int {
 		return w.attendJoined()
 	}
 	code, last := w.await()
+	code = w.explain(code, &last)
 	w.disarm()
 	if len(w.left) > 0 {
 		last.Testimony = <-w.left
@@ -94,6 +99,16 @@ func runInit(t *confineTerms) int {
 // prepare returns what to tell the caller once the task has started.
 func (w *initProcess) prepare() (first statusMessage, err error) {
 	t := w.terms
+	if err := namespace.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil { // or a mount would show on the machine
+		return first, t.refusal(err)
+	}
+	if !t.Unconfined {
+		w.group = newCgroup(t.Limits)
+	}
+	w.machineKills = machineKills()
+	if err := t.showPrivate(); err != nil {
+		return first, t.refusal(err)
+	}
 	if t.View != "" {
 		first.Untried = t.NoTrial
 		first.Written, err = t.mountView()
@@ -110,6 +125,9 @@ func (w *initProcess) prepare() (first statusMessage, err error) {
 	}
 	if err == nil && t.ownNetwork() && !t.Joined {
 		err = errors.Join(namespace.RaiseLoopback(), sendListeners(w.line, t.Listen))
+	}
+	if err == nil && !t.Unconfined {
+		t.findMemoryFiles()
 	}
 	first.Notes, first.Tables = append(first.Notes, t.notes...), t.mountTable()
 	if err == nil {
@@ -163,7 +181,7 @@ func (w *initProcess) startTask() error {
 	}
 	args, order, err := enterStage.Order(w.terms, len(files)+1)
 	if err == nil {
-		w.task, err = syscall.ForkExec(stage.Program, args, &syscall.ProcAttr{Env: os.Environ(), Files: append(files, writer.Fd(), order.Fd()), Sys: w.terms.session()})
+		w.task, err = syscall.ForkExec(stage.Program, args, &syscall.ProcAttr{Env: os.Environ(), Files: append(files, writer.Fd(), order.Fd()), Sys: w.group.enter(w.terms.session())})
 		order.Close()
 	}
 	writer.Close()
@@ -189,12 +207,15 @@ func (w *initProcess) relaySignals() {
 			}
 			return
 		}
-		if sig[0] == timeIsUp {
+		switch sig[0] {
+		case timeIsUp:
 			w.doomed.Store(true)
 			signalFamily(syscall.SIGTERM, syscall.SIGCONT)
-			continue
+		case diskIsSpent:
+			w.halt(statusMessage{Ceiling: CeilingDisk})
+		default:
+			_ = syscall.Kill(w.task, syscall.Signal(sig[0])) // it may have just ended
 		}
-		_ = syscall.Kill(w.task, syscall.Signal(sig[0])) // it may have just ended
 	}
 }
 
@@ -280,4 +301,20 @@ func (w *initProcess) reap() (task syscall.WaitStatus) {
 // runInit refuses to run as any but a namespace's first process.
 func emptyNamespace() {
 	_ = syscall.Kill(-1, syscall.SIGKILL) // fails when there is none
+}
+
+// explain names what the kernel has done to a task that ran out of memory, and returns its exit code.
+func (w *initProcess) explain(code int, last *statusMessage) int {
+	atCeiling, byMachine := w.group.outOfMemory()
+	switch {
+	case last.Ceiling != "" || last.TaskEnded || last.Error != "":
+	case atCeiling:
+		last.Ceiling, last.KilledBy = CeilingMemory, syscall.SIGKILL
+		return exitKilled
+	case w.group != nil:
+		last.OutOfMemory = byMachine && code != 0
+	default: // the kernel does not say whom it has killed
+		last.OutOfMemory = code == exitKilled && machineKills() > w.machineKills
+	}
+	return code
 }

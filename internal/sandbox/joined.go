@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"errors"
-	"io"
 	"os"
 	"sync"
 	"syscall"
@@ -70,8 +69,11 @@ func (w *initProcess) attendJoined() int {
 	j.report = os.NewFile(uintptr(w.terms.reportLine()), "report")
 	go j.reap()
 	go func() {
-		_, _ = io.Copy(io.Discard, j.report) // until the task is to stop
-		w.halt(statusMessage{TaskEnded: true})
+		if n, _ := j.report.Read(make([]byte, 1)); n > 0 { // see taskinit.DiskIsSpent
+			w.halt(statusMessage{Ceiling: CeilingDisk})
+		} else {
+			w.halt(statusMessage{TaskEnded: true})
+		}
 	}()
 	last := j.await()
 	if j.isEmpty() {
@@ -144,6 +146,10 @@ func (j *joinedInit) await() (last statusMessage) {
 		default:
 			code = status.ExitStatus()
 		}
+	}
+	code = j.explain(code, &last)
+	if last.Ceiling != "" {
+		j.killAll()
 	}
 	last.Code, last.Tables = &code, j.terms.mountTable()
 	return last

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,10 +27,24 @@ const (
 // dnsPort, when listed, opens UDP as well: names could not be resolved otherwise.
 const dnsPort = 53
 
+// landlockABI counts a kernel as one without scopes if they have a known flaw there, or are missing
+// although its version promises them.
 func landlockABI() int {
+	const signalScopeMended = 1 << 1
 	abi, err := ll.LandlockGetABIVersion()
 	if err != nil {
 		return 0
+	}
+	if abi < abiScopes {
+		return abi
+	}
+	errata, unknown := ll.LandlockGetErrata()
+	ruleset, err := ll.LandlockCreateRuleset(&ll.RulesetAttr{Scoped: ll.ScopeAbstractUnixSocket | ll.ScopeSignal}, 0)
+	if err == nil {
+		unix.Close(ruleset)
+	}
+	if unknown != nil || errata&signalScopeMended == 0 || errors.Is(err, unix.EINVAL) {
+		return abiScopes - 1
 	}
 	return abi
 }

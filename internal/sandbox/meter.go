@@ -17,12 +17,16 @@ import (
 // bind one process each, and cgroups are often not delegated.
 type processMeter struct {
 	limits     rules.Confine
+	group      *cgroup
+	stored     *memoryFiles
 	ticks      map[proc.Process]int64 // the CPU time of each process at the last sample
 	ticksSeen  int64
 	overMemory bool // at the last sample
 }
 
-func newProcessMeter(limits rules.Confine) *processMeter { return &processMeter{limits: limits} }
+func newProcessMeter(t *confineTerms, group *cgroup) *processMeter {
+	return &processMeter{limits: t.Limits, group: group, stored: t.stored}
+}
 
 func (m *processMeter) exceeded() (ceiling string, err error) {
 	family, err := sampleFamily()
@@ -32,12 +36,20 @@ func (m *processMeter) exceeded() (ceiling string, err error) {
 	if len(family)-1 > m.limits.Processes {
 		return CeilingProcesses, nil
 	}
-	if m.cpu(family) > time.Duration(m.limits.CPU) {
+	if max(m.cpu(family), m.group.cpu()) > time.Duration(m.limits.CPU) {
 		return CeilingCPU, nil
+	}
+	if m.group != nil {
+		if reached, _ := m.group.outOfMemory(); reached {
+			return CeilingMemory, nil
+		}
+		return "", nil
 	}
 	// The quick total counts a shared page once for each process. Both count
 	// a parent twice during vfork, hence the second sample.
-	over := totalMemory(family[1:], quickMemory) > int64(m.limits.Memory) && totalMemory(family[1:], sharedOutMemory) > int64(m.limits.Memory)
+	files := m.stored.list(family[1:])
+	limit := int64(m.limits.Memory) - files.bytes
+	over := totalMemory(family[1:], quickMemory) > limit && totalMemory(family[1:], sharedOutMemory)-files.mapped(family[1:]) > limit
 	if over && m.overMemory {
 		return CeilingMemory, nil
 	}

@@ -36,6 +36,7 @@ type Strategy interface {
 type Spec struct {
 	ReadOnly []string // its inputs
 	Confined bool     // each of its commands will be
+	Disk     int64    // that it may write there; 0 for the default
 	Try      bool     // fail now, if the first command could not enter it
 }
 

@@ -13,20 +13,23 @@ import (
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/verdict"
+	"github.com/scrub/scrub/rules"
 )
 
 // BeginOptions say what kind of task to open.
 type BeginOptions struct {
 	Watch   bool
-	Fresh   bool // its commands get a view, in which Exec runs them
-	Confine bool // with a view: each of them is confined, so that it may have company
-	Hook    bool // a CI runner starts its commands, so it can have no view
+	Fresh   bool       // its commands get a view, in which Exec runs them
+	Confine bool       // with a view: each of them is confined, so that it may have company
+	Disk    rules.Size // that it may write, which implies Fresh
+	Hook    bool       // a CI runner starts its commands, so it can have no view
 }
 
 // Begin passes the gate, and durably opens a task if it may begin. For the job that
 // is open already it touches nothing.
 func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket, o BeginOptions) (*audit.Report, error) {
 	c := lifecycle.Of(e)
+	o.Fresh = o.Fresh || o.Disk > 0
 	s := c.Choose(o.Fresh)
 	if o.Hook {
 		s = c.InPlace()
@@ -42,7 +45,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	if err != nil || !passed {
 		return gate, err
 	}
-	t, err := open(ctx, c, s, strategy.Spec{Try: true}, confined)
+	t, err := open(ctx, c, s, strategy.Spec{Try: true, Disk: int64(o.Disk)}, confined)
 	if err != nil {
 		return nil, err
 	}

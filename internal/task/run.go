@@ -38,6 +38,7 @@ type RunOptions struct {
 	NoWatch bool
 
 	Fresh        bool
+	Disk         rules.Size    // that it may write, which implies Fresh
 	Bounds       rules.Confine // hosts, hidden paths and ceilings, each of which implies Confine
 	ObserveHosts bool
 	Tripwires    []string
@@ -65,7 +66,7 @@ type Result struct {
 func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, error) {
 	shut := Result{Code: ExitNotClean}
 	c := lifecycle.Of(e)
-	s := c.Choose(o.Fresh)
+	s := c.Choose(o.Fresh || o.Disk > 0)
 	cmd, err := newCommand(e, o, s.Isolates())
 	if err != nil {
 		return shut, err
@@ -79,7 +80,7 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	if err := cmd.gather(ctx); err != nil {
 		return shut, err
 	}
-	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs}, cmd.Confine)
+	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs, Disk: int64(o.Disk)}, cmd.Confine)
 	if err != nil {
 		return shut, err
 	}

@@ -6,10 +6,12 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/egress"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/runlog"
@@ -72,7 +74,16 @@ func (r *command) supervise(cmd *exec.Cmd, b sandbox.Bounds, how spawn.Supervisi
 		}
 		defer stop()
 	}
+	began, readDisk := time.Now(), func() layer.Reading { return layer.Reading{} }
+	if b.View != "" {
+		readDisk, err = r.meterDisk(inside, b.View)
+	}
+	if err != nil {
+		inside.Finish(nil)
+		return layer.Refusal(err)
+	}
 	r.ending, err = spawn.Supervise(cmd, how)
+	r.blame(began, readDisk(), inside != nil && inside.HostOutOfMemory())
 	if _, unrunnable := errors.AsType[*os.PathError](err); unrunnable && inside == nil {
 		return fault.Mark(sandbox.ErrNoExec, fault.New("check its first line, and that it is for this machine", "cannot start the task: %w", err))
 	}
@@ -104,7 +115,9 @@ func (r *command) superviseJoined(cmd *exec.Cmd, b sandbox.Bounds, how spawn.Sup
 	if err != nil {
 		return err
 	}
-	r.ending, err = inside.Run(r.task.entry.Init(r.e.Store), how)
+	began, init := time.Now(), r.task.entry.Init(r.e.Store)
+	r.ending, err = inside.Run(init, how)
+	r.blame(began, init.Disk(), inside.HostOutOfMemory())
 	r.seen.Testimony, r.seen.notes = inside.Testimony(), inside.Notes()
 	switch {
 	case inside.TaskEnded():

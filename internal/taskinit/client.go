@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/peer"
@@ -49,6 +50,20 @@ func (i Init) Runs() bool {
 		conn.Close()
 	}
 	return err == nil
+}
+
+// Disk returns what it has seen of the view's use of the disk, until now.
+func (i Init) Disk() layer.Reading {
+	var answer reply
+	conn, err := i.dial()
+	if err != nil {
+		return answer.Disk
+	}
+	defer conn.Close()
+	if errors.Join(conn.SetDeadline(time.Now().Add(startTime)), send(conn, request{Disk: true})) == nil {
+		_, _ = receive(conn, &answer) // an init that has gone has seen nothing
+	}
+	return answer.Disk
 }
 
 // Lost reports whether it was started, and has ended without Stop.

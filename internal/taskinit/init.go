@@ -1,6 +1,7 @@
 package taskinit
 
 import (
+	"context"
 	"encoding/gob"
 	"errors"
 	"io"
@@ -34,6 +35,7 @@ const (
 type server struct {
 	Init
 	view     layer.Holder
+	meter    *layer.Meter // of the view, if it has one
 	loopback loopback
 	born     chan struct{} // wakes the reaper
 	reading  sync.WaitGroup
@@ -87,11 +89,7 @@ func (s *server) prepare() (socket *net.UnixListener, err error) {
 		return nil, err
 	}
 	if s.View {
-		plan, err := layer.Load(s.Folder)
-		if err == nil {
-			s.view, err = plan.Hold()
-		}
-		if err != nil {
+		if err := s.holdView(); err != nil {
 			return nil, layer.Refusal(err)
 		}
 	}
@@ -103,6 +101,35 @@ func (s *server) prepare() (socket *net.UnixListener, err error) {
 	return socket, errors.Join(err, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 
+func (s *server) holdView() error {
+	plan, err := layer.Load(s.Folder)
+	if err != nil {
+		return err
+	}
+	s.view, err = plan.Hold()
+	if err != nil {
+		return err
+	}
+	s.meter, err = plan.Meter(func() []proc.Stat {
+		self, _ := proc.Self()        // without it, no process is listed
+		all, _ := proc.Tree(self.PID) // one that is missed is met again
+		return all
+	})
+	if err != nil {
+		return err
+	}
+	go s.meter.Watch(context.Background(), s.haltAll)
+	return nil
+}
+
+func (s *server) haltAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.children {
+		_, _ = c.report.Write([]byte{DiskIsSpent}) // it may have ended
+	}
+}
+
 func (s *server) serve(conn *net.UnixConn) {
 	defer conn.Close()
 	var asked request
@@ -111,7 +138,10 @@ func (s *server) serve(conn *net.UnixConn) {
 		_ = gob.NewEncoder(files[0]).Encode(s.remains()) // the caller kills this process in any case
 		_ = syscall.Kill(-1, syscall.SIGKILL)            // unless it has died itself
 	}
-	if err != nil || asked.Stop {
+	if err == nil && asked.Disk && s.meter != nil {
+		_ = send(conn, reply{Disk: s.meter.Read()}) // it may have gone
+	}
+	if err != nil || asked.Stop || asked.Disk {
 		closeAll(files)
 		return
 	}
@@ -135,6 +165,8 @@ func (s *server) spawn(c *child, asked request, files []*os.File) error {
 		return fault.New("end the task, and begin another", "the task was begun by another release of scrub")
 	case s.stopping:
 		return errors.New("the task is being ended")
+	case c.Vital && s.meter != nil && s.meter.Spent():
+		return fault.New("end it, and begin another with a larger --disk", "the task has written far more than it may")
 	}
 	if err := s.view.Mount(); err != nil {
 		return layer.Refusal(err)

@@ -12,6 +12,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/layer"
 )
 
 // SocketName is that of the socket, in a folder of the task's.
@@ -28,6 +30,7 @@ const (
 type request struct {
 	Version   int
 	Stop      bool
+	Disk      bool // it only asks for that
 	Args, Env []string
 	Options
 }
@@ -45,7 +48,11 @@ type reply struct {
 	Error, Cure string
 	Accepted    int // with a file: the index of the address that the connection was made to
 	Ended       bool
+	Disk        layer.Reading
 }
+
+// DiskIsSpent is what a stage reads from its last descriptor when the view has grown past its limit.
+const DiskIsSpent = 'd'
 
 // Remains is what a task has left in its namespaces.
 type Remains struct {

@@ -26,6 +26,8 @@ import (
 	"github.com/scrub/scrub/watch"
 )
 
+const outputPrefix = "scrub-output-"
+
 type inPlace struct{ strategy.Host }
 
 // New returns the strategy for a host.
@@ -72,7 +74,7 @@ func (m *machine) Output() (strategy.Output, error) {
 	}
 	for _, parent := range append([]string{"/var/tmp", "/tmp", m.User.Home}, m.Roots()...) {
 		parent, err := filepath.EvalSymlinks(parent)
-		output := filepath.Join(parent, "scrub-output-"+strings.ToLower(rand.Text()[:12]))
+		output := filepath.Join(parent, outputPrefix+strings.ToLower(rand.Text()[:12]))
 		if err == nil && now.Decide(output).Wiped() && spawn.Allowed(m.User, parent+"/.", unix.W_OK|unix.X_OK) {
 			m.output = output
 			return m.Output()
@@ -116,7 +118,7 @@ func (m *machine) Enter(cmd *exec.Cmd, b *sandbox.Bounds) error {
 		b.ReadOnly = nil
 		return nil
 	}
-	b.Guarded, b.Hidden = []string{m.PolicyFile}, []string{m.StateDir()}
+	b.Guarded, b.Hidden = []string{m.PolicyFile}, m.Hidden()
 	for _, root := range m.Baseline.Roots {
 		if root.Zone == tree.Guard {
 			b.Guarded = append(b.Guarded, root.Path)
@@ -124,7 +126,7 @@ func (m *machine) Enter(cmd *exec.Cmd, b *sandbox.Bounds) error {
 			b.Writable = append(b.Writable, root.Path)
 		}
 	}
-	return nil
+	return m.keepApart(b)
 }
 
 // findProgram looks for it as the task would: on its PATH, and with its rights.

@@ -149,7 +149,7 @@ func (p tester) inNewView(ctx context.Context, script func(*layer.Plan) string) 
 	defer cancel()
 	cmd := spawn.Command(limited, p.User, spawn.LoginShell(p.User), "-l", "-c", evalScript)
 	cmd.Env, cmd.ExtraFiles = append(cmd.Env, "SCRUB_SCRIPT="+script(plan)), []*os.File{theirs}
-	inside, err := sandbox.Confine(cmd, sandbox.Bounds{User: p.User, View: plan.Folder, Writable: plan.Confined(), Hidden: hidden(p.Enrolment), Unconfined: !p.confined})
+	inside, err := sandbox.Confine(cmd, sandbox.Bounds{User: p.User, View: plan.Folder, Writable: plan.Confined(), Hidden: p.Hidden(), Unconfined: !p.confined})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -17,8 +17,6 @@ import (
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/namespace"
-	"github.com/scrub/scrub/internal/sys/tree"
-	"github.com/scrub/scrub/internal/sysfolder"
 )
 
 // lasting is what outlives a fresh task, by real names.
@@ -57,6 +55,7 @@ type draft struct {
 	readOnly []string
 	keeps    bool // the task's changes to kept paths outlive it
 	daemon   bool // it may use the policy's container daemon
+	disk     int64
 }
 
 func coversSystem() bool {
@@ -118,6 +117,7 @@ func makeView(ctx context.Context, e *enrolment.Enrolment, d draft) (*layer.Plan
 	if _, err := os.Lstat(e.DaemonSocket()); d.daemon && err == nil { // one that is not there now is out of the task's reach
 		plan.Daemon = e.DaemonSocket()
 	}
+	plan.Disk, plan.Free = d.disk, e.Store.Free().Bytes
 	var kept layer.Kept
 	if d.keeps {
 		kept = layer.Kept{Globs: lasts.kept, Paths: keptPaths(ctx, e, lasts.kept), Apart: slices.Concat(lasts.caches, own)}
@@ -135,19 +135,4 @@ func keptPaths(ctx context.Context, e *enrolment.Enrolment, globs []string) []st
 	return slices.DeleteFunc(enrolment.Matching(ctx, e.PresentRoots(), globs), func(path string) bool {
 		return slices.ContainsFunc(own, func(folder string) bool { return pattern.Within(folder, path) })
 	})
-}
-
-// hidden returns what no fresh task sees: scrub's records, and the roots of other
-// enrolments that hold none of this one's.
-func hidden(e *enrolment.Enrolment) []string {
-	paths := append(e.OtherStateDirs(), e.StateDir())
-	for _, other := range e.OtherClaims() {
-		for _, root := range other.Roots {
-			holdsOwn := slices.ContainsFunc(e.Baseline.Roots, func(own tree.Root) bool { return pattern.Within(root.Path, own.Path) })
-			if root.Zone == tree.Restore && !holdsOwn && !sysfolder.Is(root.Path) {
-				paths = append(paths, root.Path)
-			}
-		}
-	}
-	return paths
 }

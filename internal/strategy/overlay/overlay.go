@@ -57,7 +57,7 @@ func (overlay) Shortfalls() []string {
 }
 
 func (s overlay) Open(ctx context.Context, spec strategy.Spec) (strategy.Space, error) {
-	plan, err := makeView(ctx, s.Enrolment, draft{readOnly: spec.ReadOnly, keeps: true, daemon: !spec.Confined})
+	plan, err := makeView(ctx, s.Enrolment, draft{readOnly: spec.ReadOnly, keeps: true, daemon: !spec.Confined, disk: s.diskFor(spec)})
 	if err != nil {
 		return nil, err
 	}
@@ -68,6 +68,15 @@ func (s overlay) Open(ctx context.Context, spec strategy.Spec) (strategy.Space, 
 		}
 	}
 	return v, nil
+}
+
+// diskFor leaves, by default, half of what is free to the tasks that a confined one may have beside it.
+func (s overlay) diskFor(spec strategy.Spec) int64 {
+	limit := cmp.Or(spec.Disk, int64(s.Policy.Task.Disk))
+	if limit == 0 && spec.Confined {
+		return max(1, s.Store.Free().Bytes/2)
+	}
+	return limit
 }
 
 func (s overlay) Reopen(t *ledger.Task) strategy.Space { return s.load(t.Space) }
@@ -121,7 +130,7 @@ var errClosing = errors.New("a scrub was stopped while it was dropping it")
 // Enter leaves the search for the program to the view, since only that can say.
 func (v *view) Enter(_ *exec.Cmd, b *sandbox.Bounds) error {
 	b.View, b.Search, b.Writable = v.plan.Folder, true, v.plan.Confined()
-	b.Hidden, b.Guarded = hidden(v.Enrolment), []string{v.PolicyFile}
+	b.Hidden, b.Guarded = v.Hidden(), []string{v.PolicyFile}
 	return nil
 }
 
