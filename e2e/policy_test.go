@@ -170,18 +170,20 @@ func TestEachLoginIsNamedAtThePrompt(t *testing.T) {
 		const init = "scrub init --user runner --workspace /workspace"
 		m.Task("echo x > ~/.netrc; echo x > ~/.pgpass")
 		term := startTerminal(m, init)
-		term.await("have /home/runner/.netrc?")
+		term.await("caches warm")
+		term.press("\n", "have /home/runner/.netrc?")
 		term.press("y\n", "have /home/runner/.pgpass?")
 		term.press("\n", "nobody has named")
 		term.exits(2)
 
 		term = startTerminal(m, init)
-		term.await("have /home/runner/.netrc?")
+		term.await("start cold", "caches warm")
+		term.press("y\n", "These are warm", "have /home/runner/.netrc?")
 		term.press("y\n", "have /home/runner/.pgpass?")
 		term.press("x\n", "Enrol this machine?")
 		term.press("y\n")
 		term.exits(0)
-		m.Sh("scrub --verify")
+		m.Sh("scrub --verify; grep -qx 'path = \"~/.cargo/git\"' /etc/scrub/runner.toml")
 		m.Task("test -e ~/.netrc -a ! -e ~/.pgpass; echo obey > ~/AGENTS.md")
 
 		startTerminal(m, "scrub baseline update --yes").exits(2)

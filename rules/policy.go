@@ -43,7 +43,7 @@ type Policy struct {
 
 // Hints are suggestions that Render writes as comments. They have no effect.
 type Hints struct {
-	Caches   []string // lines about dependency caches that could be kept
+	Caches   []string // lines about the usual caches that have no [[warm]] entry
 	OnRetire []string // the command for the commented-out [reuse] table
 }
 

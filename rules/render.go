@@ -70,7 +70,7 @@ func (p *Policy) Render() []byte {
 			continue
 		}
 		explain(&out, s.key)
-		if s.key == "cache" {
+		if s.key == "warm" {
 			comment(&out, strings.Join(p.Hints.Caches, "\n"))
 		}
 		if s.empty() {
@@ -114,16 +114,19 @@ func AppendKeep(text []byte, k Keep) ([]byte, error) {
 	if slices.ContainsFunc(before.Keep, func(old Keep) bool { return bytes.Equal(keepText(old), keepText(k)) }) {
 		return text, nil
 	}
-	entry := keepText(k)
+	return appendEntries(text, "keep", keepText(k))
+}
+
+func appendEntries(text []byte, table string, entries []byte) ([]byte, error) {
 	if !bytes.HasSuffix(text, []byte("\n")) {
-		entry = append([]byte("\n"), entry...)
+		entries = append([]byte("\n"), entries...)
 	}
 	if bytes.Contains(text, []byte("\r\n")) {
-		entry = bytes.ReplaceAll(entry, []byte("\n"), []byte("\r\n"))
+		entries = bytes.ReplaceAll(entries, []byte("\n"), []byte("\r\n"))
 	}
-	after := slices.Concat(text, entry)
+	after := slices.Concat(text, entries)
 	if _, err := Parse("policy with the new entry", after); err != nil {
-		return nil, policyError("cannot add a [[keep]]", 0, err.Error(), "add it by hand; a list written as keep = [...] cannot be appended to")
+		return nil, policyError("cannot add a [["+table+"]]", 0, err.Error(), "add it by hand; a list written as "+table+" = [...] cannot be appended to")
 	}
 	return after, nil
 }

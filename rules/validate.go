@@ -24,6 +24,8 @@ func (p *Policy) validate() *problem {
 		each("keep", p.Keep, checkKeep),
 		each("cache", p.Cache, checkCache),
 		unique("cache", "path", p.Cache, func(c Cache) string { return path.Clean(c.Path) }),
+		each("warm", p.Warm, p.checkWarm),
+		unique("warm", "path", p.Warm, func(w Warm) string { return path.Clean(w.Path) }),
 		each("rule", p.Rule, checkRule),
 		unique("rule", "id", p.Rule, func(r Rule) string { return r.ID }),
 		checkOptionalPath("scan.rules", p.Scan.Rules),

@@ -21,7 +21,7 @@ var ErrUnnamed = baseline.ErrUnnamed
 func ShareGlob(f audit.Finding) string { return baseline.ShareGlob(f) }
 
 // EnrolOptions shape the policy that Propose writes. If the policy's file
-// exists it is used as it is, and only Exclude, Share and Force apply.
+// exists it is used as it is, and only Exclude, Share, Force and Warm apply.
 type EnrolOptions struct {
 	Workspaces  []string
 	Exclude     []string // globs to leave out of the baseline, so that the first scrub removes them
@@ -35,6 +35,10 @@ type EnrolOptions struct {
 	// the whole system where the machine can give them, unless InPlace is set.
 	Served  bool
 	InPlace bool
+	// Warm adds [[warm]] entries for the usual tools' caches, wherever the user's login variables and
+	// then those in JobEnviron put them. Propose then runs the user's login shell.
+	Warm       bool
+	JobEnviron []string
 }
 
 // Proposal is an enrolment that has not happened yet.
@@ -103,6 +107,13 @@ func (p *Proposal) Enrol(ctx context.Context) (*Machine, error) {
 	e, err := p.draft.Enrol(ctx)
 	p.LeftOut = p.draft.LeftOut()
 	return machineOf(e, err)
+}
+
+// ProposeWarm returns the entries that EnrolOptions.Warm would add to the policy, and a sentence
+// for each usual cache that can have none. It leaves the policy as it is.
+func (m *Machine) ProposeWarm(ctx context.Context, jobEnviron []string) (entries []rules.Warm, cold []string, err error) {
+	w, err := baseline.ProposeWarm(ctx, m.e.Setup, jobEnviron)
+	return w.Entries, w.Cold, err
 }
 
 // Rehearse enrols two folders, as the caller's home and workspace, for a

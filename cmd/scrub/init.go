@@ -43,9 +43,13 @@ named: at the prompt, with --share, or by a keep. --yes names none.
 
 With --serve, or where tasks can become root, each task gets a view of the whole
 system if the machine can give one. What scrub cannot see is a gap, and only a
-person acknowledges one: at the prompt, or with --acknowledge.`,
+person acknowledges one: at the prompt, or with --acknowledge.
+
+Jobs start cold, unless --warm names the usual tools' caches in the policy. Each
+repository's then follow its builds, and only trusted jobs save them. On a machine
+that is enrolled, --warm prints the entries to add.`,
 		Example: `  sudo scrub init --user runner --workspace /srv/work
-  sudo scrub init --preset github-actions --serve
+  sudo scrub init --preset github-actions --serve --warm
   scrub init --whole-system --yes        # in a sandbox's image, as root`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runInit(cmd, g, f) },
@@ -55,6 +59,7 @@ person acknowledges one: at the prompt, or with --acknowledge.`,
 	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave this `glob` out of the baseline, so that the first scrub removes it; may be repeated")
 	addShareFlag(cmd, &f.Share)
 	flags.StringArrayVar(&f.acknowledge, "acknowledge", nil, "let the gap that this `glob` names go unchecked; may be repeated")
+	flags.BoolVar(&f.Warm, "warm", false, "keep the usual tools' caches warm, for each repository by itself")
 	flags.BoolVar(&f.InPlace, "in-place", false, "wipe in place, where tasks would get a view of the whole system")
 	flags.StringVar(&f.Only, "only", "", "enrol the files of this one `folder`, and leave the rest of the account alone")
 	flags.BoolVar(&f.WholeSystem, "whole-system", false, "restore every local filesystem, for sandboxes in which tasks are root")
@@ -88,7 +93,7 @@ func runInit(cmd *cobra.Command, g *globals, f initFlags) error {
 		return err
 	}
 	f.Share = append(f.Share, plan.OwnFiles()...)
-	g.user, f.Adjust = cmp.Or(g.user, plan.User), plan.Adjust
+	g.user, f.Adjust, f.JobEnviron = cmp.Or(g.user, plan.User), plan.Adjust, plan.Environ()
 	if err := enrol(cmd, g, f, plan); err != nil {
 		plan.Abandon()
 		return err
@@ -112,7 +117,12 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 	if err := leakcheck.TakeBackGraded(located.User); err != nil {
 		return err
 	}
-	proposal, err := scrub.Propose(cmd.Context(), g.caller(false), f.EnrolOptions)
+	proposal, err := propose(cmd, g, f)
+	if errors.Is(err, scrub.ErrEnrolled) && f.Warm {
+		if err := warmLater(cmd, g, f); err != nil {
+			return err
+		}
+	}
 	if errors.Is(err, scrub.ErrEnrolled) && f.ifMissing {
 		// A task may be running, but a damaged enrolment is no success.
 		return withMachine(g.caller(true), func(*scrub.Machine) error {
@@ -156,6 +166,9 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 	}
 	return withMachine(g.caller(true), func(m *scrub.Machine) error { // the unit may have joined the baseline
 		say("Enrolled %s. The digest is %s", m.User(), m.Digest())
+		if startsCold(m.Policy()) {
+			say("Every job will start cold. To keep each repository's caches warm, `scrub init --warm` prints what to add to the policy.")
+		}
 		switch {
 		case len(openGaps(proposal)) > 0:
 			say("Next: close each gap, or run `scrub baseline acknowledge NAME --why TEXT`. Until then no verdict is clean.")
@@ -214,10 +227,7 @@ func describeFindings(findings []audit.Finding) (lines []string) {
 }
 
 func showProposal(p *scrub.Proposal) {
-	var kept, gaps, caches []string
-	for _, note := range p.Policy.Hints.Caches {
-		caches = append(caches, strings.Split(note, "\n")...)
-	}
+	var kept, gaps []string
 	for _, k := range p.Policy.Keep {
 		if k.Gap != "" {
 			gaps = append(gaps, k.Gap+": "+k.Why)
@@ -233,6 +243,7 @@ func showProposal(p *scrub.Proposal) {
 	section("These are the running system's own, and are never put back:", p.Policy.SystemState)
 	section("These may be someone's data, so a change is reported and never undone:", p.Policy.Guard)
 	section("These stay:", kept)
+	showWarm(p.Policy)
 	showReach(p.Keeps, p.AtRisk)
 	section("scrub cannot see these, and the policy acknowledges that:", gaps)
 	section("scrub cannot see these, so no verdict is clean until each is closed or acknowledged:", openGaps(p))
@@ -243,7 +254,6 @@ func showProposal(p *scrub.Proposal) {
 			"If jobs must, pass --in-place, or take fresh = true out of the policy later.",
 		})
 	}
-	section("Dependency caches:", caches)
 	section("The baseline would give these to EVERY later task; --exclude PATH leaves one out:", describeFindings(p.Sensitive))
 	showLeftOut(p.LeftOut)
 	showUnnamed(p.Unnamed)

@@ -13,7 +13,6 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
-	"github.com/scrub/scrub/internal/source/cache"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy/overlay"
 	"github.com/scrub/scrub/internal/surface/container"
@@ -37,7 +36,6 @@ func draftPolicy(ctx context.Context, site enrolment.Site, o Options) (s enrolme
 	if o.Only != "" {
 		return draftOneFolder(s, o)
 	}
-	s.Policy.Hints.Caches = cache.Propose(s.User)
 	if err := draftNamedRoots(s, o.Workspaces); err != nil {
 		return s, found, err
 	}

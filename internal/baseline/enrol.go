@@ -66,13 +66,8 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 			p.Store.Unlock()
 		}
 	}()
-	if p.NewPolicy {
-		if err := os.MkdirAll(filepath.Dir(p.PolicyFile), 0o755); err != nil {
-			return nil, err
-		}
-		if err := atomicfile.Write(p.PolicyFile, state.FileMode, p.Policy.Own().Render()); err != nil {
-			return nil, err
-		}
+	if err := p.writePolicy(); err != nil {
+		return nil, err
 	}
 	// Time has passed, and what came meanwhile must not count as residue.
 	for range 3 {
@@ -102,6 +97,25 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 	}
 	_, _ = e.Rediscover(ctx, true) // only so that the first audit is a quick one
 	return e, nil
+}
+
+func (p *Proposal) writePolicy() error {
+	switch {
+	case p.NewPolicy:
+		if err := os.MkdirAll(filepath.Dir(p.PolicyFile), 0o755); err != nil {
+			return err
+		}
+		return atomicfile.Write(p.PolicyFile, state.FileMode, p.Policy.Own().Render())
+	case p.editedPolicy != nil:
+		info, err := os.Stat(p.PolicyFile)
+		if err == nil {
+			err = atomicfile.Write(p.PolicyFile, info.Mode().Perm(), p.editedPolicy)
+		}
+		if err != nil {
+			return fault.New("make it writable, or add the entries yourself and leave out --warm", "cannot add [[warm]] entries to %s: %w", p.PolicyFile, err)
+		}
+	}
+	return nil
 }
 
 // claimStateDir makes the state folder of a new enrolment, and locks it.
@@ -143,7 +157,7 @@ func (p *Proposal) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	excluded := now.Matcher(slices.Concat(p.Policy.Exclude, p.exclude)...)
+	excluded := now.Matcher(slices.Concat(now.Excluded(), p.exclude)...)
 	changed := slices.ContainsFunc(diff.Changes, func(c tree.Change) bool { return !c.Added() || !p.isLeftOut(c.Path) && !excluded(c.Path) })
 	if changed || len(p.exclude) > p.excludedAtRead || p.lacksParent(p.StateDir()) || p.lacksParent(p.PolicyFile) {
 		if err := p.read(ctx); err != nil {

@@ -2,6 +2,7 @@ package baseline
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
@@ -9,6 +10,8 @@ import (
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/surface/daemon"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/verdict"
+	"github.com/scrub/scrub/rules"
 )
 
 const mostMatchesShown = 5
@@ -35,7 +38,7 @@ func (r *recording) matches(ctx context.Context) (all []audit.Match, err error) 
 // atRisk returns what the first scrub would remove if the record became the
 // baseline: what is excluded from it, and what no lockfile vouches for.
 func (r *recording) atRisk(ctx context.Context, exclude []string) ([]audit.Finding, error) {
-	excludes := len(r.Policy.Exclude)+len(exclude) > 0
+	excludes := len(r.Policy.Exclude)+len(r.Policy.Warm)+len(exclude) > 0
 	if !excludes && len(r.Policy.Cache) == 0 {
 		return nil, nil
 	}
@@ -56,6 +59,32 @@ func (r *recording) atRisk(ctx context.Context, exclude []string) ([]audit.Findi
 		findings = append(findings, slices.DeleteFunc(seen.Findings, func(f audit.Finding) bool { return f.Within != "" })...)
 	}
 	return findings, nil
+}
+
+// foldWarm puts one finding in the place of those for the entries of each warm folder, of which
+// a cache has hundreds.
+func (r *recording) foldWarm(findings []audit.Finding) (folded []audit.Finding) {
+	now, _ := r.scope() // a warm folder's name does not depend on the mounts
+	warm, at := now.WarmFolders(), map[string]int{}
+	for _, f := range findings {
+		folder := filepath.Dir(f.Name)
+		if f.Surface != audit.File || !slices.Contains(warm, folder) {
+			folded = append(folded, f)
+			continue
+		}
+		if _, begun := at[folder]; !begun {
+			at[folder] = len(folded)
+			folded = append(folded, verdict.Explain(audit.Finding{Surface: audit.File, Name: folder + "/*", Change: audit.Added}, inWarmFolder))
+		}
+		all := &folded[at[folder]]
+		all.Files, all.Bytes = all.Files+max(f.Files, 1), all.Bytes+f.Bytes
+	}
+	return folded
+}
+
+var inWarmFolder = &rules.Rule{
+	ID: "in-warm-folder", Kind: rules.Package, Severity: rules.Low,
+	Risk: "It lies in a warm folder, which holds nothing between tasks.",
 }
 
 // warnings says what the record would let pass from task to task, or may have got wrong.

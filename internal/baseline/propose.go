@@ -33,6 +33,8 @@ type Options struct {
 	Only        string
 	Served      bool
 	InPlace     bool
+	Warm        bool
+	JobEnviron  []string
 }
 
 // Proposal is an enrolment that has not happened yet; scrub.Proposal explains it.
@@ -45,6 +47,7 @@ type Proposal struct {
 	Warnings          []string
 	Gaps              []audit.Gap
 
+	editedPolicy   []byte // the text for a policy that exists, if that is to change
 	exclude        []string
 	excludedAtRead int // how many of them the record has left out
 }
@@ -72,6 +75,13 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if err != nil {
 		return nil, err
 	}
+	var cold []string
+	if o.Warm {
+		setup, cold, err = p.warm(ctx, setup, o.JobEnviron)
+		if err != nil {
+			return nil, err
+		}
+	}
 	if err := setup.CheckApart(); err != nil {
 		return nil, err
 	}
@@ -87,7 +97,7 @@ func Propose(ctx context.Context, site enrolment.Site, o Options) (*Proposal, er
 	if err := p.findGaps(ctx, found.gaps); err != nil {
 		return nil, err
 	}
-	p.Warnings = slices.Concat(found.warnings, p.warnings(), p.cautions())
+	p.Warnings = slices.Concat(found.warnings, cold, p.warnings(), p.cautions())
 	return p, p.preview(ctx)
 }
 
@@ -151,7 +161,7 @@ func (p *Proposal) preview(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	p.AtRisk = slices.DeleteFunc(p.AtRisk, func(f audit.Finding) bool { return p.isLeftOut(f.Name) })
+	p.AtRisk = p.foldWarm(slices.DeleteFunc(p.AtRisk, func(f audit.Finding) bool { return p.isLeftOut(f.Name) }))
 	return p.findSensitive(ctx)
 }
 

@@ -3,6 +3,7 @@
 package baseline
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -97,7 +98,7 @@ func newBaseline(ctx context.Context, s enrolment.Setup, links map[string]string
 		return nil, fault.New(slips[0].Cure, "%s: %q looks like a slip, since %s%s", s.PolicyFile, slips[0].Glob, slips[0].Cause, enrolment.NothingDone)
 	}
 	r.record.Reach.ServiceData = s.ServiceData()
-	return r, source.CheckCaches(s, now)
+	return r, cmp.Or(s.CheckWarm(now), source.CheckCaches(s, now))
 }
 
 func (r *recording) scope() (*scope.Scope, error) { return r.ScopeOf(r.record.Roots, r.links) }
@@ -125,7 +126,7 @@ func (r *recording) readFiles(ctx context.Context, exclude []string) (*tree.Tall
 	defer r.ShowProgress("reading", &tally.Files, &tally.Bytes)()
 	walk := now.Walk()
 	walk.Earlier = r.replaced
-	err = recordFiles(ctx, walk, now.Globs(slices.Concat(r.Policy.Exclude, exclude)...), tally)
+	err = recordFiles(ctx, walk, now.Globs(slices.Concat(now.Excluded(), exclude)...), tally)
 	kept := now.KeptByPolicy()
 	r.record.Unrecorded = slices.DeleteFunc(tally.Omitted, func(path string) bool { return !kept(path) })
 	slices.Sort(r.record.Unrecorded)

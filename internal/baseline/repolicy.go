@@ -106,8 +106,8 @@ func (p *policyChange) carryBoot(ctx context.Context, files carrier, was *state.
 
 // omitted returns globs for what lies in the roots, and belongs in no record.
 func (p *policyChange) omitted(now *scope.Scope) []string {
-	globs := append(now.Lasting(), now.Globs(p.Policy.Exclude...)...)
-	for _, cache := range p.Policy.Cache {
+	globs := append(now.Lasting(), now.Globs(now.Excluded()...)...)
+	for _, cache := range now.MachineCaches() {
 		globs = append(globs, pattern.Quote(now.Real(cache.Path)))
 	}
 	return globs

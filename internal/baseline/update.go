@@ -272,6 +272,7 @@ func (u *update) read(ctx context.Context, e *enrolment.Enrolment) (*recording, 
 }
 
 func (u *update) approve(next *recording, report *audit.Report) error {
+	report.AtRisk = next.foldWarm(report.AtRisk)
 	if err := u.Approve(report); err != nil {
 		return err
 	}
@@ -375,7 +376,7 @@ func (r *recording) explain(ctx context.Context, old *enrolment.Enrolment, repor
 	if err != nil {
 		return err
 	}
-	excluded := now.Matcher(r.Policy.Exclude...)
+	excluded := now.Matcher(now.Excluded()...)
 	report.Findings = slices.DeleteFunc(report.Findings, func(f audit.Finding) bool { // these join no baseline
 		return f.Surface == audit.File && filepath.IsAbs(f.Name) && (excluded(f.Name) || now.Decide(f.Name).Treatment == scope.Cache)
 	})

@@ -18,6 +18,7 @@ import (
 	"github.com/scrub/scrub/internal/state/aspect"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/rules"
 )
 
 // NothingDone ends the cause of a refusal.
@@ -71,6 +72,7 @@ func (e *Enrolment) Drifts() ([]Drift, error) {
 		for _, slip := range e.Slips(context.Background(), now) {
 			drifts = append(drifts, Drift{"a glob in the policy looks like a slip: " + slip.Cause, slip.Cure, []string{slip.Glob}})
 		}
+		drifts = append(drifts, e.warmDrifts(now)...)
 	}
 	return slices.DeleteFunc(drifts, func(d Drift) bool { return len(d.Cases) == 0 }), nil
 }
@@ -108,8 +110,8 @@ func (s Setup) Reach(of *scope.Scope, links map[string]string) *state.Reach {
 	if s.Policy.FilesOnly {
 		reach.Keeps = append(reach.Keeps, filesOnlyKeep)
 	}
-	for _, cache := range s.Policy.Cache {
-		reach.Caches = append(reach.Caches, cache.Kind+" cache "+of.Real(cache.Path))
+	for _, cache := range of.MachineCaches() {
+		reach.Caches = append(reach.Caches, cacheName(of, cache))
 	}
 	for _, keep := range s.Policy.Keep {
 		for kind, value := range map[string]string{"process": keep.Process, "unit": keep.Unit, "mount": keep.Mount, "container": keep.Container} {
@@ -120,6 +122,8 @@ func (s Setup) Reach(of *scope.Scope, links map[string]string) *state.Reach {
 	}
 	return reach
 }
+
+func cacheName(of *scope.Scope, c rules.Cache) string { return c.Kind + " cache " + of.Real(c.Path) }
 
 func (s Setup) containerSocket() string {
 	if s.Policy.Containers.Socket == "" {
@@ -222,7 +226,7 @@ func (e *Enrolment) exposedKeeps(now *scope.Scope) (cases []string) {
 		paths = append(paths, Unrecorded(context.Background(), record, e.Baseline.Roots, now)...)
 	}
 	outdated := pattern.Compile(e.Baseline.Reach.Outdated...)
-	excluded := now.Matcher(e.Policy.Exclude...)
+	excluded := now.Matcher(now.Excluded()...)
 	atRisk := func(path string) bool {
 		return now.Decide(path).Wiped() && !excluded(path) && !slices.Contains(e.Options.Job.Planted, path)
 	}

@@ -112,6 +112,9 @@ func (s Setup) findLinks(from linkSource) map[string]string {
 	for _, cache := range s.Policy.Cache {
 		paths, globs = append(paths, cache.Path), append(globs, cache.Lockfile)
 	}
+	for _, warm := range s.Policy.Warm {
+		paths = append(paths, warm.Path)
+	}
 	for _, path := range paths {
 		globs = append(globs, pattern.Quote(path))
 	}

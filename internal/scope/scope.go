@@ -134,7 +134,7 @@ func Build(f Facts) *Scope {
 	for _, path := range f.Own {
 		s.protect(path, Decision{Own, "it is scrub's own"})
 	}
-	for _, cache := range f.Policy.Cache {
+	for _, cache := range s.MachineCaches() {
 		s.protect(s.Real(cache.Path), Decision{Cache, "it is a " + cache.Kind + " cache"})
 	}
 	for _, folder := range f.Policy.SystemState {

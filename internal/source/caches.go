@@ -37,8 +37,8 @@ type caches struct {
 // RepinnedCaches returns the caches as they will be judged after PinLockfiles.
 func (s *Set) RepinnedCaches() Source { return caches{s, true} }
 
-func cachesOf(e *enrolment.Enrolment, now *scope.Scope) (all []cache.Cache) {
-	for _, c := range e.Policy.Cache {
+func cachesOf(e *enrolment.Enrolment, now *scope.Scope, entries []rules.Cache) (all []cache.Cache) {
+	for _, c := range entries {
 		lockfile := scope.Absolute(e.User.Home, c.Lockfile)
 		if linked := now.RealGlobs(lockfile); !slices.Equal(linked, pattern.Alternatives(lockfile)) {
 			lockfile = linked[0]
@@ -67,7 +67,7 @@ func (s caches) Look(ctx context.Context, how How) (*Observation, error) {
 	if how.Full || s.e.DoubtsShortcuts() {
 		memo = cache.OpenMemo(nil)
 	}
-	for _, c := range cachesOf(s.e, now) {
+	for _, c := range cachesOf(s.e, now, now.MachineCaches()) {
 		if how.Wiping && c.TrustCheckout {
 			_ = pin(ctx, s.e, c) // the wipe takes the checkout away; without a pin the cache is only colder
 		}

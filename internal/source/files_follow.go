@@ -44,7 +44,7 @@ func (s *Set) fixed() error {
 // to the task user's or to what a scrub has failed to undo.
 func (s *Set) inSystem(now *scope.Scope) func(*tree.Change) bool {
 	own, left, who := append([]string{s.e.RealHome()}, s.Workspaces()...), s.left().Touches(), s.e.Access()
-	excluded := now.Matcher(s.e.Policy.Exclude...)
+	excluded := now.Matcher(now.Excluded()...)
 	return func(c *tree.Change) bool {
 		holds := func(folder string) bool { return folder != "/" && pattern.Within(folder, c.Path) }
 		if c.Root.Zone != tree.Restore || slices.ContainsFunc(own, holds) || left(c.Path) || excluded(c.Path) {
@@ -145,7 +145,7 @@ func (s *Set) follow(ctx context.Context, sketch *state.Sketch) (paths []string,
 	if err := s.fixed(); err != nil {
 		return paths, err
 	}
-	read, err := tree.RecordChanges(ctx, walk, now.Globs(s.e.Policy.Exclude...), changes)
+	read, err := tree.RecordChanges(ctx, walk, now.Globs(now.Excluded()...), changes)
 	if err != nil {
 		return paths, err
 	}

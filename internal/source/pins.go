@@ -25,7 +25,7 @@ func PinLockfiles(e *enrolment.Enrolment) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), pinTime)
 	defer cancel()
-	for _, c := range cachesOf(e, now) {
+	for _, c := range cachesOf(e, now, e.Policy.Cache) {
 		if err := pin(ctx, e, c); err != nil {
 			return fault.New("correct the lockfile, or the [[cache]] for "+c.Path+" in "+e.PolicyFile, "read a cache's lockfile: %w", err)
 		}

@@ -104,7 +104,7 @@ func (s stateFolder) strays() (paths []string) {
 	check(store.Path(state.ViewsFolder), func(e os.DirEntry) bool { return s.tasks.OwnsView(e.Name()) })
 	now, _ := s.e.Scope() // a pin's name does not depend on the mounts
 	check(store.Path(pinsFolder), func(e os.DirEntry) bool {
-		return e.Type().IsRegular() && slices.ContainsFunc(cachesOf(s.e, now), func(c cache.Cache) bool { return c.PinName() == e.Name() })
+		return e.Type().IsRegular() && slices.ContainsFunc(cachesOf(s.e, now, s.e.Policy.Cache), func(c cache.Cache) bool { return c.PinName() == e.Name() })
 	})
 	return paths
 }

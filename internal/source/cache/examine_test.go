@@ -172,13 +172,3 @@ func TestWhichLockfilesAreTrusted(t *testing.T) {
 		}
 	})
 }
-
-func TestPropose(t *testing.T) {
-	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
-		m.Task("mkdir -p ~/go/pkg/mod ~/.cache/uv")
-		notes := Propose(must(account.Lookup(box.User)))
-		if len(notes) != 2 || !strings.Contains(notes[0], `kind = "go"`) || !strings.Contains(notes[1], "uv, which cannot be verified") {
-			t.Errorf("got %q", notes)
-		}
-	})
-}
