@@ -29,6 +29,7 @@ const mostPatch = 64 << 20
 func (r *runner) walkOf(node *tree.Node) *tree.Scope {
 	walk := r.scope.Walk()
 	walk.Skip = append(walk.Skip, slices.DeleteFunc(tree.Paths(walk.Roots), func(root string) bool { return root == r.Workspace })...)
+	walk.Skip = append(walk.Skip, r.scope.WarmFolders()...)
 	if r.Output != "" {
 		walk.Skip = append(walk.Skip, r.Output)
 	}
