@@ -53,9 +53,10 @@ func (s Setup) Search(ctx context.Context, known *scope.Scope, skip func(path st
 func (s Setup) search(ctx context.Context, known *scope.Scope, listings *tree.Listings, skip func(path string) bool) (*discover.Places, error) {
 	var seen atomic.Int64
 	defer s.ShowProgress("looking for writable places", &seen, nil)()
+	warm := onWarmMount()
 	return discover.Writable(ctx, discover.Options{
 		Who: s.Access(), Roots: tree.Paths(known.Walk().Roots), WholeSystem: s.Policy.WholeSystem, Seen: &seen, Listings: listings,
-		Ignores: func(path string) bool { return skip != nil && skip(path) || known.Decide(path).Exempt() },
+		Ignores: func(path string) bool { return skip != nil && skip(path) || known.Decide(path).Exempt() || warm(path) },
 	})
 }
 

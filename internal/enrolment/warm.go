@@ -4,11 +4,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/scope"
-	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -26,7 +25,7 @@ func (s Setup) CheckWarm(now *scope.Scope) error {
 // NotWarm says why a path of the policy cannot be a warm folder of this machine, and what to do about it, or returns "".
 func (s Setup) NotWarm(now *scope.Scope, path string) (cause, cure string) {
 	folder := now.Real(path)
-	if cause, cure := now.NotWarm(folder, s.othersMounts(now)); cause != "" {
+	if cause, cure := now.NotWarm(folder, slices.DeleteFunc(now.MountPoints(), onWarmMount())); cause != "" {
 		return cause, cure
 	}
 	for at := folder; at != now.Root(folder).Path; at = filepath.Dir(at) {
@@ -37,13 +36,10 @@ func (s Setup) NotWarm(now *scope.Scope, path string) (cause, cure string) {
 	return "", ""
 }
 
-// othersMounts returns the mount points in the roots, but for an open task's warm folders.
-func (s Setup) othersMounts(now *scope.Scope) []string {
-	visible, _ := mounts.Visible() // the scope has none either, then
-	return slices.DeleteFunc(now.MountPoints(), func(point string) bool {
-		mount := mounts.Of(visible, point)
-		return mount != nil && mount.FSType == "overlay" && strings.Contains(mount.VFSOptions, s.Store.Path(state.SavedFolder))
-	})
+// onWarmMount returns a function that reports whether a path lies in an open task's copy of a warm folder.
+func onWarmMount() func(path string) bool {
+	visible, _ := mounts.Visible() // whoever asks has met that error
+	return func(path string) bool { return layer.IsWarm(mounts.Of(visible, path)) }
 }
 
 // warmDrifts is for a policy that has been edited. A new warm folder applies at once if it could

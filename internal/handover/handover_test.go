@@ -186,7 +186,7 @@ func TestBundleVersionsAreBoundedCheckedAndFreeOfSecrets(t *testing.T) {
 	if _, _, err := s.Save(t.Context(), "n", lay(t, map[string]string{"f": secret}), r); err == nil || strings.Contains(err.Error(), secret) {
 		t.Errorf("a secret gave %v", err)
 	}
-	if entries, _ := os.ReadDir(s.bundles()); len(entries) != 2*keepVersions {
+	if entries, _ := os.ReadDir(s.Dir + "/saved/versions"); len(entries) != 3 || show(s.Dir+"/saved/work") != "" {
 		t.Errorf("the store holds %v", entries)
 	}
 	if _, err := s.Find(t.Context(), "n", r.Labels, 2); err == nil {
@@ -196,7 +196,7 @@ func TestBundleVersionsAreBoundedCheckedAndFreeOfSecrets(t *testing.T) {
 	if err != nil || b.Revision != 5 {
 		t.Fatal(b, err)
 	}
-	must(t, os.Truncate(b.stem+archiveSuffix, 20))
+	must(t, os.Truncate(s.archiveOf(b), 20))
 	if _, err := s.Find(t.Context(), "n", r.Labels, 0); err == nil || !strings.Contains(err.Error(), "damaged") {
 		t.Errorf("damage gave %v", err)
 	}
@@ -204,7 +204,7 @@ func TestBundleVersionsAreBoundedCheckedAndFreeOfSecrets(t *testing.T) {
 
 func TestABundleOfVersionOneOpens(t *testing.T) {
 	s, _ := newStore(t)
-	s.Dir, _ = filepath.Abs("../../testdata/formats/records-v1")
+	must(t, os.CopyFS(s.Dir+"/bundles", os.DirFS("../../testdata/formats/records-v1/bundles")))
 	b, err := s.Find(t.Context(), "notes", audit.Labels{}, 1)
 	must(t, err)
 	dest := lay(t, nil)

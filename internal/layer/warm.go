@@ -25,6 +25,9 @@ const (
 	warmVersion = 1
 )
 
+// WarmSource starts the Source of every Warm.
+const WarmSource = "scrub-warm-"
+
 // Warm is a task's own overlay on the layers of a saved version. Each folder at its top shows
 // at a path of its own, on the machine or in a view.
 type Warm struct {
@@ -176,6 +179,20 @@ func (w *Warm) Unmount() error {
 
 func (w *Warm) is(m *mounts.Mount) bool {
 	return w != nil && m.FSType == "overlay" && m.Source == w.Source
+}
+
+// IsWarm reports whether a mount is a task's copy of a warm folder.
+func IsWarm(m *mounts.Mount) bool {
+	return m != nil && m.FSType == "overlay" && strings.HasPrefix(m.Source, WarmSource)
+}
+
+// Shows reports whether each folder is mounted at its own path, for this process.
+func (w *Warm) Shows() bool {
+	visible, _ := mounts.Visible() // then none is known to
+	return !slices.ContainsFunc(w.Folders, func(f WarmFolder) bool {
+		m := mounts.Of(visible, f.Path)
+		return m == nil || !w.is(m) || m.Mountpoint != f.Path || m.Root != "/"+f.Name
+	})
 }
 
 // Paths returns where the folders show. A nil Warm has none.

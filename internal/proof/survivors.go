@@ -54,7 +54,7 @@ func Survivors(ctx context.Context, v reset.Surveyor, report *audit.Report) erro
 	if err != nil {
 		return err
 	}
-	survey.Survivors = slices.Concat(survey.Survivors, channels, v.Handover().SavedBundles(), neverClosed())
+	survey.Survivors = slices.Concat(survey.Survivors, channels, v.Saved().Survivors(), neverClosed())
 	conclude(v, report, survey)
 	if len(survey.Findings) > 0 {
 		report.Next = "there is residue too, which this list leaves out; `scrub audit` shows it"

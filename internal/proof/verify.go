@@ -21,7 +21,7 @@ type VerifyOptions struct {
 	// Workspace is where the back-to-back test should work, if it can.
 	Workspace string
 	// Stopped and Reconsider, if set, are those of reset.WipeOptions.
-	Stopped    func()
+	Stopped    func() []audit.Finding
 	Reconsider func(found []audit.Finding) (changed bool)
 	// BeforeWipe saves what has to outlive the wipe. See reset.WipeOptions.BeforeFiles.
 	BeforeWipe func() (undone []audit.Finding, err error)

@@ -17,7 +17,8 @@ const maxRounds = 32
 type WipeOptions struct {
 	Full bool // believe no stamp and no memo
 	// Stopped, if set, runs once the task's processes have been ended, before anything else is undone.
-	Stopped func()
+	// It returns whatever it has itself undone.
+	Stopped func() []audit.Finding
 	// Reconsider may change the baseline, or what is spared, given what was found among the
 	// files. It reports whether it has.
 	Reconsider func(found []audit.Finding) (changed bool)
@@ -103,7 +104,7 @@ func notAmong(early, later []audit.Finding) []audit.Finding {
 
 // stopRunning undoes every source that can act by itself. Processes go first, and
 // again if a service may have started more.
-func (e *Engine) stopRunning(ctx context.Context, stopped func()) (findings []audit.Finding, err error) {
+func (e *Engine) stopRunning(ctx context.Context, stopped func() []audit.Finding) (findings []audit.Finding, err error) {
 	sweep := func() {
 		for _, s := range e.surveyor.Sources.Running {
 			if sweeper, ok := s.(source.Sweeper); ok {
@@ -113,7 +114,7 @@ func (e *Engine) stopRunning(ctx context.Context, stopped func()) (findings []au
 	}
 	sweep()
 	if stopped != nil {
-		stopped()
+		findings = append(findings, stopped()...)
 	}
 	swept := len(findings)
 	for _, s := range e.surveyor.Sources.Running {

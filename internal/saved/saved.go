@@ -5,6 +5,7 @@
 //	parts/ID                a folder or a file, which versions may share
 //	work/NAME               a task's own copy, or a version in the making, with the parts that it needs
 //	spent                   what waits to be deleted
+//	least-rights            with most-rights, shows that nobody has changed the modes in here
 package saved
 
 import (
@@ -70,19 +71,28 @@ func (s Store) locked(change func() error) error {
 			return err
 		}
 	}
-	folder, err := os.OpenFile(s.path(), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	unlock, err := s.lock()
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
+	defer unlock()
+	return change()
+}
+
+func (s Store) lock() (unlock func(), err error) {
+	folder, err := os.OpenFile(s.path(), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
 	err = unix.EINTR
 	for errors.Is(err, unix.EINTR) {
 		err = unix.Flock(int(folder.Fd()), unix.LOCK_EX)
 	}
 	if err != nil {
-		return err
+		folder.Close()
+		return nil, err
 	}
-	return change()
+	return func() { folder.Close() }, nil
 }
 
 func (s Store) names(folder string) (names []string) {

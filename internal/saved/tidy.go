@@ -22,9 +22,6 @@ const (
 	withdrawnMark = "withdrawn"
 )
 
-// retained says how many of the newest versions of each kind stay.
-var retained = map[Kind]int{Warm: 1, Images: 1, Bundle: 3}
-
 func (s Store) discard(path string) error {
 	err := step.Do(func() error { return os.Rename(path, s.path(spentFolder, rand.Text())) })
 	switch {
@@ -54,40 +51,16 @@ func (s Store) Drop(of Series) error {
 			if w.series != of || w.Base == nil {
 				continue
 			}
-			if err := os.WriteFile(w.Path(withdrawnMark), nil, state.FileMode); err != nil {
+			if err := w.mark(withdrawnMark); err != nil {
 				return err
 			}
 		}
-		return errors.Join(s.forget(s.Versions(of)), s.collect(), s.flush(unix.Fsync))
+		return errors.Join(s.remove(s.notes(of.is)), s.sync(versionsFolder), s.collect())
 	})
 }
 
-func (w *Work) withdrawn() bool {
-	_, err := os.Lstat(w.Path(withdrawnMark))
-	return err == nil
-}
-
-// forget takes the oldest first, so that a crash brings none of them back.
-func (s Store) forget(versions []*Version) error {
-	for _, v := range versions {
-		if err := step.Do(func() error { return os.Remove(s.path(versionsFolder, v.noteName())) }); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s Store) flush(how func(fd int) error) error {
-	folder, err := os.Open(s.path(versionsFolder) + "/")
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	return step.Do(func() error { return how(int(folder.Fd())) })
-}
-
 // Flush waits until all that has been written in the store is on the disk.
-func (s Store) Flush() error { return s.flush(unix.Syncfs) }
+func (s Store) Flush() error { return s.flush(versionsFolder, unix.Syncfs) }
 
 // Sync makes the versions that are there outlast a loss of power. Until then, each leaves the one
 // before it in the store.
@@ -118,11 +91,14 @@ func (s Store) Trim() error {
 		return nil
 	}
 	return s.locked(func() error {
+		if err := s.trimBundles(); err != nil {
+			return err
+		}
 		var total int64
 		all := s.bySeries()
 		for i, versions := range all {
 			newestSynced := lastIndex(versions, func(v *Version) bool { return v.Unsynced == "" })
-			first := max(0, newestSynced+1-retained[versions[0].Kind])
+			first := max(0, newestSynced)
 			if err := s.forget(versions[:first]); err != nil {
 				return err
 			}
@@ -178,6 +154,8 @@ func (s Store) collect() (err error) {
 			return err
 		case unread == nil && s.offered(v):
 			needing = append(needing, v)
+		case isBundleNote(name):
+			needing = append(needing, s.asFarAsRead(name))
 		default:
 			err = errors.Join(err, s.discard(s.path(versionsFolder, name)))
 		}
@@ -194,6 +172,18 @@ func (s Store) collect() (err error) {
 		}
 	}
 	return err
+}
+
+func isBundleNote(name string) bool {
+	n, ok := parseNote(name)
+	return ok && isBundle(n.Series)
+}
+
+// asFarAsRead returns what a damaged note still says.
+func (s Store) asFarAsRead(name string) *Version {
+	v := &Version{}
+	_ = state.ReadRecord(s.path(versionsFolder, name), v) // then it needs no part
+	return v
 }
 
 // Empty deletes what waits for that.
@@ -230,6 +220,9 @@ func (s Store) Untidy(due func(*Version) bool) bool {
 // Tidy syncs, trims and empties the store, and has rework done on each series whose newest
 // version is due for it. It returns at once if another process is at that.
 func (s Store) Tidy(ctx context.Context, due func(*Version) bool, rework func(*Work) error) error {
+	if !s.exists() {
+		return nil
+	}
 	turn, err := os.Open(s.path(spentFolder) + "/")
 	if err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -74,7 +73,7 @@ func (v *Version) Size() (files, bytes int64) {
 	return files, bytes
 }
 
-func (v *Version) noteName() string { return fmt.Sprintf("%s%06d.json", v.prefix(), v.Revision) }
+func (v *Version) noteName() string { return note{v.Series, v.Revision}.name() }
 
 // Path returns where a part lies.
 func (s Store) Path(p Part) string { return s.path(partsFolder, p.ID) }
@@ -96,7 +95,7 @@ func (s Store) read(name string) (*Version, error) {
 		_, err := os.Lstat(s.Path(p))
 		return err != nil || !partID().MatchString(p.ID)
 	}
-	if v.noteName() != name || slices.ContainsFunc(v.Parts, missing) {
+	if v.noteName() != name || slices.ContainsFunc(v.Parts, missing) || v.Kind == Bundle && len(v.Parts) != 1 {
 		return nil, fmt.Errorf("%s is damaged", path)
 	}
 	return v, nil
@@ -104,31 +103,21 @@ func (s Store) read(name string) (*Version, error) {
 
 // offered reports whether a task may be given a version.
 func (s Store) offered(v *Version) bool {
-	return !s.expired(v) && (v.Unsynced == "" || v.Unsynced == proc.Boot())
+	return !s.expired(v) && (v.Unsynced == "" || v.Unsynced == proc.Boot()) && (v.Kind == Bundle || !s.disturbed())
 }
 
 // Versions returns those of a series that a task may be given, the newest last.
-func (s Store) Versions(of Series) []*Version { return s.list(of.prefix()) }
+func (s Store) Versions(of Series) []*Version { return s.list(of.is) }
 
 // All returns the Versions of every series.
-func (s Store) All() []*Version { return s.list("") }
+func (s Store) All() []*Version { return s.list(func(Series) bool { return true }) }
 
-func (s Store) list(prefix string) (all []*Version) {
-	for _, name := range s.names(versionsFolder) {
-		if !strings.HasPrefix(name, prefix) {
-			continue
-		}
-		v, err := s.read(name)
-		if err == nil && s.offered(v) && (prefix == "" || v.prefix() == prefix) {
+func (s Store) list(of func(Series) bool) (all []*Version) {
+	for _, n := range s.notes(of) {
+		if v, err := s.read(n.name()); err == nil && s.offered(v) {
 			all = append(all, v)
 		}
 	}
-	slices.SortStableFunc(all, func(a, b *Version) int {
-		if a.Series == b.Series {
-			return a.Revision - b.Revision
-		}
-		return strings.Compare(a.prefix(), b.prefix())
-	})
 	return all
 }
 

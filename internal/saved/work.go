@@ -1,6 +1,7 @@
 package saved
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -41,9 +42,14 @@ type lease struct {
 func (s Store) Begin(name string, of Series) (*Work, error) {
 	w := &Work{store: s, series: of, name: name}
 	err := s.locked(func() error {
+		if of.Kind != Bundle {
+			if err := s.recover(); err != nil {
+				return err
+			}
+		}
 		w.Base = s.Newest(of)
 		if w.Base != nil {
-			_ = os.Chtimes(s.path(versionsFolder, w.Base.noteName()), time.Time{}, time.Now()) // it only orders what gives way
+			s.Use(w.Base)
 		}
 		return w.claim()
 	})
@@ -77,6 +83,15 @@ func (s Store) Resume(name string) (*Work, error) {
 // Path returns the path of a name in the work's folder, or the folder's own for "".
 func (w *Work) Path(name string) string { return filepath.Join(w.store.path(workFolder, w.name), name) }
 
+func (w *Work) mark(name string) error {
+	return step.Do(func() error { return os.WriteFile(w.Path(name), nil, state.FileMode) })
+}
+
+func (w *Work) marked(name string) bool {
+	_, err := os.Lstat(w.Path(name))
+	return err == nil
+}
+
 // NewPart names a part, which the caller makes at the path.
 func (w *Work) NewPart() (p Part, path string) {
 	p.ID = strings.ToLower(rand.Text()[:26])
@@ -90,7 +105,7 @@ var errTooLarge = errors.New("it is larger than size under [saved] allows")
 
 // Commit makes v the newest of the series. Its parts are new ones, or those of the base. The
 // caller gives its Labels, Run, Digest, Parts and Holds, and the Begun of what it builds on.
-// It does not wait for the disk: see Sync.
+// It does not wait for the disk (see Sync), but for a bundle, whose part the caller has synced.
 func (w *Work) Commit(v *Version) error {
 	v.Format, v.Series, v.Saved, v.Unsynced = state.RecordVersion, w.series, time.Now().UTC(), proc.Boot()
 	builds := !v.Begun.IsZero()
@@ -98,7 +113,10 @@ func (w *Work) Commit(v *Version) error {
 		v.Begun = v.Saved
 	}
 	return w.store.locked(func() error {
-		if builds && (w.withdrawn() || w.store.expired(v)) {
+		if v.Kind != Bundle && w.spoilt() {
+			return errSpoilt
+		}
+		if builds && (w.marked(withdrawnMark) || w.store.expired(v)) {
 			return ErrWithdrawn
 		}
 		if _, bytes := v.Size(); v.Kind != Bundle && bytes > w.store.Cap() {
@@ -110,6 +128,9 @@ func (w *Work) Commit(v *Version) error {
 		}
 		if err := w.moveParts(v); err != nil {
 			return err
+		}
+		if v.Kind == Bundle {
+			return w.store.publishBundle(v)
 		}
 		return WriteNote(w.store.path(versionsFolder, v.noteName()), v)
 	})
@@ -133,18 +154,6 @@ func (w *Work) moveParts(v *Version) error {
 		}
 	}
 	return nil
-}
-
-func (s Store) lastRevision(of Series) (last int) {
-	for _, name := range s.names(versionsFolder) {
-		var revision int
-		rest, inSeries := strings.CutPrefix(name, of.prefix())
-		_, err := fmt.Sscanf(rest, "%d.json", &revision)
-		if inSeries && err == nil {
-			last = max(last, revision)
-		}
-	}
-	return last
 }
 
 // Replace puts one new part, which is on the disk, in the place of a run of the base's that hold
@@ -196,6 +205,9 @@ func (s Store) works() (all []*Work) {
 
 // End leaves the work's folder for Empty to delete.
 func (w *Work) End() error { return w.store.discard(w.Path("")) }
+
+// Delete is End for a work that is not to wait.
+func (w *Work) Delete(ctx context.Context) error { return w.store.State.Remove(ctx, w.Path("")) }
 
 // WriteNote replaces a JSON file, without waiting for the disk.
 func WriteNote[T any](path string, note T) error {

@@ -43,3 +43,12 @@ func (s *Scope) Permit(p Purpose) tree.Permit {
 func Owned(paths ...string) tree.Permit {
 	return Build(Facts{User: &account.User{}, Policy: &rules.Policy{}, Own: paths}).Permit(Tidy)
 }
+
+// InCopy returns the permit to prune caches at and below paths that show a task's own copy, and not the machine.
+func InCopy(paths ...string) tree.Permit {
+	policy := &rules.Policy{}
+	for _, path := range paths {
+		policy.Cache = append(policy.Cache, rules.Cache{Path: path})
+	}
+	return Build(Facts{User: &account.User{}, Policy: policy}).Permit(Prune)
+}

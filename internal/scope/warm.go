@@ -72,7 +72,7 @@ func (s *Scope) NotWarm(folder string, points []string) (cause, cure string) {
 	})
 	switch {
 	case root == nil || root.Zone == tree.Guard:
-		return "it is not under restore or shared, so no scrub would empty it", "put a folder above it under restore"
+		return "it is not under restore or shared, where scrub could empty it", "put a folder above it under restore"
 	case mount >= 0:
 		return "it lies on the mount at " + points[mount] + ", which no scrub enters", "put that mount under restore"
 	case d.Treatment == Own || d.Treatment == System || d.Treatment == OtherName:

@@ -31,11 +31,28 @@ const (
 // caches is the source for what no trusted lockfile vouches for.
 type caches struct {
 	*Set
-	repinned bool // judge as if the lockfiles had just been pinned
+	repinned bool          // judge as if the lockfiles had just been pinned
+	warm     []rules.Cache // if set, it is for these, in a task's copy, and not for the machine's
 }
 
 // RepinnedCaches returns the caches as they will be judged after PinLockfiles.
-func (s *Set) RepinnedCaches() Source { return caches{s, true} }
+func (s *Set) RepinnedCaches() Source { return caches{Set: s, repinned: true} }
+
+// WarmCaches returns the source for some caches in a task's warm folders, which this process sees.
+func (s *Set) WarmCaches(entries []rules.Cache) Source { return caches{Set: s, warm: entries} }
+
+// subjects returns the caches to look at, and the permit to prune them.
+func (s caches) subjects(now *scope.Scope) ([]cache.Cache, tree.Permit) {
+	if s.warm == nil {
+		return cachesOf(s.e, now, now.MachineCaches()), now.Permit(scope.Prune)
+	}
+	var paths []string
+	all := cachesOf(s.e, now, s.warm)
+	for i := range all {
+		all[i].Warm, paths = true, append(paths, all[i].Path)
+	}
+	return all, scope.InCopy(paths...)
+}
 
 func cachesOf(e *enrolment.Enrolment, now *scope.Scope, entries []rules.Cache) (all []cache.Cache) {
 	for _, c := range entries {
@@ -61,13 +78,17 @@ func (s caches) Look(ctx context.Context, how How) (*Observation, error) {
 	if err != nil {
 		return nil, err
 	}
-	residue.may = now.Permit(scope.Prune)
+	var all []cache.Cache
+	all, residue.may = s.subjects(now)
+	if len(all) == 0 {
+		return seen, nil
+	}
 	stored, _ := s.e.Store.Read(cacheMemoName) // without it, everything is read
 	memo := cache.OpenMemo(stored)
 	if how.Full || s.e.DoubtsShortcuts() {
 		memo = cache.OpenMemo(nil)
 	}
-	for _, c := range cachesOf(s.e, now, now.MachineCaches()) {
+	for _, c := range all {
 		if how.Wiping && c.TrustCheckout {
 			_ = pin(ctx, s.e, c) // the wipe takes the checkout away; without a pin the cache is only colder
 		}
@@ -88,6 +109,9 @@ func (s caches) Look(ctx context.Context, how How) (*Observation, error) {
 			why = fmt.Sprintf("a %s cache in which nothing can stay: %s", c.Kind, trust.Why)
 		}
 		seen.Survivors = append(seen.Survivors, audit.Survivor{Name: c.Path, Why: why})
+	}
+	if len(now.WarmCaches()) > 0 {
+		memo.Retain()
 	}
 	if learned := memo.Bytes(); how.Wiping && ctx.Err() == nil && !bytes.Equal(learned, stored) {
 		_ = s.e.Store.Write(cacheMemoName, learned) // only a saving

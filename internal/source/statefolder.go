@@ -62,7 +62,7 @@ func DamagedPack(path string) audit.Row {
 	return audit.Row{Name: path, Result: audit.CheckUnproven, Detail: "these stored copies are damaged; see `scrub baseline check`"}
 }
 
-// strays returns the paths among the runs, bundles, pins, reserve and unshipped
+// strays returns the paths among the runs, saved versions, pins, reserve and unshipped
 // archives that scrub did not write, or that it should have dropped.
 func (s stateFolder) strays() (paths []string) {
 	// check adds a folder's entries that are not known, or the folder if it is none.
@@ -91,9 +91,7 @@ func (s stateFolder) strays() (paths []string) {
 			check(state.RunPath(s.e.StateDir(), run, ""), func(e os.DirEntry) bool { return belongsToRun(e, whole) })
 		}
 	}
-	if check(store.Path(state.BundlesFolder), func(os.DirEntry) bool { return true }) {
-		paths = append(paths, s.e.Handover().StrayBundles()...)
-	}
+	paths = append(paths, s.e.Saved().Strays()...)
 	if check(store.Path(state.HeldFolder), func(os.DirEntry) bool { return true }) {
 		paths = append(paths, held.Of(s.e).Strays()...)
 	}

@@ -24,7 +24,6 @@ import (
 // within one run's folder.
 const (
 	RunsFolder      = "runs"
-	BundlesFolder   = "bundles"
 	UnshippedFolder = "unshipped"
 	ViewsFolder     = "views"
 	HeldFolder      = "held"

@@ -47,6 +47,9 @@ func (c *Copy) save(ctx context.Context, outcome *audit.Warm) (*saved.Version, e
 	if v := c.e.Saved().Newest(saved.SeriesOf(saved.Warm, "", c.Labels)); v != nil && v.Run == c.run && c.Boot == proc.Boot() {
 		return v, nil // by a scrub that was stopped
 	}
+	if !c.Checked() {
+		return nil, errUnchecked
+	}
 	part, top := c.work.NewPart()
 	b, err := c.newBuilder(ctx, top)
 	if err != nil {

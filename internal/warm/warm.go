@@ -44,8 +44,6 @@ type note struct {
 	Barred  string       `json:"barred,omitempty"` // why it is not to be saved, however its task ends
 }
 
-
-
 // Open readies a run's copy of the newest version for its labels, for its space to show.
 // barred, if not empty, says why it is not to be saved.
 func Open(e *enrolment.Enrolment, run string, labels audit.Labels, barred string) (*Copy, error) {
@@ -61,7 +59,7 @@ func Open(e *enrolment.Enrolment, run string, labels audit.Labels, barred string
 	c.note = note{Version: state.RecordVersion, Boot: proc.Boot(), Barred: barred}
 	c.Labels = audit.Labels{Repository: labels.Repository, Team: labels.Team, Trust: labels.Trust}
 	c.Overlay = layer.Warm{
-		Source: "scrub-warm-" + e.User.Name + "-" + run, Lower: c.base(), Upper: work.Path("upper"), Work: work.Path("work"),
+		Source: layer.WarmSource + e.User.Name + "-" + run, Lower: c.base(), Upper: work.Path("upper"), Work: work.Path("work"),
 		Owner: layer.Owner{UID: e.User.UID, GID: e.User.GID},
 	}
 	for _, path := range now.WarmFolders() {
@@ -165,7 +163,7 @@ func (c *Copy) Withdraw(ctx context.Context, from Place, keep bool) {
 		return
 	}
 	if c.Copied {
-		c.takeBack(ctx, from, keep)
+		c.takeBack(ctx, from, keep && c.Checked())
 	} else {
 		_ = c.Overlay.Unmount() // the wipe meets what stays
 	}

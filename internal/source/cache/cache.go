@@ -18,6 +18,9 @@ type Cache struct {
 	Kind, Path, Lockfile string
 	TrustCheckout        bool
 	User                 *account.User
+	// Warm says that it is a task's copy of a saved version, whose files have other names in the
+	// store. No write through one of those reaches a later task.
+	Warm bool
 }
 
 // Sums holds, for each package that lockfiles name, the digests that they allow.

@@ -61,6 +61,20 @@ func OpenMemo(stored []byte) *Memo {
 // Bytes returns the memo of the entries that matched since it was opened.
 func (m *Memo) Bytes() []byte { return seal(m.new) }
 
+// mostRetained bounds the time that it takes to read a memo.
+const mostRetained = 20_000
+
+// Retain has Bytes hold entries that have not been met too, as far as there is room: each
+// repository's warm caches are seen only at the end of its own tasks.
+func (m *Memo) Retain() {
+	for state, v := range m.old {
+		if len(m.new) >= mostRetained {
+			return
+		}
+		m.new[state] = v
+	}
+}
+
 func (m *Memo) put(state string, v verified) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -167,7 +167,7 @@ func (x *examination) ordinary(e *tree.Entry) error {
 		return errors.New("it is or holds a link or a special file")
 	case e.IsRegular() && (e.Mode&0o7111 != 0 || e.Mode&0o400 == 0), e.IsDir() && e.Mode&0o500 != 0o500:
 		return errors.New("a mode was changed")
-	case e.IsRegular() && e.Links > 1:
+	case e.IsRegular() && e.Links > 1 && !x.Warm:
 		return errors.New("it is or holds a file that has another name")
 	case e.UID != 0 && !x.User.Owns(e.UID) && e.Path() != x.Path:
 		return errors.New("another user owns it, or part of it")

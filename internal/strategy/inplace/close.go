@@ -55,7 +55,7 @@ func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report,
 			followed := w.follow(ctx, v.Sources)
 			return withdrawn || followed
 		},
-		Stopped:    func() { m.closeWarm(ctx, c.Run, r) },
+		Stopped:    func() []audit.Finding { return m.closeWarm(ctx, v, c.Run, r) },
 		BeforeWipe: func() ([]audit.Finding, error) { return w.saveFirst(ctx) },
 	})
 	if err != nil {

@@ -7,7 +7,9 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/internal/warm"
 )
@@ -24,17 +26,23 @@ func (m *machine) Warm(ctx context.Context, c *warm.Copy, _ int) error {
 }
 
 // closeWarm comes before the wipe looks at mounts or files, so that the folders are no residue.
-func (m *machine) closeWarm(ctx context.Context, run string, r *audit.Report) {
+// It returns what the check of the caches in them has found.
+func (m *machine) closeWarm(ctx context.Context, v reset.Surveyor, run string, r *audit.Report) []audit.Finding {
 	c := warm.Resume(m.Enrolment, run)
 	if c == nil {
-		return
+		return nil
 	}
 	if m.shipsFrom(c.Paths()) {
 		if err := m.Duties.ShipLogs(ctx, run, r, nil); err != nil {
 			verdict.Warn(r, "logs in the warm folders were not shipped: "+err.Error())
 		}
 	}
+	pruned, err := strategy.CheckWarmCaches(ctx, v, c)
+	if err != nil {
+		verdict.Warn(r, strategy.UncheckedCaches(err))
+	}
 	m.withdrawWarm(ctx, c, m.Saves(run))
+	return pruned
 }
 
 func (m *machine) shipsFrom(folders []string) bool {

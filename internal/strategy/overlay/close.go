@@ -50,7 +50,11 @@ func (v *view) Close(ctx context.Context, c strategy.Closing) (*audit.Report, er
 	if err != nil {
 		return nil, err
 	}
-	v.withdrawWarm(ctx, warm.Resume(v.Enrolment, t.Run), v.WhyNotSave(t) == "")
+	own := warm.Resume(v.Enrolment, t.Run)
+	if err := v.checkWarmCaches(ctx, own, t.Run, r); err != nil {
+		return nil, err
+	}
+	v.withdrawWarm(ctx, own, v.WhyNotSave(t) == "")
 	holder := v.Holder(c)
 	defer holder.Warn(r)
 	if err := d.drop(ctx, record.Shipped, holder); err != nil {

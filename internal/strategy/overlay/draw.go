@@ -33,7 +33,7 @@ func lastingOf(e *enrolment.Enrolment, now *scope.Scope) (l lasting) {
 			l.kept = append(l.kept, now.RealGlobs(keep.Path)...)
 		}
 	}
-	for _, cache := range e.Policy.Cache {
+	for _, cache := range now.MachineCaches() {
 		l.caches = append(l.caches, now.Real(cache.Path))
 	}
 	return l

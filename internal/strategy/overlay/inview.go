@@ -23,9 +23,11 @@ import (
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
+	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/sys/step"
+	"github.com/scrub/scrub/internal/warm"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -36,6 +38,8 @@ var inView = stage.Define("scrub-inview", serveRequest)
 type request struct {
 	Work filework.Order
 	Read *readOrder
+	// CheckWarm names a run, whose warm folders hold caches to check.
+	CheckWarm string
 
 	View, User, Policy, State string
 	Texts                     []rules.File
@@ -136,6 +140,10 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 	mounted, err := plan.MountForScrub(e.StateDir())
 	if err != nil {
 		return layer.Refusal(err)
+	}
+	if asked.CheckWarm != "" {
+		answer.Read.Findings, err = strategy.CheckWarmCaches(ctx, reset.Surveyor{Enrolment: e, Sources: sources}, warm.Resume(e, asked.CheckWarm))
+		return err
 	}
 	if asked.Read == nil {
 		answer.Work, err = filework.Do(ctx, e, now, asked.Work)

@@ -2,10 +2,15 @@ package overlay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/namespace"
+	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/internal/warm"
 )
 
@@ -15,6 +20,22 @@ func (v *view) Warm(ctx context.Context, c *warm.Copy, inside int) error {
 		return v.plan.AddWarm(&c.Overlay, inside)
 	}
 	return c.Fill(ctx, fmt.Sprintf("/proc/%d/root", inside))
+}
+
+// checkWarmCaches fails only if the task may still be at work.
+func (v *view) checkWarmCaches(ctx context.Context, c *warm.Copy, run string, r *audit.Report) error {
+	if c.Checked() || v.lost != nil || v.plan.IsRead() {
+		return nil
+	}
+	answer, err := v.send(ctx, request{CheckWarm: run})
+	if errors.Is(err, layer.ErrMounted) {
+		return err
+	}
+	r.Findings = append(r.Findings, answer.Read.Findings...)
+	if err != nil {
+		verdict.Warn(r, strategy.UncheckedCaches(err))
+	}
+	return nil
 }
 
 // withdrawWarm takes what was copied into the view out of its upper folders.
