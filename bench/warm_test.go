@@ -38,7 +38,7 @@ func withWarmRunner(b *testing.B, tools []string, body func(*boxtest.Machine)) {
 		needs.Env = []string{"MODULES=" + hostSays(b, "go", append([]string{"list", "-m"}, modules...)...)}
 	}
 	boxtest.Bench(b, needs, func(m *boxtest.Machine) {
-		m.Sh(`install -d -o other -m 700 /opt/dirty; git config --system safe.directory '*'; git config --system user.name b; git config --system user.email b@example.invalid
+		m.Sh(`install -d -o other -m 700 /opt/dirty{,/home}; git config --system safe.directory '*'; git config --system user.name b; git config --system user.email b@example.invalid
 			` + enrol + ` --warm; printf '[[warm]]\npath = "/workspace/target"\n' >> /etc/scrub/runner.toml; scrub baseline update --yes`)
 		m.Sh("echo '" + os.Getenv("MODULES") + "' > /opt/modules")
 		body(m)
@@ -49,7 +49,7 @@ func withWarmRunner(b *testing.B, tools []string, body func(*boxtest.Machine)) {
 // on the dirty runner, in place and in a view. Each way has caches of its own.
 func cycles(job string) []string {
 	return []string{
-		"cd /opt/dirty; setpriv --reuid other --regid other --clear-groups --reset-env /testdata/bench/" + job,
+		"cd /opt/dirty; setpriv --reuid other --regid other --clear-groups --reset-env env HOME=/opt/dirty/home /testdata/bench/" + job,
 		savingRun + "--team place -- /testdata/bench/" + job + "; " + awaitTidying,
 		savingRun + "--team view --fresh -- /testdata/bench/" + job + "; " + awaitTidying,
 	}
@@ -96,7 +96,7 @@ func BenchmarkWarmJobs(b *testing.B) {
 // BenchmarkASavingJob is the unfavourable case: a short job, each time with something to save.
 func BenchmarkASavingJob(b *testing.B) {
 	withWarmRunner(b, nil, func(m *boxtest.Machine) {
-		m.Sh("/testdata/bench/cmdgo commit; " + cycles("cmdgo")[0] + "; cp -r ~other/.cache/go-build /opt/seed; chmod -R a+rX /opt/seed")
+		m.Sh("/testdata/bench/cmdgo commit; " + cycles("cmdgo")[0] + "; cp -r /opt/dirty/home/.cache/go-build /opt/seed; chmod -R a+rX /opt/seed")
 		for _, team := range []string{"place", "view"} {
 			m.Sh(savingRun + "--team " + team + " -- sh -c 'cp -r /opt/seed/. ~/.cache/go-build'; " + awaitTidying)
 		}
