@@ -13,7 +13,9 @@ func BenchmarkHolding(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			withGoSource(b, []string{"pgrep"}, func(m *boxtest.Machine) {
 				m.Task("for i in 1 2 3; do cp -r --no-preserve=mode /go-source copy$i; done")
-				m.Sh("chown -R " + user + ": /workspace; scrub init --user " + user + ` --workspace /workspace --yes; cd /workspace
+				// The gap leaves the system uncompared, whose time would hide that of holding.
+				m.Sh("chown -R " + user + ": /workspace; scrub init --user " + user + ` --workspace /workspace --yes --in-place; cd /workspace
+					printf '[[keep]]\ngap = "the rest of the system"\nwhy = "the lists lie there"\n' >> /etc/scrub/*.toml; scrub baseline update --yes
 					find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added; awk 'NR % 100 == 0' /opt/all | sed -n 1,200p > /opt/edited
 					cp /etc/scrub/*.toml /opt/with; { cat /opt/with; printf '[task]\nhold_size = "1B"\n'; } > /opt/without`)
 				verify := func(policy, then string) float64 {
