@@ -14,6 +14,10 @@ type Labels struct {
 	more string // a JSON object, so that Labels can be compared
 }
 
+// OriginLabel is the key of a label that tells apart repositories of one name, such as their
+// server. Tasks whose origins differ share no warm folders.
+const OriginLabel = "origin"
+
 // All returns every label that has a value.
 func (l Labels) All() map[string]string {
 	all := map[string]string{"repository": l.Repository, "team": l.Team, "trust": l.Trust}

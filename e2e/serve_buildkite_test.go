@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -17,7 +18,10 @@ import (
 	"github.com/scrub/scrub/internal/box/boxtest"
 )
 
-type queuedJob struct{ team, command string }
+type queuedJob struct {
+	team, command string
+	env           map[string]string // in place of a push's
+}
 
 // buildkiteAPI stands in for the agent API. It hands out its jobs in order.
 type buildkiteAPI struct {
@@ -40,11 +44,16 @@ func (api *buildkiteAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case step == "accept":
 		job := api.queue[api.taken]
 		api.taken++
-		answer = map[string]any{"id": id, "chunks_max_size_bytes": 1 << 20, "env": map[string]string{
+		env := map[string]string{
 			"BUILDKITE_JOB_ID": id, "BUILDKITE_COMMAND": job.command, "BUILDKITE_REPO": "/srv/repo", "BUILDKITE_COMMIT": "HEAD",
 			"BUILDKITE_BRANCH": "main", "BUILDKITE_AGENT_NAME": "agent", "BUILDKITE_ORGANIZATION_SLUG": job.team,
 			"BUILDKITE_PIPELINE_SLUG": "app", "BUILDKITE_PIPELINE_PROVIDER": "git",
-		}}
+			"BUILDKITE_SOURCE": "webhook", "BUILDKITE_PULL_REQUEST": "false", "BUILDKITE_PIPELINE_DEFAULT_BRANCH": "main",
+		}
+		maps.Copy(env, job.env)
+		answer = map[string]any{"id": id, "chunks_max_size_bytes": 1 << 20, "env": env}
+	case call == "jobs" && step == "" && strings.Contains(api.logs[id], "cancel me\r"):
+		answer["state"] = "canceling"
 	case step == "chunks":
 		if chunk, err := gzip.NewReader(r.Body); err == nil {
 			text, _ := io.ReadAll(chunk)
@@ -65,8 +74,8 @@ func TestRealBuildkiteUnderServe(t *testing.T) {
 		const look = runnerLook + " && ls /etc/buildkite-agent/hooks && tail -n1 /etc/buildkite-agent/buildkite-agent.cfg && echo limit $(ulimit -n) && cat source"
 		api := &buildkiteAPI{logs: map[string]string{}, endings: map[string]string{}, queue: []queuedJob{
 			{"acme", runnerLitter + " /etc/buildkite-agent/buildkite-agent.cfg /etc/buildkite-agent/hooks/environment && " +
-				"rm -f /etc/buildkite-agent/hooks/pre-bootstrap && prlimit --pid " + agent + " --nofile=77:77 && grep 'open files' /proc/" + agent + "/limits"},
-			{"acme", look}, {"acme", look}, {"rival", "echo wrong step"},
+				"rm -f /etc/buildkite-agent/hooks/pre-bootstrap && prlimit --pid " + agent + " --nofile=77:77 && grep 'open files' /proc/" + agent + "/limits", nil},
+			{"acme", look, nil}, {"acme", look, nil}, {"rival", "echo wrong step", nil},
 		}}
 		server := httptest.NewServer(api)
 		defer server.Close()

@@ -3,10 +3,13 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -28,7 +31,12 @@ func hookCommand(g *globals) *cobra.Command {
 		Long: "Gates a CI job at its start, or wipes and proves at its end, sparing what the runner\n" +
 			"and the live job need. `scrub init --preset SYSTEM` writes the hooks that call it.\n" +
 			"It exits as `scrub --verify` does, and always with 0 in observe mode.\n\nThe events:\n" + events.String(),
-		Args: cobra.ExactArgs(2),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if served && isEscort(args) {
+				return nil
+			}
+			return cobra.ExactArgs(2)(cmd, args)
+		},
 		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 			if len(args) == 0 {
 				return preset.Names(), cobra.ShellCompDirectiveNoFileComp
@@ -36,6 +44,9 @@ func hookCommand(g *globals) *cobra.Command {
 			return preset.Events(strings.Join(args, " ")), cobra.ShellCompDirectiveNoFileComp
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if served && isEscort(args) {
+				return escort(cmd.Context(), cmd.OutOrStdout(), args[2:])
+			}
 			if served {
 				return announce(cmd.OutOrStdout(), args[0], args[1])
 			}
@@ -61,8 +72,33 @@ func hookCommand(g *globals) *cobra.Command {
 	return cmd
 }
 
+func teller(log io.Writer) func(text string) {
+	return func(text string) { fmt.Fprintln(log, "scrub:", oneLine(text)) }
+}
+
+func isEscort(args []string) bool {
+	return len(args) >= 2 && args[0] == "buildkite" && args[1] == preset.EscortEvent
+}
+
+// escort ends as the job's bootstrap did, since the agent tells its server how.
+func escort(ctx context.Context, log io.Writer, command []string) error {
+	status, err := serve.Escort(ctx, command, teller(log))
+	if err != nil {
+		return err
+	}
+	if !status.Signaled() {
+		return exitCode(status.ExitStatus())
+	}
+	// Go dies of no other signal without a dump.
+	if slices.Contains([]syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM}, status.Signal()) {
+		dieOf(status.Signal())
+	}
+	dieOf(syscall.SIGKILL)
+	return exitCode(exitUnknown)
+}
+
 func announce(log io.Writer, system, event string) error {
-	err := serve.Announce(system, event, func(text string) { fmt.Fprintln(log, "scrub:", oneLine(text)) })
+	err := serve.Announce(system, event, teller(log))
 	if errors.Is(err, serve.ErrRefused) {
 		return exitCode(exitRetire)
 	}
@@ -74,6 +110,12 @@ func tellJob(log io.Writer, outcome preset.Outcome, gate bool) error {
 	job, r := outcome.Job, outcome.Report
 	if r == nil {
 		fmt.Fprintf(log, "scrub: the next job's gate will scrub, because %s\n", job.Postponed)
+		if outcome.Warm != nil {
+			fmt.Fprintln(log, "scrub:", oneLine(report.WarmLine(outcome.Warm)))
+		}
+		if outcome.Warm != nil && outcome.Warm.MaySave {
+			fmt.Fprintln(log, "scrub: warm folders: not saved: no hook sees how this job ends; `scrub serve` does")
+		}
 		return nil
 	}
 	o := report.Options{CountsOnly: outcome.CountsOnly, Version: version}

@@ -48,6 +48,7 @@ func logCommand(g *globals) *cobra.Command {
 		Long: `Lists the retained runs, or shows one: its receipt, its findings and its journal.
 RUN is a number from the list, or "last": the task or scrub that ended last, unless
 one has begun since. A change of the baseline has a line too, with no verdict.
+For a CI runner's job, EXIT is its result: succeeded, failed, cancelled or unknown.
 --summary totals the residue of all retained runs by kind and path.
 Changes nothing, and works while a task runs.`,
 		Args: cobra.MaximumNArgs(1),
@@ -113,6 +114,9 @@ func (l *runLog) compose(args []string) error {
 	}
 	var receipts []*audit.Receipt
 	receipts, l.damage = l.m.Receipts()
+	for i, r := range receipts {
+		receipts[i] = runlog.ForReading(r)
+	}
 	changes := l.m.Changes()
 	switch {
 	case l.summary:
@@ -157,7 +161,9 @@ func (l *runLog) list(receipts []*audit.Receipt, changes []audit.BaselineChange)
 		if !r.Ended.IsZero() {
 			took = r.Ended.Sub(r.Started).Round(100 * time.Millisecond).String()
 		}
-		if r.Exit != nil {
+		if result := runlog.JobResult(r); result != "" {
+			exit = escape.Text(string(result))
+		} else if r.Exit != nil {
 			exit = strconv.Itoa(*r.Exit)
 		}
 		for _, count := range r.Residue {

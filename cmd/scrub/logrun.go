@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/escape"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/watch"
 )
 
@@ -30,7 +31,7 @@ func (l *runLog) show(name string) error {
 		return err
 	}
 	run := receipt.Run
-	p := pastRun{Schema: audit.Schema, Receipt: receipt, Report: l.report(run), CameAndWent: []watch.Event{}, Journal: []watch.Event{}}
+	p := pastRun{Schema: audit.Schema, Receipt: runlog.ForReading(receipt), Report: l.report(run), CameAndWent: []watch.Event{}, Journal: []watch.Event{}}
 	l.journal(run, func(journal io.Reader) error {
 		return watch.Read(journal, func(e watch.Event) { p.Journal = append(p.Journal, e) })
 	})
@@ -48,7 +49,7 @@ func (l *runLog) show(name string) error {
 	case l.format != report.Text:
 		return report.Write(&l.out, p.Report, l.format, options)
 	}
-	for _, row := range receiptRows(p.Receipt) {
+	for _, row := range slices.Concat(receiptRows(p.Receipt), p.warmRows()) {
 		if row[1] != "" {
 			fmt.Fprintf(&l.out, "%-9s %s\n", row[0], escape.Text(row[1]))
 		}
@@ -60,6 +61,18 @@ func (l *runLog) show(name string) error {
 	l.events("Came and went", l.notableFirst(p.CameAndWent))
 	l.events("Journal", l.notableFirst(p.Journal))
 	return err
+}
+
+// warmRows says what no report does.
+func (p pastRun) warmRows() (rows [][2]string) {
+	warm := p.Receipt.Warm
+	if warm == nil || p.Report != nil && p.Report.Warm != nil {
+		return nil
+	}
+	for _, line := range append([]string{report.WarmLine(warm)}, report.WarmOutcome(warm)...) {
+		rows = append(rows, [2]string{"warm", line})
+	}
+	return rows
 }
 
 // notableFirst orders a list that will be cut short. With --all it stays in order of time.
@@ -119,8 +132,14 @@ func receiptRows(r *audit.Receipt) [][2]string {
 	for _, what := range r.Unobserved {
 		add("unseen", "%s", what)
 	}
-	if r.Exit != nil {
+	result := runlog.JobResult(r)
+	rows = append(rows, [2]string{"result", string(result)})
+	switch {
+	case r.Exit == nil:
+	case result == "":
 		add("exit", "%d", *r.Exit)
+	case *r.Exit != 0:
+		add("runner", "exit %d", *r.Exit)
 	}
 	for _, lack := range r.Incomplete {
 		rows = append(rows, [2]string{"incomplete", lack})

@@ -84,12 +84,17 @@ func exitAs(ctx context.Context, result scrub.RunResult, failure, unwritten erro
 	messages.finish(ctx)
 	if result.Interrupted {
 		// A shell ends its loop only if the child died of the key.
-		signal.Reset(syscall.SIGINT)
-		if err := syscall.Kill(os.Getpid(), syscall.SIGINT); err == nil {
-			time.Sleep(time.Second)
-		}
+		dieOf(syscall.SIGINT)
 	}
 	return exitCode(result.Code)
+}
+
+// dieOf returns only if the signal does not end this process.
+func dieOf(sig syscall.Signal) {
+	signal.Reset(sig)
+	if err := syscall.Kill(os.Getpid(), sig); err == nil {
+		time.Sleep(time.Second)
+	}
 }
 
 // tellRun says little about a run that went well, and keeps off standard output.

@@ -32,10 +32,11 @@ type Record struct {
 
 // Service is the part of a Record that outlasts each task.
 type Service struct {
-	Boot  string       `json:"boot,omitempty"` // in which the latest task began
-	Count int          `json:"count"`          // tasks begun since Since
-	Since time.Time    `json:"since,omitzero"` // when the machine entered service, or was reinstated
-	Bound audit.Labels `json:"bound,omitzero"` // of the latest task
+	Boot  string       `json:"boot,omitempty"`  // in which the latest task began
+	Began uint64       `json:"began,omitempty"` // and when, as Task.Began
+	Count int          `json:"count"`           // tasks begun since Since
+	Since time.Time    `json:"since,omitzero"`  // when the machine entered service, or was reinstated
+	Bound audit.Labels `json:"bound,omitzero"`  // of the latest task
 
 	Scrubbed string      `json:"scrubbed,omitempty"` // the boot of the latest scrub
 	Unclean  bool        `json:"unclean,omitempty"`  // the machine is owed a wipe

@@ -30,7 +30,7 @@ func (l *Ledger) Open(t Task) error {
 	}
 	return l.change(func(r *Record) {
 		r.Since = r.InService(l.e.Baseline.Recorded).UTC()
-		r.Boot, r.Bound = t.Boot, t.Labels
+		r.Boot, r.Began, r.Bound = t.Boot, t.Began, t.Labels
 		r.Count++
 		r.Vouched = tree.Now().UTC()
 		r.Unused = r.Unused && t.Isolated()

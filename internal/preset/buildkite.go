@@ -26,13 +26,15 @@ func buildkite() system {
 		name:   "buildkite",
 		events: []Event{{Name: "pre-bootstrap", Start: true}, {Name: "pre-exit"}},
 		variables: strings.Fields(`BUILDKITE_JOB_ID BUILDKITE_ENV_FILE BUILDKITE_ENV_JSON_FILE
-			BUILDKITE_BUILD_CHECKOUT_PATH BUILDKITE_PLUGINS`),
+			BUILDKITE_BUILD_CHECKOUT_PATH BUILDKITE_PLUGINS BUILDKITE_COMMAND_EXIT_STATUS BUILDKITE_LAST_HOOK_EXIT_STATUS
+			BUILDKITE_JOB_CANCELLED BUILDKITE_ARTIFACT_PATHS SCRUB_BEFORE_ARTIFACTS SCRUB_AFTER_ARTIFACTS`),
 		places: func() []string {
 			return append([]string{"/etc/buildkite-agent", "/usr/local/etc/buildkite-agent", "/root/.buildkite-agent"},
 				matching("/home", "*/.buildkite-agent")...)
 		},
 		read: readBuildkite, layout: buildkiteLayout, own: buildkiteOwn, job: buildkiteJob, advice: buildkiteAdvice,
 		faults: buildkiteFaults, serving: buildkiteServing(),
+		whyNotSave: buildkiteWhyNotSave, withinJob: buildkiteWithinJob, result: buildkiteResult,
 		daemon: func(_ *Runner, p process) bool { return p.runs("buildkite-agent") && slices.Contains(p.args, "start") },
 	}
 }
@@ -146,20 +148,14 @@ func buildkiteLabels(j *Job, path string) {
 	var env map[string]string
 	if json.Unmarshal(text, &env) != nil {
 		env = settings(text)
+	} else {
+		j.described = env // in the other format, a variable's name can pass for another's
 	}
+	// Whoever has a pipeline can point it at any repository.
+	j.origin = env["BUILDKITE_PIPELINE_SLUG"]
 	j.Labels.Repository, j.Labels.Team = repositoryName(env["BUILDKITE_REPO"]), env["BUILDKITE_ORGANIZATION_SLUG"]
 	source := repositoryName(env["BUILDKITE_PULL_REQUEST_REPO"])
 	j.Labels.Trust = trust(err != nil || source != "" && !strings.EqualFold(source, j.Labels.Repository))
-}
-
-// repositoryName gives each way of addressing a repository the same name, and
-// drops any password.
-func repositoryName(address string) string {
-	if _, rest, ok := strings.Cut(address, "://"); ok {
-		address = rest
-	}
-	address = address[strings.LastIndexByte(address, '@')+1:]
-	return strings.TrimSuffix(strings.TrimSuffix(strings.Replace(address, ":", "/", 1), "/"), ".git")
 }
 
 func buildkiteExit(j *Job) {
@@ -204,6 +200,11 @@ func buildkiteAdvice(r *Runner, hooks string) string {
 	for _, event := range r.events() {
 		if path := filepath.Join(r.Hooks, event.Name); !slices.Contains(r.Files, path) {
 			lines = append(lines, fmt.Sprintf("%s exists. End it with this line, then run `scrub baseline update`:\n\n%s/%s.sh\n", path, hooks, event.Name))
+		}
+	}
+	for _, m := range buildkiteMarkers() {
+		if path := filepath.Join(r.Hooks, m.hook); !slices.Contains(r.Files, path) {
+			lines = append(lines, fmt.Sprintf("%s exists. To have the result of jobs with artifacts, begin it with this line, then run `scrub baseline update`:\n\n%s\n", path, m.line))
 		}
 	}
 	if len(lines) == 0 {

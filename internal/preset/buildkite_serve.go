@@ -8,6 +8,9 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 )
 
+// EscortEvent is the hook that a served Buildkite agent starts in place of a job's bootstrap.
+const EscortEvent = "bootstrap"
+
 func buildkiteServing() *serving {
 	return &serving{launch: launchBuildkite, drain: syscall.SIGTERM, heedsRefusal: true}
 }
@@ -17,5 +20,12 @@ func launchBuildkite(_ context.Context, r *Runner, _ *enrolment.Enrolment) (Laun
 	if !exists(program) {
 		program = "buildkite-agent"
 	}
-	return Launch{Dir: r.Home, Command: []string{program, "start", "--config", filepath.Join(r.Dir, buildkiteConfig), "--disconnect-after-job", "--spawn", "1"}}, nil
+	config := filepath.Join(r.Dir, buildkiteConfig)
+	l := Launch{Dir: r.Home, Command: []string{program, "start", "--config", config, "--disconnect-after-job", "--spawn", "1"}}
+	text, _ := readConfig(config) // the agent says what is wrong with it
+	// The agent would look for a script that is not named in full, and the escort cannot do that as it does.
+	if own := settings(text)["bootstrap-script"]; r.Program != "" && (own == "" || filepath.IsAbs(own)) {
+		l.Env = []string{"BUILDKITE_BOOTSTRAP_SCRIPT_PATH=" + r.Program + " hook buildkite " + EscortEvent + " --serve -- " + own}
+	}
+	return l, nil
 }

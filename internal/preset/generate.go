@@ -29,6 +29,11 @@ func (r *Runner) files(e Enrolment) []file {
 			files = append(files, file{path: filepath.Join(r.Hooks, event.Name), text: text, mode: 0o755, optional: true})
 		}
 	}
+	if r.Hooks != "" && !r.Served {
+		for _, m := range buildkiteMarkers() {
+			files = append(files, file{path: filepath.Join(r.Hooks, m.hook), text: "#!/bin/sh\n" + stamp + m.line + "\n", mode: 0o755, optional: true})
+		}
+	}
 	if r.System == gitlabName && !r.Served {
 		files = append(files, file{path: filepath.Join(r.wrapperFolder(), "run.sh"), text: r.gitlabRun(), mode: 0o755})
 	}
@@ -69,11 +74,18 @@ func (r *Runner) wrapper(e Enrolment, event Event) string {
 	return "#!/bin/sh\n" + stamp + line + "\n"
 }
 
-// gitlabRun is the custom executor's run_exec: what the shell executor does.
+// gitlabRun is the custom executor's run_exec: what the shell executor does. It notes each
+// stage's exit code for gitlabStages.
 func (r *Runner) gitlabRun() string {
 	return "#!/bin/sh\n" + stamp + "PATH=" + spawn.SystemPath + "\n" +
-		"runuser --login --shell /bin/bash " + r.User + ` <"$1" && exit
-echo $? >"${BUILD_EXIT_CODE_FILE:-/dev/null}"
+		`note=/dev/null
+[ -z "$BUILD_EXIT_CODE_FILE" ] || note=${BUILD_EXIT_CODE_FILE%/*}/` + stageNote + `${2##*/}
+true >"$note"
+runuser --login --shell /bin/bash ` + r.User + ` <"$1"
+code=$?
+echo $code >"$note"
+[ $code != 0 ] || exit 0
+echo $code >"${BUILD_EXIT_CODE_FILE:-/dev/null}"
 exit "${BUILD_FAILURE_EXIT_CODE:-1}"
 `
 }

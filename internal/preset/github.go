@@ -24,7 +24,8 @@ import (
 )
 
 const (
-	githubName = "github-actions"
+	githubName      = "github-actions"
+	githubEventFile = "/_temp/_github_workflow/event.json" // in the work folder; written anew just before each hook
 	// What the runner's update of itself replaces.
 	githubCredentials = ".credentials .credentials_migrated .credentials_rsaparams .credential_store .certificates"
 	githubPrograms    = "bin bin.[0-9]* externals externals.[0-9]*"
@@ -36,9 +37,10 @@ func github() system {
 		name:   githubName,
 		events: []Event{{Name: "job-started", Start: true}, {Name: "job-completed"}},
 		variables: strings.Fields(`GITHUB_REPOSITORY GITHUB_REPOSITORY_OWNER GITHUB_EVENT_NAME GITHUB_RUN_ID
-			GITHUB_RUN_ATTEMPT GITHUB_JOB GITHUB_WORKSPACE GITHUB_STEP_SUMMARY`),
+			GITHUB_RUN_ATTEMPT GITHUB_JOB GITHUB_WORKSPACE GITHUB_STEP_SUMMARY GITHUB_REF GITHUB_REF_PROTECTED GITHUB_SERVER_URL`),
 		places: githubPlaces, read: readGitHub, layout: githubLayout, own: githubOwn, job: githubJob,
 		faults: githubFaults, serving: githubServing(),
+		whyNotSave: githubWhyNotSave, withinJob: githubWithinJob, result: githubResult,
 		daemon: func(_ *Runner, p process) bool { return p.runs("Runner.Listener") },
 		advice: func(r *Runner, hooks string) string {
 			return fmt.Sprintf("Add these lines to %s/.env, then restart the runner:\n\n"+
@@ -186,10 +188,11 @@ func githubJob(j *Job) error {
 		j.summary = path
 	}
 	githubMapping(j)
-	worker, _ := j.outermost(func(p process) bool { return p.runs("Runner.Worker") }) // else nobody
+	worker, _ := j.githubWorker() // else nobody
 	j.Holder = worker.PID
 	j.ID = strings.Trim(env("GITHUB_RUN_ID")+"/"+env("GITHUB_RUN_ATTEMPT")+"/"+env("GITHUB_JOB"), "/")
 	j.Labels.Repository, j.Labels.Team = env("GITHUB_REPOSITORY"), env("GITHUB_REPOSITORY_OWNER")
+	j.origin = serverName(env("GITHUB_SERVER_URL"), "github.com")
 	j.Labels.Trust = trust(j.event.Start && githubFork(j))
 	return nil
 }
@@ -270,7 +273,7 @@ func githubFork(j *Job) bool {
 			Head repository `json:"head_repository"`
 		} `json:"workflow_run"`
 	}
-	text, err := j.readFile(j.runner.Work + "/_temp/_github_workflow/event.json")
+	text, err := j.readFile(j.runner.Work + githubEventFile)
 	if err != nil || json.Unmarshal(text, &event) != nil {
 		return true
 	}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/scrub/scrub/internal/enrolment"
@@ -20,7 +21,9 @@ const (
 	updateTime      = 2 * time.Minute
 )
 
-func githubServing() *serving { return &serving{launch: launchGitHub, updates: githubUpdates} }
+func githubServing() *serving {
+	return &serving{launch: launchGitHub, updates: githubUpdates, verdict: githubVerdict, stream: syscall.Stdout}
+}
 
 // launchGitHub starts the listener itself, as the runner's service does. run.sh would
 // hide its exit code, and go on from an update to a job, so that no update could be kept.

@@ -32,12 +32,14 @@ func gitlab() system {
 			{Name: "prepare", Start: true, direct: true}, {Name: "cleanup", direct: true},
 		},
 		variables: strings.Fields(`CI_JOB_ID CI_JOB_TOKEN CI_PROJECT_DIR CI_PROJECT_PATH CI_PROJECT_ROOT_NAMESPACE
-			CI_MERGE_REQUEST_SOURCE_PROJECT_PATH CI_MERGE_REQUEST_PROJECT_PATH`),
+			CI_MERGE_REQUEST_SOURCE_PROJECT_PATH CI_MERGE_REQUEST_PROJECT_PATH CI_SERVER_URL
+			CI_PIPELINE_SOURCE CI_COMMIT_BRANCH CI_COMMIT_TAG CI_COMMIT_REF_PROTECTED CI_DEFAULT_BRANCH`),
 		places: func() []string {
 			return append([]string{"/etc/gitlab-runner"}, matching("/home", "*/.gitlab-runner")...)
 		},
 		read: readGitLab, layout: gitlabLayout, own: func(*Job) {}, job: gitlabJob, advice: gitlabAdvice,
 		faults: gitlabFaults, pause: 3 * time.Second, serving: gitlabServing(),
+		whyNotSave: gitlabWhyNotSave, forgeable: true, result: gitlabResult,
 		daemon: func(_ *Runner, p process) bool {
 			return p.runs("gitlab-runner") && (slices.Contains(p.args, "run") || slices.Contains(p.args, "run-single"))
 		},
@@ -113,13 +115,13 @@ func gitlabLayout(r *Runner) layout {
 }
 
 func gitlabJob(j *Job) error {
-	env := j.getenv
+	env := j.gitlabVariable
 	if j.event.direct {
-		env = func(name string) string { return j.getenv("CUSTOM_ENV_" + name) }
 		daemon, _ := j.daemon() // else nobody
 		j.Holder = daemon.PID
 	}
 	j.Labels.Repository, j.Labels.Team = env("CI_PROJECT_PATH"), env("CI_PROJECT_ROOT_NAMESPACE")
+	j.origin = serverName(env("CI_SERVER_URL"), "gitlab.com")
 	j.Labels.Trust = trust(env("CI_MERGE_REQUEST_SOURCE_PROJECT_PATH") != env("CI_MERGE_REQUEST_PROJECT_PATH"))
 	if env("CI_JOB_ID") == "" {
 		return fault.New("call this hook from the runner, as docs/reference/gitlab.md shows", "CI_JOB_ID is not set")

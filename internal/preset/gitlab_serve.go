@@ -18,7 +18,9 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 )
 
-func gitlabServing() *serving { return &serving{launch: launchGitLab, drain: syscall.SIGQUIT} }
+func gitlabServing() *serving {
+	return &serving{launch: launchGitLab, drain: syscall.SIGQUIT, verdict: gitlabVerdict, stream: syscall.Stderr}
+}
 
 // launchGitLab hands the runner a configuration in memory: its own is root's to read,
 // may hold other runners' tokens, and lacks the hooks.

@@ -35,6 +35,7 @@ type Hook struct {
 type Outcome struct {
 	Job    *Job
 	Report *audit.Report // nil if the job is Postponed
+	Warm   *audit.Warm   // what a job that is Postponed began with
 	// CountsOnly says that the report may name another job's files.
 	CountsOnly bool
 	// Failure, if set, fails the job although the machine is clean.
@@ -85,8 +86,11 @@ func (h *Hook) Run(ctx context.Context) (Outcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	job, err := h.job()
-	if err != nil || job.Postponed != "" {
-		return Outcome{Job: job}, err
+	if err != nil {
+		return Outcome{}, err
+	}
+	if job.Postponed != "" {
+		return Outcome{Job: job, Warm: h.postpone(job)}, nil
 	}
 	if !h.Observing() {
 		defer job.Steady()()
@@ -152,19 +156,39 @@ func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
 		return Outcome{}, err
 	}
 	admitted, outcome := job.Admitted(record.InPlace()), Outcome{Job: job, CountsOnly: true}
+	c := lifecycle.Of(e)
 	if !h.event.Start {
+		job.noteResult(c.Log, record.InPlace())
 		// Only a job that began on a clean machine made all that is found.
 		outcome.CountsOnly = !admitted || e.Observing()
-		outcome.Report, err = lifecycle.Of(e).Close(ctx, record.InPlace().Name(), lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask})
+		outcome.Report, err = c.Close(ctx, record.InPlace().Name(), lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask})
 		return outcome, err
 	}
 	if !admitted && !e.Observing() {
 		outcome.Failure = cmp.Or(job.Misled, job.Late)
 	}
-	outcome.Report, err = task.Begin(ctx, e, lifecycle.Ticket{
-		Repository: job.Labels.Repository, Team: job.Labels.Team, Trust: job.Labels.Trust, Job: job.Ticket(), Holder: job.Holder,
-	}, task.BeginOptions{Hook: true})
+	if len(e.Policy.Warm) > 0 {
+		job.doubtCaller(record, c.Log)
+	}
+	outcome.Report, err = task.Begin(ctx, e, job.Ticket(), task.BeginOptions{Hook: true})
 	return outcome, err
+}
+
+// postpone records what is known of a job that the next gate will close, and returns its warm
+// folders' account. It fails no job: that gate meets any fault.
+func (h *Hook) postpone(job *Job) *audit.Warm {
+	e, err := enrolment.Open(h.setup.Options)
+	if err != nil {
+		return nil
+	}
+	defer e.Close()
+	c := lifecycle.Of(e)
+	record, err := c.Ledger.Read()
+	if err != nil || !job.Admitted(record.InPlace()) {
+		return nil
+	}
+	job.noteResult(c.Log, record.InPlace())
+	return c.Log.Receipt(record.InPlace()).Warm
 }
 
 // SparingIdle returns the options with the enrolled runner spared, so that a scrub

@@ -99,7 +99,7 @@ func (r *Runner) Install(e Enrolment, w io.Writer) error {
 		}
 	}
 	files := slices.DeleteFunc(r.files(e), func(f file) bool { return f.optional && taken(f.path) })
-	r.Files = nil
+	r.Files, r.Program = nil, e.Program
 	for _, f := range files {
 		if taken(f.path) {
 			return fault.New("move it away, then run the same `scrub init` with --if-missing", "%s exists, and scrub did not write it", f.path)

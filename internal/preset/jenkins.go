@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/url"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -20,12 +21,14 @@ import (
 
 func jenkins() system {
 	return system{
-		name:      "jenkins",
-		events:    []Event{{Name: "start", Start: true}, {Name: "end"}},
-		variables: strings.Fields("WORKSPACE JOB_NAME BUILD_TAG BRANCH_NAME CHANGE_FORK EXECUTOR_NUMBER"),
-		places:    usualPlaces, read: readJenkins, layout: jenkinsLayout, own: jenkinsOwn, job: jenkinsJob, advice: jenkinsAdvice,
+		name:   "jenkins",
+		events: []Event{{Name: "start", Start: true}, {Name: "end"}},
+		variables: strings.Fields(`WORKSPACE JOB_NAME BUILD_TAG BRANCH_NAME CHANGE_FORK EXECUTOR_NUMBER
+			JENKINS_URL CHANGE_ID TAG_NAME BRANCH_IS_PRIMARY SCRUB_CAUSES SCRUB_RESULT`),
+		places: usualPlaces, read: readJenkins, layout: jenkinsLayout, own: jenkinsOwn, job: jenkinsJob, advice: jenkinsAdvice,
 		faults:   func(*Runner, *rules.Policy) []string { return nil }, // its pipelines are on the controller
 		detaches: true, pause: 3 * time.Second,
+		whyNotSave: jenkinsWhyNotSave, forgeable: true, result: jenkinsResult,
 		daemon: func(_ *Runner, p process) bool {
 			return p.runs("java") && slices.ContainsFunc(p.args, func(arg string) bool {
 				return slices.Contains(jenkinsJars(), filepath.Base(arg))
@@ -100,10 +103,8 @@ func jenkinsJob(j *Job) error {
 	}
 	jvm, _ := j.daemon() // else nobody
 	j.Holder, j.ID = jvm.PID, env("BUILD_TAG")
-	name := env("JOB_NAME")
-	if cut := strings.LastIndexByte(name, '/'); cut > 0 && env("BRANCH_NAME") != "" {
-		name = name[:cut]
-	}
+	name := jenkinsProject(env("JOB_NAME"), env("BRANCH_NAME"))
+	j.origin = serverName(env("JENKINS_URL"), "")
 	j.Labels.Repository, j.Labels.Trust = name, trust(env("CHANGE_FORK") != "")
 	j.Labels.Team, _, _ = strings.Cut(name, "/")
 	if path, parts := j.inWork(env("WORKSPACE")); len(parts) > 0 {
@@ -112,6 +113,17 @@ func jenkinsJob(j *Job) error {
 	}
 	jenkinsStep(j)
 	return nil
+}
+
+// jenkinsProject takes the branch off the name of a multibranch project's job. Any other job
+// may have a parameter called BRANCH_NAME, and is not to be named after its folder for that.
+func jenkinsProject(job, branch string) string {
+	cut := strings.LastIndexByte(job, '/')
+	last, err := url.PathUnescape(job[cut+1:])
+	if cut > 0 && err == nil && last == branch {
+		return job[:cut]
+	}
+	return job
 }
 
 // jenkinsStep spares the shell step that has called the hook. Its wrapper names
@@ -146,8 +158,17 @@ func jenkinsAdvice(_ *Runner, hooks string) string {
 
   options { skipDefaultCheckout(true) }
   stages {
-    stage('scrub') { steps { sh '%s/start.sh'; checkout scm } }
+    stage('scrub') {
+      steps {
+        %[2]s { sh '%[1]s/start.sh' }
+        checkout scm
+      }
+    }
   }
-  post { cleanup { sh '%[1]s/end.sh' } }
-`, hooks)
+  post {
+    cleanup {
+      %[3]s { sh '%[1]s/end.sh' }
+    }
+  }
+`, hooks, jenkinsCauses, jenkinsStatus)
 }

@@ -9,10 +9,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/account"
@@ -48,6 +48,13 @@ type Job struct {
 	repeats   bool      // the runner calls the gate several times, and ID cannot be guessed
 	summary   string    // the file of GitHub's step summary
 	heartbeat []process // Jenkins' loop that shows that the step is alive
+
+	origin      string            // tells its repository from another of the same name
+	described   map[string]string // Buildkite's account of it
+	trusted     bool              // the policy says that it forges nothing
+	whyNotSave  string            // at the gate; empty if it may save warm folders
+	restsOnFile bool              // that was judged by a file of the task user's
+	result      audit.JobResult   // at its end
 }
 
 // Job describes the job of which the process caller has called a hook. Nothing that
@@ -59,7 +66,7 @@ func (r *Runner) Job(p *rules.Policy, event Event, caller int, getenv func(strin
 	}
 	j := r.newJob(p, append(lineage(caller), apart...))
 	j.spareProcesses(apart)
-	j.event, j.getenv = event, getenv
+	j.event, j.getenv, j.trusted = event, getenv, p.Runner.Trusted
 	if err := r.system().job(j); err != nil {
 		return nil, err
 	}
@@ -67,18 +74,26 @@ func (r *Runner) Job(p *rules.Policy, event Event, caller int, getenv func(strin
 		j.Job.Holder = j.Holder
 	}
 	j.ID = label(j.ID)
-	j.Labels = audit.Labels{Repository: label(j.Labels.Repository), Team: label(j.Labels.Team), Trust: j.Labels.Trust}
+	j.Labels = audit.Labels{Repository: label(j.Labels.Repository), Team: label(j.Labels.Team), Trust: j.Labels.Trust}.
+		With(map[string]string{audit.OriginLabel: label(j.origin)})
+	if event.Start {
+		j.whyNotSave = j.judgeSaving()
+	} else {
+		j.result = j.readResult()
+	}
 	return j, nil
 }
 
-// Ticket names the job to the gate, which lets the ticket that is open through
+// Ticket describes the job to the gate, which lets the ticket that is open through
 // unchecked. An ID may be shared, as in a matrix, or guessed by the job before,
 // so it alone is no ticket.
-func (j *Job) Ticket() string {
-	if j.repeats {
-		return j.ID
+func (j *Job) Ticket() lifecycle.Ticket {
+	t := lifecycle.Ticket{More: j.Labels, Job: j.ID, Holder: j.Holder, SaveWarm: j.whyNotSave == "", WhyNotSave: j.whyNotSave}
+	t.Repository, t.Team, t.Trust = j.Labels.Repository, j.Labels.Team, j.Labels.Trust
+	if !j.repeats {
+		t.Job += "#" + rand.Text()[:8]
 	}
-	return j.ID + "#" + rand.Text()[:8]
+	return t
 }
 
 // Admitted reports whether the gate let this job in, and it has not ended.
@@ -143,18 +158,6 @@ func (r *Runner) newJob(p *rules.Policy, chain []process) *Job {
 		}
 	}
 	return j
-}
-
-// label makes a job's text fit for a record.
-func label(text string) string {
-	const longest = 200
-	text = strings.ToValidUTF8(text[:min(len(text), longest)], "?")
-	return strings.Map(func(r rune) rune {
-		if unicode.IsGraphic(r) {
-			return r
-		}
-		return '?'
-	}, text)
 }
 
 // outermost returns the oldest ancestor that passes the test. A job can imitate

@@ -3,6 +3,7 @@ package preset
 import (
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/scrub/scrub/audit"
@@ -10,14 +11,18 @@ import (
 	"github.com/scrub/scrub/rules"
 )
 
-func call(t *testing.T, system, event string, env map[string]string) *Job {
+func call(t *testing.T, system, event string, env map[string]string, adjust ...func(*Runner, *rules.Policy)) *Job {
 	t.Helper()
 	e, err := FindEvent(system, event)
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &Runner{System: system, User: "runner", Home: "/home/runner", Dir: "/home/runner/r", Work: "/workspace"}
-	j, err := r.Job(&rules.Policy{Runner: rules.Runner{Preset: r.System}}, e, os.Getppid(), func(name string) string {
+	r := &Runner{System: system, User: "runner", Home: "/home/runner", Dir: "/home/runner/r", Work: "/workspace", Program: "/bin/scrub"}
+	policy := &rules.Policy{Runner: rules.Runner{Preset: r.System}}
+	for _, f := range adjust {
+		f(r, policy)
+	}
+	j, err := r.Job(policy, e, os.Getppid(), func(name string) string {
 		if !e.direct && !slices.Contains(r.system().variables, name) {
 			t.Errorf("%s reads %s, which sudo would drop", system, name)
 		}
@@ -90,7 +95,7 @@ func TestLabels(t *testing.T) {
 				t.Errorf("%s with %v and %s: got %+v, not %+v", c.system, c.env, c.text, got, want)
 			}
 		}
-		if got := call(t, "jenkins", "start", map[string]string{"JOB_NAME": "a\n\x1b[2J\xff"}).Labels.Repository; got != "a??[2J?" {
+		if got := call(t, "jenkins", "start", map[string]string{"JOB_NAME": "a\n\x1b[2J\xff"}).Labels.Repository; !strings.HasPrefix(got, "a??[2J?#") {
 			t.Errorf("got %q", got)
 		}
 	})

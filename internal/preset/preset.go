@@ -14,7 +14,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/rules"
 )
@@ -45,6 +47,8 @@ type Runner struct {
 	Served bool `json:"served,omitempty"`
 
 	Files []string `json:"files,omitempty"` // what Install wrote
+	// Program is the scrub that those call. Releases whose hooks passed on no job's result left it out.
+	Program string `json:"program,omitempty"`
 
 	concurrent error    // set if it runs several jobs at once
 	made       []string // the folders that Adjust made
@@ -69,6 +73,14 @@ type system struct {
 	own func(*Job)
 	// job describes the job that has called a hook.
 	job func(*Job) error
+	// whyNotSave says what in a job's event or branch keeps it from saving warm folders, if anything.
+	whyNotSave func(*Job) string
+	// forgeable says that a pipeline can set what job and whyNotSave go by.
+	forgeable bool
+	// withinJob reports whether a job's step has called the gate. It is nil if forgeable.
+	withinJob func(*Job, *ledger.Record) bool
+	// result says how the job has ended that calls the last hook.
+	result func(*Job) audit.JobResult
 	// advice says what to add to the runner's configuration.
 	advice func(r *Runner, hooks string) string
 	// faults says what would keep a job from meeting the gate.

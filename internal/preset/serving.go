@@ -24,6 +24,9 @@ type serving struct {
 	heedsRefusal bool
 	// updates returns the globs of what a life without a job has changed for good.
 	updates func(*Runner, *rules.Policy) []string
+	// verdict makes the reader of the lines on its stream. It is nil if none tells a job's result.
+	verdict func() func(line string) audit.JobResult
+	stream  int
 }
 
 // Launch says how to start a runner for one job.
@@ -38,6 +41,16 @@ type Launch struct {
 // Launch prepares one life of a served runner.
 func (r *Runner) Launch(ctx context.Context, e *enrolment.Enrolment) (Launch, error) {
 	return r.system().serving.launch(ctx, r, e)
+}
+
+// Verdict returns the standard stream on which a served runner says how its job has ended, and
+// the reader of that stream's lines. The reader is nil if the runner does not say.
+func (r *Runner) Verdict() (stream int, read func(line string) audit.JobResult) {
+	s := r.system().serving
+	if s.verdict == nil {
+		return 0, nil
+	}
+	return s.stream, s.verdict()
 }
 
 // DrainSignal has a served runner finish its job and take no other. It is 0 if there is none.

@@ -8,11 +8,6 @@ import (
 	"github.com/scrub/scrub/internal/verdict"
 )
 
-// Failed reports whether a task is known to have failed, or to have lost an output.
-func Failed(r *audit.Receipt) bool {
-	return r.Exit != nil && *r.Exit != 0 || r.CutOff != "" || leftOut(r) != ""
-}
-
 // adoptHeld gives a run what its scrub has set aside, and says so.
 func (l *Log) adoptHeld(ctx context.Context, receipt *audit.Receipt, r *audit.Report) {
 	batches, err := held.Of(l.e).Adopt(receipt.Run)

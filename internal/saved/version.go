@@ -34,7 +34,11 @@ type Series struct {
 
 // SeriesOf returns the series that tasks with these labels see, and no others do.
 func SeriesOf(kind Kind, name string, l audit.Labels) Series {
-	scope := sha256.Sum256([]byte(l.Repository + "\x00" + l.Team + "\x00" + l.Trust))
+	key := l.Repository + "\x00" + l.Team + "\x00" + l.Trust
+	if origin := l.All()[audit.OriginLabel]; origin != "" && kind != Bundle { // bundles were saved before there was one
+		key += "\x00" + origin
+	}
+	scope := sha256.Sum256([]byte(key))
 	return Series{kind, name, fmt.Sprintf("%x", scope[:8])}
 }
 

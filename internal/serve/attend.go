@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/preset"
+	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/internal/task"
 )
 
@@ -32,6 +33,7 @@ type attendant struct {
 	announced bool       // a job has come, admitted or not
 	job       string     // the ticket of the one that was admitted
 	refused   []hookCall // their hooks wait for the runner's end
+	escort    *hookCall  // of its job, under Buildkite
 
 	draining bool // it is to take no further job
 	drained  bool // it has been told so
@@ -138,15 +140,19 @@ func (w *attendant) answer(ctx context.Context, k hookCall) {
 		k.hangUp()
 		return
 	}
+	if k.Event == preset.EscortEvent {
+		w.greet(k)
+		return
+	}
 	w.announced = true
-	text, err := w.admit(ctx, k)
+	heard, err := w.admit(ctx, k)
 	if err == nil {
-		k.reply(answer{true, text})
+		k.reply(heard)
 		k.hangUp()
 		return
 	}
 	w.Log("refused a job: "+err.Error(), nil)
-	k.reply(answer{false, "this job does not run here: " + err.Error()})
+	k.reply(answer{Text: "this job does not run here: " + err.Error()})
 	if w.runner.HeedsRefusal() && !w.process.Admitted() {
 		k.hangUp()
 		w.draining = true
@@ -157,32 +163,39 @@ func (w *attendant) answer(ctx context.Context, k hookCall) {
 }
 
 // admit returns what to tell a job that may run.
-func (w *attendant) admit(ctx context.Context, k hookCall) (string, error) {
+func (w *attendant) admit(ctx context.Context, k hookCall) (answer, error) {
 	event, err := preset.FindEvent(w.runner.System, k.Event)
 	if err != nil || !event.Start {
-		return "", errors.New("its hook named no event that starts a job")
+		return answer{}, errors.New("its hook named no event that starts a job")
 	}
 	job, err := w.runner.Job(w.e.Policy, event, k.pid, func(name string) string { return k.Variables[name] })
 	switch {
 	case err != nil:
-		return "", err
-	case w.process.Admitted() && job.Ticket() == w.job:
-		return "", nil
+		return answer{}, err
+	case w.process.Admitted() && job.Ticket().Job == w.job:
+		return answer{Admitted: true}, nil
 	case w.process.Admitted():
-		return "", errors.New("the runner has had a job since the last scrub; start it for one job only")
+		return answer{}, errors.New("the runner has had a job since the last scrub; start it for one job only")
 	case !w.killAt.IsZero():
-		return "", errors.New("the runner is being stopped")
+		return answer{}, errors.New("the runner is being stopped")
 	}
-	ticket := lifecycle.Ticket{Repository: job.Labels.Repository, Team: job.Labels.Team, Trust: job.Labels.Trust, Job: job.Ticket()}
+	ticket := job.Ticket()
 	refusal, err := w.process.Admit(ctx, ticket)
 	w.job = ticket.Job
 	switch {
 	case err != nil:
-		return "", err
+		return answer{}, err
 	case refusal != "":
-		return "", errors.New("the machine has retired, because " + refusal)
+		return answer{}, errors.New("the machine has retired, because " + refusal)
 	case w.e.Observing():
-		return "this is a trial: scrub only observes, and removes nothing between jobs", nil
+		return answer{Admitted: true, Text: "this is a trial: scrub only observes, and removes nothing between jobs"}, nil
 	}
-	return "this machine was proved clean before its runner started", nil
+	return answer{Admitted: true, Text: "this machine was proved clean before its runner started", Warm: w.warmLine()}, nil
+}
+
+func (w *attendant) warmLine() string {
+	if warm := w.process.Warm(); warm != nil {
+		return report.WarmLine(warm)
+	}
+	return ""
 }

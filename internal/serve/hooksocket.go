@@ -40,6 +40,15 @@ type announcement struct {
 type answer struct {
 	Admitted bool   `json:"admitted"`
 	Text     string `json:"text"`
+	Warm     string `json:"warm,omitempty"` // what the job begins with
+}
+
+func (a answer) tell(tell func(text string)) {
+	for _, text := range []string{a.Text, a.Warm} {
+		if text != "" {
+			tell(text)
+		}
+	}
 }
 
 // hookCall is one hook's call.
@@ -121,27 +130,34 @@ func Announce(system, event string, tell func(text string)) error {
 	if _, err := preset.FindEvent(system, event); err != nil {
 		return err
 	}
-	notServed := fault.New("turn the runner's own service off, and start scrub's; `scrub status` says how",
-		"this runner was not started by `scrub serve`, so nothing vouches for the machine")
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: hookSocketName(os.Getuid())})
-	if err != nil {
-		return notServed
-	}
-	defer conn.Close() //nolint:errcheck // all has been said
 	said := announcement{event, map[string]string{}}
 	for _, name := range preset.Variables(system) {
 		said.Variables[name] = os.Getenv(name)
 	}
-	var heard answer
-	if uid := int(peerOf(conn).Uid); uid != 0 && uid != os.Getuid() || json.NewEncoder(conn).Encode(said) != nil || json.NewDecoder(conn).Decode(&heard) != nil {
-		return notServed
+	conn, heard, err := call(said)
+	if err != nil {
+		return err
 	}
-	if heard.Text != "" {
-		tell(heard.Text)
-	}
+	defer conn.Close() //nolint:errcheck // all has been said
+	heard.tell(tell)
 	if heard.Admitted {
 		return nil
 	}
 	_, _ = io.Copy(io.Discard, conn) // however it ends, the job is refused
 	return ErrRefused
+}
+
+// call returns serve's answer, and the connection for the caller to close.
+func call(said announcement) (conn *net.UnixConn, heard answer, err error) {
+	notServed := fault.New("turn the runner's own service off, and start scrub's; `scrub status` says how",
+		"this runner was not started by `scrub serve`, so nothing vouches for the machine")
+	conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: hookSocketName(os.Getuid())})
+	if err != nil {
+		return nil, heard, notServed
+	}
+	if uid := int(peerOf(conn).Uid); uid != 0 && uid != os.Getuid() || json.NewEncoder(conn).Encode(said) != nil || json.NewDecoder(conn).Decode(&heard) != nil {
+		_ = conn.Close() // nothing more is to be said
+		return nil, heard, notServed
+	}
+	return conn, heard, nil
 }

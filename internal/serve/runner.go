@@ -30,11 +30,17 @@ func (s *server) live(ctx context.Context, c *lifecycle.Controller, way strategy
 		}
 	}
 	began := time.Now()
-	process, err := task.StartRunner(ctx, c, way, task.RunnerOptions{RunOptions: s.runOptions(launch), Announces: s.runner != nil, Files: launch.Files, Patience: launch.Patience})
 	for _, f := range launch.Files {
 		defer f.Close()
 	}
+	options := task.RunnerOptions{RunOptions: s.runOptions(launch), Announces: s.runner != nil, Files: launch.Files, Patience: launch.Patience}
+	output, err := s.overhear(&options)
 	if err != nil {
+		return err
+	}
+	process, err := task.StartRunner(ctx, c, way, options)
+	if err != nil {
+		output.end()
 		return err
 	}
 	if warnings := strings.Join(process.Warnings(), "; "); warnings != "" {
@@ -43,7 +49,9 @@ func (s *server) live(ctx context.Context, c *lifecycle.Controller, way strategy
 	w := &attendant{server: s, e: e, process: process, isolated: way.Isolates(), began: began}
 	w.attend(ctx)
 	short := time.Since(began) < shortLife && !w.stopping()
+	result := preset.Worse(output.end(), w.escort.lastWord())
 	if process.Admitted() {
+		w.noteResult(result)
 		return s.afterJob(ctx, w, short)
 	}
 	ending, _ := process.Ending()
@@ -53,6 +61,15 @@ func (s *server) live(ctx context.Context, c *lifecycle.Controller, way strategy
 		s.Log("the runner wants to update itself, which a view would lose; its next life runs in place, and is wiped", nil)
 	}
 	return s.afterNoJob(ctx, w, short)
+}
+
+// noteResult takes no success from a runner that was cut off, since its server may have heard otherwise.
+func (w *attendant) noteResult(result audit.JobResult) {
+	ending, _ := w.process.Ending()
+	cutOff := w.cutOff != "" || ending.Signal != 0
+	if result != "" && (result != audit.JobSucceeded || !cutOff) {
+		w.process.NoteResult(result)
+	}
 }
 
 func (s *server) afterJob(ctx context.Context, w *attendant, short bool) error {

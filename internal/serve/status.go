@@ -70,7 +70,16 @@ func (b *status) jobEnded(r *audit.Receipt) {
 	if r.CutOff != "" {
 		line += "; " + r.CutOff
 	}
+	if result := runlog.JobResult(r); result != "" {
+		line += "; the job's result: " + string(result)
+	}
 	b.log(line, nil)
+	if r.Warm != nil {
+		b.log("run "+r.Run+": "+report.WarmLine(r.Warm), nil)
+	}
+	for _, outcome := range report.WarmOutcome(r.Warm) {
+		b.log("run "+r.Run+": "+outcome, nil)
+	}
 	if warnings := strings.Join(b.report.ForAnyone, "; "); warnings != "" {
 		b.warn(warnings)
 	}

@@ -155,6 +155,8 @@ func (h Host) outcome(c Closing, t *ledger.Task) held.Outcome {
 		return held.Unheard
 	case runlog.Failed(receipt):
 		return held.Failed
+	case runlog.JobResult(receipt) == audit.JobSucceeded:
+		return held.Succeeded
 	case receipt.Command == audit.RunCommand, receipt.Command == audit.BeginCommand && receipt.Exit != nil && t.Phase != ledger.Active:
 		return held.Succeeded
 	}

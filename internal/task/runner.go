@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
@@ -19,9 +20,10 @@ import (
 type RunnerOptions struct {
 	RunOptions
 	// Announces says that its job will ask to be admitted. Otherwise the process is the job.
-	Announces bool
-	Files     []*os.File                   // its descriptors from 3 on
-	Patience  func(code int) time.Duration // see spawn.Supervision
+	Announces      bool
+	Files          []*os.File                   // its descriptors from 3 on
+	Stdout, Stderr *os.File                     // in place of this process's, if set
+	Patience       func(code int) time.Duration // see spawn.Supervision
 }
 
 // RunnerProcess is Run for a command that starts before its task is known: the task is opened
@@ -93,6 +95,7 @@ func (p *RunnerProcess) start(ctx context.Context, t *task, o RunnerOptions) err
 		return err
 	}
 	program.ExtraFiles, program.SysProcAttr.Setsid = o.Files, true
+	program.Stdout, program.Stderr = cmp.Or(o.Stdout, os.Stdout), cmp.Or(o.Stderr, os.Stderr)
 	go func() {
 		defer close(p.ended)
 		p.failure = p.cmd.supervise(program, bounds, spawn.Supervision{Signals: p.signals, Patience: o.Patience})
@@ -131,6 +134,11 @@ func (p *RunnerProcess) Admit(ctx context.Context, ticket lifecycle.Ticket) (ref
 
 // Warm says which warm folders its job began with. It is nil if the policy has none.
 func (p *RunnerProcess) Warm() *audit.Warm { return p.cmd.task.warm }
+
+// NoteResult records how its job has ended, by the runner's account. Call it before Finish.
+func (p *RunnerProcess) NoteResult(result audit.JobResult) {
+	p.cmd.record(runlog.Event{Result: result})
+}
 
 // Admitted reports whether the runner has had its job.
 func (p *RunnerProcess) Admitted() bool { return p.cmd.task.entry.Run != "" }

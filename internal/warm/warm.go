@@ -71,7 +71,8 @@ func Open(e *enrolment.Enrolment, run string, labels audit.Labels, barred string
 	}
 	c := &Copy{e: e, work: work, run: run}
 	c.note = note{Version: state.RecordVersion, Boot: proc.Boot(), Barred: barred}
-	c.Labels = audit.Labels{Repository: labels.Repository, Team: labels.Team, Trust: labels.Trust}
+	c.Labels = audit.Labels{Repository: labels.Repository, Team: labels.Team, Trust: labels.Trust}.
+		With(map[string]string{audit.OriginLabel: labels.All()[audit.OriginLabel]})
 	c.Overlay = layer.Warm{
 		Source: "scrub-warm-" + e.User.Name + "-" + run, Lower: c.base(), Upper: work.Path("upper"), Work: work.Path("work"),
 		Owner: layer.Owner{UID: e.User.UID, GID: e.User.GID},

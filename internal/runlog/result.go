@@ -1,0 +1,41 @@
+package runlog
+
+import (
+	"cmp"
+
+	"github.com/scrub/scrub/audit"
+)
+
+// unknownResult is shown for a result that a receipt lacks. It is never stored.
+const unknownResult audit.JobResult = "unknown"
+
+// Failed reports whether a task is known to have failed, or to have lost an output.
+func Failed(r *audit.Receipt) bool {
+	told := r.Result == audit.JobFailed || r.Result == audit.JobCancelled
+	return told || r.Exit != nil && *r.Exit != 0 || r.CutOff != "" || leftOut(r) != ""
+}
+
+// JobResult says how a CI runner's job has ended, which may be "unknown". It returns "" for
+// any other run, whose exit code says that, and for a job that may still be running.
+func JobResult(r *audit.Receipt) audit.JobResult {
+	ofRunner := r.Job != "" && (r.Command == audit.ServeCommand || r.Exit == nil)
+	if !ofRunner || r.Ended.IsZero() && r.Result == "" {
+		return ""
+	}
+	return cmp.Or(r.Result, unknownResult)
+}
+
+// ForReading returns a copy of a receipt in which a job has its JobResult. It leaves out a
+// runner's exit code of 0 where that would pass for a success.
+func ForReading(r *audit.Receipt) *audit.Receipt {
+	shown := *r
+	result := JobResult(r)
+	if result == "" {
+		return &shown
+	}
+	shown.Result = result
+	if result != audit.JobSucceeded && r.Exit != nil && *r.Exit == 0 {
+		shown.Exit = nil
+	}
+	return &shown
+}
