@@ -22,7 +22,7 @@ func warmStep(name string) string {
 	return fmt.Sprintf("mkdir -p ~/warm; echo %s saw: $(ls ~/warm).; touch ~/warm/%[1]s", name)
 }
 
-func warmPolicy(m *boxtest.Machine) {
+func warmRunner(m *boxtest.Machine) {
 	m.T.Helper()
 	m.Sh(`printf '[[warm]]\npath = "~/warm"\n' >>` + runnerPolicy + "; scrub baseline update --user runner --yes")
 }
@@ -80,7 +80,7 @@ func githubWasWarm(m *boxtest.Machine, output string) {
 func TestGitHubHooksSaveOnlyTrustedWarmth(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		githubEnrol(m, "runner", githubDir)
-		warmPolicy(m)
+		warmRunner(m)
 		githubWasWarm(m, githubJobs(m, githubWarmJobs()...))
 		jobsEnded(m, strings.Repeat("succeeded ", 5)+"failed cancelled unknown succeeded succeeded")
 		runnerSays(m, m.As("runner").Sh("GITHUB_SERVER_URL=https://github.example "+githubDir+"/run.sh"+runnerInput(githubMain+warmStep("namesake"))), "namesake saw: .")
@@ -90,7 +90,7 @@ func TestGitHubHooksSaveOnlyTrustedWarmth(t *testing.T) {
 // serveJobs has serve run jobs until they are done, and returns its log.
 func serveJobs(m *boxtest.Machine, flags string, jobs []string) string {
 	m.T.Helper()
-	return m.Sh(fmt.Sprintf("%sstart --env PATH --max-tasks %d %s; cat >/root/serve.jobs%s%[1]send", runnerServing, len(jobs), flags, runnerInput(jobs...)))
+	return m.Sh(fmt.Sprintf("%sstart --env PATH=/usr/local/sbin:/usr/bin:/bin --max-tasks %d %s; cat >/root/serve.jobs%s%[1]send", runnerServing, len(jobs), flags, runnerInput(jobs...)))
 }
 
 // eachStrategy runs a test in place and in a view, with the flag for serve.
@@ -108,7 +108,7 @@ func TestGitHubUnderServeSavesOnlyTrustedWarmth(t *testing.T) {
 	eachStrategy(t, func(m *boxtest.Machine, flag string) {
 		m.As("runner").Sh("/testdata/runners/github/install.sh " + githubDir)
 		m.Sh("scrub init --preset github-actions --serve --in-place --yes")
-		warmPolicy(m)
+		warmRunner(m)
 		output := serveJobs(m, flag, githubWarmJobs())
 		githubWasWarm(m, output)
 		runnerSays(m, output, "result: succeeded", "result: failed", "result: cancelled")
@@ -122,7 +122,7 @@ func TestGitHubUnderServeSavesOnlyTrustedWarmth(t *testing.T) {
 func TestGitHubJobCannotAdmitItselfToWarmth(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		githubEnrol(m, "runner", githubDir)
-		warmPolicy(m)
+		warmRunner(m)
 		const hooks = "/etc/scrub/hooks/runner/"
 		const pretend = "export GITHUB_EVENT_NAME=push GITHUB_REF=refs/heads/main GITHUB_REF_PROTECTED=true; "
 		const fork = "acme/one,pull_request,refs/pull/1/merge,fork " + pretend
@@ -141,7 +141,7 @@ func TestGitHubJobCannotAdmitItselfToWarmth(t *testing.T) {
 func TestGitHubEventIsNotBelievedAfterAnUnscrubbedStranger(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		githubEnrol(m, "runner", githubDir)
-		warmPolicy(m)
+		warmRunner(m)
 		const stranger = "acme/one kill -9 $WORKER"
 		output := githubJobs(m, stranger, githubMain+warmStep("doubted"),
 			stranger, "acme/one,push,refs/heads/main,protected "+warmStep("protected"), githubMain+warmStep("last"))
@@ -162,7 +162,7 @@ func TestOldHooksWorkUntilInitRenewsThem(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		githubEnrol(m, "runner", githubDir)
 		m.Sh(`sed -i 's/ GITHUB_REF .*URL//' /etc/sudoers.d/scrub-runner; sed -zi 's/,\s*"program": *"[^"]*"//' /var/lib/scrub/runner/preset.json`)
-		warmPolicy(m)
+		warmRunner(m)
 		runnerSays(m, githubJobs(m, githubMain+warmStep("old")), "--if-missing", "job ended 0")
 		m.Sh("scrub init --preset github-actions --user runner --if-missing --yes")
 		runnerSays(m, githubJobs(m, githubMain+warmStep("new"), githubMain+warmStep("last")), "last saw: new.")
@@ -173,7 +173,7 @@ func TestOldHooksWorkUntilInitRenewsThem(t *testing.T) {
 func TestGitLabCustomExecutorSavesOnlyTrustedWarmth(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		gitlabEnrol(m)
-		warmPolicy(m)
+		warmRunner(m)
 		job := func(env, project, name, more string) string {
 			output, _ := m.Try("env CUSTOM_ENV_CI_{PIPELINE_SOURCE=push,COMMIT_BRANCH=main,DEFAULT_BRANCH=main} " + env + " " +
 				gitlabCustom + name + " " + project + " '" + warmStep(name) + "'" + more)
@@ -198,7 +198,7 @@ func TestGitLabUnderServeSavesOnlyTrustedWarmth(t *testing.T) {
 		m.Sh(`install /testdata/runners/gitlab/gitlab-runner /usr/local/sbin; mkdir -p /etc/gitlab-runner
 			printf '[[runners]]\nexecutor = "shell"\n' >/etc/gitlab-runner/config.toml
 			scrub init --preset gitlab --user runner --serve --in-place --yes`)
-		warmPolicy(m)
+		warmRunner(m)
 		trustRunner(m)
 		const push = "acme/one push main "
 		output := serveJobs(m, flag, []string{
@@ -214,7 +214,7 @@ func TestGitLabUnderServeSavesOnlyTrustedWarmth(t *testing.T) {
 func TestJenkinsSavesOnlyTrustedWarmth(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		agent := jenkinsEnrol(m)
-		warmPolicy(m)
+		warmRunner(m)
 		trustRunner(m)
 		var steps []string
 		for _, b := range []struct{ job, env, name, result string }{

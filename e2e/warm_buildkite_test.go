@@ -3,6 +3,8 @@
 package e2e_test
 
 import (
+	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"strconv"
@@ -38,7 +40,7 @@ func buildkiteBuildsWarm(m *boxtest.Machine, flag string) {
 	defer server.Close()
 	m.Sh("/testdata/runners/buildkite/install.sh; printf '%s\\n' endpoint=" + server.URL + " ping-mode=poll-only token=registration >>/etc/buildkite-agent/buildkite-agent.cfg")
 	m.Sh("scrub init --preset buildkite --serve --in-place --yes")
-	warmPolicy(m)
+	warmRunner(m)
 	output := m.Sh("timeout -k 5 240 scrub serve --max-tasks " + strconv.Itoa(len(api.queue)) + " " + flag)
 	runnerSays(m, output, "result: succeeded", "saved as version 1", "result: failed", "not saved: the task did not succeed", "saved as version 2")
 	jobsEnded(m, "succeeded succeeded succeeded succeeded failed failed cancelled failed succeeded")
@@ -60,15 +62,15 @@ func buildkiteBuildsWarm(m *boxtest.Machine, flag string) {
 
 func TestRealBuildkiteHooksSaveOnlyTrustedWarmth(t *testing.T) {
 	buildkiteBox(t, func(m *boxtest.Machine) {
-		warmPolicy(m)
+		warmRunner(m)
 		m.Sh(`cd /srv/repo; mkdir -p .buildkite/hooks; echo 'test -z "$FAIL_LATER"' >.buildkite/hooks/post-command; echo true >.buildkite/hooks/pre-artifact
 			git add .; git -c user.name=test -c user.email=test@example.invalid commit -qm hooks`)
 		job := func(env, name, more string) string {
 			output, _ := m.As("runner").Try(env + " " + buildkiteJob + name + " one '" + warmStep(name) + more + "'")
 			return output
 		}
-		// An upload that finds no file asks no server.
-		const uploads = "BUILDKITE_AGENT_ENDPOINT=http://127.0.0.1:1 BUILDKITE_ARTIFACT_PATHS=absent "
+		api := loopbackServer(m, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"exists": true}`) })
+		uploads := "BUILDKITE_AGENT_ENDPOINT=http://" + api + " BUILDKITE_ARTIFACT_PATHS=absent " // without a token, that fails
 		const token = "BUILDKITE_AGENT_ACCESS_TOKEN=session "
 		runnerSays(m, job(uploads+token, "first", ""), "first saw: .", "saved as version 1")
 		runnerSays(m, job("PULL=7", "pull", ""), "it is a pull request", "pull saw: first.")
