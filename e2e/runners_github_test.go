@@ -60,7 +60,9 @@ func TestGitHubJobIsHeldWithTheRunnersLogOfIt(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		githubEnrol(m, "runner", githubDir)
 		output := githubJobs(m, "acme/one echo broken >core; echo why | tee -a ../../../_diag/Worker_*; exit 1", "acme/two true")
-		runnerOmits(m, output, "set aside")
+		failed, next, _ := strings.Cut(output, "job ended 1")
+		runnerSays(m, failed, "the task failed, so its files were set aside")
+		runnerOmits(m, next, "set aside")
 		run := strings.TrimSpace(m.Sh("scrub log | awk '/acme.one/ { print $1 }'"))
 		m.Exit(0, "scrub undo "+run+" --to /root/job; cd /root/job"+githubDir+"; cat _work/one/one/core _diag/Worker_*", "broken", "why")
 	})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/report"
+	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/triage"
 )
 
@@ -110,7 +111,9 @@ func (r *run) write(s *sheet) {
 	s.field("started", join(when(r.Started), took))
 	s.field("for", safe(join(r.Labels.Repository, r.Labels.Team, r.Labels.Trust, r.Job)))
 	exit := ""
-	if r.Exit != nil {
+	if result := runlog.JobResult(r.Receipt); result != "" {
+		exit = "result: " + string(result)
+	} else if r.Exit != nil {
 		exit = fmt.Sprint("exit ", *r.Exit)
 	}
 	s.field("task", safe(join(r.Program, exit, r.CutOff, r.Ceiling)))
