@@ -123,7 +123,7 @@ func (s Site) loadBaseline() (*state.Manifest, error) {
 // Fill reads the recorded files of an enrolment that was opened in outline. Whatever
 // compares the machine with them calls it first.
 func (e *Enrolment) Fill() error {
-	if !e.Baseline.Outline {
+	if !e.Baseline.Outline || len(e.Options.Unchanged) > 0 {
 		return nil
 	}
 	whole, err := e.Store.Load(state.Baseline)

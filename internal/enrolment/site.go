@@ -44,6 +44,8 @@ type Options struct {
 	Progress func(Progress)
 	// Outline leaves the recorded files unread until Fill. A fresh task needs none of them.
 	Outline bool
+	// Unchanged are roots for which a watcher vouches, so that they are not read. The baseline has the files of the others.
+	Unchanged []string
 	// Texts stand for the policy's files, so that a stage goes by what its caller read.
 	Texts []rules.File
 	// Share has globs for the logins, instruction files and servers that a new baseline may give to every task.

@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/reset"
+	"github.com/scrub/scrub/internal/rootwatch"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/proc"
@@ -169,10 +170,30 @@ func (c *Controller) look(ctx context.Context, o GateOptions, company bool) (*au
 	if err := c.CheckReach(); err != nil {
 		return nil, err
 	}
-	confined := o.Confined && o.Strategy.Isolates()
-	r, err := c.differences(ctx, func() (reset.Surveyor, error) { return c.SurveyorFor(confined, company) }, proof.AuditOptions{})
+	r, err := c.lookAs(ctx, o, company)
 	if err == nil && o.Object != nil && !c.Observing() {
 		err = o.Object(r.Findings)
+	}
+	return r, err
+}
+
+// lookAs lets a watcher stand in for the walk of the roots that an isolated task leaves alone.
+func (c *Controller) lookAs(ctx context.Context, o GateOptions, company bool) (*audit.Report, error) {
+	isolated := o.Strategy.Isolates()
+	by := func(c *Controller) (*audit.Report, error) {
+		return c.differences(ctx, func() (reset.Surveyor, error) { return c.SurveyorFor(o.Confined && isolated, company) }, proof.AuditOptions{})
+	}
+	if !isolated {
+		return by(c)
+	}
+	if vouched := rootwatch.Vouched(c.Enrolment); vouched != nil {
+		host := c.Host
+		host.Enrolment = vouched
+		return by(&Controller{host})
+	}
+	r, err := by(c)
+	if err == nil && needsNoScrub(r) {
+		rootwatch.Start(c.Enrolment)
 	}
 	return r, err
 }

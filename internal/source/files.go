@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/discover"
@@ -28,7 +29,7 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	subject := s.subject
 	subject.Files, subject.Store = now.Walk(), s.e.Copies() // a wipe may have amended the baseline
 	addDoubts := s.weighSharedEntries(ctx, subject.Files, how)
-	subject.Files.Handles = s.handles
+	subject.Files.Handles, subject.Files.Skip = s.handles, append(subject.Files.Skip, s.e.Options.Unchanged...)
 	if how.Wiping {
 		subject.Files.Trash = s.trashFor()
 	}
@@ -43,6 +44,9 @@ func (s files) Look(ctx context.Context, how How) (*Observation, error) {
 	}
 	addDoubts(seen, found.Foreign)
 	addSystem(seen)
+	if unchanged := s.e.Options.Unchanged; len(unchanged) > 0 {
+		seen.Rows = append(seen.Rows, audit.Row{Name: "watcher", Result: audit.CheckPassed, Detail: "nothing has changed since it read " + strings.Join(unchanged, ", ")})
+	}
 	if comparison.Full && comparison.Learn {
 		s.e.Baseline.Rehashed = true
 	}

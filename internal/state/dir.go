@@ -28,6 +28,9 @@ const PolicyName = "policy.toml"
 // ImagesFolder holds copies of the recorded container images.
 const ImagesFolder = "images"
 
+// WatcherSocket is where a gate asks whether the roots have changed.
+const WatcherSocket = "watcher.sock"
+
 // dropInsName is the folder beside it, which is the operator's.
 const dropInsName = "policy.d"
 
@@ -40,7 +43,7 @@ const pending = atomicfile.Suffix
 var ownNames = append(strings.Fields(`baseline baseline.stamps boot boot.stamps
 	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger reserve preset.json views held trash images saved`),
 	string(Sightings), string(Revival), string(Traces), string(Opening), string(Serving), string(Changes),
-	string(chainNote), string(SystemSketch), string(LeftSketch))
+	WatcherSocket, string(chainNote), string(SystemSketch), string(LeftSketch))
 
 // ErrBusy means that the folder is locked.
 var ErrBusy = errors.New("another scrub is at work")

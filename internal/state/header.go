@@ -2,9 +2,11 @@ package state
 
 import (
 	"bufio"
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"slices"
 )
 
 // ErrOutline refuses to take a Header for a whole record, to which every file would be new.
@@ -27,4 +29,29 @@ func (d *Dir) Header(r Record) (*Manifest, error) {
 	_, err = f.ReadAt(digest[:], size-sha256.Size)
 	m.Digest, m.Outline = hex.EncodeToString(digest[:]), true
 	return m, err
+}
+
+// Excerpt encodes the files of a manifest's roots, but for some.
+func (m *Manifest) Excerpt(without []string) ([]byte, error) {
+	part := *m
+	part.Roots = slices.Clone(m.Roots)
+	for i, root := range part.Roots {
+		if slices.Contains(without, root.Path) {
+			part.Roots[i].Node = nil
+		}
+	}
+	var out bytes.Buffer
+	err := encodeManifest(&out, &part)
+	return out.Bytes(), err
+}
+
+// WithExcerpt returns an outline that has the files of an Excerpt of the same manifest.
+func (m *Manifest) WithExcerpt(excerpt []byte) (*Manifest, error) {
+	part, err := decodeManifest(bytes.NewReader(excerpt), int64(len(excerpt)))
+	if err != nil {
+		return nil, err
+	}
+	outline := *m
+	outline.Roots, outline.Outline = part.Roots, true
+	return &outline, nil
 }

@@ -18,7 +18,8 @@ func Queue(ctx context.Context, o enrolment.Options, fresh, confined bool, tell 
 		return err
 	}
 	wait := enrolment.Wait{Ready: site.GateIsFree}
-	setup, err := site.ReadPolicy() // opening it reports any fault
+	setup, err := site.ReadPolicy()                              // opening it reports any fault
+	o.Outline = err == nil && (fresh || setup.Policy.Task.Fresh) // its gate may need none of the recorded files
 	if err == nil && lifecycle.Sociable(setup.Policy, fresh, confined) {
 		tellOnce := sync.OnceFunc(func() {
 			if tell != nil {
