@@ -1,6 +1,6 @@
 // Package layer gives a fresh task its view of the files: an overlay on each filesystem, or
-// on each root, whose upper folder belongs to the run. Between two commands the view is only
-// those folders, unless a container daemon has to see it too.
+// on each root, whose upper folder belongs to the run. It is mounted only in the task's own
+// namespaces, unless a container daemon has to see it too.
 package layer
 
 import (
@@ -28,6 +28,10 @@ type Plan struct {
 	Absent []string `json:"absent,omitempty"`
 	// Daemon is a container daemon's socket, in whose place the task has one of its own.
 	Daemon string `json:"daemon,omitempty"`
+
+	// Disk bounds the bytes that the task may write in it, unless that is 0. Free is what the disk had as it was made.
+	Disk int64 `json:"disk,omitempty"`
+	Free int64 `json:"free,omitempty"`
 
 	// Keep holds the globs of what the policy kept as the view was made. They hold until its
 	// end, whatever becomes of the policy.

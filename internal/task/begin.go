@@ -11,23 +11,25 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/strategy"
-	"github.com/scrub/scrub/internal/supervisor"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/verdict"
+	"github.com/scrub/scrub/rules"
 )
 
 // BeginOptions say what kind of task to open.
 type BeginOptions struct {
 	Watch   bool
-	Fresh   bool // its commands get a view, in which Exec runs them
-	Confine bool // with a view: each of them is confined, so that it may have company
-	Hook    bool // a CI runner starts its commands, so it can have no view
+	Fresh   bool       // its commands get a view, in which Exec runs them
+	Confine bool       // with a view: each of them is confined, so that it may have company
+	Disk    rules.Size // that it may write, which implies Fresh
+	Hook    bool       // a CI runner starts its commands, so it can have no view
 }
 
 // Begin passes the gate, and durably opens a task if it may begin. For the job that
 // is open already it touches nothing.
 func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket, o BeginOptions) (*audit.Report, error) {
 	c := lifecycle.Of(e)
+	o.Fresh = o.Fresh || o.Disk > 0
 	s := c.Choose(o.Fresh)
 	if o.Hook {
 		s = c.InPlace()
@@ -43,7 +45,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	if err != nil || !passed {
 		return gate, err
 	}
-	t, err := open(ctx, c, s, strategy.Spec{Try: true}, confined)
+	t, err := open(ctx, c, s, strategy.Spec{Try: true, Disk: int64(o.Disk)}, confined)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +57,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	}
 	gate.Run, gate.Warm = receipt.Run, t.warm
 	if s.Isolates() {
-		if err := supervisor.DetachProxy(e, c.Ledger, gate.Run, t.entry.Space); err != nil {
+		if err := detachIsolated(e, c.Ledger, gate.Run); err != nil {
 			_, unclosed := t.close(ctx, 0)
 			return nil, errors.Join(err, unclosed)
 		}
@@ -69,7 +71,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	if e.Policy.Confine.Required {
 		verdict.WarnAnyone(gate, "the policy requires confinement, which binds only what `scrub exec` or `scrub run` starts")
 	}
-	verdict.WarnAnyone(gate, supervisor.Detach(e, c.Ledger, gate.Run, o.Watch || e.Policy.Task.Watch)...)
+	verdict.WarnAnyone(gate, detach(e, c.Ledger, gate.Run, o.Watch || e.Policy.Task.Watch)...)
 	return gate, nil
 }
 
