@@ -152,7 +152,10 @@ func TestUpgradeKeepsAllThatTheReleaseStored(t *testing.T) {
 		m.Exit(0, "cat "+lifeRuns+"/"+firstCarry+"/outputs/f", "result")
 		m.As("runner").Exit(0, "cd /workspace; cp -r /srv/trusted app; cd app\n"+cache.offline, "result: good")
 
+		const listed = "bundle notes, version 2 (team web)"
+		m.Exit(0, "scrub saved list", listed)
 		m.Exit(0, upgradeCarry+"cat /home/runner/notes/n", "first\nsecond\n")
+		m.Exit(0, "test ! -e /var/lib/scrub/runner/bundles; scrub saved list", listed)
 		m.Sh(`scrub run --team web --carry notes@1=/home/runner/notes -- sh -c 'test "$(cat ~/notes/n)" = first'`)
 		runnerSays(m, githubJobs(m, "acme/two "+runnerLitter, "acme/three "+runnerLook), "littered", "job ended 0", "saw nothing", "job ended 0")
 		m.Same("the policy and the hooks", hooks, m.Files("/etc/scrub"))

@@ -49,6 +49,11 @@ func TestACacheInAWarmFolderIsCheckedBeforeItIsSaved(t *testing.T) {
 				job("--save-warm", s.tamper+"; "+s.tampered, "cache-tampered", `"saved": 2`)
 				job("", "if "+s.tampered+"; then exit 1; fi; "+s.offline)
 
+				if name == "in a view" { // what a command has left running has ended by the check
+					m.Exit(0, `scrub begin --fresh --save-warm
+						scrub exec -- sh -c 'while :; do touch ~/go/pkg/mod/smuggled; sleep 0.01; done > /dev/null 2>&1 & sleep 0.2'; scrub end --all`, "smuggled")
+					job("", "test ! -e ~/go/pkg/mod/smuggled; "+s.offline)
+				}
 				if name != "mounted" {
 					return
 				}

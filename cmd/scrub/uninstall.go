@@ -17,8 +17,8 @@ func uninstallCommand(g *globals) *cobra.Command {
 		Use:   "uninstall",
 		Short: "Undo init",
 		Long: `Remove the baseline, the records of past runs with their outputs and held files,
-the policy (unless --policy named it), and what a preset installed. The task
-user's files are not touched.
+the warm folders and bundles that tasks have saved, the policy (unless --policy
+named it), and what a preset installed. The task user's files are not touched.
 
 Held files that may be someone else's are listed first. They go only if you agree
 at a terminal, or pass --drop-held; --yes alone does not destroy them.`,
@@ -46,7 +46,7 @@ at a terminal, or pass --drop-held; --yes alone does not destroy them.`,
 }
 
 func showRemoval(r scrub.Removal, withPolicy bool) {
-	say("This removes the baseline and the records in %s, with tasks' outputs and files.", r.StateDir)
+	say("This removes the baseline and the records in %s, with tasks' outputs and files, and all that they have saved.", r.StateDir)
 	if withPolicy {
 		say("It also removes the policy, %s.", r.PolicyFile)
 	}

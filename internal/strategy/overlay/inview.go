@@ -72,7 +72,7 @@ func (v *view) send(ctx context.Context, asked request) (answer reply, err error
 	cmd := exec.CommandContext(ctx, stage.Program)
 	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"HOME=" + os.Getenv("HOME")}, &out, &complaint
 	init := taskinit.Init{Folder: v.plan.Folder, View: true}
-	asked.Beside = asked.Read == nil && init.Runs()
+	asked.Beside = asked.Read == nil && asked.CheckWarm == "" && init.Runs()
 	order, err := inView.Prepare(cmd, asked)
 	if err != nil {
 		return answer, err
