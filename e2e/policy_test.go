@@ -178,7 +178,7 @@ func TestEachLoginIsNamedAtThePrompt(t *testing.T) {
 
 		term = startTerminal(m, init)
 		term.await("start cold", "caches warm")
-		term.press("y\n", "These are warm", "have /home/runner/.netrc?")
+		term.press("y\n", "~/.cache/ccache", "have /home/runner/.netrc?")
 		term.press("y\n", "have /home/runner/.pgpass?")
 		term.press("x\n", "Enrol this machine?")
 		term.press("y\n")
