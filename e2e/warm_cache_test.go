@@ -67,3 +67,15 @@ func TestACacheInAWarmFolderIsCheckedBeforeItIsSaved(t *testing.T) {
 		})
 	}
 }
+
+func TestInitWarmGivesAHookedJobItsCaches(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"sudo", "runuser"}}, func(m *boxtest.Machine) {
+		m.Sh("/testdata/runners/sudo.sh")
+		m.As("runner").Sh("/testdata/runners/github/install.sh " + githubDir)
+		m.Sh("scrub init --preset github-actions --warm --yes --user runner | grep ^ACTIONS_RUNNER_HOOK >>" + githubDir + "/.env")
+		const tools = githubDir + "/_work/_tool"
+		const job = "acme/one mountpoint -q " + tools + " && mountpoint -q ~/go/pkg/mod && mkdir " + tools + "/node && echo mounted"
+		runnerSays(m, githubJobs(m, job, job), "mounted", "job ended 0", "mounted", "job ended 0")
+		m.Sh("test -d " + tools + " -a ! -e " + tools + "/node -a ! -e ~runner/go")
+	})
+}

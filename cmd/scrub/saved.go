@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -62,7 +63,7 @@ func showStore(store *scrub.SavedStore) {
 		say("%s", describeSaved(v))
 		say("          digest %.12s, files: %d, %s", v.Digest, v.Files, report.Size(v.Bytes))
 		say("          saved %s by run %s, last used %s, %s", day(v.Saved), v.Run, day(v.Used), expiry)
-		if held := append(v.Folders, v.Images...); len(held) > 0 {
+		if held := slices.Concat(v.Folders, v.Images); len(held) > 0 {
 			say("          %s", strings.Join(held, ", "))
 		}
 	}

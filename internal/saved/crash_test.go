@@ -58,7 +58,7 @@ func stories(t *testing.T) map[string]story {
 		}
 	}
 	return map[string]story{
-		"first":         {func(t testing.TB) Store { return newStore(t) }, once(shop, "a"), seeShop, []string{"", "a"}},
+		"first":         {newStore, once(shop, "a"), seeShop, []string{"", "a"}},
 		"save":          {holding(shop, "a"), once(shop, "b"), seeShop, []string{"a", "ab"}},
 		"tidy":          {holding(shop, "a", "b", "c"), tidy, seeShop, []string{"abc"}},
 		"drop":          {holding(shop, "a", "b"), drop(shop), seeShop, []string{"ab", ""}},

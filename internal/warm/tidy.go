@@ -25,6 +25,9 @@ func Tidy(ctx context.Context, store saved.Store, later bool) error {
 	if err := store.Trim(); err != nil || !store.Untidy(due) {
 		return err
 	}
+	if !store.State.Roomy() { // or the next gate would drop versions for room that an idle process is slowly freeing
+		_ = store.Empty(ctx) // tidying tries again
+	}
 	if later && trash.InBackground(tidier, tidyOrder{store.State.Path(""), store.Bounds}) == nil {
 		return nil
 	}

@@ -24,7 +24,7 @@ func (v *view) Warm(ctx context.Context, c *warm.Copy, inside int) error {
 
 // checkWarmCaches fails only if the task may still be at work.
 func (v *view) checkWarmCaches(ctx context.Context, c *warm.Copy, run string, r *audit.Report) error {
-	if c.Checked() || v.lost != nil || v.plan.IsRead() {
+	if mountable := v.lost == nil && !v.plan.IsRead(); c.Checked() || !mountable {
 		return nil
 	}
 	answer, err := v.send(ctx, request{CheckWarm: run})
