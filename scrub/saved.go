@@ -41,6 +41,9 @@ type SavedVersion struct {
 	Images        []string  `json:"images,omitempty"`
 }
 
+// Audience says in words which tasks get it, or returns "" for those without labels.
+func (v SavedVersion) Audience() string { return saved.Audience(v.Labels, !v.LabelsUnknown) }
+
 // SavedChoice picks what matches all of its fields that are set.
 type SavedChoice struct {
 	Names  []string // each an ID or a Name, of which any may match
@@ -121,7 +124,7 @@ func openStore(o Options) (saved.Store, error) {
 
 func savedVersion(store saved.Store, v *saved.Version) SavedVersion {
 	shown := SavedVersion{
-		ID: v.ID(), Kind: string(v.Kind), Name: v.Name, Labels: v.Labels, LabelsUnknown: saved.SeriesOf(v.Kind, v.Name, v.Labels) != v.Series,
+		ID: v.ID(), Kind: string(v.Kind), Name: v.Name, Labels: v.Labels, LabelsUnknown: !v.Labelled(),
 		Version: v.Revision, Digest: v.Digest, Run: v.Run, Saved: v.Saved, Used: v.Used.UTC(), Expires: store.Expiry(v),
 	}
 	shown.Files, shown.Bytes = v.Size()

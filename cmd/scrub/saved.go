@@ -78,16 +78,7 @@ func showStore(store *scrub.SavedStore) {
 }
 
 func describeSaved(v scrub.SavedVersion) string {
-	var labels []string
-	for _, key := range []string{"repository", "team", "trust"} {
-		if value := v.Labels.All()[key]; value != "" {
-			labels = append(labels, key+" "+value)
-		}
-	}
-	if v.LabelsUnknown {
-		labels = []string{"labels unknown"}
-	}
-	return fmt.Sprintf("%s  %s, version %d (%s)", v.ID, strings.TrimSpace(v.Kind+" "+v.Name), v.Version, cmp.Or(strings.Join(labels, ", "), "no labels"))
+	return fmt.Sprintf("%s  %s, version %d (%s)", v.ID, strings.TrimSpace(v.Kind+" "+v.Name), v.Version, cmp.Or(v.Audience(), "no labels"))
 }
 
 func savedDrop(g *globals) *cobra.Command {

@@ -1,13 +1,12 @@
 package saved
 
 import (
-	"errors"
-	"io/fs"
 	"os"
 	"slices"
 	"time"
 
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/step"
 )
 
 // No task can make a bundle again. So it is on the disk before its run ends, it neither expires nor
@@ -80,9 +79,23 @@ func (s Store) trimBundles() error {
 		if i < mostBundles {
 			d.notes = d.notes[:max(0, len(d.notes)-BundleVersions)]
 		}
-		if err := s.remove(d.notes); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+		for _, n := range d.notes {
+			if err := s.removeBundle(n); err != nil {
+				return err
+			}
 		}
+	}
+	return nil
+}
+
+// removeBundle takes the archive at once, so that a run with --carry leaves nothing to tidy.
+func (s Store) removeBundle(n note) error {
+	v, damage := s.read(n.name())
+	if err := s.remove([]note{n}); err != nil {
+		return err
+	}
+	if damage == nil {
+		_ = step.Do(func() error { return os.Remove(s.Path(v.Parts[0])) }) // Trim collects one that stays
 	}
 	return nil
 }

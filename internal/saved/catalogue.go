@@ -43,7 +43,7 @@ func (s Store) Survivors() (survivors []audit.Survivor) {
 		}
 		name := map[Kind]string{Warm: "warm folders", Images: "saved images"}[v.Kind]
 		name = cmp.Or(name, string(v.Kind)+" "+v.Name)
-		if labels := v.For(); labels != "" {
+		if labels := Audience(v.Labels, v.Labelled()); labels != "" {
 			name += " (" + labels + ")"
 		}
 		survivors = append(survivors, audit.Survivor{Name: name, Why: fmt.Sprintf(
@@ -52,15 +52,18 @@ func (s Store) Survivors() (survivors []audit.Survivor) {
 	return survivors
 }
 
-// For says which tasks get a version, or returns "" for those without labels.
-func (v *Version) For() string {
-	if SeriesOf(v.Kind, v.Name, v.Labels) != v.Series {
+// Labelled reports whether a version's labels are known. They are not for a migrated bundle whose run has gone.
+func (v *Version) Labelled() bool { return SeriesOf(v.Kind, v.Name, v.Labels) == v.Series }
+
+// Audience says which tasks get a version with these labels, or returns "" for those without any.
+func Audience(l audit.Labels, known bool) string {
+	if !known {
 		return "labels unknown"
 	}
 	var words []string
-	for _, label := range [][2]string{{"repository", v.Labels.Repository}, {"team", v.Labels.Team}, {"trust", v.Labels.Trust}} {
-		if label[1] != "" {
-			words = append(words, label[0]+" "+label[1])
+	for _, key := range []string{"repository", "team", "trust", audit.OriginLabel} {
+		if value := l.All()[key]; value != "" {
+			words = append(words, key+" "+value)
 		}
 	}
 	return strings.Join(words, ", ")
