@@ -49,6 +49,11 @@ func TestACacheInAWarmFolderIsCheckedBeforeItIsSaved(t *testing.T) {
 				job("--save-warm", s.tamper+"; "+s.tampered, "cache-tampered", `"saved": 2`)
 				job("", "if "+s.tampered+"; then exit 1; fi; "+s.offline)
 
+				if name == "in a view" { // what a command has left running has ended by the check
+					m.Exit(0, `scrub begin --fresh --save-warm
+						scrub exec -- sh -c 'while :; do touch ~/go/pkg/mod/smuggled; sleep 0.01; done > /dev/null 2>&1 & sleep 0.2'; scrub end --all`, "smuggled")
+					job("", "test ! -e ~/go/pkg/mod/smuggled; "+s.offline)
+				}
 				if name != "mounted" {
 					return
 				}
@@ -61,4 +66,16 @@ func TestACacheInAWarmFolderIsCheckedBeforeItIsSaved(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestInitWarmGivesAHookedJobItsCaches(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"sudo", "runuser"}}, func(m *boxtest.Machine) {
+		m.Sh("/testdata/runners/sudo.sh")
+		m.As("runner").Sh("/testdata/runners/github/install.sh " + githubDir)
+		m.Sh("scrub init --preset github-actions --warm --yes --user runner | grep ^ACTIONS_RUNNER_HOOK >>" + githubDir + "/.env")
+		const tools = githubDir + "/_work/_tool"
+		const job = "acme/one mountpoint -q " + tools + " && mountpoint -q ~/go/pkg/mod && mkdir " + tools + "/node && echo mounted"
+		runnerSays(m, githubJobs(m, job, job), "mounted", "job ended 0", "mounted", "job ended 0")
+		m.Sh("test -d " + tools + " -a ! -e " + tools + "/node -a ! -e ~runner/go")
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -62,7 +63,7 @@ func showStore(store *scrub.SavedStore) {
 		say("%s", describeSaved(v))
 		say("          digest %.12s, files: %d, %s", v.Digest, v.Files, report.Size(v.Bytes))
 		say("          saved %s by run %s, last used %s, %s", day(v.Saved), v.Run, day(v.Used), expiry)
-		if held := append(v.Folders, v.Images...); len(held) > 0 {
+		if held := slices.Concat(v.Folders, v.Images); len(held) > 0 {
 			say("          %s", strings.Join(held, ", "))
 		}
 	}
@@ -77,16 +78,7 @@ func showStore(store *scrub.SavedStore) {
 }
 
 func describeSaved(v scrub.SavedVersion) string {
-	var labels []string
-	for _, key := range []string{"repository", "team", "trust"} {
-		if value := v.Labels.All()[key]; value != "" {
-			labels = append(labels, key+" "+value)
-		}
-	}
-	if v.LabelsUnknown {
-		labels = []string{"labels unknown"}
-	}
-	return fmt.Sprintf("%s  %s, version %d (%s)", v.ID, strings.TrimSpace(v.Kind+" "+v.Name), v.Version, cmp.Or(strings.Join(labels, ", "), "no labels"))
+	return fmt.Sprintf("%s  %s, version %d (%s)", v.ID, strings.TrimSpace(v.Kind+" "+v.Name), v.Version, cmp.Or(v.Audience(), "no labels"))
 }
 
 func savedDrop(g *globals) *cobra.Command {
