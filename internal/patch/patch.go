@@ -6,13 +6,13 @@ import (
 	"compress/zlib"
 	"crypto/sha1"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
-
-	"github.com/aymanbagabas/go-udiff"
+	"sync"
 )
 
 // File is one side of a change. The zero value is no file.
@@ -34,17 +34,49 @@ func Regular(content []byte, executable bool) File {
 // Link is a symbolic link.
 func Link(target string) File { return File{linkMode, []byte(target)} }
 
-// Write writes the change to one path, or nothing if git would see none. The caller
-// learns of errors from its writer.
-func Write(w io.Writer, path string, was, is File) {
+// Equal reports whether git would see no change between the two.
+func (f File) Equal(other File) bool {
+	return f.mode == other.mode && bytes.Equal(f.Content, other.Content)
+}
+
+// These are the names that git takes for its own on some filesystem.
+var (
+	gitFolder  = lazily(`(?i)(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])`)
+	gitModules = lazily(`(?i)(^|[/\\])(\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*($|[/:])`)
+)
+
+func lazily(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
+
+// ErrName refuses a path for which `git apply` would refuse the whole patch.
+var ErrName = errors.New("git refuses its name")
+
+// Writer writes one patch. The caller learns of failed writes from Out.
+type Writer struct {
+	Out   io.Writer
+	steps int // see mostSteps
+}
+
+// Add writes the change to one path, or nothing if git would see none. Its only error is ErrName.
+func (p *Writer) Add(path string, was, is File) error {
+	if was.Equal(is) {
+		return nil
+	}
+	link := was.mode == linkMode || is.mode == linkMode
+	if gitFolder().MatchString(path) || link && gitModules().MatchString(path) {
+		return ErrName
+	}
 	if was.mode != "" && is.mode != "" && (was.mode == linkMode) != (is.mode == linkMode) {
-		Write(w, path, was, File{})
+		p.write(path, was, File{})
 		was = File{}
 	}
-	same := bytes.Equal(was.Content, is.Content)
-	if same && was.mode == is.mode {
-		return
-	}
+	p.write(path, was, is)
+	return nil
+}
+
+func (p *Writer) write(path string, was, is File) {
+	w := p.Out
 	from, to := quote("a/"+path), quote("b/"+path)
 	fmt.Fprintf(w, "diff --git %s %s\n", from, to)
 	switch {
@@ -57,24 +89,32 @@ func Write(w io.Writer, path string, was, is File) {
 	case was.mode != is.mode:
 		fmt.Fprintf(w, "old mode %s\nnew mode %s\n", was.mode, is.mode)
 	}
+	same, text := bytes.Equal(was.Content, is.Content), was.isText() && is.isText()
+	digits := 12 // a whole name passes for a token, and only a binary patch needs it
+	if !same && !text {
+		digits = 2 * sha1.Size
+	}
 	if was.mode == is.mode {
-		fmt.Fprintf(w, "index %s..%s %s\n", was.blob(), is.blob(), is.mode)
+		fmt.Fprintf(w, "index %.*s..%.*s %s\n", digits, was.blob(), digits, is.blob(), is.mode)
 	} else {
-		fmt.Fprintf(w, "index %s..%s\n", was.blob(), is.blob())
+		fmt.Fprintf(w, "index %.*s..%.*s\n", digits, was.blob(), digits, is.blob())
 	}
 	switch {
 	case same:
-	case was.isText() && is.isText():
-		fmt.Fprint(w, udiff.Unified(from, to, string(was.Content), string(is.Content)))
+	case text:
+		fmt.Fprintf(w, "--- %s\n+++ %s\n", from, to)
+		p.writeHunks(was.lines(), is.lines())
 	default:
 		fmt.Fprint(w, "GIT binary patch\n", literal(is.Content), literal(was.Content))
 	}
 }
 
-// isText is false of a very large file too, which would take long to compare.
+// isText is false of a file of very many lines too, which would take much memory to compare.
 func (f File) isText() bool {
-	return len(f.Content) <= 4<<20 && utf8.Valid(f.Content) && bytes.IndexByte(f.Content, 0) < 0
+	return bytes.IndexByte(f.Content, 0) < 0 && bytes.Count(f.Content, []byte{'\n'}) <= 1<<20
 }
+
+func (f File) lines() []string { return slices.Collect(strings.Lines(string(f.Content))) }
 
 // blob is git's name for the content.
 func (f File) blob() string {
