@@ -8,10 +8,11 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
-	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -24,17 +25,56 @@ const (
 
 var errUnknown = errors.New("git's index is damaged, split or of an unknown version")
 
-// Tracked returns the paths, relative to a checkout's top folder, that its index lists.
-func Tracked(top string) (map[string]bool, error) {
-	folder := filepath.Join(top, ".git")
-	if pointer, err := read(folder); err == nil { // of a worktree or a submodule
-		folder = strings.TrimSpace(strings.TrimPrefix(string(pointer), "gitdir:"))
-		if !filepath.IsAbs(folder) {
-			folder = filepath.Join(top, folder)
-		}
+// Reader returns a file, by its absolute path. Its error is fs.ErrNotExist for none,
+// syscall.EISDIR for a folder, and any other for a file of more than limit bytes.
+type Reader func(path string, limit int64) ([]byte, error)
+
+// Checkout is git's own record of a working tree.
+type Checkout struct {
+	read   Reader
+	folder string
+	linked bool  // a file names the folder, as in a worktree or a submodule
+	err    error // why the folder is unknown
+}
+
+// At returns the checkout whose top folder is the given one, or nil.
+func At(top string, read Reader) *Checkout {
+	c := &Checkout{read: read, folder: filepath.Join(top, ".git")}
+	switch pointer, err := read(c.folder, longestPath); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err == nil:
+		c.folder, c.linked = resolve(top, strings.TrimPrefix(string(pointer), "gitdir:")), true
+	case !errors.Is(err, syscall.EISDIR):
+		c.err = err
 	}
-	index, err := read(filepath.Join(folder, "index"))
-	if errors.Is(err, fs.ErrNotExist) { // nothing has been added yet
+	return c
+}
+
+func resolve(from, line string) string {
+	path := strings.TrimSpace(line)
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(from, path)
+}
+
+// ExcludeFile returns the path of the ignore rules that are not in the working tree.
+func (c *Checkout) ExcludeFile() string {
+	folder := c.folder
+	if common, err := c.read(filepath.Join(folder, "commondir"), longestPath); err == nil {
+		folder = resolve(folder, string(common))
+	}
+	return filepath.Join(folder, "info/exclude")
+}
+
+// Tracked returns what the index lists.
+func (c *Checkout) Tracked() (Paths, error) {
+	if c.err != nil {
+		return nil, c.err
+	}
+	index, err := c.read(filepath.Join(c.folder, "index"), largest)
+	if errors.Is(err, fs.ErrNotExist) && !c.linked { // nothing has been added yet
 		return nil, nil
 	} else if err != nil {
 		return nil, err
@@ -46,17 +86,39 @@ func Tracked(top string) (map[string]bool, error) {
 	return paths, nil
 }
 
-func read(path string) ([]byte, error) {
-	f, err := tree.OpenFile(path)
-	if err != nil {
-		return nil, err
+// Paths are relative to a checkout's top folder, and in order.
+type Paths []string
+
+// Has reports whether the path is one of them.
+func (p Paths) Has(path string) bool {
+	_, found := slices.BinarySearch(p, path)
+	return found
+}
+
+// HasBelow reports whether one of them lies in the folder.
+func (p Paths) HasBelow(folder string) bool {
+	i, _ := slices.BinarySearch(p, folder+"/")
+	return i < len(p) && strings.HasPrefix(p[i], folder+"/")
+}
+
+// Tracked returns what the checkout at a folder of this machine tracks now.
+func Tracked(top string) (Paths, error) {
+	if c := At(top, readPresent); c != nil {
+		return c.Tracked()
 	}
-	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, largest))
+	return nil, nil
+}
+
+func readPresent(path string, limit int64) (content []byte, err error) {
+	err = tree.Visit(path, func(e *tree.Entry) error {
+		content, err = e.Content(limit)
+		return err
+	})
+	return content, err
 }
 
 // parse follows gitformat-index(5).
-func parse(index []byte, hashSize int) (map[string]bool, error) {
+func parse(index []byte, hashSize int) (Paths, error) {
 	const header, stat, extended, lengthMask = 12, 40, 0x4000, 0xfff
 	if len(index) < header || string(index[:4]) != "DIRC" {
 		return nil, errUnknown
@@ -65,7 +127,7 @@ func parse(index []byte, hashSize int) (map[string]bool, error) {
 	if version < 2 || version > 4 {
 		return nil, errUnknown
 	}
-	paths, rest, path, total := map[string]bool{}, index[header:], "", 0
+	paths, rest, path, total := Paths{}, index[header:], "", 0
 	for range count {
 		at := stat + hashSize + 2
 		if len(rest) < at+2 {
@@ -94,9 +156,12 @@ func parse(index []byte, hashSize int) (map[string]bool, error) {
 		if path == "" || min(len(path), lengthMask) != int(flags&lengthMask) || at > len(rest) || total > largest {
 			return nil, errUnknown
 		}
-		paths[path], rest = true, rest[at:]
+		paths, rest = append(paths, path), rest[at:]
 	}
 	if bytes.HasPrefix(rest, []byte("link")) { // the other entries are in a shared index
+		return nil, errUnknown
+	}
+	if !slices.IsSorted(paths) {
 		return nil, errUnknown
 	}
 	return paths, nil

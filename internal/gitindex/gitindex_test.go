@@ -1,7 +1,6 @@
 package gitindex
 
 import (
-	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -27,8 +26,8 @@ func TestReadsWhatGitWrites(t *testing.T) {
 		"git init -q --separate-git-dir=elsewhere; add",
 	} {
 		tracked, err := Tracked(checkout(t, script))
-		if got := slices.Sorted(maps.Keys(tracked)); err != nil || !slices.Equal(got, []string{"a/deep/one", "a/deep/other", "b c"}) {
-			t.Errorf("%s: %q, %v", script, got, err)
+		if err != nil || !slices.Equal(tracked, Paths{"a/deep/one", "a/deep/other", "b c"}) {
+			t.Errorf("%s: %q, %v", script, tracked, err)
 		}
 	}
 }

@@ -48,7 +48,7 @@ type spot struct {
 
 type checkout struct {
 	top     string
-	tracked func() (map[string]bool, error)
+	tracked func() (gitindex.Paths, error)
 }
 
 // tracks errs towards yes, so that no file of a repository is taken for a task's.
@@ -57,7 +57,7 @@ func (c *checkout) tracks(path string) bool {
 		return false
 	}
 	tracked, err := c.tracked()
-	return err != nil || tracked[strings.TrimPrefix(path, c.top+"/")]
+	return err != nil || tracked.Has(strings.TrimPrefix(path, c.top+"/"))
 }
 
 func (s *Sieve) top(root *tree.Root) *spot {
@@ -77,7 +77,7 @@ func (s *Sieve) checkoutAt(folder string) *checkout {
 	if rule := s.Catalogue.File(filepath.Join(folder, ".git")); rule != nil && (rule.Kind == rules.AgentMemory || rule.Kind == rules.Credential) {
 		return nil
 	}
-	return &checkout{folder, sync.OnceValues(func() (map[string]bool, error) { return gitindex.Tracked(folder) })}
+	return &checkout{folder, sync.OnceValues(func() (gitindex.Paths, error) { return gitindex.Tracked(folder) })}
 }
 
 func (s *Sieve) enter(parent *spot, n *tree.Node) *spot {

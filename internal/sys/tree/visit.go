@@ -1,0 +1,76 @@
+package tree
+
+import (
+	"io"
+	"io/fs"
+	"path"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/pattern"
+)
+
+// Visit is Walk for one entry. The error is visit's, or fs.ErrNotExist if the path leads nowhere
+// without a link.
+func Visit(abs string, visit func(*Entry) error) error {
+	d, name, err := above(path.Clean("/" + abs))
+	if err != nil {
+		return orNotExist(err)
+	}
+	return visitIn(d, name, visit)
+}
+
+// VisitLower is Visit for a path in the layer, as it was before the task.
+func (l Layer) VisitLower(abs string, visit func(*Entry) error) error {
+	if l.Lower == nil || !pattern.Within(l.Path, abs) {
+		return fs.ErrNotExist
+	}
+	names := append([]string{"."}, pattern.Names(abs[len(l.Path):])...)
+	d, err := dirOf(l.Lower, l.Path)
+	if err == nil {
+		d, err = d.follow(names[:len(names)-1], false)
+	}
+	if err != nil {
+		return orNotExist(err)
+	}
+	return visitIn(d, names[len(names)-1], visit)
+}
+
+// visitIn closes d.
+func visitIn(d *dir, name string, visit func(*Entry) error) error {
+	defer d.close()
+	began := time.Now()
+	s, err := d.look(name)
+	if err != nil {
+		return orNotExist(err)
+	}
+	return visit(&Entry{s, name, d, began})
+}
+
+func orNotExist(err error) error {
+	if absent(err) {
+		return fs.ErrNotExist
+	}
+	return err
+}
+
+// Content reads a regular file. The error is EISDIR for a folder, and EFBIG for more than limit bytes.
+func (e *Entry) Content(limit int64) ([]byte, error) {
+	switch {
+	case e.IsDir():
+		return nil, unix.EISDIR
+	case e.Size > limit:
+		return nil, unix.EFBIG
+	}
+	f, err := e.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	content := make([]byte, e.Size)
+	if _, err := io.ReadFull(f, content); err != nil {
+		return nil, err
+	}
+	return content, nil
+}
