@@ -6,94 +6,50 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/patch"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // mostPatch bounds the files in one patch, together.
 const mostPatch = 64 << 20
 
-// walkOf is the workspace alone, without git's own folders, which no patch can hold.
-func (r *runner) walkOf(node *tree.Node) *tree.Scope {
-	walk := r.scope.Walk()
-	walk.Skip = append(walk.Skip, slices.DeleteFunc(tree.Paths(walk.Roots), func(root string) bool { return root == r.Workspace })...)
-	walk.Skip = append(walk.Skip, r.scope.WarmFolders()...)
-	if r.Output != "" {
-		walk.Skip = append(walk.Skip, r.Output)
-	}
-	walk.Roots, walk.Keep = []tree.Root{{Path: r.Workspace, Zone: tree.Restore, Node: node}}, append(walk.Keep, pattern.Quote(r.Workspace)+"/**/.git")
-	return walk
-}
-
-func (r *runner) snapshotFolder() *state.Dir {
-	return state.At(filepath.Join(state.RunPath(r.e.StateDir(), r.Receipt.Run, state.EvidenceFolder), cmp.Or(r.Since, "snapshot")))
-}
-
-func (r *runner) snapshot(ctx context.Context) error {
-	walk, store := r.walkOf(nil), r.snapshotFolder()
-	err := errors.Join(r.e.Store.Remove(ctx, store.Path("")), tree.Record(ctx, walk, nil, &tree.Tally{}))
-	if err == nil {
-		err = store.Save(ctx, state.Baseline, &state.Manifest{Roots: walk.Roots, Surfaces: []byte("{}"), Key: r.e.Baseline.Key}, nil, &tree.Tally{})
-	}
-	if err != nil {
-		return fault.New("make room in "+r.e.StateDir()+", or leave --diff out", "cannot record the workspace for the diff: %w", err)
-	}
-	return nil
-}
-
-// before returns the workspace as the diff starts from it, and its files' content.
-func (r *runner) before() (*tree.Node, tree.Store, error) {
-	if store := r.snapshotFolder(); r.Since != "" {
-		m, err := store.Load(state.Baseline)
-		if err != nil {
-			return nil, nil, err
-		}
-		return m.Roots[0].Node, store.Store(m, nil), nil
-	}
-	if err := r.e.Fill(); err != nil {
-		return nil, nil, err
-	}
-	return tree.Innermost(r.e.PresentRoots(), r.Workspace).Find(r.Workspace), r.e.Copies(), nil
-}
+var errUnknownBefore = errors.New("what it held before the command is unknown")
 
 func (r *runner) diff(ctx context.Context) (err error) {
-	defer func() { err = errors.Join(err, r.e.Store.Remove(ctx, r.snapshotFolder().Path(""))) }()
-	node, copies, err := r.before()
+	if r.Since != "" {
+		defer func() { err = errors.Join(err, r.e.Store.Remove(ctx, r.snapshotPath())) }()
+	}
+	before, err := r.openSnapshot()
 	if err != nil {
 		return err
 	}
-	d := &differ{runner: r, copies: copies, room: min(mostPatch, r.store().Limit()), old: map[string]*tree.Node{}, now: map[string]bool{}}
-	if err := d.list(ctx, r.walkOf(node)); err != nil {
+	defer before.close()
+	now, err := r.survey(ctx)
+	if err != nil {
 		return err
 	}
 	path, err := r.store().EvidencePath(r.Receipt.Run, "diff")
 	if err != nil {
 		return err
 	}
-	f, err := state.OpenRecord(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
-	if err != nil {
+	d := &differ{survey: now, before: before, room: min(mostPatch, r.store().Limit())}
+	if err := d.save(ctx, path); err != nil {
 		return err
 	}
-	out := bufio.NewWriter(f)
-	d.write(out)
-	if err := errors.Join(out.Flush(), f.Close()); err != nil {
-		return err
+	r.warn(now.remarks)
+	if d.elsewhere != "" {
+		r.warn([]string{"the diff covers only " + r.Workspace + ", and another workspace has changed, at " + d.elsewhere})
 	}
 	incomplete := ""
-	if len(d.leftOut) > 0 {
-		incomplete = fmt.Sprintf("%d files were left out, such as %s", len(d.leftOut), d.leftOut[0])
+	if d.leftOut > 0 {
+		incomplete = fmt.Sprintf("%d files were left out, such as %s", d.leftOut, d.example)
 		r.warn([]string{"the diff is incomplete: " + incomplete})
 	}
 	described, warnings, err := r.store().Describe(ctx, path, incomplete)
@@ -102,119 +58,111 @@ func (r *runner) diff(ctx context.Context) (err error) {
 	return err
 }
 
-// differ is the work on one patch.
+// differ is the work on one patch. A path can differ between the snapshot and now only if it
+// differs from the origin in one of them.
 type differ struct {
-	*runner
-	copies tree.Store
+	*survey
+	before *snapshot
 	room   int64
+	out    patch.Writer
 
-	mu      sync.Mutex
-	old     map[string]*tree.Node // the files and links that may have changed, by path
-	now     map[string]bool
-	leftOut []string
+	leftOut   int
+	example   string // of what is left out, and why
+	elsewhere string // a change in another workspace
 }
 
-func (d *differ) leave(path string, err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.leftOut = append(d.leftOut, path+": "+err.Error())
-}
-
-func (d *differ) list(ctx context.Context, walk *tree.Scope) error {
-	found, err := tree.Compare(ctx, walk, tree.Comparison{})
+func (d *differ) save(ctx context.Context, path string) error {
+	f, err := state.OpenRecord(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err
 	}
-	for _, blind := range found.Blind {
-		d.leave(blind.Path, blind.Err)
-	}
-	for _, c := range found.Changes {
-		if c.Want != nil && c.Want.IsDir() && c.Seen.IsDir() {
-			continue
+	out := bufio.NewWriterSize(f, 1<<16)
+	d.out.Out = out
+	d.leaveGaps(d.gaps)
+	d.leaveGaps(d.before.Gaps)
+	for _, path := range d.paths() {
+		if ctx.Err() != nil {
+			break
 		}
-		if c.Want != nil {
-			c.Want.EachPath(c.Path, func(path string, n *tree.Node) bool {
-				if n.IsRegular() || n.Target() != "" {
-					d.old[path] = n
-				}
-				return !strings.EqualFold(n.Name, ".git")
-			})
-		}
-		if !c.Deleted() {
-			d.listNew(ctx, c.Path)
+		if err := d.add(path); err != nil {
+			d.leave(path, err.Error())
 		}
 	}
-	return ctx.Err()
+	err = cmp.Or(out.Flush(), ctx.Err())
+	return errors.Join(err, f.Close())
 }
 
-func (d *differ) listNew(ctx context.Context, top string) {
-	err := tree.Walk(ctx, top, func(e *tree.Entry) bool {
-		if strings.EqualFold(e.Name, ".git") {
-			return false
+// paths has the origin's files first, so that a flood of new ones cannot crowd out an edit.
+func (d *differ) paths() []string {
+	var old, added []string
+	for path, inOrigin := range d.changed {
+		if _, noted := d.before.Files[path]; inOrigin {
+			old = append(old, path)
+		} else if !noted {
+			added = append(added, path)
 		}
-		private := e.IsRegular() && !d.e.User.Owns(e.UID) && e.Mode&0o004 == 0 // a task can move what it cannot read
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if full := len(d.now) >= handover.MaxEntries; private || full {
-			d.leftOut = append(d.leftOut, e.Path()+": another user's private file, or one too many")
-			delete(d.old, e.Path())
-			return false
-		}
-		if e.IsRegular() || e.IsLink() {
-			d.now[e.Path()] = e.IsLink()
-		}
-		return true
-	}, d.leave)
-	if err != nil {
-		d.leave(top, err)
+	}
+	earlier := slices.DeleteFunc(slices.Sorted(maps.Keys(d.before.Files)), func(path string) bool { return d.changed[path] })
+	slices.Sort(old)
+	slices.Sort(added)
+	return slices.Concat(old, earlier, added)
+}
+
+// add writes the change at a path, if it has one.
+func (d *differ) add(path string) error {
+	own := pattern.Within(d.Workspace, path)
+	if !own && d.elsewhere != "" || d.before.stillHolds(path) {
+		return nil
+	}
+	was, errWas := d.earlier(path)
+	is, errIs := d.present(path)
+	if err := cmp.Or(errWas, errIs); err != nil {
+		return err
+	}
+	fits := was.weight() <= d.room && is.weight() <= d.room-was.weight()
+	if mayBeSame := was.weight() == is.weight() && is.weight() <= mostPatch; !fits && !mayBeSame {
+		return handover.ErrTooLarge
+	}
+	from, errWas := was.load()
+	to, errIs := is.load()
+	switch err := cmp.Or(errWas, errIs); {
+	case err != nil || from.Equal(to):
+		return err
+	case !own:
+		d.elsewhere = path
+		return nil
+	case !fits:
+		return handover.ErrTooLarge
+	}
+	d.room -= was.weight() + is.weight()
+	return d.out.Add(path[len(strings.TrimSuffix(d.Workspace, "/"))+1:], from, to)
+}
+
+// earlier returns what a path held at the point from which the diff starts.
+func (d *differ) earlier(path string) (version, error) {
+	if n, noted := d.before.Files[path]; noted {
+		return d.before.version(n)
+	}
+	if d.before.Gaps.hide(path, d.changed[path]) {
+		return version{}, errUnknownBefore
+	}
+	return d.origin.version(path)
+}
+
+func (d *differ) leaveGaps(g gaps) {
+	for _, path := range slices.Sorted(maps.Keys(g.Blind)) {
+		d.leave(path, g.Blind[path])
+	}
+	if g.Crowded != "" {
+		d.leave(g.Crowded, handover.ErrTooLarge.Error())
 	}
 }
 
-// write takes recorded files first, so that a flood of new ones cannot crowd out an edit.
-func (d *differ) write(out io.Writer) {
-	added := slices.DeleteFunc(slices.Sorted(maps.Keys(d.now)), func(path string) bool { return d.old[path] != nil })
-	for _, path := range append(slices.Sorted(maps.Keys(d.old)), added...) {
-		was, errOld := d.recorded(path)
-		is, errNew := d.present(path)
-		if err := cmp.Or(errOld, errNew); err != nil {
-			d.leave(path, err)
-			continue
-		}
-		d.room -= int64(len(was.Content) + len(is.Content))
-		patch.Write(out, path[len(strings.TrimSuffix(d.Workspace, "/"))+1:], was, is)
+func (d *differ) leave(path, why string) {
+	if !pattern.Within(d.Workspace, path) {
+		d.elsewhere = cmp.Or(d.elsewhere, path)
+		return
 	}
-}
-
-func (d *differ) recorded(path string) (patch.File, error) {
-	switch n := d.old[path]; {
-	case n == nil:
-		return patch.File{}, nil
-	case !n.IsRegular():
-		return patch.Link(n.Target()), nil
-	case n.Size > d.room:
-		return patch.File{}, handover.ErrTooLarge
-	default:
-		content, err := n.Content(d.copies, n.Size)
-		return patch.Regular(content, n.Mode&0o100 != 0), err
-	}
-}
-
-func (d *differ) present(path string) (patch.File, error) {
-	if link, exists := d.now[path]; !exists {
-		return patch.File{}, nil
-	} else if link {
-		target, err := os.Readlink(path)
-		return patch.Link(target), err
-	}
-	f, err := tree.OpenFile(path)
-	if err != nil {
-		return patch.File{}, err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil || info.Size() > d.room {
-		return patch.File{}, cmp.Or(err, handover.ErrTooLarge)
-	}
-	content, err := io.ReadAll(io.LimitReader(f, info.Size()))
-	return patch.Regular(content, info.Mode()&0o100 != 0), err
+	d.leftOut++
+	d.example = cmp.Or(d.example, path+": "+why)
 }

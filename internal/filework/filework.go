@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // Order is what to do. Its steps are taken in the order of its fields.
@@ -22,9 +23,9 @@ type Order struct {
 	Workspace string // of Snapshot and Diff
 	Output    string // $SCRUB_OUTPUT, which is no part of it
 	Since     string // the name of the snapshot
-	Snapshot  bool   // record the workspace, for a Diff from now on
+	Snapshot  bool   // note what has changed so far, for a Diff from now on
 	Save      []handover.Carry
-	Diff      bool     // from the snapshot, or without Since from the baseline
+	Diff      bool     // from the snapshot, or without Since from what the task began with
 	Collect   []string // absolute globs
 }
 
@@ -40,9 +41,10 @@ func (o Order) Idle() bool {
 	return len(o.Restore)+len(o.Save)+len(o.Collect) == 0 && !o.Snapshot && !o.Diff
 }
 
-// Do carries an order out. The scope is the machine's.
-func Do(ctx context.Context, e *enrolment.Enrolment, now *scope.Scope, o Order) (Result, error) {
-	r := &runner{Order: o, e: e, scope: now}
+// Do carries an order out. The scope is the machine's. In a view, a diff starts from the lower
+// folders of its layers, and the enrolment may stay an outline.
+func Do(ctx context.Context, e *enrolment.Enrolment, now *scope.Scope, o Order, layers ...tree.Layer) (Result, error) {
+	r := &runner{Order: o, e: e, scope: now, layers: layers}
 	err := r.moveFiles(ctx)
 	return r.result, err
 }
@@ -52,6 +54,7 @@ type runner struct {
 	Order
 	e      *enrolment.Enrolment
 	scope  *scope.Scope
+	layers []tree.Layer
 	result Result
 }
 

@@ -112,7 +112,7 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 		redact.Conceal(token)
 	}
 	e, err := enrolment.Open(enrolment.Options{
-		User: asked.User, Policy: asked.Policy, State: asked.State, Texts: asked.Texts, ReadOnly: true, Outline: !asked.Work.Diff,
+		User: asked.User, Policy: asked.Policy, State: asked.State, Texts: asked.Texts, ReadOnly: true, Outline: true,
 	})
 	if err != nil {
 		return err
@@ -138,7 +138,7 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 		return layer.Refusal(err)
 	}
 	if asked.Read == nil {
-		answer.Work, err = filework.Do(ctx, e, now, asked.Work)
+		answer.Work, err = filework.Do(ctx, e, now, asked.Work, mounted.Layers...)
 		return err
 	}
 	surveyor := reset.Surveyor{Enrolment: e, Sources: sources.InView(mounted.Layers, plan.MountPoints(), now)}
