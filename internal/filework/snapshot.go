@@ -124,7 +124,7 @@ func (c *copier) copy(path string) (n noted) {
 		case e.Size > min(room, mostPatch):
 			return handover.ErrTooLarge
 		}
-		content, err := contentOf(e, e.Size)
+		content, err := contentOf(e)
 		_, _ = c.out.Write(content)
 		n.Size = int64(len(content))
 		c.written += n.Size

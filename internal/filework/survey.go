@@ -119,7 +119,7 @@ func (s *survey) remark(text string) {
 func (s *survey) note(path string, old bool, enter func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !old {
+	if _, again := s.changed[path]; !old && !again {
 		s.newCount++
 		s.newBytes += len(path)
 	}

@@ -33,6 +33,9 @@ func (v version) load() (patch.File, error) {
 		return patch.File{}, nil
 	}
 	content, err := v.read()
+	if errors.Is(err, fs.ErrNotExist) { // a process of the task has just removed it
+		return patch.File{}, nil
+	}
 	if v.is(unix.S_IFLNK) {
 		return patch.Link(string(content)), err
 	}
@@ -42,7 +45,7 @@ func (v version) load() (patch.File, error) {
 // visitor is tree.Visit, or its like for another tree.
 type visitor func(path string, visit func(*tree.Entry) error) error
 
-// version reads the entry only when asked to, and refuses it if it has grown by then.
+// version reads the entry only when asked to, and without what it has grown by since.
 func (visit visitor) version(path string) (v version, err error) {
 	err = visit(path, func(e *tree.Entry) error {
 		v.mode, v.size = e.Mode, e.Size
@@ -56,7 +59,8 @@ func (visit visitor) version(path string) (v version, err error) {
 			if e.Mode&unix.S_IFMT != v.mode&unix.S_IFMT {
 				return tree.ErrChanged
 			}
-			content, err = contentOf(e, v.size)
+			e.Size = min(e.Size, v.size)
+			content, err = contentOf(e)
 			return err
 		})
 		return content, err
@@ -64,9 +68,9 @@ func (visit visitor) version(path string) (v version, err error) {
 	return v, err
 }
 
-func contentOf(e *tree.Entry, limit int64) ([]byte, error) {
+func contentOf(e *tree.Entry) ([]byte, error) {
 	if !e.IsLink() {
-		return e.Content(limit)
+		return e.Content(e.Size)
 	}
 	target, err := e.Readlink()
 	return []byte(target), err

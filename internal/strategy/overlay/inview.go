@@ -141,7 +141,10 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 	if err != nil {
 		return err
 	}
-	sources, err := source.All(e, source.Tasks{})
+	var sources *source.Set
+	if asked.Read != nil {
+		sources, err = source.All(e, source.Tasks{})
+	}
 	if err != nil {
 		return err
 	}

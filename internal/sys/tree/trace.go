@@ -110,7 +110,7 @@ func (s sides) untouched(name string) bool {
 func (t *tracer) folder(at sides, g Guide) {
 	defer at.close()
 	names, err := t.names(at)
-	if err != nil {
+	if err != nil && !absent(err) {
 		g.Fail(".", at.node != nil || at.lower != nil, err)
 		return
 	}

@@ -1,6 +1,8 @@
 package tree
 
 import (
+	"bytes"
+	"cmp"
 	"io"
 	"io/fs"
 	"path"
@@ -55,7 +57,8 @@ func orNotExist(err error) error {
 	return err
 }
 
-// Content reads a regular file. The error is EISDIR for a folder, and EFBIG for more than limit bytes.
+// Content reads a regular file, up to the entry's Size. The error is EISDIR for a folder, and EFBIG
+// for more than limit bytes.
 func (e *Entry) Content(limit int64) ([]byte, error) {
 	switch {
 	case e.IsDir():
@@ -68,9 +71,11 @@ func (e *Entry) Content(limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	content := make([]byte, e.Size)
-	if _, err := io.ReadFull(f, content); err != nil {
-		return nil, err
+	opened, err := statAt(int(f.Fd()), "")
+	if err != nil || opened.UID != e.UID || opened.Mode != e.Mode { // the caller has judged by those
+		return nil, cmp.Or(err, ErrChanged)
 	}
-	return content, nil
+	content := bytes.NewBuffer(make([]byte, 0, e.Size+bytes.MinRead))
+	_, err = content.ReadFrom(io.LimitReader(f, e.Size))
+	return content.Bytes(), err
 }
