@@ -54,7 +54,7 @@ func TestPatchesAgreeWithGit(t *testing.T) {
 					git add -A; git commit -qm all`)
 				m.Sh(enrolRunner)
 				for range 3 {
-					m.Sh(`cd /root; rm -rf plain steps whole; cp -a /workspace plain; git clone -q --no-hardlinks /workspace steps; git clone -q --no-hardlinks /workspace whole
+					m.Sh(`cd /root; rm -rf plain steps whole; cp -a --no-preserve=ownership /workspace plain; git clone -q --no-hardlinks /workspace steps; git clone -q --no-hardlinks /workspace whole
 						scrub begin --holder 0 ` + c.flags)
 					const agrees = `agrees() { git -C /root/$1 apply --index --allow-empty /root/patch; test "$(git -C /root/$1 write-tree)" = "$(< /root/tree)"; }; `
 					for range 3 {

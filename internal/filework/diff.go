@@ -47,6 +47,9 @@ func (r *runner) diff(ctx context.Context) (err error) {
 	if d.elsewhere != "" {
 		r.warn([]string{"the diff covers only " + r.Workspace + ", and another workspace has changed, at " + d.elsewhere})
 	}
+	if d.elsewhere != "" || now.partial {
+		r.result.Unobserved = []string{"changes in another workspace: the diff covers only " + r.Workspace}
+	}
 	incomplete := ""
 	if d.leftOut > 0 {
 		incomplete = fmt.Sprintf("%d files were left out, such as %s", d.leftOut, d.example)

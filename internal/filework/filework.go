@@ -34,6 +34,7 @@ type Result struct {
 	Carried         []audit.Carried
 	Diff, Collected *audit.Outputs
 	Warnings        []string
+	Unobserved      []string // for the receipt, so with no name that the task chose
 }
 
 // Idle reports whether there is nothing to do.

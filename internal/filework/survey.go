@@ -41,7 +41,8 @@ type survey struct {
 	*runner
 	origin origin
 	// apart are the folders that no trace enters from outside.
-	apart []string
+	apart   []string
+	partial bool // a workspace could not be compared
 
 	mu      sync.Mutex
 	changed map[string]bool // whether the origin has it, for each file and link
@@ -65,6 +66,7 @@ func (r *runner) survey(ctx context.Context) (*survey, error) {
 	traced := map[string]bool{}
 	for _, workspace := range workspaces {
 		if d := r.scope.Decide(workspace); d.Treatment != scope.Restore && !traced[workspace] {
+			s.partial = true
 			s.remark(fmt.Sprintf("the diff does not cover the workspace %s: %s", workspace, d.Why))
 		}
 		rules := gitignore.Top(workspace, gitignore.Files{Read: s.readOrigin, Doubt: s.doubt})

@@ -28,6 +28,10 @@ func (r *command) work(ctx context.Context, o filework.Order) (filework.Result, 
 		r.receipt.Carried = done.Carried
 		r.record(runlog.Event{Carried: done.Carried})
 	}
+	if done.Unobserved != nil {
+		r.receipt.Unobserved = append(r.receipt.Unobserved, done.Unobserved...)
+		r.record(runlog.Event{Evidence: audit.Evidence{Unobserved: done.Unobserved}})
+	}
 	r.note(done.Warnings...)
 	return done, err
 }
