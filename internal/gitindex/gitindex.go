@@ -86,19 +86,20 @@ func (c *Checkout) Tracked() (Paths, error) {
 	return paths, nil
 }
 
-// Paths are relative to a checkout's top folder, and in order.
-type Paths []string
+// Paths are relative to a checkout's top folder, and in order. Most share the memory of the index.
+type Paths [][]byte
 
 // Has reports whether the path is one of them.
 func (p Paths) Has(path string) bool {
-	_, found := slices.BinarySearch(p, path)
+	_, found := slices.BinarySearchFunc(p, []byte(path), bytes.Compare)
 	return found
 }
 
 // HasBelow reports whether one of them lies in the folder.
 func (p Paths) HasBelow(folder string) bool {
-	i, _ := slices.BinarySearch(p, folder+"/")
-	return i < len(p) && strings.HasPrefix(p[i], folder+"/")
+	prefix := []byte(folder + "/")
+	i, _ := slices.BinarySearchFunc(p, prefix, bytes.Compare)
+	return i < len(p) && bytes.HasPrefix(p[i], prefix)
 }
 
 // Tracked returns what the checkout at a folder of this machine tracks now.
@@ -127,7 +128,8 @@ func parse(index []byte, hashSize int) (Paths, error) {
 	if version < 2 || version > 4 {
 		return nil, errUnknown
 	}
-	paths, rest, path, total := Paths{}, index[header:], "", 0
+	paths := make(Paths, 0, min(int64(count), int64(len(index)/(stat+hashSize))))
+	rest, path, total := index[header:], []byte{}, 0
 	for range count {
 		at := stat + hashSize + 2
 		if len(rest) < at+2 {
@@ -147,13 +149,17 @@ func parse(index []byte, hashSize int) (Paths, error) {
 		if !ended || drop > len(path) {
 			return nil, errUnknown
 		}
-		path = path[:len(path)-drop] + string(end)
+		if start := path[:len(path)-drop]; len(start) > 0 {
+			path = slices.Concat(start, end)
+		} else {
+			path = end
+		}
 		at += len(end) + 1
 		if version < 4 {
 			at = (at + 7) &^ 7
 		}
 		total += len(path)
-		if path == "" || min(len(path), lengthMask) != int(flags&lengthMask) || at > len(rest) || total > largest {
+		if len(path) == 0 || min(len(path), lengthMask) != int(flags&lengthMask) || at > len(rest) || total > largest {
 			return nil, errUnknown
 		}
 		paths, rest = append(paths, path), rest[at:]
@@ -161,7 +167,7 @@ func parse(index []byte, hashSize int) (Paths, error) {
 	if bytes.HasPrefix(rest, []byte("link")) { // the other entries are in a shared index
 		return nil, errUnknown
 	}
-	if !slices.IsSorted(paths) {
+	if !slices.IsSortedFunc(paths, bytes.Compare) {
 		return nil, errUnknown
 	}
 	return paths, nil

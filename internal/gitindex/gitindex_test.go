@@ -1,9 +1,9 @@
 package gitindex
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
-	"slices"
 	"testing"
 )
 
@@ -26,7 +26,7 @@ func TestReadsWhatGitWrites(t *testing.T) {
 		"git init -q --separate-git-dir=elsewhere; add",
 	} {
 		tracked, err := Tracked(checkout(t, script))
-		if err != nil || !slices.Equal(tracked, Paths{"a/deep/one", "a/deep/other", "b c"}) {
+		if err != nil || string(bytes.Join(tracked, []byte(","))) != "a/deep/one,a/deep/other,b c" {
 			t.Errorf("%s: %q, %v", script, tracked, err)
 		}
 	}
