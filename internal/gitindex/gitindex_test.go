@@ -1,10 +1,9 @@
 package gitindex
 
 import (
-	"maps"
+	"bytes"
 	"os"
 	"os/exec"
-	"slices"
 	"testing"
 )
 
@@ -27,8 +26,8 @@ func TestReadsWhatGitWrites(t *testing.T) {
 		"git init -q --separate-git-dir=elsewhere; add",
 	} {
 		tracked, err := Tracked(checkout(t, script))
-		if got := slices.Sorted(maps.Keys(tracked)); err != nil || !slices.Equal(got, []string{"a/deep/one", "a/deep/other", "b c"}) {
-			t.Errorf("%s: %q, %v", script, got, err)
+		if err != nil || string(bytes.Join(tracked, []byte(","))) != "a/deep/one,a/deep/other,b c" {
+			t.Errorf("%s: %q, %v", script, tracked, err)
 		}
 	}
 }
