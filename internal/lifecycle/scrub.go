@@ -18,6 +18,7 @@ import (
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/trash"
 	"github.com/scrub/scrub/internal/verdict"
+	"github.com/scrub/scrub/internal/warm"
 )
 
 // Occasion says why a machine is scrubbed.
@@ -97,6 +98,9 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	}
 	if err := c.endProcesses(t, space); err != nil {
 		return nil, err
+	}
+	if c.Store.Low() {
+		warm.Resume(c.Enrolment, t.Name()).GiveWay(ctx)
 	}
 	defer c.Store.HoldReserve()
 	defer c.emptyTrash(ctx)

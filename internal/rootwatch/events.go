@@ -38,7 +38,12 @@ func openEvents() (*events, error) {
 
 // follow adds the whole filesystem that a folder lies on.
 func (e *events) follow(folder string) error {
-	return unix.FanotifyMark(e.fd, unix.FAN_MARK_ADD|unix.FAN_MARK_FILESYSTEM|unix.FAN_MARK_DONT_FOLLOW|unix.FAN_MARK_ONLYDIR, changes, unix.AT_FDCWD, folder)
+	fd, err := unix.Open(folder, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.FanotifyMark(e.fd, unix.FAN_MARK_ADD|unix.FAN_MARK_FILESYSTEM, changes, fd, "")
 }
 
 var errLost = errors.New("an event was lost")

@@ -173,5 +173,20 @@ func (c *Copy) Withdraw(ctx context.Context, from Place, keep bool) {
 	}
 }
 
+// GiveWay deletes what the task has written there, and so its chance to save. On a full disk that
+// comes before any saved version.
+func (c *Copy) GiveWay(ctx context.Context) {
+	if c == nil || c.Copied {
+		return
+	}
+	_ = os.Remove(c.work.Path(needlesFile)) // a task that may not save has none
+	for _, f := range c.Overlay.Folders {
+		names, _ := stack{c.Overlay.Upper + "/" + f.Name}.names() // it may have written nothing there
+		for _, name := range names {
+			_ = c.e.Store.Remove(ctx, c.Overlay.Upper+"/"+f.Name+"/"+name) // what needed the room says so
+		}
+	}
+}
+
 // End gives the copy up. The store's tidying deletes it.
 func (c *Copy) End() error { return c.work.End() }
