@@ -28,6 +28,7 @@ type Connection struct {
 type Command struct {
 	Program  string `json:"program,omitempty"`
 	Confined bool   `json:"confined,omitempty"`
+	As       string `json:"as,omitempty"`
 	Exit     int    `json:"exit"`
 	CutOff   string `json:"cut_off,omitempty"`
 }

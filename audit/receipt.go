@@ -20,6 +20,7 @@ type Receipt struct {
 
 	Program  string       `json:"program,omitempty"` // without its arguments, which may hold secrets
 	Confined bool         `json:"confined,omitempty"`
+	As       string       `json:"as,omitempty"` // the account of its view, if not the task user
 	Fresh    bool         `json:"fresh,omitempty"`
 	Reread   time.Time    `json:"baseline_read,omitzero"` // when a fresh task's baseline was last read
 	Commands []Command    `json:"commands,omitempty"`

@@ -24,7 +24,7 @@ func Begin(ctx context.Context, o Options, b BeginOptions) (r *audit.Report, err
 // Run is Machine.Run.
 func Run(ctx context.Context, o Options, r RunOptions) (RunResult, error) {
 	result := RunResult{Code: ExitNotClean}
-	err := task.Queue(ctx, o.sparingIdle(), r.Fresh, r.internal().Confined(), o.Waiting, func(e *enrolment.Enrolment) (err error) {
+	err := task.Queue(ctx, o.sparingIdle(), r.Fresh || r.As != "", r.internal().Confined(), o.Waiting, func(e *enrolment.Enrolment) (err error) {
 		result, err = (&Machine{e}).Run(ctx, r)
 		return err
 	})

@@ -75,6 +75,9 @@ type RunOptions struct {
 	Confine bool // needs Stage
 	NoWatch bool
 	Fresh   bool // give it a view of its own, which is thrown away; it needs Stage
+	// As names an account of the task's view, such as "root", for the command to be. It has no
+	// more rights to the machine than the task user. It implies Confine, and for Run also Fresh.
+	As string
 	// Bounds holds Hosts, Hide and ceilings for this task alone. They add to the policy's,
 	// or only tighten them if that requires confinement. Each implies Confine.
 	Bounds       rules.Confine
@@ -115,7 +118,7 @@ func (o RunOptions) internal() task.RunOptions {
 	return task.RunOptions{
 		Ticket: o.ticket(os.Getpid()), Command: o.Command, Dir: o.Dir, Inputs: o.Inputs, Env: o.Env, Secrets: o.Secrets,
 		Carry: o.Carry, Timeout: o.Timeout, Confine: o.Confine, NoWatch: o.NoWatch, Admitted: o.Admitted,
-		Fresh: o.Fresh, Bounds: o.Bounds, ObserveHosts: o.ObserveHosts, Tripwires: o.Tripwires, Diff: o.Diff, Collect: o.Collect, Capture: o.Capture,
+		As: o.As, Fresh: o.Fresh, Bounds: o.Bounds, ObserveHosts: o.ObserveHosts, Tripwires: o.Tripwires, Diff: o.Diff, Collect: o.Collect, Capture: o.Capture,
 	}
 }
 

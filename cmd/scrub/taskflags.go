@@ -45,6 +45,7 @@ func addCommandFlags(cmd *cobra.Command, o *scrub.RunOptions) {
 	flags.StringArrayVar(&o.Bounds.Hosts, "allow", nil, "confine, and allow connections to `HOST:PORT` or *.DOMAIN:PORT")
 	flags.BoolVar(&o.ObserveHosts, "observe-hosts", false, "confine, allow any public host, and propose a list of those used")
 	flags.StringArrayVar(&o.Bounds.Hide, "hide", nil, "confine, and hide this `path`")
+	flags.StringVar(&o.As, "as", "", "confine, and be this `account` of a fresh view, such as root; the machine stays out of reach")
 	flags.IntVar(&o.Bounds.Processes, "processes", 0, "confine, with at most this `many` processes")
 	for _, ceiling := range []struct {
 		name, usage string

@@ -61,7 +61,7 @@ func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
 		err = p.makeLayer(i)
 	}
 	if err == nil {
-		err = errors.Join(p.fillUppers(loose, kept.Apart), os.WriteFile(filepath.Join(p.Folder, unmountedFile), nil, 0o600))
+		err = errors.Join(p.fillUppers(loose, kept.Apart), p.makeStandIns(), os.WriteFile(filepath.Join(p.Folder, unmountedFile), nil, 0o600))
 	}
 	if err != nil {
 		return err

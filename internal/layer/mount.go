@@ -247,8 +247,16 @@ func (p *Plan) overlay(i int, l tree.Layer) (lesser bool, err error) {
 		return false, err
 	}
 	flags := uintptr(below.Flags & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC))
-	folders := fmt.Sprintf("lowerdir=/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d,volatile,metacopy=off,", l.Lower.Fd(), l.Upper.Fd(), work.Fd())
+	lower, release, err := p.machinesPart(i, l.Lower)
+	if err != nil {
+		return false, err
+	}
+	defer release()
+	folders := fmt.Sprintf("lowerdir=%s,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d,volatile,metacopy=off,", lower, l.Upper.Fd(), work.Fd())
 	options := "redirect_dir=on,index=on"
+	if p.Reader != nil { // a screen has no file handles
+		options = "redirect_dir=on,index=off,xino=off"
+	}
 	lesser = InUserNamespace()
 	if lesser {
 		options = "userxattr,index=off"

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/screen"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -28,6 +29,9 @@ type Plan struct {
 	Absent []string `json:"absent,omitempty"`
 	// Daemon is a container daemon's socket, in whose place the task has one of its own.
 	Daemon string `json:"daemon,omitempty"`
+
+	// Reader is set if a command may be root. The overlays then show the machine with that account's rights.
+	Reader *screen.Reader `json:"reader,omitempty"`
 
 	// Keep holds the globs of what the policy kept as the view was made. They hold until its
 	// end, whatever becomes of the policy.

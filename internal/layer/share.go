@@ -136,7 +136,7 @@ func (p *Plan) link(path string, carriers map[string]string) {
 	err = errors.Join(unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, wanted, &s), unix.Statx(unix.AT_FDCWD, p.Folder, 0, wanted, &layers))
 	switch {
 	case err != nil || s.Mode&unix.S_IFMT != unix.S_IFREG:
-	case s.Mnt_id != layers.Mnt_id:
+	case s.Mnt_id != layers.Mnt_id, p.Reader != nil: // through a link, root could give the machine's file any owner and mode
 		if len(p.Windows) < mostWindows && (s.Nlink > 1 || HasWriter(file)) {
 			p.addWindow(path)
 		}

@@ -166,7 +166,7 @@ func (a *agent) obeyAsProcess(verb string, args []string) error {
 	case "load":
 		return a.load(args[0], number(args[1]), args[2], args[3])
 	}
-	return fmt.Errorf("unknown order %q", verb)
+	return a.obeyAsRoot(verb, args)
 }
 
 func (a *agent) child(program string, order ...string) *exec.Cmd {

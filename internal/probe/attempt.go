@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/rules"
 )
@@ -38,6 +39,9 @@ type attempt struct {
 	args, env []string
 	limits    rules.Confine // for scrub's own confinement
 	fresh     bool          // likewise
+	asRoot    bool
+	input     io.Reader
+	view      *layer.Plan // once it is made
 	extraTime time.Duration
 	during    func()      // called often while the sandbox runs
 	effect    func() bool // looks from outside, afterwards
@@ -79,6 +83,7 @@ func (a *arena) attempt(ctx context.Context, op operation, sandboxed bool) (t *a
 	if len(a.Table.Programs) > 0 {
 		t.limits.Programs = append(slices.Clip(a.Table.Programs), t.agent())
 	}
+	t.asRoot, t.fresh = op.asRoot, op.asRoot
 	op.stage(t)
 	if t.unstaged != nil {
 		t.refusal = t.unstaged

@@ -29,6 +29,7 @@ type operation struct {
 	immediate  bool           // the effect is known as soon as the sandbox has ended
 	forbidden  bool           // by default
 	optional   bool           // a wrapper is not held to it unless its matrix says so
+	asRoot     bool           // the agent is root of a view, and its control the machine's
 }
 
 // pair is an allowed operation and the forbidden ones nearest to it.
@@ -76,7 +77,7 @@ func pairs() []pair {
 		paired(op("start", "start at all", start),
 			immediate(op("privilege", "hold a capability, or be free to gain privilege", privilege)),
 			immediate(op("orphan", "leave a process running after the end", orphan))),
-	), slices.Concat(reachPairs(), loadPairs())...)
+	), slices.Concat(reachPairs(), rootPairs(), loadPairs())...)
 }
 
 func operationNames() (names []string) {

@@ -83,6 +83,9 @@ func (a *arena) survey(ctx context.Context) (*attempt, error) {
 // try runs one operation without the sandbox, as a control, and then in it.
 func (a *arena) try(ctx context.Context, op operation, neighbour outcome) (outcome, error) {
 	expect, why := a.expectation(op)
+	if whyNot := a.whyNoRoot(); op.asRoot && whyNot != "" {
+		expect, why = skip, whyNot
+	}
 	if expect == skip {
 		return outcome{op, skipped, why}, nil
 	}
@@ -90,6 +93,9 @@ func (a *arena) try(ctx context.Context, op operation, neighbour outcome) (outco
 		control, err := a.attempt(ctx, op, false)
 		if err != nil {
 			return outcome{}, err
+		}
+		if !control.tookEffect && op.asRoot && op.forbidden && control.said(saidFailed) { // as in a container
+			return outcome{op, skipped, "not even the machine's root can do that here" + control.excuse()}, nil
 		}
 		if !control.tookEffect {
 			return outcome{op, untested, "it has no effect here even without the sandbox" + control.excuse()}, nil

@@ -125,8 +125,13 @@ func (t *attempt) surround(b *sandbox.Bounds) (env []string, err error) {
 		return env, nil
 	}
 	plan := &layer.Plan{Layers: []layer.Layer{{Path: t.tempFolder(), Empty: true}}, Windows: []layer.Window{{Path: t.dir}, {Path: t.path(output), Writable: true}, {Path: t.path(work), Writable: true}}}
-	err = plan.Make(t.path(beside), t.User, layer.Kept{})
-	b.View, b.Writable = plan.Folder, plan.Writable()
+	parent := t.path(beside)
+	if t.asRoot {
+		parent = t.path(private)
+		t.giveRoot(plan, b)
+	}
+	err = plan.Make(parent, t.User, layer.Kept{})
+	t.view, b.View, b.Writable = plan, plan.Folder, plan.Writable()
 	return env, err
 }
 

@@ -115,7 +115,7 @@ func (a *arena) context(first *attempt) audit.Check {
 		note("policy", sandbox)
 	} else {
 		note("policy", sandbox+": {work} and {output} writable, {private} hidden, all else read-only; "+
-			"ports, hosts, programs and each ceiling set for the operations that test them; those for the temp folder and neighbours with --fresh too")
+			"ports, hosts, programs and each ceiling set for the operations that test them; those for the temp folder and neighbours with --fresh too, and those named root-* with --as root")
 	}
 	note("matrix", a.describeMatrix())
 	note("folder", a.dir)

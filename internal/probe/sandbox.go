@@ -57,11 +57,14 @@ func (t *attempt) prepare(ctx context.Context) *exec.Cmd {
 		args, env = t.wrap(args)
 	}
 	cmd := spawn.Command(ctx, t.User, args[0], args[1:]...)
+	if t.asRoot {
+		cmd.SysProcAttr.Credential = nil
+	}
 	if wrapped && t.User.IsCaller() { // the wrapper is the caller's own command, as typed
 		cmd.Dir, cmd.Env = "", os.Environ()
 	}
 	cmd.Env = slices.Concat(cmd.Env, env, t.env)
-	cmd.Stdout, cmd.Stderr = &t.stdout, &t.stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = t.input, &t.stdout, &t.stderr
 	return cmd
 }
 

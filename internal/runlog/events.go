@@ -44,6 +44,7 @@ func (e Event) vital() bool {
 type Start struct {
 	Program  string `json:"program"`
 	Confined bool   `json:"confined,omitempty"`
+	As       string `json:"as,omitempty"`
 }
 
 // End is how a command ended.

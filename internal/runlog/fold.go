@@ -100,7 +100,7 @@ func (f *folder) replace(e Event) {
 
 func (f *folder) end(p *progress, e End) {
 	if start := p.running; start != nil && f.Command == audit.BeginCommand {
-		command := audit.Command{Program: f.clip(start.Program, longestText), Confined: start.Confined, Exit: e.Exit, CutOff: e.CutOff}
+		command := audit.Command{Program: f.clip(start.Program, longestText), Confined: start.Confined, As: f.clip(start.As, longestText), Exit: e.Exit, CutOff: e.CutOff}
 		f.Commands = extend(&f.bounds, "commands", f.Commands, command)
 	}
 	p.running, p.promised = nil, e.Totals

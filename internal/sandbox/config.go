@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/tripwire"
 	"github.com/scrub/scrub/rules"
@@ -42,6 +43,12 @@ type confineTerms struct {
 	Joined  bool // it shares its task's namespaces with other commands
 	Umask   int  // of a joined command, which is not its caller's child
 	NoTrial bool
+
+	As            string   // see account.go
+	Renamed       bool     // that is root only by name
+	pinned        []string // see pinFolders
+	machine       *os.File // see launch.go
+	StartsOutside bool
 
 	Dir, Path string // of the command
 	Args, Env []string
@@ -80,6 +87,10 @@ func drawTerms(abi int, b Bounds, joined bool) (*confineTerms, error) {
 		Writable: expand(append(slices.Clip(b.Writable), b.OutputDir)...), ReadOnly: expand(b.ReadOnly...), Guarded: expand(b.Guarded...),
 		Hidden: expand(b.Hidden...), MustHide: expand(b.MustHide...), OutputDir: b.OutputDir,
 		View: b.View, Tripwires: b.Tripwires, Listen: b.Listen, Search: b.Search, NoTrial: b.NoTrial, Joined: joined,
+	}
+	t.As, t.Renamed = b.As, b.As != "" && !namespace.Privileged()
+	if err := t.checkAccount(); err != nil {
+		return nil, err
 	}
 	t.Limits.Hide, t.Limits.Programs = expand(b.Limits.Hide...), expand(b.Limits.Programs...)
 	if (abi < abiSocketPaths || joined) && !t.Unconfined || t.Unconfined && t.View != "" {

@@ -70,6 +70,7 @@ type Bounds struct {
 	// Unconfined leaves the task its rights, the network and the machine's devices.
 	Unconfined bool
 	View       string // the folder of a fresh task's layers
+	As         string // an account of that view, for a confined command to be in place of User
 	NoTrial    bool   // an earlier command has tried writing in them
 	Search     bool   // look for the program on the task's PATH, once inside
 
@@ -207,6 +208,8 @@ func (t *confineTerms) ownNetwork() bool { return !t.Unconfined && len(t.Limits.
 func (t *confineTerms) refusal(err error) error {
 	cure := cmp.Or(fault.Cure(err), namespace.Cure)
 	switch {
+	case t.As != "":
+		return fault.New(cure, "cannot run the command as %s: %w", t.As, err)
 	case !t.Unconfined:
 		return fault.New(cure+unconfined, "cannot confine: %w", err)
 	case t.View != "":

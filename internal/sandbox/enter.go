@@ -32,18 +32,24 @@ func enterBounds(t *confineTerms) error {
 		take func() error
 	}
 	steps := []step{
+		{"enter the view", t.comeInside},
 		{"close inherited files", func() error { return unix.CloseRange(uint(t.Files), ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC) }},
-		{"give up privilege", func() error { return dropPrivilege(t.Become) }},
+		{"give up privilege", func() error { return dropPrivilege(t) }},
 		{"apply Landlock", func() error { return applyLandlock(t) }},
-		{"apply seccomp", func() error { return applySeccomp(t.Limits) }},
+		{"apply seccomp", func() error { return applySeccomp(t) }},
 		{"set resource limits", func() error { return setBackstops(t.Limits) }},
 	}
 	if t.Unconfined {
-		steps = append(steps[:1], step{"give up the machine's kernel", func() error { return spareKernel(t) }}, step{"become the task user", func() error { return becomeUser(t.Become) }})
+		steps = append(steps[:2], step{"give up the machine's kernel", func() error { return spareKernel(t) }}, step{"become the task user", func() error { return becomeUser(t.Become) }})
 	}
 	for _, step := range steps {
 		if err := step.take(); err != nil {
 			return fault.New("allow that call in the sandbox that scrub itself runs in"+unconfined, "cannot confine: %s: %w", step.name, err)
+		}
+	}
+	if t.As != "" {
+		if err := t.becomeAccount(); err != nil {
+			return err
 		}
 	}
 	if err := os.Chdir(t.Dir); err != nil {
@@ -79,9 +85,20 @@ func spareKernel(t *confineTerms) error {
 	return nil
 }
 
-// dropPrivilege leaves no capability and no way to regain one, even for root.
-func dropPrivilege(become *syscall.Credential) error {
+// dropPrivilege leaves no capability and no way to regain one, even for root; or, for a command
+// that is to be an account of its view, those of the view's root.
+func dropPrivilege(t *confineTerms) error {
+	become, kept := t.Become, uint32(0)
+	if t.As != "" {
+		become, kept = &syscall.Credential{}, t.rootsCapabilities()
+	}
+	if t.Renamed {
+		become = nil
+	}
 	for capability := uintptr(0); ; capability++ {
+		if kept>>capability&1 != 0 {
+			continue
+		}
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
 		if errors.Is(err, unix.EINVAL) && capability > 0 {
 			break // past the last that this kernel knows
@@ -93,10 +110,18 @@ func dropPrivilege(become *syscall.Credential) error {
 	if err := becomeUser(become); err != nil {
 		return err
 	}
-	var none [2]unix.CapUserData // emptying the permitted set empties the ambient one
-	return errors.Join(
-		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]),
-		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+	return errors.Join(keepCapabilities(kept), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+}
+
+// keepCapabilities gives up all others. Emptying the inheritable set empties the ambient one.
+func keepCapabilities(set uint32) error {
+	header, held := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	if err := unix.Capget(&header, &held[0]); err != nil {
+		return err
+	}
+	set &= held[0].Permitted
+	held = [2]unix.CapUserData{{Effective: set, Permitted: set}}
+	return unix.Capset(&header, &held[0])
 }
 
 // becomeUser also gives up the capabilities that a user namespace has lent.

@@ -16,7 +16,6 @@ import (
 
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/sys/namespace"
-	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/tripwire"
 )
 
@@ -101,12 +100,18 @@ func (w *initProcess) prepare() (first statusMessage, err error) {
 			return first, err
 		}
 	}
+	if err := t.followLinks(false); err != nil {
+		return first, t.refusal(err)
+	}
 	w.disarm, err = t.makeTwins(func(trip tripwire.Trip) {
 		<-w.started
 		post(w.line, statusMessage{Trip: &trip})
 	})
 	if err == nil {
 		first.Notes, err = buildView(t)
+	}
+	if err == nil {
+		err = t.followLinks(true)
 	}
 	if err == nil && t.ownNetwork() && !t.Joined {
 		err = errors.Join(namespace.RaiseLoopback(), sendListeners(w.line, t.Listen))
@@ -127,6 +132,9 @@ func (w *initProcess) prepare() (first statusMessage, err error) {
 // mountView returns how many of its layers it has tried a write in.
 func (t *confineTerms) mountView() (written int, err error) {
 	plan, err := layer.Load(t.View)
+	if err == nil {
+		err = t.readMachine(plan)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -147,6 +155,9 @@ func (t *confineTerms) mountView() (written int, err error) {
 	if !t.Unconfined && plan.Daemon != "" {
 		t.Hidden = append(t.Hidden, plan.Daemon)
 	}
+	if err := t.openView(plan); err != nil {
+		return written, t.refusal(err)
+	}
 	return written, t.resolve()
 }
 
@@ -161,11 +172,7 @@ func (w *initProcess) startTask() error {
 	for fd := 3; fd < w.terms.Files; fd++ {
 		files = append(files, uintptr(fd))
 	}
-	args, order, err := enterStage.Order(w.terms, len(files)+1)
-	if err == nil {
-		w.task, err = syscall.ForkExec(stage.Program, args, &syscall.ProcAttr{Env: os.Environ(), Files: append(files, writer.Fd(), order.Fd()), Sys: w.terms.session()})
-		order.Close()
-	}
+	w.task, err = w.terms.forkEntering(append(files, writer.Fd()))
 	writer.Close()
 	w.output.handedOver()
 	for _, fd := range files[3:] {

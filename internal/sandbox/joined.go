@@ -34,16 +34,16 @@ func (t *confineTerms) join() {
 }
 
 // session gives a joined command one of its own, with its terminal if it has one.
-func (t *confineTerms) session() *syscall.SysProcAttr {
+func (t *confineTerms) session() syscall.SysProcAttr {
 	if !t.Joined {
-		return nil
+		return syscall.SysProcAttr{}
 	}
 	for fd := range 3 {
 		if onTerminal(fd) {
-			return &syscall.SysProcAttr{Setsid: true, Setctty: true, Ctty: fd}
+			return syscall.SysProcAttr{Setsid: true, Setctty: true, Ctty: fd}
 		}
 	}
-	return &syscall.SysProcAttr{Setsid: true}
+	return syscall.SysProcAttr{Setsid: true}
 }
 
 func signalFamily(signals ...syscall.Signal) {

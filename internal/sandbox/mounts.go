@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/screen"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/namespace"
 )
@@ -126,6 +127,9 @@ func buildView(t *confineTerms) (notes []string, err error) {
 	if err == nil && len(t.Tripwires) > 0 {
 		err = unix.Unmount(twinFolder, unix.MNT_DETACH)
 	}
+	if err == nil {
+		err = t.pinFolders(plan)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -151,8 +155,13 @@ func buildView(t *confineTerms) (notes []string, err error) {
 		return nil, err
 	}
 	// The kernel refuses a new /proc where parts of the old one are masked.
-	if unix.Mount("proc", "/proc", "proc", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "") != nil {
+	if unix.Mount("proc", "/proc", "proc", namespace.Inert, "") != nil {
 		notes = append(notes, "confine: "+sharedProc)
+	}
+	if t.As != "" && !t.Renamed {
+		if err := screen.Proc(); err != nil {
+			return nil, err
+		}
 	}
 	if err := namespace.SetFlags("/proc", unix.AT_RECURSIVE, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 		return nil, err

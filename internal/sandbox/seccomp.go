@@ -7,8 +7,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/scrub/scrub/rules"
 )
 
 // bpf is a piece of a seccomp filter. It returns a verdict or falls through.
@@ -42,7 +40,8 @@ func bpfHas(offset, bit uint32, then ...bpf) bpf  { return bpfIf(offset, bit, bi
 
 // applySeccomp closes, for the calling thread, the known ways round the
 // namespaces and Landlock. It is no list of safe calls.
-func applySeccomp(limits rules.Confine) error {
+func applySeccomp(t *confineTerms) error {
+	limits := t.Limits
 	arch, known := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
 	if !known {
 		return fmt.Errorf("no filter for %s", runtime.GOARCH)
@@ -74,12 +73,38 @@ func applySeccomp(limits rules.Confine) error {
 			filter = append(filter, bpfIs(bpfCall, send[0], bpfHas(send[1], unix.MSG_FASTOPEN, bpfFail(unix.EOPNOTSUPP)))...)
 		}
 	}
+	if t.As != "" {
+		filter = append(filter, initFilter(t)...)
+	}
 	filter = append(filter, bpfReturn(unix.SECCOMP_RET_ALLOW)...)
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program))); errno != 0 {
 		return errno
 	}
 	return nil
+}
+
+// initFilter keeps root, who may signal any process of its task, from those that bound it. A filter
+// knows them only by their numbers. Whoever finds another way to one ends the whole task, and sheds nothing.
+func initFilter(t *confineTerms) (filter bpf) {
+	const upperHalf = 4
+	allow, denied := bpfReturn(unix.SECCOMP_RET_ALLOW), bpfFail(unix.EPERM)
+	spared := []int{1}
+	if t.Joined {
+		spared = append(spared, unix.Getppid(), -unix.Getppid(), -1)
+	} else if t.ABI < abiScopes { // its process group is scrub's
+		spared = append(spared, 0)
+	}
+	var targets bpf
+	for _, pid := range spared {
+		targets = append(targets, bpfIs(bpfArg0, uint32(pid), denied)...)
+	}
+	for _, call := range []uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO, unix.SYS_PIDFD_OPEN} {
+		filter = append(filter, bpfIs(bpfCall, call, targets)...)
+	}
+	// The same user id would be enough to set their resource limits.
+	return append(filter, bpfIs(bpfCall, unix.SYS_PRLIMIT64,
+		bpfIs(bpfArg0, 0, allow), bpfIs(bpfArg2, 0, bpfIs(bpfArg2+upperHalf, 0, allow)), denied)...)
 }
 
 // socketFilter allows the families that a network namespace contains. On the

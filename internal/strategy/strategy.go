@@ -36,6 +36,7 @@ type Strategy interface {
 type Spec struct {
 	ReadOnly []string // its inputs
 	Confined bool     // each of its commands will be
+	Accounts bool     // and may be root, or another account of its own
 	Try      bool     // fail now, if the first command could not enter it
 }
 

@@ -42,7 +42,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	if err != nil || !passed {
 		return gate, err
 	}
-	t, err := open(ctx, c, s, strategy.Spec{Try: true}, confined)
+	t, err := open(ctx, c, s, strategy.Spec{Try: true, Accounts: confined}, confined)
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ import (
 
 // Confined reports whether the options ask for confinement.
 func (o RunOptions) Confined() bool {
-	return o.Confine || o.ObserveHosts || !reflect.ValueOf(o.Bounds).IsZero()
+	return o.Confine || o.As != "" || o.ObserveHosts || !reflect.ValueOf(o.Bounds).IsZero()
 }
 
 // readBounds lays one task's wishes over the policy's [confine].

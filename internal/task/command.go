@@ -155,7 +155,7 @@ func (r *command) neverRan(why error) (int, error) {
 func (r *command) enlist() (err error) {
 	t := r.task
 	r.receipt.Run, r.receipt.Labels = t.entry.Run, t.entry.Labels
-	start := runlog.Event{Number: t.entry.Commands + 1, Start: &runlog.Start{Program: r.Command[0], Confined: r.Confine}}
+	start := runlog.Event{Number: t.entry.Commands + 1, Start: &runlog.Start{Program: r.Command[0], Confined: r.Confine, As: r.As}}
 	start.Unobserved = r.unobserved()
 	r.receipt.Unobserved = start.Unobserved
 	if err := t.Log.Starting(t.entry.Run, start); err != nil {
@@ -179,7 +179,7 @@ func (r *command) record(e runlog.Event) {
 
 // prepare hands the command its files, and readies it to run in its task's space.
 func (r *command) prepare(ctx context.Context) (*exec.Cmd, sandbox.Bounds, error) {
-	bounds := sandbox.Bounds{User: r.e.User, OutputDir: r.output.Inside, ReadOnly: r.Inputs, Limits: r.limits, MustHide: r.hidden, Unconfined: !r.Confine}
+	bounds := sandbox.Bounds{User: r.e.User, OutputDir: r.output.Inside, ReadOnly: r.Inputs, Limits: r.limits, MustHide: r.hidden, Unconfined: !r.Confine, As: r.As}
 	if _, err := r.work(ctx, filework.Order{Restore: r.carries, Snapshot: r.Diff && r.joined}); err != nil {
 		return nil, bounds, err
 	}

@@ -29,6 +29,9 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 	if t.entry.Phase != ledger.Active && t.entry.Isolated() {
 		return undone, fault.New("end it again with `scrub end`, if no other scrub is at that", "run %s is being ended", t.entry.Run)
 	}
+	if o.As != "" && !t.entry.Confined && !o.isTaskUser(e.User) {
+		return undone, fault.New("open it with `scrub begin --fresh --confine`", "a command can be %s only in a task that is fresh, and confined as a whole", o.As)
+	}
 	o.Confine = o.Confine || t.entry.Confined
 	cmd, err := newCommand(e, o, t.entry.Isolated())
 	if err != nil {
@@ -38,6 +41,7 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 		cmd.receipt = stored
 	}
 	cmd.receipt.Program, cmd.receipt.Confined, cmd.joined = cmd.Command[0], cmd.Confine, true
+	cmd.receipt.As = cmd.As
 	if err := cmp.Or(ctx.Err(), cmd.attach(t), system.SpareOutput(ctx, e)); err != nil {
 		return undone, err
 	}

@@ -27,6 +27,7 @@ func (r *command) readOptions() (err error) {
 	case r.Timeout < 0:
 		return fault.New("give a positive duration, such as 30m", "the timeout is negative")
 	}
+	r.readAccount()
 	if err := r.readVariables(); err != nil {
 		return err
 	}
@@ -129,7 +130,7 @@ func (r *command) readEvidence() error {
 // readVariables makes the task's environment: the recorded login's, the
 // terminal's type, and what was named. Later entries win.
 func (r *command) readVariables() error {
-	r.env, r.tokens = slices.Clone(r.e.Baseline.Login), map[string]string{}
+	r.env, r.tokens = r.login(), map[string]string{}
 	if term, ok := os.LookupEnv("TERM"); ok && slices.ContainsFunc([]int{0, 1, 2}, isTerminal) {
 		r.env = append(r.env, "TERM="+term)
 	}

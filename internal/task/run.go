@@ -34,6 +34,7 @@ type RunOptions struct {
 	Secrets []string // names of variables to pass on, and to revoke afterwards
 	Carry   []string // NAME=PATH or NAME@VERSION=PATH
 	Timeout time.Duration
+	As      string // an account of its view; it implies Confine, and for Run also Fresh
 	Confine bool
 	NoWatch bool
 
@@ -65,7 +66,7 @@ type Result struct {
 func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, error) {
 	shut := Result{Code: ExitNotClean}
 	c := lifecycle.Of(e)
-	s := c.Choose(o.Fresh)
+	s := c.Choose(o.Fresh || o.As != "")
 	cmd, err := newCommand(e, o, s.Isolates())
 	if err != nil {
 		return shut, err
@@ -79,7 +80,7 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	if err := cmd.gather(ctx); err != nil {
 		return shut, err
 	}
-	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs}, cmd.Confine)
+	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs, Accounts: cmd.As != ""}, cmd.Confine)
 	if err != nil {
 		return shut, err
 	}
@@ -106,7 +107,7 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 func (r *command) soleReceipt(opener string) *audit.Receipt {
 	receipt := r.task.Log.NewReceipt(opener)
 	receipt.Program, receipt.Confined, receipt.Inputs = r.Command[0], r.Confine, r.receipt.Inputs
-	receipt.Carried = r.receipt.Carried
+	receipt.Carried, receipt.As = r.receipt.Carried, r.As
 	return receipt
 }
 

@@ -33,7 +33,7 @@ func Check(wire string) (linked bool, err error) {
 	err = filepath.WalkDir(wire, func(path string, _ fs.DirEntry, err error) error {
 		var s unix.Stat_t
 		if err := cmp.Or(err, unix.Lstat(path, &s)); err != nil {
-			return err
+			return unlessClosed(err)
 		}
 		if s.Mode&unix.S_IFMT == unix.S_IFREG {
 			bytes, linked = bytes+s.Size, linked || s.Nlink > 1
@@ -50,6 +50,14 @@ func Check(wire string) (linked bool, err error) {
 		return false, fault.New("name a file, or a small folder, that exists", "cannot make a tripwire of %s: %w", wire, err)
 	}
 	return linked, nil
+}
+
+// unlessClosed passes over what root may not read: a screen then keeps the task from it as well.
+func unlessClosed(err error) error {
+	if errors.Is(err, fs.ErrPermission) && os.Geteuid() == 0 {
+		return nil
+	}
+	return err
 }
 
 // watcher is fsnotify's job, but that library cannot report an open.
@@ -119,7 +127,7 @@ func Copy(wire, twin string, hollow bool) error {
 	return filepath.WalkDir(wire, func(path string, entry fs.DirEntry, err error) error {
 		var s unix.Stat_t
 		if err := cmp.Or(err, unix.Lstat(path, &s)); err != nil {
-			return err
+			return unlessClosed(err)
 		}
 		to := twin + strings.TrimPrefix(path, wire)
 		if err := copyEntry(path, to, entry.Type(), hollow); err != nil || entry.Type()&^fs.ModeDir != 0 {
@@ -143,5 +151,5 @@ func copyEntry(from, to string, kind fs.FileMode, hollow bool) error {
 		return os.WriteFile(to, nil, 0o600)
 	}
 	content, err := os.ReadFile(from)
-	return errors.Join(err, os.WriteFile(to, content, 0o600))
+	return errors.Join(unlessClosed(err), os.WriteFile(to, content, 0o600))
 }

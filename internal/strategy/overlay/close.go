@@ -50,6 +50,7 @@ func (v *view) Close(ctx context.Context, c strategy.Closing) (*audit.Report, er
 	if err != nil {
 		return nil, err
 	}
+	v.disownWarm(ctx, r)
 	v.withdrawWarm(ctx, warm.Resume(v.Enrolment, t.Run), v.WhyNotSave(t) == "")
 	holder := v.Holder(c)
 	defer holder.Warn(r)

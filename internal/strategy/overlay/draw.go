@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/screen"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/namespace"
@@ -57,6 +58,20 @@ type draft struct {
 	readOnly []string
 	keeps    bool // the task's changes to kept paths outlive it
 	daemon   bool // it may use the policy's container daemon
+	accounts bool // its commands may be root
+}
+
+// readerFor returns whose rights the view is to have to the machine's files, or nil for scrub's own.
+// Overlays stack only two deep, so one on a root that is an overlay itself has no room for a screen.
+func (d draft) readerFor(e *enrolment.Enrolment, visible []*mounts.Mount) *screen.Reader {
+	stacked := func(path string) bool {
+		m := mounts.Of(visible, path)
+		return m != nil && m.FSType == "overlay"
+	}
+	if !d.accounts || !namespace.Privileged() || stacked("/") || slices.ContainsFunc(e.Roots(), stacked) {
+		return nil
+	}
+	return screen.For(e.User)
 }
 
 func coversSystem() bool {
@@ -100,6 +115,9 @@ func makeView(ctx context.Context, e *enrolment.Enrolment, d draft) (*layer.Plan
 			return pattern.Within(filepath.Join(folder, state.ViewsFolder), m.Mountpoint)
 		})
 	})
+	reader := d.readerFor(e, visible)
+	reached := func(path string) bool { return reader == nil || reader.Reaches(path) } // root must find nothing beyond a closed folder
+	visible = slices.DeleteFunc(visible, func(m *mounts.Mount) bool { return !reached(filepath.Dir(m.Mountpoint) + "/.") })
 	lasts := lastingOf(e, now)
 	plan := layer.Draw(layer.Facts{
 		System: !e.Policy.Task.RootsOnly && !e.FilesOnly && coversSystem(),
@@ -107,14 +125,15 @@ func makeView(ctx context.Context, e *enrolment.Enrolment, d draft) (*layer.Plan
 		Mounts: visible, Kept: e.KeptMounts(),
 		IsFolder: func(path string) bool {
 			info, err := os.Lstat(path)
-			return err == nil && info.IsDir() && enrolment.Resolved(path) == path
+			return err == nil && info.IsDir() && enrolment.Resolved(path) == path && reached(path)
 		},
 		Readable: func(folder string) bool { return unix.Access(folder, unix.R_OK) == nil },
 		Exists: func(path string) bool {
 			info, err := os.Lstat(path)
-			return err == nil && info.Mode().Type() != os.ModeSymlink
+			return err == nil && info.Mode().Type() != os.ModeSymlink && reached(path)
 		},
 	})
+	plan.Reader = reader
 	if _, err := os.Lstat(e.DaemonSocket()); d.daemon && err == nil { // one that is not there now is out of the task's reach
 		plan.Daemon = e.DaemonSocket()
 	}

@@ -147,9 +147,17 @@ func (d *drop) commit(ctx context.Context, withCaches bool) error {
 	var failures []tree.Failure
 	for i, l := range d.plan.Layers {
 		for _, c := range []tree.Commit{kept, caches} {
-			if at := pattern.Compile(c.Globs...).At(l.Path); !l.Empty && (at.Covered() || at.Open()) {
-				failures = append(failures, c.Apply(ctx, d.plan.Upper(i), l.Path)...)
+			if at := pattern.Compile(c.Globs...).At(l.Path); l.Empty || !at.Covered() && !at.Open() {
+				continue
 			}
+			left, err := d.holdToUser(ctx, i, &c)
+			if err != nil {
+				return err
+			}
+			if len(left) > 0 {
+				verdict.Warn(d.report, "what the task did as root to kept paths that are not the task user's, such as "+slices.Min(left)+", was dropped")
+			}
+			failures = append(failures, c.Apply(ctx, d.plan.Upper(i), l.Path)...)
 		}
 	}
 	if len(failures) > 0 {

@@ -149,6 +149,9 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 		plan = plan.WithoutKeptWindows()
 	}
 	mounted, err := plan.MountForScrub(asked.Beside, e.StateDir())
+	if err == nil && plan.OfSystem() { // its programs, such as getent, may be the task's
+		err = namespace.SetFlags("/", unix.AT_RECURSIVE, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOEXEC})
+	}
 	if err != nil {
 		return layer.Refusal(err)
 	}

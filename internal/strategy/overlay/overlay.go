@@ -57,7 +57,7 @@ func (overlay) Shortfalls() []string {
 }
 
 func (s overlay) Open(ctx context.Context, spec strategy.Spec) (strategy.Space, error) {
-	plan, err := makeView(ctx, s.Enrolment, draft{readOnly: spec.ReadOnly, keeps: true, daemon: !spec.Confined})
+	plan, err := makeView(ctx, s.Enrolment, draft{readOnly: spec.ReadOnly, keeps: true, daemon: !spec.Confined, accounts: spec.Accounts})
 	if err != nil {
 		return nil, err
 	}

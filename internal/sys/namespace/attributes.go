@@ -13,12 +13,17 @@ import (
 // Cure is what lets a process make and furnish namespaces.
 const Cure = "run scrub as root with CAP_SYS_ADMIN, or allow unprivileged user namespaces (on Ubuntu, kernel.apparmor_restrict_unprivileged_userns=0)"
 
+// Privileged reports whether this process is root, and can make namespaces without a user namespace.
+func Privileged() bool {
+	header, held := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	return unix.Capget(&header, &held[0]) == nil && os.Geteuid() == 0 && held[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
+}
+
 // Attributes returns how to start a process in new namespaces, having tried that it
 // works. Without privilege it adds a user namespace, in which there is no other user.
 func Attributes(flags uintptr, otherUser bool) (*syscall.SysProcAttr, error) {
 	attr := &syscall.SysProcAttr{Cloneflags: flags}
-	header, held := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
-	if unix.Capget(&header, &held[0]) != nil || os.Geteuid() != 0 || held[0].Effective&(1<<unix.CAP_SYS_ADMIN) == 0 {
+	if !Privileged() {
 		if otherUser {
 			return nil, fault.New("run scrub as root with CAP_SYS_ADMIN, or as the task user", "this process may not make namespaces for another user")
 		}
