@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"errors"
-	"io"
 	"os"
 	"sync"
 	"syscall"
@@ -34,16 +33,16 @@ func (t *confineTerms) join() {
 }
 
 // session gives a joined command one of its own, with its terminal if it has one.
-func (t *confineTerms) session() syscall.SysProcAttr {
+func (t *confineTerms) session() *syscall.SysProcAttr {
 	if !t.Joined {
-		return syscall.SysProcAttr{}
+		return nil
 	}
 	for fd := range 3 {
 		if onTerminal(fd) {
-			return syscall.SysProcAttr{Setsid: true, Setctty: true, Ctty: fd}
+			return &syscall.SysProcAttr{Setsid: true, Setctty: true, Ctty: fd}
 		}
 	}
-	return syscall.SysProcAttr{Setsid: true}
+	return &syscall.SysProcAttr{Setsid: true}
 }
 
 func signalFamily(signals ...syscall.Signal) {
@@ -70,8 +69,11 @@ func (w *initProcess) attendJoined() int {
 	j.report = os.NewFile(uintptr(w.terms.reportLine()), "report")
 	go j.reap()
 	go func() {
-		_, _ = io.Copy(io.Discard, j.report) // until the task is to stop
-		w.halt(statusMessage{TaskEnded: true})
+		if n, _ := j.report.Read(make([]byte, 1)); n > 0 { // see taskinit.DiskIsSpent
+			w.halt(statusMessage{Ceiling: CeilingDisk})
+		} else {
+			w.halt(statusMessage{TaskEnded: true})
+		}
 	}()
 	last := j.await()
 	if j.isEmpty() {
@@ -144,6 +146,10 @@ func (j *joinedInit) await() (last statusMessage) {
 		default:
 			code = status.ExitStatus()
 		}
+	}
+	code = j.explain(code, &last)
+	if last.Ceiling != "" {
+		j.killAll()
 	}
 	last.Code, last.Tables = &code, j.terms.mountTable()
 	return last

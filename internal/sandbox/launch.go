@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -22,7 +23,7 @@ type launch struct {
 	*confineTerms
 	program string
 	files   []uintptr
-	sys     syscall.SysProcAttr
+	sys     *syscall.SysProcAttr
 	opened  []*os.File
 }
 
@@ -30,13 +31,13 @@ type launch struct {
 func (t *confineTerms) viewsRoot() int { return t.Files + 2 }
 
 // forkEntering starts the stage with these descriptors, of which the last is its line.
-func (t *confineTerms) forkEntering(files []uintptr) (pid int, err error) {
+func (t *confineTerms) forkEntering(files []uintptr, sys *syscall.SysProcAttr) (pid int, err error) {
 	t.StartsOutside = t.machine != nil
 	args, order, err := enterStage.Order(t, len(files))
 	if err != nil {
 		return 0, err
 	}
-	l := &launch{confineTerms: t, program: stage.Program, files: slices.Clone(files), sys: t.session()}
+	l := &launch{confineTerms: t, program: stage.Program, files: slices.Clone(files), sys: cmp.Or(sys, &syscall.SysProcAttr{})}
 	defer l.close()
 	l.pass(order)
 	if t.StartsOutside {
@@ -55,7 +56,7 @@ func (t *confineTerms) forkEntering(files []uintptr) (pid int, err error) {
 }
 
 func (l *launch) fork(args []string) (int, error) {
-	return syscall.ForkExec(l.program, args, &syscall.ProcAttr{Env: os.Environ(), Files: l.files, Sys: &l.sys})
+	return syscall.ForkExec(l.program, args, &syscall.ProcAttr{Env: os.Environ(), Files: l.files, Sys: l.sys})
 }
 
 // pass returns the descriptor that the stage has a file as.

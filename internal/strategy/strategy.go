@@ -37,6 +37,7 @@ type Spec struct {
 	ReadOnly []string // its inputs
 	Confined bool     // each of its commands will be
 	Accounts bool     // and may be root, or another account of its own
+	Disk     int64    // that it may write there; 0 for the default
 	Try      bool     // fail now, if the first command could not enter it
 }
 

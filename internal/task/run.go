@@ -39,6 +39,7 @@ type RunOptions struct {
 	NoWatch bool
 
 	Fresh        bool
+	Disk         rules.Size    // that it may write, which implies Fresh
 	Bounds       rules.Confine // hosts, hidden paths and ceilings, each of which implies Confine
 	ObserveHosts bool
 	Tripwires    []string
@@ -48,6 +49,9 @@ type RunOptions struct {
 	// Admitted, if set, hears of a gate that opened, before the task starts.
 	Admitted func(gate *audit.Report)
 }
+
+// NeedsView reports whether the options ask for a fresh task.
+func (o RunOptions) NeedsView() bool { return o.Fresh || o.Disk > 0 || o.As != "" }
 
 // Result is how a run ended.
 type Result struct {
@@ -66,7 +70,7 @@ type Result struct {
 func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, error) {
 	shut := Result{Code: ExitNotClean}
 	c := lifecycle.Of(e)
-	s := c.Choose(o.Fresh || o.As != "")
+	s := c.Choose(o.NeedsView())
 	cmd, err := newCommand(e, o, s.Isolates())
 	if err != nil {
 		return shut, err
@@ -80,7 +84,7 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	if err := cmd.gather(ctx); err != nil {
 		return shut, err
 	}
-	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs, Accounts: cmd.As != ""}, cmd.Confine)
+	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs, Accounts: cmd.As != "", Disk: int64(o.Disk)}, cmd.Confine)
 	if err != nil {
 		return shut, err
 	}
