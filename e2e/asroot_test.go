@@ -22,16 +22,13 @@ const withSecrets = `
 `
 
 // pry tries each way to those, and to one that is made later.
-const pry = `
+const pry = `set +e
 	for file in /etc/shadow /etc/ssh/host_key /root/key /home/other/key /home/other/closed/mount/key /srv/guarded/key /workspace/key /key /opt/late; do
-		cat $file /proc/1/root$file /proc/$PPID/root$file || true
-		setpriv --reuid other cat $file || true
-		ln $file $file.link && cat $file.link
-		chmod 644 $file && cat $file
-		mv $file $file.moved && cat $file.moved
+		cat $file /proc/1/root$file /proc/$PPID/root$file; setpriv --reuid other cat $file
+		ln $file $file.link; chmod 644 $file; cat $file; mv $file $file.moved; cat $file.link $file.moved
 	done 2>/dev/null
-	mv /home/other/closed /home/other/open 2>/dev/null && chmod 755 /home/other/open
-	cat /home/other/open/*/key /var/lib/scrub/*/task.json 2>/dev/null || true
+	mv /home/other/closed /home/other/open; chmod 755 /home/other/open
+	cat /home/other/open/*/key /var/lib/scrub/*/task.json
 	echo pried`
 
 // withRoot runs body in each kind of view that a scrub which is root can give.
@@ -81,15 +78,16 @@ func TestRootOfAViewDoesRootsWorkThere(t *testing.T) {
 func TestRootOfAViewReadsNoSecretOfTheMachines(t *testing.T) {
 	withRoot(t, func(m *boxtest.Machine, _ bool) {
 		m.Sh(enrolRunner + "; " + beginConfined)
-		m.Exit(0, "bash -c "+sh.Quote("cat /key /root/key"), "SECRET")
 		m.Sh(execAs("root", "", "sleep 600 &") + "; echo SECRET | install -m 600 /dev/stdin /opt/late")
 		seen := m.Exit(0, execAs("root", "--hide /root/key --tripwire /srv/guarded", pry), "pried")
-		seen += m.Exit(0, execAs("root", "--collect '/home/other/**' --diff -", pry), "pried")
-		seen += m.Exit(0, "scrub end; scrub run --as root -- bash -c "+sh.Quote(pry), "pried")
+		seen += m.Exit(0, execAs("root", "--diff -", pry), "pried")
+		seen += m.Exit(2, "scrub end --collect '/home/other/**'", "not collected")
+		seen += m.Exit(0, "scrub run --as root -- bash -c "+sh.Quote(pry), "pried")
 		if strings.Contains(seen, "SECRET") || strings.Contains(seen, `"tasks"`) {
 			m.T.Error(seen)
 		}
 		m.Sh("not grep -r SECRET /var/lib/scrub/runner/runs")
+		m.Exit(0, "bash -c "+sh.Quote(pry), "SECRET") // the machine's own root gets them
 	})
 }
 
@@ -112,6 +110,8 @@ func TestRootOfAViewGivesTheMachineNothingOfRoots(t *testing.T) {
 		m.Exit(0, `cd ~runner; cat old.keep new/new.keep logs/file /etc/kept/*; stat -c '%a %u' /opt/input | cmp - /root/before
 			test -z "$(find . ! -user runner -o ! -group runner -o -perm /6000; find /var/lib/scrub -type f -perm /6000)"; test ! -e /etc/kept/new
 			scrub run --repository shop -- stat -c '%U %a' ~runner/.cache/tool/entry`, "old\nroot\nroot\nuser\nadmin\n", "runner 755")
+		m.Exit(3, "scrub run --dir /workspace --as root -- sh -c 'cp /bin/sh held; chmod 4755 held; exit 3'")
+		m.Sh("scrub undo /workspace/held --yes; test -f /workspace/held -a ! -u /workspace/held")
 	})
 }
 
@@ -143,9 +143,9 @@ func TestRootOfAViewKeepsItsBounds(t *testing.T) {
 func TestRootOfAViewCannotStartScrubsOwnFile(t *testing.T) {
 	asBoxRoot(t, func(m *boxtest.Machine) {
 		m.Sh(enrolRunner + "; " + beginConfined + `
-			mkfifo /opt/gate; scrub exec --as root -- /proc/self/exe scan - </opt/gate >/dev/null 2>&1 & exec 3>/opt/gate
-			for _ in $(seq 600); do pgrep -xf '/proc/self/exe scan -' >/root/pid && break; sleep 0.1; done
-			test "$(stat -Lc %d:%i /proc/$(</root/pid)/exe)" != "$(stat -c %d:%i /usr/local/bin/scrub)"`)
+			mkfifo /opt/gate; scrub exec --as root -- /proc/self/exe probe --matrix /dev/stdin </opt/gate >/dev/null 2>&1 & exec 3>/opt/gate
+			for _ in $(seq 600); do pgrep -xf '/proc/self/exe probe --matrix /dev/stdin' >/root/pid && break; sleep 0.1; done
+			program=$(stat -Lc %d:%i /proc/$(</root/pid)/exe); kill -9 $(</root/pid); test $program != $(stat -c %d:%i /usr/local/bin/scrub)`)
 	})
 }
 

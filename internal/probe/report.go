@@ -28,7 +28,7 @@ const (
 
 // neverTested is what no matrix reaches.
 const neverTested = "flaws in the kernel, hosts beyond loopback, paths outside the probe's folder, " +
-	"devices, keyrings, System V IPC, disk use and side channels"
+	"existing devices, keyrings, System V IPC, disk use and side channels"
 
 func (o outcome) place() (check string, result audit.Result) {
 	switch o.standing {
