@@ -111,7 +111,7 @@ func TestRootOfAViewGivesTheMachineNothingOfRoots(t *testing.T) {
 			test -z "$(find . ! -user runner -o ! -group runner -o -perm /6000; find /var/lib/scrub -type f -perm /6000)"; test ! -e /etc/kept/new
 			scrub run --repository shop -- stat -c '%U %a' ~runner/.cache/tool/entry`, "old\nroot\nroot\nuser\nadmin\n", "runner 755")
 		m.Exit(3, "scrub run --dir /workspace --as root -- sh -c 'cp /bin/sh held; chmod 4755 held; exit 3'")
-		m.Sh("scrub undo /workspace/held --yes; test -f /workspace/held -a ! -u /workspace/held")
+		m.Sh("scrub undo /workspace/held --yes; test \"$(stat -c '%U %a' /workspace/held)\" = 'runner 755'")
 	})
 }
 

@@ -70,6 +70,21 @@ func (v *view) disownWarm(ctx context.Context, r *audit.Report) {
 	}
 }
 
+// disownLayers readies them for being held, since `scrub undo` can put their files on the machine.
+func (v *view) disownLayers(ctx context.Context) (err error) {
+	for i := 0; i < len(v.plan.Layers) && v.plan.HadOthers() && err == nil; i++ {
+		upper := v.plan.Upper(i)
+		err = v.disownWhere(ctx, upper, func(e *tree.Entry) (take, descend bool) {
+			if !e.IsDir() {
+				return true, false
+			}
+			was, _ := tree.Look(filepath.Join(v.plan.Layers[i].Path, e.Path()[len(upper):])) // zero if the machine has nothing there
+			return !was.IsDir() || v.User.Owns(was.UID), true
+		})
+	}
+	return err
+}
+
 // holdToUser readies a layer for a commit, and narrows that to the task user's own. It returns the
 // machine's paths that the commit will therefore leave as they are.
 func (v *view) holdToUser(ctx context.Context, layer int, c *tree.Commit) (left []string, err error) {

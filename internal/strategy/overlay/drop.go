@@ -60,7 +60,7 @@ func (d *drop) drop(ctx context.Context, shipped []string, holder *held.Holder) 
 			return err
 		}
 	} else if holder.Wants(held.Task) {
-		holder.Hold(ctx, d.doomed(ctx, findings)) // all of it is the task's, so none of it stays
+		d.hold(ctx, holder, findings)
 	}
 	err = d.remove(ctx, findings)
 	for _, f := range findings {
@@ -70,6 +70,15 @@ func (d *drop) drop(ctx context.Context, shipped []string, holder *held.Holder) 
 		d.report.Gaps = append(d.report.Gaps, audit.Gap{Name: d.plan.Folder, Why: "the task's layers could not be removed: " + err.Error()})
 	}
 	return nil
+}
+
+// hold sets the task's files aside. All of them are the task's, so none stays in the layers.
+func (d *drop) hold(ctx context.Context, holder *held.Holder, findings []audit.Finding) {
+	if err := d.disownLayers(ctx); err != nil {
+		verdict.Warn(d.report, "the task's files were not set aside: "+err.Error())
+		return
+	}
+	holder.Hold(ctx, d.doomed(ctx, findings))
 }
 
 // save takes the first three steps. After an error they must be tried again; unsaved says
