@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strata"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -59,11 +60,11 @@ func (c *Copy) fillFolder(f *filler, root, name, path string) error {
 		return err
 	}
 	defer folder.Close()
-	was, err := c.base().look(name)
+	was, err := c.base().Look(name)
 	if err != nil {
 		return err
 	}
-	return step.Do(func() error { return f.folder(int(folder.Fd()), "/"+name, was.inside) })
+	return step.Do(func() error { return f.folder(int(folder.Fd()), "/"+name, was.Inside) })
 }
 
 // filler writes through handles, and gives a folder to the task only once that is full.
@@ -72,19 +73,19 @@ type filler struct {
 	stamps
 }
 
-func (f *filler) folder(to int, name string, from stack) error {
-	names, err := from.names()
+func (f *filler) folder(to int, name string, from strata.Stack) error {
+	names, err := from.Names()
 	for i := 0; i < len(names) && err == nil; i++ {
-		var e entry
-		e, err = from.look(names[i])
-		if err == nil && e.exists() {
+		var e strata.Entry
+		e, err = from.Look(names[i])
+		if err == nil && e.Exists() {
 			err = errors.Join(f.ctx.Err(), f.entry(to, name, names[i], e))
 		}
 	}
 	return err
 }
 
-func (f *filler) entry(parent int, folder, name string, e entry) error {
+func (f *filler) entry(parent int, folder, name string, e strata.Entry) error {
 	fd, err := f.create(parent, folder, name, e)
 	if fd >= 0 {
 		defer unix.Close(fd)
@@ -97,7 +98,7 @@ func (f *filler) entry(parent int, folder, name string, e entry) error {
 		err = unix.Fchownat(parent, name, int(e.Uid), int(e.Gid), unix.AT_SYMLINK_NOFOLLOW)
 	}
 	var made unix.Stat_t
-	if err == nil && e.isFile() {
+	if err == nil && e.IsFile() {
 		err = unix.Fstat(fd, &made)
 		f.Files[folder+"/"+name] = tree.Stamp{Ino: made.Ino, Ctime: made.Ctim.Nano()}
 	}
@@ -105,15 +106,15 @@ func (f *filler) entry(parent int, folder, name string, e entry) error {
 }
 
 // create returns the handle of a file or a folder, and otherwise -1.
-func (f *filler) create(parent int, folder, name string, e entry) (fd int, err error) {
+func (f *filler) create(parent int, folder, name string, e strata.Entry) (fd int, err error) {
 	switch {
-	case e.isFile():
+	case e.IsFile():
 		fd, err = unix.Openat(parent, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 		if err != nil {
 			return -1, fmt.Errorf("make a file: %w", err)
 		}
 		return fd, pour(fd, e)
-	case e.isFolder():
+	case e.IsFolder():
 		if err := unix.Mkdirat(parent, name, 0o700); err != nil {
 			return -1, fmt.Errorf("make a folder: %w", err)
 		}
@@ -121,17 +122,17 @@ func (f *filler) create(parent int, folder, name string, e entry) (fd int, err e
 		if err != nil {
 			return -1, err
 		}
-		return fd, f.folder(fd, folder+"/"+name, e.inside)
+		return fd, f.folder(fd, folder+"/"+name, e.Inside)
 	}
-	target, err := os.Readlink(e.path)
+	target, err := os.Readlink(e.Path)
 	if err != nil {
 		return -1, err
 	}
 	return -1, unix.Symlinkat(target, parent, name)
 }
 
-func pour(fd int, from entry) error {
-	content, err := os.Open(from.path)
+func pour(fd int, from strata.Entry) error {
+	content, err := os.Open(from.Path)
 	if err != nil {
 		return err
 	}
@@ -181,7 +182,7 @@ func (c *Copy) gather(ctx context.Context, from Place, filled stamps) error {
 		}
 	}
 	for _, e := range g.folders {
-		g.fail(setAttributes(e.path, e))
+		g.fail(strata.SetAttributes(e.Path, e))
 	}
 	return g.err
 }
@@ -193,7 +194,7 @@ type gatherer struct {
 
 	mu      sync.Mutex
 	room    int64
-	folders []entry // whose attributes are yet to be set
+	folders []strata.Entry // whose attributes are yet to be set
 	err     error
 }
 
@@ -207,34 +208,34 @@ func (g *gatherer) fail(err error) {
 
 func (g *gatherer) entry(name string, e *tree.Entry) (descend bool) {
 	when := unix.NsecToTimespec(e.Mtime.Sec*int64(time.Second) + int64(e.Mtime.Nsec))
-	like := entry{path: g.Overlay.Upper + name, Stat_t: unix.Stat_t{Mode: e.Mode, Uid: e.UID, Gid: e.GID, Atim: when, Mtim: when}}
+	like := strata.Entry{Path: g.Overlay.Upper + name, Stat_t: unix.Stat_t{Mode: e.Mode, Uid: e.UID, Gid: e.GID, Atim: when, Mtim: when}}
 	switch {
-	case len(name) > longestName, isTop(name) && !e.IsDir():
+	case len(name) > strata.LongestName, strata.IsTop(name) && !e.IsDir():
 	case e.IsDir():
-		g.fail(os.MkdirAll(like.path, 0o700))
+		g.fail(os.MkdirAll(like.Path, 0o700))
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		g.folders = append(g.folders, like)
 		return true
 	case e.IsLink():
 		target, err := e.Readlink()
-		g.fail(errors.Join(err, os.Symlink(target, like.path), setAttributes(like.path, like)))
+		g.fail(errors.Join(err, os.Symlink(target, like.Path), strata.SetAttributes(like.Path, like)))
 	case e.IsRegular():
 		g.fail(g.file(name, e, like))
 	}
 	return false
 }
 
-func (g *gatherer) file(name string, e *tree.Entry, like entry) error {
+func (g *gatherer) file(name string, e *tree.Entry, like strata.Entry) error {
 	if g.Files[name] == (tree.Stamp{Ino: e.Ino, Ctime: e.Ctime}) {
-		was, err := g.base().find(name)
+		was, err := g.base().Find(name)
 		if err != nil {
 			return err
 		}
-		return link(like.path, was)
+		return strata.Link(like.Path, was)
 	}
 	if !g.spend(e.Size) {
-		return errTooLarge
+		return strata.ErrTooLarge
 	}
 	content, err := e.Open()
 	if errors.Is(err, fs.ErrPermission) {
@@ -243,7 +244,7 @@ func (g *gatherer) file(name string, e *tree.Entry, like entry) error {
 		return err
 	}
 	defer content.Close()
-	return writeFile(like.path, io.LimitReader(content, e.Size), like)
+	return strata.WriteFile(like.Path, io.LimitReader(content, e.Size), like)
 }
 
 func (g *gatherer) spend(bytes int64) (enough bool) {

@@ -1,6 +1,7 @@
 package warm
 
 import (
+	"context"
 	"path"
 	"regexp"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/internal/secrets/credfile"
+	"github.com/scrub/scrub/internal/strata"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -65,33 +67,32 @@ func worthScanning(name string, size int64, text bool) bool {
 
 // dropCredentials takes out of the new layer the files that the catalogue names as credentials,
 // were they in a home, and those in which a scan finds a secret.
-func (b *builder) dropCredentials(e *enrolment.Enrolment) error {
-	s := b.sieve
-	if len(s.suspects) == 0 {
+func dropCredentials(ctx context.Context, e *enrolment.Enrolment, b *strata.Builder) error {
+	suspects := b.Sieve.Suspects()
+	if len(suspects) == 0 {
 		return nil
 	}
 	var holders []string
 	catalogue := e.Catalogue(nil)
 	o := scan.Options{
 		Policy:  e.ScanPolicy(),
-		KnownAs: func(at string) string { return s.shown(at[len(b.top):]) },
-		Holder:  func(at string) { holders = append(holders, at[len(b.top):]) },
+		KnownAs: func(at string) string { return b.Sieve.Shown(at[len(b.Top):]) },
+		Holder:  func(at string) { holders = append(holders, at[len(b.Top):]) },
 	}
-	for name := range s.suspects {
+	for _, name := range suspects {
 		rule := catalogue.File(e.User.Home + belowTop(name))
 		if rule != nil && rule.Kind == rules.Credential && !rules.SometimesCredential(rule.ID) && !inDependency(name) {
 			holders = append(holders, name)
 		} else {
-			o.Paths = append(o.Paths, b.top+name)
+			o.Paths = append(o.Paths, b.Top+name)
 		}
 	}
-	_, err := scan.Run(b.ctx, o)
+	_, err := scan.Run(ctx, o)
 	slices.Sort(holders)
 	for _, name := range slices.Compact(holders) {
 		if err == nil {
-			err = b.retract(name, s.suspects[name])
+			err = b.Retract(name, "it holds a credential")
 		}
 	}
-	b.changed = len(s.lines) > 0
 	return err
 }

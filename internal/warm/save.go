@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/saved"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strata"
 	"github.com/scrub/scrub/internal/sys/proc"
 )
 
@@ -48,69 +49,65 @@ func (c *Copy) save(ctx context.Context, outcome *audit.Warm) (*saved.Version, e
 		return v, nil // by a scrub that was stopped
 	}
 	part, top := c.work.NewPart()
-	b, err := c.newBuilder(ctx, top)
+	b, err := c.newBuilder(top)
 	if err != nil {
 		return nil, err
 	}
-	err = b.build(stack{c.Overlay.Upper}, c.Copied)
+	err = b.Build(ctx, strata.Stack{c.Overlay.Upper}, c.Copied)
 	if err == nil {
-		err = errors.Join(c.dropUnnamed(b), b.dropCredentials(c.e))
+		err = errors.Join(c.dropUnnamed(b), dropCredentials(ctx, c.e, b))
 	}
-	outcome.LeftOut = b.sieve.leftOut
+	outcome.LeftOut = b.Sieve.LeftOut
 	if err != nil {
 		return nil, err
 	}
 	v := &saved.Version{Labels: c.Labels, Run: c.run, Holds: c.Paths()}
-	part.Files, part.Bytes = b.files, b.bytes
+	part.Files, part.Bytes = b.Files, b.Bytes
 	err = c.commit(b, v, part)
 	if err == nil || errors.Is(err, errUnchanged) {
-		for _, e := range b.sieve.touched {
-			_ = setTimes(e.path, e) // at worst its tool takes it for older than it is
-		}
+		b.Sieve.Touch()
 	}
 	return v, err
 }
 
-func (c *Copy) newBuilder(ctx context.Context, top string) (*builder, error) {
+func (c *Copy) newBuilder(top string) (*strata.Builder, error) {
 	_, untaken := os.Lstat(c.work.Path(takenFile))
-	needles, err := readNeedles(c.work.Path(needlesFile))
+	needles, err := strata.ReadNeedles(c.work.Path(needlesFile))
 	if err != nil || c.Boot != proc.Boot() || c.Copied && untaken != nil {
 		return nil, errLost
 	}
-	s := &sieve{
-		folders: map[string]string{}, base: c.base(), needles: needles, mayTouch: c.work.Alone(), room: c.e.Saved().Cap(),
-		suspects: map[string]entry{}, lines: map[string]string{}, buffer: make([]byte, 64<<10),
-	}
+	s := strata.NewSieve(needles, c.e.Saved().Cap())
+	s.MayTouch, s.Suspect = c.work.Alone(), worthScanning
 	for _, f := range c.Overlay.Folders {
-		s.folders[f.Name] = f.Path
+		s.Folders[f.Name] = f.Path
 	}
 	whole := c.Copied && unix.Mknod(top+".whiteout", unix.S_IFCHR, 0) != nil
-	return &builder{ctx: ctx, top: top, base: s.base, sieve: s, whole: whole}, nil
+	return &strata.Builder{Top: top, Base: c.base(), Sieve: s, Whole: whole}, nil
 }
 
 // dropUnnamed leaves out the folders that the policy names no longer. A copy never had them.
-func (c *Copy) dropUnnamed(b *builder) error {
-	names, err := b.base.names()
+func (c *Copy) dropUnnamed(b *strata.Builder) error {
+	names, err := b.Base.Names()
 	for _, name := range names {
-		if b.sieve.folders[name] == "" && !c.Copied {
-			was, failure := b.base.look(name)
-			err = errors.Join(err, failure, b.whiteout("/"+name, was))
+		if b.Sieve.Folders[name] == "" && !c.Copied {
+			was, failure := b.Base.Look(name)
+			err = errors.Join(err, failure, b.Whiteout("/"+name, was))
 		}
 	}
 	return err
 }
 
-func (c *Copy) commit(b *builder, v *saved.Version, part saved.Part) error {
+func (c *Copy) commit(b *strata.Builder, v *saved.Version, part saved.Part) error {
 	base := c.work.Base
 	if base == nil {
 		base = &saved.Version{}
 	}
-	v.Parts, v.Begun, v.Digest = []saved.Part{part}, base.Begun, b.sieve.digest(base.Digest)
-	if !b.whole {
+	v.Parts, v.Begun, v.Digest = []saved.Part{part}, base.Begun, b.Sieve.Digest(base.Digest)
+	if !b.Whole {
 		v.Parts = slices.Concat(v.Parts, base.Parts)
 	}
 	switch {
-	case !b.changed:
+	case !b.Sieve.Changed():
 		return errUnchanged
 	case len(v.Parts) > mostLayers:
 		return errUntidy

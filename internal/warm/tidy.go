@@ -5,6 +5,7 @@ import (
 
 	"github.com/scrub/scrub/internal/saved"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strata"
 	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/trash"
 	"github.com/scrub/scrub/rules"
@@ -43,41 +44,19 @@ func tidy(ctx context.Context, store saved.Store) error {
 	return store.Tidy(ctx, due, func(w *saved.Work) error { return merge(ctx, store, w) })
 }
 
-func due(v *saved.Version) bool { return v.Kind == saved.Warm && mergeable(v.Parts) > 1 }
-
-// mergeable returns how many of the uppermost layers to make one. A layer is merged once those
-// above it weigh half as much, so there are few layers, and each file is linked a few times in
-// all, however many saves there are.
-func mergeable(parts []saved.Part) (count int) {
-	const (
-		bytesPerFile = 64 << 10 // so that large files which have been replaced do not linger
-		fewLayers    = 4        // which are not worth a merge
-	)
-	var above int64
-	for i, p := range parts {
-		weight := 1 + p.Files + p.Bytes/bytesPerFile
-		if 2*above >= weight {
-			count = i + 1
-		}
-		above += weight
-	}
-	if count < min(fewLayers, len(parts)) {
-		return 0
-	}
-	return count
-}
+func due(v *saved.Version) bool { return v.Kind == saved.Warm && strata.Mergeable(v.Parts) > 1 }
 
 func merge(ctx context.Context, store saved.Store, w *saved.Work) error {
-	count := mergeable(w.Base.Parts)
+	count := strata.Mergeable(w.Base.Parts)
 	upper, lower := w.Base.Parts[:count], w.Base.Parts[count:]
 	part, top := w.NewPart()
-	b := &builder{ctx: ctx, top: top, base: stackOf(store, lower)}
-	if err := b.build(stackOf(store, upper), false); err != nil {
+	b := &strata.Builder{Top: top, Base: strata.Of(store, lower)}
+	if err := b.Build(ctx, strata.Of(store, upper), false); err != nil {
 		return err
 	}
 	if err := store.Flush(); err != nil {
 		return err
 	}
-	part.Files, part.Bytes = b.files, b.bytes
+	part.Files, part.Bytes = b.Files, b.Bytes
 	return w.Replace(upper, part)
 }

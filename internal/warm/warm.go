@@ -18,12 +18,16 @@ import (
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/saved"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/strata"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
-const noteFile = "copy.json"
+const (
+	noteFile    = "copy.json"
+	needlesFile = "needles.json"
+)
 
 // Copy is one task's.
 type Copy struct {
@@ -71,11 +75,11 @@ func Open(e *enrolment.Enrolment, run string, labels audit.Labels, barred string
 	return c, nil
 }
 
-func (c *Copy) base() stack {
+func (c *Copy) base() strata.Stack {
 	if c.work.Base == nil {
 		return nil
 	}
-	return stackOf(c.e.Saved(), c.work.Base.Parts)
+	return strata.Of(c.e.Saved(), c.work.Base.Parts)
 }
 
 func (c *Copy) furnish() error {
@@ -85,22 +89,22 @@ func (c *Copy) furnish() error {
 		o.Lower, err = []string{empty}, errors.Join(err, os.Mkdir(empty, 0o755))
 	}
 	for _, f := range o.Folders {
-		was, failure := c.base().look(f.Name)
-		if failure == nil && !was.isFolder() {
+		was, failure := c.base().Look(f.Name)
+		if failure == nil && !was.IsFolder() {
 			failure = c.makeEmpty(o.Upper + "/" + f.Name)
 		}
 		err = errors.Join(err, failure)
 	}
 	if err == nil && c.Barred == "" {
-		err = saved.WriteNote(c.work.Path(needlesFile), newNeedles())
+		err = strata.StartNeedles(c.work.Path(needlesFile))
 	}
 	return errors.Join(err, c.write())
 }
 
 func (c *Copy) makeEmpty(path string) error {
-	like := entry{Stat_t: unix.Stat_t{Mode: unix.S_IFDIR | 0o755, Uid: c.Overlay.Owner.UID, Gid: c.Overlay.Owner.GID}}
+	like := strata.Entry{Stat_t: unix.Stat_t{Mode: unix.S_IFDIR | 0o755, Uid: c.Overlay.Owner.UID, Gid: c.Overlay.Owner.GID}}
 	like.Atim.Nsec, like.Mtim.Nsec = unix.UTIME_NOW, unix.UTIME_NOW
-	return errors.Join(os.Mkdir(path, 0o700), setAttributes(path, like))
+	return errors.Join(os.Mkdir(path, 0o700), strata.SetAttributes(path, like))
 }
 
 func (c *Copy) write() error { return saved.WriteNote(c.work.Path(noteFile), c.note) }
@@ -127,6 +131,13 @@ func (c *Copy) Paths() []string {
 		return nil
 	}
 	return c.Overlay.Paths()
+}
+
+// Shun keeps the values of a command's secrets from being saved.
+func (c *Copy) Shun(tokens map[string]string) {
+	if c != nil {
+		strata.Shun(c.work.Path(needlesFile), tokens)
+	}
 }
 
 // Describe says what the task begins with.

@@ -1,4 +1,4 @@
-package warm
+package strata
 
 import (
 	"archive/zip"
@@ -18,15 +18,12 @@ import (
 	"github.com/scrub/scrub/internal/state"
 )
 
-const (
-	needlesFile = "needles.json"
-	// mostUnpacked bounds what is read of one archive.
-	mostUnpacked = 1 << 30
-)
+// mostUnpacked bounds what is read of one archive.
+const mostUnpacked = 1 << 30
 
-// needles let a task's secrets be recognised by a process that was never told them: the one
+// Needles let a task's secrets be recognised by a process that was never told them: the one
 // that closes a task is not the one that ran its commands. They go with the task.
-type needles struct {
+type Needles struct {
 	Version int      `json:"version"`
 	Salt    string   `json:"salt"`
 	All     []needle `json:"all"`
@@ -47,13 +44,13 @@ func tag(text []byte) uint16 {
 	return uint16(binary.LittleEndian.Uint64(text) * golden >> 48)
 }
 
-func (n *needles) sum(text []byte) []byte {
+func (n *Needles) sum(text []byte) []byte {
 	sum := sha256.Sum256(append([]byte(n.Salt), text...))
 	return sum[:]
 }
 
 // add takes a value as it is, and as it shows at each offset within base64.
-func (n *needles) add(value string) {
+func (n *Needles) add(value string) {
 	forms := []string{value}
 	for skip := range min(3, len(value)) {
 		whole := value[skip:]
@@ -69,10 +66,14 @@ func (n *needles) add(value string) {
 	}
 }
 
-func newNeedles() *needles { return &needles{Version: state.RecordVersion, Salt: rand.Text()} }
+// StartNeedles makes the file of a task that has had no secret yet. Without it, a task can save nothing.
+func StartNeedles(path string) error {
+	return saved.WriteNote(path, &Needles{Version: state.RecordVersion, Salt: rand.Text()})
+}
 
-func readNeedles(path string) (*needles, error) {
-	n := &needles{tags: new([1 << 16]bool)}
+// ReadNeedles returns those in a task's file.
+func ReadNeedles(path string) (*Needles, error) {
+	n := &Needles{tags: new([1 << 16]bool)}
 	if err := state.ReadRecord(path, n); err != nil {
 		return nil, err
 	}
@@ -84,12 +85,11 @@ func readNeedles(path string) (*needles, error) {
 }
 
 // Shun keeps the values of a command's secrets from being saved. If they cannot be noted, nothing will be.
-func (c *Copy) Shun(tokens map[string]string) {
-	if c == nil || len(tokens) == 0 {
+func Shun(path string, tokens map[string]string) {
+	if len(tokens) == 0 {
 		return
 	}
-	path := c.work.Path(needlesFile)
-	n, err := readNeedles(path)
+	n, err := ReadNeedles(path)
 	if err == nil {
 		for _, value := range tokens {
 			n.add(value)
@@ -102,7 +102,7 @@ func (c *Copy) Shun(tokens map[string]string) {
 }
 
 // find returns where in a text the first secret lies, and its length, which is 0 for none.
-func (n *needles) find(text []byte) (at, length int) {
+func (n *Needles) find(text []byte) (at, length int) {
 	for at := 0; len(n.All) > 0 && at+8 <= len(text); at++ {
 		here := tag(text[at:])
 		if !n.tags[here] {
@@ -117,13 +117,13 @@ func (n *needles) find(text []byte) (at, length int) {
 	return 0, 0
 }
 
-func (n *needles) in(text []byte) bool {
+func (n *Needles) in(text []byte) bool {
 	_, length := n.find(text)
 	return length > 0
 }
 
 // mask makes a path fit for a receipt.
-func (n *needles) mask(path string) string {
+func (n *Needles) mask(path string) string {
 	const longest = 300
 	if at, length := n.find([]byte(path)); length > 0 {
 		path = path[:at] + "..."
@@ -131,7 +131,7 @@ func (n *needles) mask(path string) string {
 	return redact.Name(path[:min(len(path), longest)])
 }
 
-func (n *needles) inStream(r io.Reader) bool {
+func (n *Needles) inStream(r io.Reader) bool {
 	for kept := 0; ; kept = copy(n.window, n.window[len(n.window)-n.longest:]) {
 		read, err := io.ReadFull(r, n.window[kept:])
 		if found := n.in(n.window[:kept+read]); found || err != nil {
@@ -141,7 +141,7 @@ func (n *needles) inStream(r io.Reader) bool {
 }
 
 // inFile also looks inside a gzip or a zip file.
-func (n *needles) inFile(f io.ReaderAt, size int64) bool {
+func (n *Needles) inFile(f io.ReaderAt, size int64) bool {
 	if len(n.All) == 0 {
 		return false
 	}
