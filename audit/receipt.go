@@ -34,6 +34,8 @@ type Receipt struct {
 	Secrets  []Revocation `json:"secrets,omitempty"`
 	Result   JobResult    `json:"result,omitempty"` // of the job, from whoever ran it; absent if that is unknown
 	Warm     *Warm        `json:"warm,omitempty"`
+	From     *Snapshot    `json:"from_snapshot,omitempty"`
+	Saved    *Snapshot    `json:"saved_snapshot,omitempty"`
 	Evidence
 	// Incomplete says what the receipt lacks of all that scrub sets out to record. Without it, the receipt is whole.
 	Incomplete []string `json:"incomplete,omitempty"`
@@ -95,6 +97,17 @@ type Warm struct {
 	SavedDigest string   `json:"saved_digest,omitempty"`
 	NotSaved    string   `json:"not_saved,omitempty"` // why
 	LeftOut     []string `json:"left_out,omitempty"`  // the first few files that were not saved, each with its reason
+}
+
+// Snapshot is one that a task has started from, or was to save.
+type Snapshot struct {
+	Name    string `json:"name"`
+	Version int    `json:"version,omitempty"`
+	Digest  string `json:"digest,omitempty"` // absent if it was not saved
+
+	Stale    string   `json:"stale,omitempty"`     // what had changed below it when the task started
+	NotSaved string   `json:"not_saved,omitempty"` // why
+	LeftOut  []string `json:"left_out,omitempty"`  // the first few files that held a secret
 }
 
 // Revocation is the fate of one --secret.

@@ -14,7 +14,7 @@ import (
 
 // Begin is Machine.Begin.
 func Begin(ctx context.Context, o Options, b BeginOptions) (r *audit.Report, err error) {
-	err = task.Queue(ctx, o.sparingIdle(), b.Fresh || b.Disk > 0, b.Confine, o.Waiting, func(e *enrolment.Enrolment) (err error) {
+	err = task.Queue(ctx, o.sparingIdle(), b.Fresh || b.Disk > 0 || b.From != "", b.Confine, o.Waiting, func(e *enrolment.Enrolment) (err error) {
 		r, err = (&Machine{e}).Begin(ctx, b)
 		return err
 	})
@@ -24,7 +24,7 @@ func Begin(ctx context.Context, o Options, b BeginOptions) (r *audit.Report, err
 // Run is Machine.Run.
 func Run(ctx context.Context, o Options, r RunOptions) (RunResult, error) {
 	result := RunResult{Code: ExitNotClean}
-	err := task.Queue(ctx, o.sparingIdle(), r.Fresh || r.Disk > 0, r.internal().Confined(), o.Waiting, func(e *enrolment.Enrolment) (err error) {
+	err := task.Queue(ctx, o.sparingIdle(), r.internal().WantsView(), r.internal().Confined(), o.Waiting, func(e *enrolment.Enrolment) (err error) {
 		result, err = (&Machine{e}).Run(ctx, r)
 		return err
 	})
@@ -44,7 +44,8 @@ type EndOptions struct {
 	Dir     string // chooses the workspace, and is where relative globs start
 	Diff    bool   // from the baseline
 	Collect []string
-	Exit    *int // the task's own code, for SaveWarm; without it, it has succeeded if it had commands and they all have
+	Exit    *int   // the task's own code, for SaveWarm; without it, it has succeeded if it had commands and they all have
+	Save    string // a name for a snapshot of its view, which only an Exit other than 0 withholds
 }
 
 // End scrubs after a task that Begin has opened, fresh or not. run is as for Exec. The

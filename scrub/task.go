@@ -41,6 +41,7 @@ type BeginOptions struct {
 	Confine bool // with Fresh: confine each of its commands, so that it may run beside others
 
 	Disk rules.Size // that it may write in its view; it implies Fresh
+	From string     // the snapshot that its view starts from; it implies Fresh
 }
 
 // Begin is the gate. It scrubs if the last task never ended or the machine is not
@@ -51,7 +52,7 @@ func (m *Machine) Begin(ctx context.Context, o BeginOptions) (*audit.Report, err
 	if _, err := proc.Identify(o.Holder); o.Holder != 0 && err != nil {
 		return nil, fault.New("give --holder a running process, or 0", "there is no process %d", o.Holder)
 	}
-	return task.Begin(ctx, m.e, o.ticket(o.Holder), task.BeginOptions{Watch: o.Watch, Fresh: o.Fresh, Confine: o.Confine, Disk: o.Disk})
+	return task.Begin(ctx, m.e, o.ticket(o.Holder), task.BeginOptions{Watch: o.Watch, Fresh: o.Fresh, Confine: o.Confine, Disk: o.Disk, From: o.From})
 }
 
 // End is the package's End for the caller's one task. If none is open it scrubs as Verify
@@ -78,6 +79,8 @@ type RunOptions struct {
 	NoWatch bool
 	Fresh   bool       // give it a view of its own, which is thrown away; it needs Stage
 	Disk    rules.Size // that it may write in its view; it implies Fresh
+	From    string     // the snapshot that its view starts from; it implies Fresh
+	Save    string     // a name for a snapshot of its view, if it succeeds; it implies Fresh
 
 	// Bounds holds Hosts, Hide and ceilings for this task alone. They add to the policy's,
 	// or only tighten them if that requires confinement. Each implies Confine.
@@ -120,6 +123,7 @@ func (o RunOptions) internal() task.RunOptions {
 		Ticket: o.ticket(os.Getpid()), Command: o.Command, Dir: o.Dir, Inputs: o.Inputs, Env: o.Env, Secrets: o.Secrets,
 		Carry: o.Carry, Timeout: o.Timeout, Confine: o.Confine, NoWatch: o.NoWatch, Admitted: o.Admitted,
 		Fresh: o.Fresh, Disk: o.Disk, Bounds: o.Bounds, ObserveHosts: o.ObserveHosts, Tripwires: o.Tripwires, Diff: o.Diff, Collect: o.Collect, Capture: o.Capture,
+		From: o.From, Save: o.Save,
 	}
 }
 

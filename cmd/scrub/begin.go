@@ -27,6 +27,7 @@ the names.`,
 	out.options.CountsOnly = true
 	addLabels(cmd, &o.Task)
 	addDiskFlag(cmd, &o.Disk)
+	addSnapshotFlag(cmd, "from", &o.From)
 	cmd.Flags().BoolVar(&o.Watch, "watch", false, "journal the task in the background, until the next scrub")
 	cmd.Flags().BoolVar(&o.Fresh, "fresh", false, "give the task a view of its own, which only \"scrub exec\" enters")
 	cmd.Flags().BoolVar(&o.Confine, "confine", false, "with --fresh: confine each of its commands, so that it may run beside others")

@@ -60,6 +60,7 @@ from the baseline. A fresh task's view is dropped, and the tasks beside it go on
 	out := addOutput(cmd, g)
 	files := addEvidenceFlags(cmd, g, &o.Collect)
 	cmd.Flags().StringVar(&run, "run", "", runUsage)
+	addSnapshotFlag(cmd, "save", &o.Save)
 	exit := cmd.Flags().Int("exit", 0, "the task's own exit `code`; 0 lets it save its warm folders (default: that of its commands)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		o.Diff = files.diff.given()
@@ -72,6 +73,7 @@ from the baseline. A fresh task's view is dropped, and the tasks beside it go on
 			return err
 		}
 		verdict := out.emit(cmd.Context(), result.Report)
+		remarkOnSnapshot(result.Receipt, err)
 		if err != nil {
 			return err
 		}

@@ -132,6 +132,9 @@ func receiptRows(r *audit.Receipt) [][2]string {
 	for _, saved := range savedFiles(r) {
 		add(saved.name, "%s", outputsText(r.Run, saved.Outputs))
 	}
+	for _, line := range snapshotLines(r) {
+		add("snapshot", "%s", line)
+	}
 	for _, c := range r.Carried {
 		add("bundle", "%s: restored %s, saved %s %s", c.Name, versionText(c.Restored), versionText(c.Saved), c.Digest)
 	}

@@ -32,6 +32,8 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 	out := addGateOutput(cmd, g)
 	addLabels(cmd, &o.Task)
 	addDiskFlag(cmd, &o.Disk)
+	addSnapshotFlag(cmd, "from", &o.From)
+	addSnapshotFlag(cmd, "save", &o.Save)
 	flags := cmd.Flags()
 	addCommandFlags(cmd, &o)
 	files := addEvidenceFlags(cmd, g, &o.Collect)
@@ -57,6 +59,7 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 		if r != nil {
 			err = errors.Join(err, tellRun(out, r, result, out.asked(cmd), o.ObserveHosts))
 		}
+		remarkOnSnapshot(result.Receipt, err)
 		return exitAs(ctx, result, err, unwritten)
 	}
 	return cmd

@@ -23,7 +23,7 @@ import (
 
 const (
 	planFile    = "plan.json"
-	planVersion = 2
+	planVersion = 3
 	// The plan has this name once the layers have been read for the last time. A rename needs no room.
 	readPlanFile = "plan.read.json"
 	// A view has this file until it is first mounted.
@@ -42,6 +42,12 @@ func (p *Plan) Upper(layer int) string { return p.part(layer, "upper") }
 
 // OutputFolder returns where $SCRUB_OUTPUT really lies.
 func (p *Plan) OutputFolder() string { return filepath.Join(p.Folder, "output") }
+
+// Index returns where the kernel keeps the files with several names that the task has changed in a layer.
+func (p *Plan) Index(layer int) string { return p.part(layer, "work/index") }
+
+// Needles returns the file by which the task's secrets are kept out of a snapshot.
+func (p *Plan) Needles() string { return filepath.Join(p.Folder, "needles.json") }
 
 // Make creates a view's folders, under a new name in parent.
 func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
@@ -74,12 +80,16 @@ func (p *Plan) Make(parent string, user *account.User, kept Kept) error {
 }
 
 func (p *Plan) makeLayer(i int) error {
-	for _, name := range []string{"upper", "work", "view"} {
+	names := []string{"upper", "work", "view"}
+	if p.Base[p.Layers[i].Path] != nil {
+		names = append(names, asideFolder, beganFolder)
+	}
+	for _, name := range names {
 		if err := os.MkdirAll(p.part(i, name), 0o700); err != nil {
 			return err
 		}
 	}
-	return mirror(p.Layers[i].Path, p.Upper(i))
+	return mirror(p.modelFor(p.Layers[i].Path), p.Upper(i))
 }
 
 // mirror gives an upper folder the attributes of the one that it lies over.
@@ -152,7 +162,7 @@ func (p *Plan) IsRead() bool { return p.has(readPlanFile) }
 
 // Scratch returns the folders of the view that hold nothing which is not in its upper ones, or saved.
 func (p *Plan) Scratch() []string {
-	folders := []string{p.OutputFolder(), p.Pinned(), p.DaemonNotes(), filepath.Join(p.Folder, socketFile)}
+	folders := []string{p.OutputFolder(), p.Pinned(), p.DaemonNotes(), p.Needles(), filepath.Join(p.Folder, socketFile)}
 	for i := range p.Layers {
 		folders = append(folders, p.part(i, "work"))
 	}

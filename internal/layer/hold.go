@@ -1,13 +1,11 @@
 package layer
 
 import (
-	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
-	"github.com/scrub/scrub/internal/sys/tree"
 )
 
 // Holder keeps a view's overlays mounted in a namespace of its own, so that the commands that
@@ -24,7 +22,7 @@ func (p *Plan) Hold() (Holder, error) {
 }
 
 func (p *Plan) isHeld() bool {
-	i := slices.IndexFunc(p.Layers, func(l Layer) bool { return !l.Empty })
+	i := slices.IndexFunc(p.Layers, p.isOverlay)
 	return i >= 0 && isMountPoint(p.part(i, "view"))
 }
 
@@ -36,7 +34,7 @@ func (h Holder) Mount() error {
 	}
 	p.dropStaleLinks()
 	for i, l := range p.Layers {
-		if l.Empty {
+		if !p.isOverlay(l) {
 			continue
 		}
 		if err := p.mountAside(i); err != nil {
@@ -51,14 +49,13 @@ func (h Holder) Mount() error {
 }
 
 func (p *Plan) mountAside(i int) error {
-	lower, errLower := openExactly(p.Layers[i].Path, unix.O_DIRECTORY)
-	upper, errUpper := openExactly(p.Upper(i), unix.O_DIRECTORY)
-	defer lower.Close()
-	defer upper.Close()
-	if err := errors.Join(errLower, errUpper); err != nil {
+	l, err := p.openLayer(i)
+	defer l.Lower.Close()
+	defer l.Upper.Close()
+	if err != nil {
 		return err
 	}
-	_, err := p.overlay(i, tree.Layer{Path: p.Layers[i].Path, Lower: lower, Upper: upper})
+	_, err = p.overlay(i, l)
 	return err
 }
 

@@ -1,6 +1,7 @@
 package layer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -76,7 +77,11 @@ func (p *Plan) mount(seal bool, own []string) (*View, error) {
 	warm, cold := p.warmPieces(v.pinned)
 	defer closePieces(warm)
 	for i, l := range p.Layers {
-		if err := p.mountLayer(i, v); err != nil {
+		err := p.mountLayer(i, v)
+		if err == nil && !seal && p.Base[l.Path] != nil { // scrub compares with what the task began with
+			v.Layers[i].Lower, err = p.beginning(i, v.Layers[i].Lower)
+		}
+		if err != nil {
 			return nil, fault.New(p.cure(i), "cannot lay a view over %s: %w", l.Path, err)
 		}
 		pieces = slices.Insert(pieces, i, piece{path: l.Path, tree: v.Layers[i].Merged})
@@ -195,18 +200,24 @@ func clone(path string, flags uint) (*os.File, error) {
 	return os.NewFile(uintptr(fd), path), nil
 }
 
+// openLayer returns the machine's folder as Lower, unless the layer is Empty.
+func (p *Plan) openLayer(i int) (l tree.Layer, err error) {
+	l.Path = p.Layers[i].Path
+	l.Upper, err = openExactly(p.Upper(i), unix.O_DIRECTORY)
+	if err == nil && !p.Layers[i].Empty {
+		l.Lower, err = openExactly(l.Path, unix.O_DIRECTORY)
+	}
+	return l, err
+}
+
 func (p *Plan) mountLayer(i int, v *View) (err error) {
 	l := tree.Layer{Path: p.Layers[i].Path}
-	if p.Layers[i].Empty {
+	if !p.isOverlay(p.Layers[i]) {
 		l.Merged, err = clone(p.Upper(i), 0)
 		v.Layers = append(v.Layers, l)
 		return err
 	}
-	l.Lower, err = openExactly(l.Path, unix.O_DIRECTORY)
-	if err != nil {
-		return err
-	}
-	l.Upper, err = openExactly(p.Upper(i), unix.O_DIRECTORY)
+	l, err = p.openLayer(i)
 	if err != nil {
 		return err
 	}
@@ -243,17 +254,19 @@ func (p *Plan) overlay(i int, l tree.Layer) (lesser bool, err error) {
 		return false, err
 	}
 	var below unix.Statfs_t
-	if err := unix.Fstatfs(int(l.Lower.Fd()), &below); err != nil {
+	if err := unix.Fstatfs(int(cmp.Or(l.Lower, l.Upper).Fd()), &below); err != nil {
 		return false, err
 	}
 	flags := uintptr(below.Flags & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC))
-	folders := fmt.Sprintf("lowerdir=/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d,volatile,metacopy=off,", l.Lower.Fd(), l.Upper.Fd(), work.Fd())
+	folders := fmt.Sprintf(",upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d,volatile,metacopy=off,", l.Upper.Fd(), work.Fd())
 	options := "redirect_dir=on,index=on"
 	lesser = InUserNamespace()
 	if lesser {
 		options = "userxattr,index=off"
 	}
-	return lesser, mountOverlay(p.source(), p.part(i, "view"), flags, folders+options)
+	return lesser, p.overLowers(i, l.Lower, func(lowerdir string) error {
+		return mountOverlay(p.source(), p.part(i, "view"), flags, lowerdir+folders+options)
+	})
 }
 
 // InUserNamespace reports whether this process lacks the real root's ids.

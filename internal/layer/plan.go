@@ -39,6 +39,9 @@ type Plan struct {
 	// Linked gives the inode of each kept file to which an upper folder has a hard link.
 	Linked map[string]uint64 `json:"linked,omitempty"`
 
+	// Base has the folders of the snapshot that the task starts from, the uppermost first, by the path of their layer.
+	Base map[string][]string `json:"base,omitempty"`
+
 	// Warm is stored apart, since a runner's view is mounted before its job is known.
 	Warm *Warm `json:"-"`
 }

@@ -65,7 +65,7 @@ func (p *Plan) fillUppers(paths, apart []string) error {
 		}
 	}
 	for _, upper := range slices.Backward(slices.Sorted(maps.Keys(carriers))) {
-		if err := mirror(carriers[upper], upper); err != nil {
+		if err := mirror(p.modelFor(carriers[upper]), upper); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/runlog"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
@@ -40,6 +41,7 @@ type ScrubOptions struct {
 	Full      bool
 	Workspace string    // see proof.VerifyOptions
 	Read      time.Time // see strategy.Closing
+	Save      *snapshot.Draft
 
 	atGate bool
 }
@@ -112,12 +114,13 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	}
 	r, err = space.Close(ctx, strategy.Closing{
 		Run: t.Name(), Own: o.Occasion == EndOfTask, AtGate: o.gates(),
-		Full: o.Full, Workspace: o.Workspace, Read: o.Read,
+		Full: o.Full, Workspace: o.Workspace, Read: o.Read, Save: o.Save,
 	})
 	if err != nil {
 		return nil, err
 	}
 	c.saveWarm(ctx, t, r)
+	c.commitSnapshot(t, o.Save, r)
 	if err = c.conclude(ctx, t.Name(), r, o); err != nil {
 		r.Checks = append(r.Checks, audit.Check{Name: "records", Result: audit.CheckUnproven, Detail: err.Error()})
 	}

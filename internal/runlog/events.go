@@ -30,6 +30,7 @@ type Event struct {
 	Reread  time.Time       `json:"baseline_read,omitzero"`
 	Result  audit.JobResult `json:"result,omitempty"`
 	Warm    *audit.Warm     `json:"warm,omitempty"`
+	Saved   *audit.Snapshot `json:"saved_snapshot,omitempty"`
 
 	Unsaved bool `json:"unsaved,omitempty"` // it stands in for an event that there was no room for
 	Late    bool `json:"late,omitempty"`    // another has stood in for it

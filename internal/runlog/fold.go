@@ -90,6 +90,7 @@ func (f *folder) replace(e Event) {
 	f.Diff, f.Collected = cmp.Or(e.Diff, f.Diff), cmp.Or(e.Collected, f.Collected)
 	f.Captured, f.Outputs = cmp.Or(e.Captured, f.Captured), cmp.Or(e.Outputs, f.Outputs)
 	f.Reread, f.Result, f.Warm = cmp.Or(e.Reread, f.Reread), cmp.Or(e.Result, f.Result), cmp.Or(e.Warm, f.Warm)
+	f.Saved = cmp.Or(e.Saved, f.Saved)
 	if e.Inputs != nil {
 		f.Inputs = e.Inputs
 	}

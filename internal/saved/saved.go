@@ -49,12 +49,16 @@ func (s Store) Expiry(v *Version) time.Time {
 	if v.Kind == Bundle {
 		return time.Time{}
 	}
-	return v.Begun.Add(cmp.Or(time.Duration(s.Bounds.Age), defaultAge))
+	since := v.Begun
+	if v.Kind == Snapshot {
+		since = cmp.Or(v.Used, v.Saved)
+	}
+	return since.Add(cmp.Or(time.Duration(s.Bounds.Age), defaultAge))
 }
 
 func (s Store) expired(v *Version) bool {
 	expiry := s.Expiry(v)
-	return !expiry.IsZero() && time.Now().After(expiry)
+	return !expiry.IsZero() && time.Now().After(expiry) && !s.inUse(v)
 }
 
 // exists reports whether anything was ever saved, or begun.

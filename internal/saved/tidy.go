@@ -23,7 +23,7 @@ const (
 )
 
 // retained says how many of the newest versions of each kind stay.
-var retained = map[Kind]int{Warm: 1, Images: 1, Bundle: 3}
+var retained = map[Kind]int{Warm: 1, Images: 1, Snapshot: 1, Bundle: 3}
 
 func (s Store) discard(path string) error {
 	err := step.Do(func() error { return os.Rename(path, s.path(spentFolder, rand.Text())) })
@@ -118,7 +118,6 @@ func (s Store) Trim() error {
 		return nil
 	}
 	return s.locked(func() error {
-		var total int64
 		all := s.bySeries()
 		for i, versions := range all {
 			newestSynced := lastIndex(versions, func(v *Version) bool { return v.Unsynced == "" })
@@ -127,9 +126,13 @@ func (s Store) Trim() error {
 				return err
 			}
 			all[i] = versions[first:]
-			total += bytesOf(all[i])
 		}
-		for ; total > s.Cap(); all = all[1:] {
+		snapshots, all := splitSnapshots(all)
+		total := Bytes(snapshots)
+		for _, versions := range all {
+			total += bytesOf(versions)
+		}
+		for ; total > s.Cap() && len(all) > 0; all = all[1:] {
 			if err := s.forget(all[0]); err != nil {
 				return err
 			}
@@ -211,7 +214,8 @@ func (s Store) Yield(ctx context.Context, need state.Room) (enough bool) {
 		return roomy()
 	}
 	_ = s.Empty(ctx) // a failure shows in the write that needed the room
-	for _, versions := range s.bySeries() {
+	_, yielding := splitSnapshots(s.bySeries())
+	for _, versions := range yielding {
 		if roomy() {
 			break
 		}

@@ -23,6 +23,8 @@ const (
 	Warm   Kind = "warm"   // layers of the warm folders, the uppermost first
 	Bundle Kind = "bundle" // an archive for --carry
 	Images Kind = "images" // container images that a job has pulled
+
+	Snapshot Kind = "snapshot" // layers of a view, the uppermost first
 )
 
 // Series names the versions that follow one another.
@@ -52,6 +54,8 @@ type Version struct {
 	Digest   string       `json:"digest"`
 	Parts    []Part       `json:"parts"`
 	Holds    []string     `json:"holds,omitempty"` // the folders or images in it, or a bundle's instruction files
+	// Baseline is the digest of the one over which the oldest layer of a snapshot was made.
+	Baseline string `json:"baseline,omitempty"`
 	// Unsynced is the boot in which it was saved, until its parts are known to be on the disk.
 	// In any other it counts as lost.
 	Unsynced string `json:"unsynced,omitempty"`

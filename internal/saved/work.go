@@ -101,11 +101,14 @@ func (w *Work) Commit(v *Version) error {
 		if builds && (w.withdrawn() || w.store.expired(v)) {
 			return ErrWithdrawn
 		}
+		if v.Kind == Snapshot && !w.store.hasRoomFor(v) {
+			return ErrNoRoom
+		}
 		if _, bytes := v.Size(); v.Kind != Bundle && bytes > w.store.Cap() {
 			return w.outgrown(builds)
 		}
 		v.Revision = w.store.lastRevision(w.series) + 1
-		if w.Base != nil {
+		if w.Base != nil && w.Base.Series == w.series {
 			v.Revision = max(v.Revision, w.Base.Revision+1)
 		}
 		if err := w.moveParts(v); err != nil {

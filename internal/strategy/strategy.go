@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/filework"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/sandbox"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/warm"
 	"github.com/scrub/scrub/watch"
 )
@@ -38,6 +39,9 @@ type Spec struct {
 	Confined bool     // each of its commands will be
 	Disk     int64    // that it may write there; 0 for the default
 	Try      bool     // fail now, if the first command could not enter it
+
+	From    *snapshot.Start // what it starts from
+	MaySave bool            // a snapshot may be asked for at its end
 }
 
 // Space is where one task works.
@@ -54,6 +58,8 @@ type Space interface {
 	// Warm gives the task its copy of the warm folders, until the space is closed. inside is a
 	// process that is there already, or 0.
 	Warm(ctx context.Context, c *warm.Copy, inside int) error
+	// Shun keeps the values of a command's secrets out of any snapshot of the space.
+	Shun(tokens map[string]string)
 	// Enter readies a command and its bounds to run there.
 	Enter(cmd *exec.Cmd, b *sandbox.Bounds) error
 	// Watch has a journal follow what the task writes.
@@ -83,4 +89,5 @@ type Closing struct {
 	// Read is when the machine was found clean, if nothing of the task's has run outside its
 	// space since: see proof.Isolated.
 	Read time.Time
+	Save *snapshot.Draft // to build from the task's files, if they are apart from the machine's
 }

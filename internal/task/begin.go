@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/verdict"
@@ -22,6 +23,7 @@ type BeginOptions struct {
 	Fresh   bool       // its commands get a view, in which Exec runs them
 	Confine bool       // with a view: each of them is confined, so that it may have company
 	Disk    rules.Size // that it may write, which implies Fresh
+	From    string     // a snapshot to start from, which implies it too
 	Hook    bool       // a CI runner starts its commands, so it can have no view
 }
 
@@ -29,7 +31,7 @@ type BeginOptions struct {
 // is open already it touches nothing.
 func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket, o BeginOptions) (*audit.Report, error) {
 	c := lifecycle.Of(e)
-	o.Fresh = o.Fresh || o.Disk > 0
+	o.Fresh = o.Fresh || o.Disk > 0 || o.From != ""
 	s := c.Choose(o.Fresh)
 	if o.Hook {
 		s = c.InPlace()
@@ -38,6 +40,9 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 		return nil, fault.New("add --fresh, or confine single commands with `scrub exec --confine`", "only a fresh task can be confined as a whole")
 	}
 	confined := s.Isolates() && (o.Confine || e.Policy.Confine.Required)
+	if err := checkSnapshots(e, ticket, o.From, ""); err != nil {
+		return nil, err
+	}
 	if r, err := c.Resume(ticket); r != nil || err != nil {
 		return r, err
 	}
@@ -45,7 +50,11 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 	if err != nil || !passed {
 		return gate, err
 	}
-	t, err := open(ctx, c, s, strategy.Spec{Try: true, Disk: int64(o.Disk)}, confined)
+	from, err := snapshot.Find(e, o.From, ticket.Labels())
+	if err != nil {
+		return nil, err
+	}
+	t, err := open(ctx, c, s, strategy.Spec{Try: true, Disk: int64(o.Disk), From: from, MaySave: true}, confined)
 	if err != nil {
 		return nil, err
 	}
@@ -56,6 +65,7 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 		return nil, errors.Join(err, t.space.Abandon(ctx))
 	}
 	gate.Run, gate.Warm = receipt.Run, t.warm
+	t.warnIfStale(gate)
 	if s.Isolates() {
 		if err := detachIsolated(e, c.Ledger, gate.Run); err != nil {
 			_, unclosed := t.close(ctx, 0)

@@ -163,6 +163,7 @@ func (r *command) enlist() (err error) {
 	}
 	r.run.Store(&t.entry.Run)
 	warm.Resume(r.e, t.entry.Run).Shun(r.tokens)
+	t.space.Shun(r.tokens)
 	lasting := func(name string) bool { return slices.Contains(r.e.Policy.Task.LastingSecrets, name) }
 	owed := ledger.Command{Output: r.output.Outside, Secrets: slices.DeleteFunc(slices.Clone(r.Secrets), lasting), Confined: r.Confine}
 	r.number, err = t.Ledger.Starting(t.entry.Run, owed)

@@ -22,6 +22,9 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 	if len(o.Inputs)+len(o.Carry) > 0 {
 		return undone, fault.New("use `scrub run`", "a command inside an open task takes no inputs or bundles")
 	}
+	if o.From+o.Save != "" {
+		return undone, fault.New("give them to `scrub begin` and `scrub end`", "a snapshot is of a whole task, not of one command")
+	}
 	t, err := join(e, run)
 	if err != nil {
 		return undone, err
@@ -69,7 +72,8 @@ type EndOptions struct {
 	Dir     string // chooses the workspace, and is where relative globs start
 	Diff    bool   // from the baseline
 	Collect []string
-	Exit    *int // the task's own code; without it, it has succeeded if it had commands and they all have
+	Exit    *int   // the task's own code; without it, it has succeeded if it had commands and they all have
+	Save    string // a name for a snapshot of its view, which only an Exit other than 0 withholds
 }
 
 // End takes the evidence of a task that Begin has opened, and closes it.
@@ -80,7 +84,7 @@ func End(ctx context.Context, e *enrolment.Enrolment, run string, o EndOptions) 
 		return undone, err
 	}
 	wanted, err := newEvidence(e, RunOptions{Dir: o.Dir, Diff: o.Diff, Collect: o.Collect})
-	if err != nil {
+	if err := cmp.Or(err, t.checkSave(o.Save)); err != nil {
 		return undone, err
 	}
 	entry, err := t.EndCommands(ctx, &t.entry)
@@ -96,6 +100,7 @@ func End(ctx context.Context, e *enrolment.Enrolment, run string, o EndOptions) 
 	if code := cmp.Or(o.Exit, firstFailure(t.Log.Receipt(&t.entry))); code != nil {
 		t.noteResult(*code)
 	}
+	t.saveAs(o.Save, o.Exit != nil && *o.Exit != 0)
 	result, err := t.close(ctx, 0)
 	result.Patch = patch
 	if result.Report != nil {

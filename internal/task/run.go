@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/verdict"
@@ -39,6 +40,7 @@ type RunOptions struct {
 
 	Fresh        bool
 	Disk         rules.Size    // that it may write, which implies Fresh
+	From, Save   string        // snapshots, which imply it too
 	Bounds       rules.Confine // hosts, hidden paths and ceilings, each of which implies Confine
 	ObserveHosts bool
 	Tripwires    []string
@@ -66,9 +68,9 @@ type Result struct {
 func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, error) {
 	shut := Result{Code: ExitNotClean}
 	c := lifecycle.Of(e)
-	s := c.Choose(o.Fresh || o.Disk > 0)
+	s := c.Choose(o.WantsView())
 	cmd, err := newCommand(e, o, s.Isolates())
-	if err != nil {
+	if err := cmp.Or(err, checkSnapshots(e, o.Ticket, o.From, o.Save)); err != nil {
 		return shut, err
 	}
 	gate, passed, err := c.Gate(ctx, lifecycle.GateOptions{Strategy: s, Confined: cmd.Confine, Ticket: &cmd.Ticket, Object: cmd.inputGuard()})
@@ -80,7 +82,11 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	if err := cmd.gather(ctx); err != nil {
 		return shut, err
 	}
-	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs, Disk: int64(o.Disk)}, cmd.Confine)
+	from, err := snapshot.Find(e, o.From, o.Labels())
+	if err != nil {
+		return shut, err
+	}
+	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs, Disk: int64(o.Disk), From: from, MaySave: o.Save != ""}, cmd.Confine)
 	if err != nil {
 		return shut, err
 	}
@@ -94,6 +100,7 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 		return shut, errors.Join(err, t.space.Abandon(context.WithoutCancel(ctx)))
 	}
 	gate.Warm = t.warm
+	t.warnIfStale(gate)
 	if o.Admitted != nil {
 		o.Admitted(gate)
 	}
@@ -126,6 +133,7 @@ func (r *command) closeTask(ctx context.Context, opener string, code int) (Resul
 	if !r.announces {
 		r.task.noteResult(code)
 	}
+	r.task.saveAs(r.Save, code != 0 || r.receipt.CutOff != "")
 	result, err := r.task.close(ctx, code)
 	result.Patch = patch
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
@@ -32,11 +33,14 @@ type task struct {
 	read time.Time
 	warm *audit.Warm  // what it began with, if this process has admitted it
 	init atomic.Int32 // the first process of its latest command's namespaces
+
+	from  *snapshot.Start // what it starts from, if this process has opened it
+	draft *snapshot.Draft // what its close is to save
 }
 
 // open makes the space for a task that has just passed the gate.
 func open(ctx context.Context, c *lifecycle.Controller, s strategy.Strategy, spec strategy.Spec, confined bool) (*task, error) {
-	t := &task{Controller: c, supervisor: supervisor.New(c.Enrolment), read: time.Now()}
+	t := &task{Controller: c, supervisor: supervisor.New(c.Enrolment), read: time.Now(), from: spec.From}
 	t.entry.Confined = confined && s.Isolates()
 	if err := t.prepare(ctx); err != nil {
 		return nil, err
@@ -88,7 +92,11 @@ func (t *task) admit(ctx context.Context, ticket lifecycle.Ticket, receipt *audi
 		}
 	}
 	receipt.Job, receipt.Labels, receipt.Fresh = ticket.Job, ticket.Labels(), t.entry.Isolated()
+	receipt.From = t.from.Describe()
 	if err := t.Log.NewRun(receipt); err != nil {
+		return err
+	}
+	if err := t.from.Lease(receipt.Run); err != nil {
 		return err
 	}
 	entry := t.entry
@@ -155,7 +163,7 @@ func (t *task) collect(ctx context.Context, how handover.Store) error {
 // close scrubs after the task. The result's Code is that of a task whose own is code.
 func (t *task) close(ctx context.Context, code int) (result Result, err error) {
 	result.Code = ExitNotClean
-	result.Report, err = t.Close(ctx, t.entry.Run, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask, Read: t.read})
+	result.Report, err = t.Close(ctx, t.entry.Run, lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask, Read: t.read, Save: t.draft})
 	if err != nil {
 		return result, err
 	}
@@ -165,6 +173,10 @@ func (t *task) close(ctx context.Context, code int) (result Result, err error) {
 	}
 	if result.Report.Verdict() == audit.Clean || t.Observing() {
 		result.Code = code
+	}
+	if unsaved := t.draft.Err(); unsaved != nil && code == 0 {
+		result.Code = ExitNotClean
+		return result, unsaved
 	}
 	return result, nil
 }

@@ -129,6 +129,9 @@ func (m *machine) Enter(cmd *exec.Cmd, b *sandbox.Bounds) error {
 	return m.keepApart(b)
 }
 
+// Shun has nothing to do, since no snapshot is made of the machine.
+func (*machine) Shun(map[string]string) {}
+
 // findProgram looks for it as the task would: on its PATH, and with its rights.
 func (m *machine) findProgram(cmd *exec.Cmd) error {
 	name := cmd.Path

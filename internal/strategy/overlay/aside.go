@@ -120,6 +120,11 @@ func unmatched(ctx context.Context, upper string, top pattern.State) (paths []st
 	return paths
 }
 
+func isFolder(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir()
+}
+
 // doomed says where in the upper folders the findings lie.
 func (d *drop) doomed(ctx context.Context, findings []audit.Finding) held.Wipe {
 	wipe := held.Wipe{Findings: findings, May: scope.Owned(d.plan.Folder)}
@@ -130,13 +135,12 @@ func (d *drop) doomed(ctx context.Context, findings []audit.Finding) held.Wipe {
 		}
 		doomed := held.Doomed{Item: held.Item{Path: f.Name, Kind: held.Whole}, From: upper}
 		seen, err := tree.Look(upper)
-		below, _ := tree.Look(f.Name) // zero if the machine has nothing there
 		switch {
 		case f.Change == audit.Deleted:
 			doomed.Kind = held.Absence
 		case err != nil:
 			continue
-		case f.Change == audit.Modified && seen.IsDir() && below.IsDir():
+		case f.Change == audit.Modified && seen.IsDir() && isFolder(d.plan.Began(f.Name)):
 			doomed.Kind = held.Attributes
 		default:
 			doomed.Seen, doomed.Movable = seen, true

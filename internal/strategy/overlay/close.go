@@ -51,6 +51,7 @@ func (v *view) Close(ctx context.Context, c strategy.Closing) (*audit.Report, er
 		return nil, err
 	}
 	v.withdrawWarm(ctx, warm.Resume(v.Enrolment, t.Run), v.WhyNotSave(t) == "")
+	d.snapshot = c.Save
 	holder := v.Holder(c)
 	defer holder.Warn(r)
 	if err := d.drop(ctx, record.Shipped, holder); err != nil {

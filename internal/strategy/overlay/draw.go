@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/namespace"
@@ -56,6 +57,7 @@ type draft struct {
 	keeps    bool // the task's changes to kept paths outlive it
 	daemon   bool // it may use the policy's container daemon
 	disk     int64
+	from     *snapshot.Start
 }
 
 func coversSystem() bool {
@@ -118,6 +120,9 @@ func makeView(ctx context.Context, e *enrolment.Enrolment, d draft) (*layer.Plan
 		plan.Daemon = e.DaemonSocket()
 	}
 	plan.Disk, plan.Free = d.disk, e.Store.Free().Bytes
+	if err := d.from.Lay(plan); err != nil {
+		return nil, err
+	}
 	var kept layer.Kept
 	if d.keeps {
 		kept = layer.Kept{Globs: lasts.kept, Paths: keptPaths(ctx, e, lasts.kept), Apart: slices.Concat(lasts.caches, own)}

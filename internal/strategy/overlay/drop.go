@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/trash"
@@ -23,7 +24,7 @@ import (
 //
 //  1. With the view mounted, read it: findings, logs, and the caches' check. This changes
 //     nothing on the machine, and can be repeated.
-//  2. Mark it as read. It is never mounted again.
+//  2. Mark it as read. It is never mounted again. Only the scrub that does so may build a snapshot.
 //  3. Commit: move what outlives it from the upper folders to the machine. This can be repeated.
 //  4. Remove the layers or, if something could not be saved, set that much of them aside.
 type drop struct {
@@ -33,6 +34,8 @@ type drop struct {
 	scope  *scope.Scope
 	report *audit.Report
 	cached bool // a cache may have been added to
+
+	snapshot *snapshot.Draft
 }
 
 func (v *view) newDrop(run string, r *audit.Report) (*drop, error) {
@@ -56,10 +59,11 @@ func (d *drop) drop(ctx context.Context, shipped []string, holder *held.Holder) 
 		return err
 	}
 	if unsaved != nil {
+		d.snapshot.Refuse(errors.New("the view could not be dropped whole"))
 		if err := d.setAside(ctx, unsaved); err != nil {
 			return err
 		}
-	} else if holder.Wants(held.Task) {
+	} else if holder.Wants(held.Task) && !d.snapshot.Built() {
 		holder.Hold(ctx, d.doomed(ctx, findings)) // all of it is the task's, so none of it stays
 	}
 	err = d.remove(ctx, findings)
@@ -100,11 +104,17 @@ func (d *drop) save(ctx context.Context, shipped []string) (findings []audit.Fin
 		return nil, nil, err
 	}
 	d.cached = read.Verified
+	if read.Gathered {
+		d.snapshot.Build(ctx, d.plan, d.unsnapped(), ownPaths(d.Enrolment))
+	}
 	return read.Findings, errors.Join(unsaved, d.commit(ctx, read.Verified)), ctx.Err()
 }
 
+// unsnapped returns globs for what outlives the task in a way of its own, and so is in no snapshot.
+func (d *drop) unsnapped() []string { return slices.Concat(d.kept, d.cacheGlobs()) }
+
 func (d *drop) read(ctx context.Context, shipped []string) (_ reading, unsaved, err error) {
-	order := &readOrder{Run: d.run, Shipped: shipped, Kept: d.kept}
+	order := &readOrder{Run: d.run, Shipped: shipped, Kept: d.kept, Snapshot: d.snapshot.Wanted(), Unsnapped: d.unsnapped()}
 	if len(d.caches) > 0 && !d.Observing() && d.CheckReach() == nil {
 		order.Caches = d.cacheGlobs()
 	}
@@ -168,7 +178,7 @@ func (d *drop) remove(ctx context.Context, findings []audit.Finding) error {
 	for _, f := range findings {
 		files, large = files+f.Files, large || f.Bytes > worthTrashing
 	}
-	if d.Trusted() && (files >= tree.WorthTrashing || large) {
+	if d.Trusted() && !d.snapshot.Built() && (files >= tree.WorthTrashing || large) {
 		return trash.Move(ctx, d.Store, d.plan.Folder)
 	}
 	return d.Store.Remove(ctx, d.plan.Folder)

@@ -157,7 +157,7 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 		return err
 	}
 	surveyor := reset.Surveyor{Enrolment: e, Sources: sources.InView(mounted.Layers, plan.MountPoints(), now)}
-	r := reader{surveyor, *asked.Read, now, mounted.Layers, &answer.Read}
+	r := reader{surveyor, *asked.Read, now, plan, mounted.Layers, &answer.Read}
 	return r.read(ctx)
 }
 

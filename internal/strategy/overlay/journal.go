@@ -47,14 +47,14 @@ func (v *view) Watch(o *watch.Options, confined bool) {
 		if slices.ContainsFunc(points, func(point string) bool { return pattern.Within(e.Path, point) }) {
 			return e, false // scrub's own making of the view
 		}
-		return inLayer(e, upper, in.Empty)
+		return inLayer(e, upper, plan.Began(e.Path))
 	}
 }
 
 // inLayer turns what overlayfs has done in an upper folder into what the task has done.
-func inLayer(e watch.Event, upper string, empty bool) (_ watch.Event, happened bool) {
+func inLayer(e watch.Event, upper, began string) (_ watch.Event, happened bool) {
 	var now, below unix.Stat_t
-	recorded := !empty && unix.Lstat(e.Path, &below) == nil
+	recorded := unix.Lstat(began, &below) == nil
 	whiteout := unix.Lstat(upper, &now) == nil && now.Mode&unix.S_IFMT == unix.S_IFCHR && now.Rdev == 0
 	switch {
 	case !recorded:

@@ -17,6 +17,7 @@ import (
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/sandbox"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/stage"
@@ -57,11 +58,14 @@ func (overlay) Shortfalls() []string {
 }
 
 func (s overlay) Open(ctx context.Context, spec strategy.Spec) (strategy.Space, error) {
-	plan, err := makeView(ctx, s.Enrolment, draft{readOnly: spec.ReadOnly, keeps: true, daemon: !spec.Confined, disk: s.diskFor(spec)})
+	plan, err := makeView(ctx, s.Enrolment, draft{readOnly: spec.ReadOnly, keeps: true, daemon: !spec.Confined, disk: s.diskFor(spec), from: spec.From})
 	if err != nil {
 		return nil, err
 	}
 	v := &view{Host: s.Host, plan: plan}
+	if spec.MaySave {
+		_ = snapshot.Allow(plan) // a save then says that the disk was full
+	}
 	if spec.Try {
 		if _, err := v.send(ctx, request{}); err != nil {
 			return nil, errors.Join(err, s.Store.Remove(ctx, plan.Folder))
@@ -114,6 +118,8 @@ func (v *view) Describe(t *ledger.Task)  { t.Strategy, t.Space = ledger.Overlay,
 func (v *view) Shows(path string) bool   { return v.plan.Shows(path) }
 func (v *view) Outdated() bool           { return v.plan.Outdated() }
 func (*view) DropOutput(context.Context) {}
+
+func (v *view) Shun(tokens map[string]string) { snapshot.Shun(v.plan, tokens) }
 
 func (v *view) Output() (strategy.Output, error) {
 	if v.takenApart() {

@@ -7,10 +7,12 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/windup"
 )
@@ -21,6 +23,9 @@ type readOrder struct {
 	Shipped []string // see handover.Shipper.Logs
 	Kept    []string // globs
 	Caches  []string // globs for those that may be added to, once they are verified
+
+	Snapshot  bool     // one is to be built
+	Unsnapped []string // globs for what it leaves out
 }
 
 // reading is what that look found.
@@ -31,6 +36,7 @@ type reading struct {
 	Shipped   []string // the stamps of the logs, if they are staged
 	Verified  bool     // the task has added to the caches only what lockfiles vouch for
 	CopiedUp  bool     // the upper folders hold all that is to outlive them
+	Gathered  bool     // and all that a snapshot needs
 }
 
 // reader takes that look, in a process that has the view mounted.
@@ -38,6 +44,7 @@ type reader struct {
 	reset.Surveyor
 	readOrder
 	scope  *scope.Scope // of the machine, not of the view
+	plan   *layer.Plan
 	layers []tree.Layer
 	result *reading
 }
@@ -58,6 +65,7 @@ func (r reader) read(ctx context.Context) error {
 		}
 	}
 	r.result.CopiedUp = true
+	r.result.Gathered = r.Snapshot && snapshot.GatherLinks(ctx, r.plan, r.Unsnapped) == nil // or else the snapshot says that it is not saved
 	return failure
 }
 
@@ -79,6 +87,9 @@ func (r reader) findResidue(ctx context.Context) error {
 
 // makeRoom deletes, from the layers, what the task has added and nothing is to save.
 func (r reader) makeRoom(ctx context.Context, found []audit.Finding) {
+	if snapshot.Bar(r.plan) != nil {
+		return
+	}
 	toSave := pattern.Compile(slices.Concat(r.scope.ToShip(), r.Kept, r.Caches)...)
 	for _, f := range found {
 		at := toSave.At(f.Name)

@@ -17,7 +17,7 @@ type Layer struct {
 	Path   string
 	Merged *os.File // what the task saw
 	Upper  *os.File // what it wrote
-	Lower  *os.File // the machine's own folder; nil if the task started with an empty one
+	Lower  *os.File // what it began with: the machine's folder, with any snapshot over it; nil for an empty one
 }
 
 // stack is the same folder in each part of a layer. Without upper, nothing says which
