@@ -89,3 +89,33 @@ func TestSnapshotsFollowPlainFolders(t *testing.T) {
 		})
 	})
 }
+
+func TestASnapshotOfTheSystemHasWhatRootDid(t *testing.T) {
+	withSudoAsRealRoot(t, func(m *boxtest.Machine) {
+		m.Sh(`mkdir -p /run/systemd/system /opt/sdk/lib /var/lib/dpkg; echo one > /opt/sdk/lib/f; ln /opt/sdk/lib/f /opt/twin
+			echo a > /opt/a; ln /opt/a /etc/b; echo gone > /etc/gone; touch /var/lib/dpkg/status; ` + enrolRunner + `
+			cat > /opt/install <<-'END'
+				useradd job; install -d -o job -g job -m 2700 /srv/job; install -o job -m 4711 /bin/true /opt/tool; mknod /opt/null c 1 3
+				python3 -c 'import os; os.setxattr("/opt/tool", "trusted.note", b"kept")'
+				mv /opt/sdk /opt/moved; echo more >> /opt/a; rm /etc/gone; echo job >> /var/lib/dpkg/status; mkdir /run/job
+			END
+			cat > /opt/describe <<-'END'
+				find /opt /srv /run/job /etc/b -type d -printf '%p %m %u\n' -o -printf '%p %y %m %u:%g %n %s\n' | sort; cat /etc/b; id job
+				python3 -c 'import os; print(os.getxattr("/opt/tool", "trusted.note"))'
+				test /opt/a -ef /etc/b -a /opt/twin -ef /opt/moved/lib/f -a ! -e /etc/gone -a ! -e /run/systemd/system
+			END`)
+		m.Sh(`scrub run --save system -- sudo sh -ec '. /opt/install; . /opt/describe' > /root/left
+			scrub run --from system -- sudo sh -e /opt/describe | diff /root/left -; not id job; test -e /etc/gone -a -d /opt/sdk`)
+		m.Exit(0, `echo changed > /opt/twin; scrub run --from system --save more -- sudo sh -c 'echo again >> /etc/b'
+			scrub run --from more -- cat /opt/a /opt/moved/lib/f`, "a\nmore\nagain\none\n")
+		m.Exit(0, "sleep .05; touch /var/lib/dpkg/status; scrub run --from more -- true", "the machine's packages have changed")
+	})
+}
+
+func TestTheTaskUserSavesWhatItHasClosedToItself(t *testing.T) {
+	asBoxRoot(t, func(m *boxtest.Machine) {
+		m.As("runner").Exit(0, `cd /workspace; scrub init --workspace /workspace --yes
+			scrub run --save closed -- sh -c 'mkdir d; echo inside > d/f; chmod 0 d/f d'
+			scrub run --from closed -- sh -c 'stat -c %a d; chmod 700 d; stat -c %a d/f; chmod 600 d/f; cat d/f'`, "0\n0\ninside\n")
+	})
+}

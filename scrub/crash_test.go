@@ -109,6 +109,7 @@ var operations = map[string]func(context.Context) error{
 	"exec-fresh":  wholeTask(byExec, true),
 	"save":        wholeTask(savingWarm(byRun), false),
 	"save-fresh":  wholeTask(savingWarm(byRun), true),
+	"snapshot":    wholeTask(byCheckpoint, true),
 	"serve":       wholeTask(byServe, false),
 	"serve-fresh": wholeTask(byServe, true),
 }
