@@ -115,6 +115,24 @@ func TestRootOfAViewGivesTheMachineNothingOfRoots(t *testing.T) {
 	})
 }
 
+func TestASnapshotHasRootsFilesAndNoMore(t *testing.T) {
+	withRoot(t, func(m *boxtest.Machine, system bool) {
+		m.Sh(`mkdir -p /workspace/folder/closed; cd /workspace/folder; echo public >open; echo SECRET >closed/key; cp -p /key .; chmod 700 closed; chown runner .
+			cd /; ` + enrolRunner + `; printf '[[keep]]\npath = "~/*.keep"\nwhy = "test"\n' >>` + runnerPolicy + `; scrub baseline update --yes`)
+		work := "mv folder moved 2>/dev/null || cp -r folder moved || true; chmod 755 moved/closed; install -m 4755 /usr/bin/id ~runner/id; echo mine | install -m 600 /dev/stdin own"
+		if system {
+			work += "; useradd new; echo note >~/note"
+		}
+		m.Sh("scrub run --dir /workspace --as root --save first -- bash -ec " + sh.Quote(work) + "; not grep -rs SECRET /var/lib/scrub/runner/saved")
+		m.Exit(0, "scrub run --dir /workspace --as root --from first -- sh -c 'cat own moved/open; stat -c %U:%a ~runner/id'", "mine\npublic\nroot:4755")
+		if system {
+			m.Exit(0, "scrub run --as root --from first -- sh -c 'cat ~/note; su new -c id'", "note\n", "(new)")
+		}
+		m.Exit(0, "scrub run --from first -- sh -c '~/id -un; mv ~/id ~/id.keep'", "runner\n", "set-id programs do not work")
+		m.Exit(0, "stat -c %U:%a ~runner/id.keep", "runner:755")
+	})
+}
+
 func TestRootOfAViewKeepsItsBounds(t *testing.T) {
 	withRoot(t, func(m *boxtest.Machine, _ bool) {
 		m.Task("mkdir -p ~/deep/logs")

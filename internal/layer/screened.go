@@ -5,9 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/screen"
 )
 
@@ -82,33 +84,39 @@ func (p *Plan) makeWayTo(layer int, folder string) error {
 	return mirror(folder, own)
 }
 
-// machinesPart returns the lower folders by which an overlay shows one of the machine's.
-func (p *Plan) machinesPart(layer int, folder *os.File) (lower string, release func(), err error) {
+// overScreen is overLowers with the stand-ins and the screen in the place of the machine's folder.
+func (p *Plan) overScreen(i int, machine *os.File, mount func(lowerdir string) error) error {
+	folders := append(slices.Clone(p.Base[p.Layers[i].Path]), p.part(i, "stand-ins"))
+	if at := p.part(i, "screen"); p.Reader.Enters(machine) {
+		if err := p.Reader.Show(machine, at); err != nil {
+			return err
+		}
+		defer screen.Withdraw(at)
+		folders = append(folders, at)
+	}
+	var handles []string
+	for _, path := range folders {
+		handle, err := openExactly(path, unix.O_DIRECTORY)
+		if err != nil {
+			return err
+		}
+		defer handle.Close()
+		handles = append(handles, handlePath(handle))
+	}
+	return mount("lowerdir=" + strings.Join(handles, ":"))
+}
+
+// Withholds reports whether a path that Below leads to is the machine's, and kept from the task by a screen.
+func (p *Plan) Withholds(path string) bool {
 	if p.Reader == nil {
-		return handlePath(folder), func() {}, nil
+		return false
 	}
-	standIns, err := openExactly(p.part(layer, "stand-ins"), unix.O_DIRECTORY)
-	if err != nil {
-		return "", nil, err
+	for _, folders := range p.Base {
+		if slices.ContainsFunc(folders, func(folder string) bool { return pattern.Within(folder, path) }) {
+			return false
+		}
 	}
-	if !p.Reader.Enters(folder) {
-		return handlePath(standIns), func() { standIns.Close() }, nil
-	}
-	at := p.part(layer, "screen")
-	if err := p.Reader.Show(folder, at); err != nil {
-		return "", nil, errors.Join(err, standIns.Close())
-	}
-	screened, err := openExactly(at, unix.O_DIRECTORY)
-	release = func() {
-		standIns.Close()
-		screened.Close()
-		screen.Withdraw(at)
-	}
-	if err != nil {
-		release()
-		return "", nil, err
-	}
-	return handlePath(standIns) + ":" + handlePath(screened), release, nil
+	return !p.Reader.Sees(path)
 }
 
 // Own returns the mounts of the view that hold no file of the machine's, or only through a screen.
@@ -123,5 +131,5 @@ func (p *Plan) MarkOthers() error {
 	return os.WriteFile(filepath.Join(p.Folder, othersFile), nil, 0o600)
 }
 
-// HadOthers reports whether MarkOthers has been called.
-func (p *Plan) HadOthers() bool { return p.has(othersFile) }
+// HadOthers reports whether MarkOthers has been called, for this view or for one that its snapshot was made of.
+func (p *Plan) HadOthers() bool { return p.FromOthers || p.has(othersFile) }

@@ -65,7 +65,7 @@ func (p *Plan) fillUppers(paths, apart []string) error {
 		}
 	}
 	for _, upper := range slices.Backward(slices.Sorted(maps.Keys(carriers))) {
-		if err := mirror(carriers[upper], upper); err != nil {
+		if err := mirror(p.modelFor(carriers[upper]), upper); err != nil {
 			return err
 		}
 	}
@@ -136,7 +136,7 @@ func (p *Plan) link(path string, carriers map[string]string) {
 	err = errors.Join(unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, wanted, &s), unix.Statx(unix.AT_FDCWD, p.Folder, 0, wanted, &layers))
 	switch {
 	case err != nil || s.Mode&unix.S_IFMT != unix.S_IFREG:
-	case s.Mnt_id != layers.Mnt_id, p.Reader != nil: // through a link, root could give the machine's file any owner and mode
+	case s.Mnt_id != layers.Mnt_id, p.Reader != nil, p.FromOthers: // a new owner or mode would be the machine's file's
 		if len(p.Windows) < mostWindows && (s.Nlink > 1 || HasWriter(file)) {
 			p.addWindow(path)
 		}

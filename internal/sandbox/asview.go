@@ -16,6 +16,10 @@ import (
 
 // readMachine does what needs the machine's own files, before the view takes their place.
 func (t *confineTerms) readMachine(plan *layer.Plan) (err error) {
+	t.NoSetID = t.Unconfined && plan.FromOthers
+	if t.NoSetID {
+		t.notes = append(t.notes, "the snapshot was made with --as, so sudo and other set-id programs do not work in it; use --as root")
+	}
 	if plan.OfSystem() && (t.As != "" || hasLoader()) {
 		t.machine, err = copyMachine()
 	}

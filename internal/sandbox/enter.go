@@ -74,6 +74,11 @@ func enterBounds(t *confineTerms) error {
 // spareKernel keeps a task with sudo from changing what no view covers: the network's settings,
 // the clock, the kernel's modules and its security policy. It does not hold against a hostile root.
 func spareKernel(t *confineTerms) error {
+	if t.NoSetID { // or the root of one view could make itself the machine's through the next
+		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+			return err
+		}
+	}
 	if !t.System {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 
 	"golang.org/x/sys/unix"
@@ -71,6 +72,12 @@ func (r *Reader) may(path string, rights uint32) bool {
 
 // Reaches reports whether a path exists, and the reader can enter every folder above it.
 func (r *Reader) Reaches(path string) bool { return r.may(path, unix.F_OK) }
+
+// Sees reports whether the reader can list an entry and, if that is a file, read it.
+func (r *Reader) Sees(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && r.may(filepath.Dir(path), unix.R_OK|unix.X_OK) && (!info.Mode().IsRegular() || r.may(path, unix.R_OK))
+}
 
 // Enters reports whether the reader can enter a folder, wherever that lies.
 func (r *Reader) Enters(folder *os.File) bool { return r.may(handlePath(folder), unix.X_OK) }

@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/verdict"
@@ -40,6 +41,7 @@ type RunOptions struct {
 
 	Fresh        bool
 	Disk         rules.Size    // that it may write, which implies Fresh
+	From, Save   string        // snapshots, which imply it too
 	Bounds       rules.Confine // hosts, hidden paths and ceilings, each of which implies Confine
 	ObserveHosts bool
 	Tripwires    []string
@@ -49,9 +51,6 @@ type RunOptions struct {
 	// Admitted, if set, hears of a gate that opened, before the task starts.
 	Admitted func(gate *audit.Report)
 }
-
-// NeedsView reports whether the options ask for a fresh task.
-func (o RunOptions) NeedsView() bool { return o.Fresh || o.Disk > 0 || o.As != "" }
 
 // Result is how a run ended.
 type Result struct {
@@ -70,9 +69,9 @@ type Result struct {
 func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, error) {
 	shut := Result{Code: ExitNotClean}
 	c := lifecycle.Of(e)
-	s := c.Choose(o.NeedsView())
+	s := c.Choose(o.WantsView())
 	cmd, err := newCommand(e, o, s.Isolates())
-	if err != nil {
+	if err := cmp.Or(err, checkSnapshots(e, o.Ticket, o.From, o.Save)); err != nil {
 		return shut, err
 	}
 	gate, passed, err := c.Gate(ctx, lifecycle.GateOptions{Strategy: s, Confined: cmd.Confine, Ticket: &cmd.Ticket, Object: cmd.inputGuard()})
@@ -84,7 +83,11 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	if err := cmd.gather(ctx); err != nil {
 		return shut, err
 	}
-	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs, Accounts: cmd.As != "", Disk: int64(o.Disk)}, cmd.Confine)
+	from, err := snapshot.Find(e, o.From, o.Labels())
+	if err != nil {
+		return shut, err
+	}
+	t, err := open(ctx, c, s, strategy.Spec{ReadOnly: cmd.Inputs, Accounts: cmd.As != "", Disk: int64(o.Disk), From: from, MaySave: o.Save != ""}, cmd.Confine)
 	if err != nil {
 		return shut, err
 	}
@@ -98,6 +101,7 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 		return shut, errors.Join(err, t.space.Abandon(context.WithoutCancel(ctx)))
 	}
 	gate.Warm = t.warm
+	t.warnIfStale(gate)
 	if o.Admitted != nil {
 		o.Admitted(gate)
 	}
@@ -130,6 +134,7 @@ func (r *command) closeTask(ctx context.Context, opener string, code int) (Resul
 	if !r.announces {
 		r.task.noteResult(code)
 	}
+	r.task.saveAs(r.Save, code != 0 || r.receipt.CutOff != "")
 	result, err := r.task.close(ctx, code)
 	result.Patch = patch
 	if err != nil {

@@ -52,6 +52,7 @@ func (v *view) Close(ctx context.Context, c strategy.Closing) (*audit.Report, er
 	}
 	v.disownWarm(ctx, r)
 	v.withdrawWarm(ctx, warm.Resume(v.Enrolment, t.Run), v.WhyNotSave(t) == "")
+	d.snapshot = c.Save
 	holder := v.Holder(c)
 	defer holder.Warn(r)
 	if err := d.drop(ctx, record.Shipped, holder); err != nil {

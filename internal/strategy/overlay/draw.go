@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/screen"
+	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/namespace"
@@ -57,6 +58,7 @@ type draft struct {
 	keeps    bool // the task's changes to kept paths outlive it
 	daemon   bool // it may use the policy's container daemon
 	disk     int64
+	from     *snapshot.Start
 	accounts bool // its commands may be root
 }
 
@@ -137,6 +139,9 @@ func makeView(ctx context.Context, e *enrolment.Enrolment, d draft) (*layer.Plan
 		plan.Daemon = e.DaemonSocket()
 	}
 	plan.Disk, plan.Free = d.disk, e.Store.Free().Bytes
+	if err := d.from.Lay(plan); err != nil {
+		return nil, err
+	}
 	var kept layer.Kept
 	if d.keeps {
 		kept = layer.Kept{Globs: lasts.kept, Paths: keptPaths(ctx, e, lasts.kept), Apart: slices.Concat(lasts.caches, own)}

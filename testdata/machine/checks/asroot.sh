@@ -1,4 +1,5 @@
-# Root of a view, on a real system: two tasks that are open together each install a package.
+# Root of a view, on a real system: two tasks that are open together each install a package,
+# and a third starts from the first one's snapshot.
 
 first_boot() {
 	/testdata/runners/debs.sh /srv/debs first second
@@ -24,7 +25,9 @@ first_boot() {
 		done' +e
 	lacks 'PRIVATE KEY' '$y$' '"tasks"' QEMU
 
-	exits 0 scrub end --user "$user" --run "$one"
+	exits 0 scrub end --user "$user" --run "$one" --save installed
+	exits 0 scrub run --user "$user" --from installed --dir / --as root -- sh -ec 'dpkg -s first; su first -c /opt/first/greet; test ! -e /opt/second'
+	says 'greetings from first'
 	exits 0 scrub end --user "$user" --run "$two"
 	refute dpkg -s first
 	refute id second
@@ -34,7 +37,7 @@ first_boot() {
 	rm -r /srv/debs
 }
 
-open_task() { scrub begin --user "$user" --fresh --confine --holder $$ --format json "$@" | sed -n 's/^  "run": "\(.*\)".*/\1/p'; }
+open_task() { scrub begin --user "$user" --fresh --confine --holder $$ --format json | sed -n 's/^  "run": "\(.*\)".*/\1/p'; }
 
 # in_task RUN ACCOUNT SCRIPT [SHELL-OPTION]
 in_task() { scrub exec --user "$user" --run "$1" --dir "$work" --as "$2" -- bash "${4:--e}" -c "$3"; }
