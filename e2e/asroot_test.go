@@ -123,7 +123,8 @@ func TestASnapshotHasRootsFilesAndNoMore(t *testing.T) {
 		if system {
 			work += "; useradd new; echo note >~/note"
 		}
-		m.Sh("scrub run --dir /workspace --as root --save first -- bash -ec " + sh.Quote(work) + "; not grep -rs SECRET /var/lib/scrub/runner/saved")
+		m.Sh("scrub run --dir /workspace --as root --save first -- bash -ec " + sh.Quote(work))
+		m.Exit(1, "scrub run --dir /workspace --as root --from first -- sh -c 'test -d moved/closed || exit 9; grep -rsh SECRET moved | grep .'")
 		m.Exit(0, "scrub run --dir /workspace --as root --from first -- sh -c 'cat own moved/open; stat -c %U:%a ~runner/id'", "mine\npublic\nroot:4755")
 		if system {
 			m.Exit(0, "scrub run --as root --from first -- sh -c 'cat ~/note; su new -c id'", "note\n", "(new)")
