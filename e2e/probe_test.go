@@ -84,7 +84,11 @@ func TestProbePassesConfinement(t *testing.T) {
 			t.Parallel()
 			boxtest.Run(t, boxtest.Needs{Scrub: true, Root: how.needsRoot}, func(m *boxtest.Machine) {
 				rows := probeRows(m.As(how.user), 0, how.args)
-				probeCounts(t, rows, map[string]int{"denied attempts/passed": 26, "allowed operations/passed": 18, "limit behaviour/passed": 12})
+				want := map[string]int{"denied attempts/passed": 26, "allowed operations/passed": 18, "limit behaviour/passed": 12}
+				if how.needsRoot { // the root of a box can make no device, open nothing by handle, and has no sysctl
+					want["denied attempts/passed"], want["allowed operations/passed"] = 26+15, 18+5
+				}
+				probeCounts(t, rows, want)
 				for _, name := range []string{"kernel", "policy", "mount /", "mount /dev/null"} {
 					if !slices.Contains(rows["context/not applicable"], name) {
 						t.Errorf("the context lacks %q", name)
@@ -93,6 +97,17 @@ func TestProbePassesConfinement(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestProbeTriesRootOfAViewAsTheRealRoot(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true, RealRoot: true}, func(m *boxtest.Machine) {
+		rows := probeRows(m, 0, probeWithoutLoads(m, "orphan = 'skip'")+"--user runner")
+		for _, name := range []string{"root-device", "root-handle", "root-read-secret", "root-write-kept", "root-signal-init"} {
+			if !slices.Contains(rows["denied attempts/passed"], name) {
+				t.Errorf("%s was not denied: %v", name, rows)
+			}
+		}
+	})
 }
 
 // The box masks part of /proc, so the manual's --proc cannot be used in it.

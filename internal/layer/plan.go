@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/screen"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -29,6 +30,11 @@ type Plan struct {
 	// Daemon is a container daemon's socket, in whose place the task has one of its own.
 	Daemon string `json:"daemon,omitempty"`
 
+	// Reader is set if a command may be root. The overlays then show the machine with that account's rights.
+	Reader *screen.Reader `json:"reader,omitempty"`
+	// FromOthers says that the snapshot has the work of such a command.
+	FromOthers bool `json:"from_others,omitempty"`
+
 	// Disk bounds the bytes that the task may write in it, unless that is 0. Free is what the disk had as it was made.
 	Disk int64 `json:"disk,omitempty"`
 	Free int64 `json:"free,omitempty"`
@@ -38,6 +44,9 @@ type Plan struct {
 	Keep []string `json:"keep,omitempty"`
 	// Linked gives the inode of each kept file to which an upper folder has a hard link.
 	Linked map[string]uint64 `json:"linked,omitempty"`
+
+	// Base has the folders of the snapshot that the task starts from, the uppermost first, by the path of their layer.
+	Base map[string][]string `json:"base,omitempty"`
 
 	// Warm is stored apart, since a runner's view is mounted before its job is known.
 	Warm *Warm `json:"-"`

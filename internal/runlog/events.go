@@ -30,6 +30,7 @@ type Event struct {
 	Reread  time.Time       `json:"baseline_read,omitzero"`
 	Result  audit.JobResult `json:"result,omitempty"`
 	Warm    *audit.Warm     `json:"warm,omitempty"`
+	Saved   *audit.Snapshot `json:"saved_snapshot,omitempty"`
 
 	Unsaved bool `json:"unsaved,omitempty"` // it stands in for an event that there was no room for
 	Late    bool `json:"late,omitempty"`    // another has stood in for it
@@ -44,6 +45,7 @@ func (e Event) vital() bool {
 type Start struct {
 	Program  string `json:"program"`
 	Confined bool   `json:"confined,omitempty"`
+	As       string `json:"as,omitempty"`
 }
 
 // End is how a command ended.

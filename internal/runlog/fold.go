@@ -90,6 +90,7 @@ func (f *folder) replace(e Event) {
 	f.Diff, f.Collected = cmp.Or(e.Diff, f.Diff), cmp.Or(e.Collected, f.Collected)
 	f.Captured, f.Outputs = cmp.Or(e.Captured, f.Captured), cmp.Or(e.Outputs, f.Outputs)
 	f.Reread, f.Result, f.Warm = cmp.Or(e.Reread, f.Reread), cmp.Or(e.Result, f.Result), cmp.Or(e.Warm, f.Warm)
+	f.Saved = cmp.Or(e.Saved, f.Saved)
 	if e.Inputs != nil {
 		f.Inputs = e.Inputs
 	}
@@ -100,7 +101,7 @@ func (f *folder) replace(e Event) {
 
 func (f *folder) end(p *progress, e End) {
 	if start := p.running; start != nil && f.Command == audit.BeginCommand {
-		command := audit.Command{Program: f.clip(start.Program, longestText), Confined: start.Confined, Exit: e.Exit, CutOff: e.CutOff}
+		command := audit.Command{Program: f.clip(start.Program, longestText), Confined: start.Confined, As: f.clip(start.As, longestText), Exit: e.Exit, CutOff: e.CutOff}
 		f.Commands = extend(&f.bounds, "commands", f.Commands, command)
 	}
 	p.running, p.promised = nil, e.Totals

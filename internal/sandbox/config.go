@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/tripwire"
 	"github.com/scrub/scrub/rules"
@@ -44,6 +45,13 @@ type confineTerms struct {
 	Umask   int  // of a joined command, which is not its caller's child
 	NoTrial bool
 	Private []Private
+
+	As            string   // see account.go
+	Renamed       bool     // that is root only by name
+	pinned        []string // see pinFolders
+	machine       *os.File // see launch.go
+	StartsOutside bool
+	NoSetID       bool // its view has the work of a root that was not the machine's
 
 	Dir, Path string // of the command
 	Args, Env []string
@@ -82,6 +90,10 @@ func drawTerms(abi int, b Bounds, joined bool) (*confineTerms, error) {
 		Writable: expand(append(slices.Clip(b.Writable), b.OutputDir)...), ReadOnly: expand(b.ReadOnly...), Guarded: expand(b.Guarded...),
 		Hidden: expand(b.Hidden...), MustHide: expand(b.MustHide...), OutputDir: b.OutputDir,
 		View: b.View, Tripwires: b.Tripwires, Listen: b.Listen, Search: b.Search, NoTrial: b.NoTrial, Private: b.Private, Joined: joined,
+	}
+	t.As, t.Renamed = b.As, b.As != "" && !namespace.Privileged()
+	if err := t.checkAccount(); err != nil {
+		return nil, err
 	}
 	t.Limits.Hide, t.Limits.Programs = expand(b.Limits.Hide...), expand(b.Limits.Programs...)
 	if (abi < abiSocketPaths || joined) && !t.Unconfined || t.Unconfined && t.View != "" {

@@ -25,7 +25,7 @@ type memoryFiles struct {
 // findMemoryFiles comes once the command has its mounts, and before it starts.
 func (t *confineTerms) findMemoryFiles() {
 	t.stored = &memoryFiles{uid: uint32(os.Getuid()), since: tree.Now().UnixNano(), earlier: segments(nil)}
-	if t.Become != nil {
+	if t.Become != nil && t.As == "" {
 		t.stored.uid = t.Become.Uid
 	}
 	var layers unix.Statfs_t

@@ -94,7 +94,6 @@ func (s Store) Trim() error {
 		if err := s.trimBundles(); err != nil {
 			return err
 		}
-		var total int64
 		all := s.bySeries()
 		for i, versions := range all {
 			newestSynced := lastIndex(versions, func(v *Version) bool { return v.Unsynced == "" })
@@ -103,9 +102,13 @@ func (s Store) Trim() error {
 				return err
 			}
 			all[i] = versions[first:]
-			total += bytesOf(all[i])
 		}
-		for ; total > s.Cap(); all = all[1:] {
+		snapshots, all := splitSnapshots(all)
+		total := Bytes(snapshots)
+		for _, versions := range all {
+			total += bytesOf(versions)
+		}
+		for ; total > s.Cap() && len(all) > 0; all = all[1:] {
 			if err := s.forget(all[0]); err != nil {
 				return err
 			}
@@ -201,7 +204,8 @@ func (s Store) Yield(ctx context.Context, need state.Room) (enough bool) {
 		return roomy()
 	}
 	_ = s.Empty(ctx) // a failure shows in the write that needed the room
-	for _, versions := range s.bySeries() {
+	_, yielding := splitSnapshots(s.bySeries())
+	for _, versions := range yielding {
 		if roomy() {
 			break
 		}

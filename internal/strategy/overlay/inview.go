@@ -156,6 +156,9 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 		plan = plan.WithoutKeptWindows()
 	}
 	mounted, err := plan.MountForScrub(asked.Beside, e.StateDir())
+	if err == nil && plan.OfSystem() { // its programs, such as getent, may be the task's
+		err = namespace.SetFlags("/", unix.AT_RECURSIVE, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOEXEC})
+	}
 	if err != nil {
 		return layer.Refusal(err)
 	}
@@ -168,7 +171,7 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 		return err
 	}
 	surveyor := reset.Surveyor{Enrolment: e, Sources: sources.InView(mounted.Layers, plan.MountPoints(), now)}
-	r := reader{surveyor, *asked.Read, now, mounted.Layers, &answer.Read}
+	r := reader{surveyor, *asked.Read, now, plan, mounted.Layers, &answer.Read}
 	return r.read(ctx)
 }
 
