@@ -95,7 +95,7 @@ func TestASnapshotOfTheSystemHasWhatRootDid(t *testing.T) {
 		m.Sh(`mkdir -p /run/systemd/system /opt/sdk/lib /var/lib/dpkg; echo one > /opt/sdk/lib/f; ln /opt/sdk/lib/f /opt/twin
 			echo a > /opt/a; ln /opt/a /etc/b; echo gone > /etc/gone; touch /var/lib/dpkg/status; ` + enrolRunner + `
 			cat > /opt/install <<-'END'
-				useradd job; install -d -o job -g job -m 2700 /srv/job; install -o job -m 4711 /bin/true /opt/tool; mknod /opt/null c 1 3
+				/usr/sbin/useradd job; install -d -o job -g job -m 2700 /srv/job; install -o job -m 4711 /bin/true /opt/tool; mknod /opt/null c 1 3
 				python3 -c 'import os; os.setxattr("/opt/tool", "trusted.note", b"kept")'
 				mv /opt/sdk /opt/moved; echo more >> /opt/a; rm /etc/gone; echo job >> /var/lib/dpkg/status; mkdir /run/job
 			END
