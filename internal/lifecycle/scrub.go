@@ -120,7 +120,7 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 		return nil, err
 	}
 	c.saveWarm(ctx, t, r)
-	c.commitSnapshot(t, o.Save, r)
+	c.commitSnapshot(ctx, t, o.Save, r)
 	if err = c.conclude(ctx, t.Name(), r, o); err != nil {
 		r.Checks = append(r.Checks, audit.Check{Name: "records", Result: audit.CheckUnproven, Detail: err.Error()})
 	}

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"context"
 	"errors"
 
 	"github.com/scrub/scrub/audit"
@@ -10,9 +11,10 @@ import (
 )
 
 // commitSnapshot comes after the proof, which says that the task's view held all that it did.
-func (c *Controller) commitSnapshot(t *ledger.Task, draft *snapshot.Draft, r *audit.Report) {
+func (c *Controller) commitSnapshot(ctx context.Context, t *ledger.Task, draft *snapshot.Draft, r *audit.Report) {
 	if draft == nil {
 		c.noteEarlierSnapshot(t)
+		snapshot.Release(ctx, c.Enrolment, t.Name())
 		return
 	}
 	if r.Verdict() != audit.Clean {

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -117,6 +118,13 @@ func (s *Start) Lease(run string) error {
 		return errors.Join(fault.New("save it again", "snapshot %s was dropped just now", s.version.Name), work.End())
 	}
 	return nil
+}
+
+// Release ends a run's lease, if it has one, at once: left to the store's tidying, it would cost each task a process.
+func Release(ctx context.Context, e *enrolment.Enrolment, run string) {
+	if work, err := e.Saved().Resume(run + workSuffix); err == nil {
+		_ = e.Store.Remove(ctx, work.Path("")) // the store's sweep tries again
+	}
 }
 
 // Describe is for the receipt, once the snapshot is laid.
