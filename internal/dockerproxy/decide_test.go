@@ -12,6 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/moby/moby/api/types/build"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/scrub/scrub/internal/surface/container"
 )
 
 func must(t *testing.T, err error) {
@@ -164,7 +166,7 @@ func TestAMakingOwnsOnlyWhatItNames(t *testing.T) {
 			map[string]bool{"sha256:bb": true}, map[string]move{"app:2": {"", "sha256:bb"}},
 		},
 		"a digest": {
-			making{Names: []string{withTag("host:5000/app:1@sha256:12")}}, store{{ID: "sha256:bb", RepoDigests: []string{"host:5000/app@sha256:12"}}},
+			making{Names: []string{container.WithTag("host:5000/app:1@sha256:12")}}, store{{ID: "sha256:bb", RepoDigests: []string{"host:5000/app@sha256:12"}}},
 			map[string]bool{"sha256:bb": true}, map[string]move{},
 		},
 	} {

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+
+	"github.com/scrub/scrub/internal/surface/container"
 )
 
 // errorInStream finds the failure of a call whose status was sent before it failed.
@@ -50,7 +52,7 @@ func joinTag(repository, tag string) string {
 	if tag == "" || repository == "" {
 		return repository
 	}
-	repository = repositoryOf(repository)
+	repository = container.RepositoryOf(repository)
 	if strings.Contains(tag, ":") {
 		return repository + "@" + tag
 	}
@@ -64,7 +66,7 @@ func (p *proxy) pullOrImport(c *call) error {
 	}
 	pulled := c.param("fromImage")
 	name := joinTag(cmp.Or(pulled, c.param("repo"), strings.TrimPrefix(c.param("reference"), "docker://")), c.param("tag"))
-	if withTag(name) == name+":latest" && (c.flag("allTags") || pulled != "" && !p.daemon.isPodman()) {
+	if container.WithTag(name) == name+":latest" && (c.flag("allTags") || pulled != "" && !p.daemon.isPodman()) {
 		name += ":"
 	}
 	return p.makeImages(c, name)

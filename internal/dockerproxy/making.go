@@ -26,26 +26,6 @@ type making struct {
 	Short  bool                `json:"short"`  // the daemon chooses a registry for a name that has none
 }
 
-// repositoryOf drops a name's tag and digest.
-func repositoryOf(name string) string {
-	name, _, _ = strings.Cut(name, "@")
-	if colon := strings.LastIndex(name, ":"); colon > strings.LastIndex(name, "/") {
-		return name[:colon]
-	}
-	return name
-}
-
-// withTag adds the tag that a name implies.
-func withTag(name string) string {
-	if _, sum, ok := strings.Cut(name, "@"); ok { // a tag beside a digest is not set
-		return repositoryOf(name) + "@" + sum
-	}
-	if strings.LastIndex(name, ":") > strings.LastIndex(name, "/") {
-		return name
-	}
-	return name + ":latest"
-}
-
 // asks reports whether the call may set a tag, as the daemon spells it.
 func (k *making) asks(tag string) bool {
 	return !isPin(tag) && slices.ContainsFunc(k.Names, func(name string) bool {
@@ -53,16 +33,8 @@ func (k *making) asks(tag string) bool {
 		if strings.HasSuffix(name, ":") {
 			candidate = tag[:strings.LastIndex(tag, ":")+1]
 		}
-		if k.Short {
-			return container.FamiliarTag(candidate) == container.FamiliarTag(name) || strings.HasSuffix(candidate, "/"+name)
-		}
-		return withoutHub(candidate) == withoutHub(name)
+		return container.Means(name, candidate, k.Short)
 	})
-}
-
-func withoutHub(name string) string {
-	name = strings.TrimPrefix(strings.TrimPrefix(name, "index.docker.io/"), "docker.io/")
-	return strings.TrimPrefix(name, "library/")
 }
 
 func (k *making) saw(m image) bool {

@@ -18,7 +18,7 @@ func (p *proxy) lookUp(all store, name string) (m image, tag string, err error) 
 		err = failure(http.StatusNotFound, "No such image: %s", name)
 	}
 	for _, short := range []bool{true, false} { // the closer match comes last
-		k := making{Names: []string{withTag(name)}, Short: short}
+		k := making{Names: []string{container.WithTag(name)}, Short: short}
 		if i := slices.IndexFunc(m.RepoTags, k.asks); i >= 0 {
 			tag = m.RepoTags[i]
 		}
@@ -133,7 +133,7 @@ func (p *proxy) untagImage(c *call) error {
 		}
 		tags := m.tags()
 		if name := joinTag(c.param("repo"), c.param("tag")); name != "" {
-			k := making{Names: []string{withTag(name)}, Short: true}
+			k := making{Names: []string{container.WithTag(name)}, Short: true}
 			tags = slices.DeleteFunc(tags, func(tag string) bool { return !k.asks(tag) })
 			if len(tags) == 0 {
 				return failure(http.StatusNotFound, "%s: tag not known", name)

@@ -170,8 +170,8 @@ func (p *proxy) untag(ctx context.Context, tag string) error {
 // spareTag returns the tag that an image needs before it loses another, or "". Docker deletes
 // an image with its last tag, and drops a digest with the last tag of its repository.
 func (s store) spareTag(m image, losing string) string {
-	repository, suffix := repositoryOf(losing), ":scrub-untagged-"+container.ShortID(m.ID)
-	sameRepository := func(name string) bool { return name != losing && repositoryOf(name) == repository }
+	repository, suffix := container.RepositoryOf(losing), ":scrub-untagged-"+container.ShortID(m.ID)
+	sameRepository := func(name string) bool { return name != losing && container.RepositoryOf(name) == repository }
 	isLast := len(m.RepoTags) == 1
 	switch {
 	case slices.ContainsFunc(m.RepoTags, sameRepository):

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/scrub/scrub/internal/surface/container"
 )
 
 // tracker follows one making.
@@ -31,7 +33,7 @@ func (t *tracker) ask(names ...string) error {
 		k := &making{Before: map[string][]string{}, Short: t.daemon.isPodman()}
 		for _, name := range names {
 			if name != "" {
-				k.Names = append(k.Names, withTag(name))
+				k.Names = append(k.Names, container.WithTag(name))
 			}
 		}
 		for _, m := range all {
