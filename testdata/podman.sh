@@ -14,6 +14,7 @@ events_logger = "file"
 END
 printf '[storage]\ndriver = "vfs"\nrunroot = "/run/containers"\ngraphroot = "/var/lib/containers"\n' >/etc/containers/storage.conf
 echo '{"default": [{"type": "insecureAcceptAnything"}]}' >/etc/containers/policy.json
+printf '[[registry]]\nlocation = "127.0.0.1:5000"\ninsecure = true\n' >/etc/containers/registries.conf # see ./registry
 unshare -C mount -t cgroup2 -o ro x /sys/fs/cgroup
 for name in bin lib lib64; do ln -s usr/$name /opt/image/$name; done
 tar -C /opt/image -c . | podman import - base:1

@@ -36,6 +36,10 @@ func (p *proxy) build(c *call) error {
 	if c.param("version") == "2" && !p.daemon.isPodman() {
 		return p.duringBuild(unnamedBuild+t.key, func() error { return t.relay(c, nil) })
 	}
+	err = t.warm(fetchesBases, "")
+	if err != nil {
+		return err
+	}
 	// The containers of its steps have no label, so none may stay.
 	c.setParam("rm", "1")
 	c.setParam("forcerm", "1")

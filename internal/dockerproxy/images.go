@@ -69,7 +69,18 @@ func (p *proxy) pullOrImport(c *call) error {
 	if container.WithTag(name) == name+":latest" && (c.flag("allTags") || pulled != "" && !p.daemon.isPodman()) {
 		name += ":"
 	}
-	return p.makeImages(c, name)
+	if pulled == "" && c.param("reference") == "" || strings.HasSuffix(c.r.URL.Path, "/import") {
+		return p.makeImages(c, name)
+	}
+	t, err := p.track(name)
+	if err != nil {
+		return err
+	}
+	err = t.warm(fetchesNamed, name)
+	if err != nil {
+		return err
+	}
+	return t.relay(c, nil)
 }
 
 func (p *proxy) commit(c *call) error {

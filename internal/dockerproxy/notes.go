@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/surface/container"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
 )
 
@@ -28,6 +29,8 @@ type notes struct {
 	Tags       map[string]move    `json:"tags"`
 	Makings    map[string]*making `json:"makings"` // those whose result is not yet in Images and Tags
 	Builds     map[string]span    `json:"builds"`  // BuildKit's, by their ref if that is known
+
+	Pulled map[string]container.Pulled `json:"pulled,omitempty"` // those of Images that came from a registry
 }
 
 func (t Task) notesFile() string { return filepath.Join(t.Notes, "docker.json") }
@@ -49,12 +52,13 @@ func newNotes() notes {
 	return notes{
 		Version: notesVersion, Containers: map[string]bool{}, Anonymous: map[string]bool{}, Borrowed: map[string]bool{}, Secrets: map[string]bool{},
 		Images: map[string]bool{}, Tags: map[string]move{}, Makings: map[string]*making{}, Builds: map[string]span{},
+		Pulled: map[string]container.Pulled{},
 	}
 }
 
 func (n *notes) isWhole() bool {
 	return n.Containers != nil && n.Anonymous != nil && n.Borrowed != nil && n.Secrets != nil && n.Images != nil && n.Tags != nil &&
-		n.Builds != nil && n.Makings != nil && !n.anyMaking(func(k *making) bool { return k == nil })
+		n.Builds != nil && n.Pulled != nil && n.Makings != nil && !n.anyMaking(func(k *making) bool { return k == nil })
 }
 
 func (t Task) readNotes() (notes, error) {

@@ -23,6 +23,8 @@ type Task struct {
 	Root   string                 // a folder, in the daemon's mount namespace, that shows the task's whole view of "/"
 	Notes  string                 // a folder of the task's own, for what must outlast a kill -9 of scrub
 	Kept   func(name string) bool // whether the policy keeps such as "image node:20" or "volume cache"; may be nil
+	// Stock, if set, is asked at each pull, since a task's labels may be known only after its socket is made. It may return nil.
+	Stock func() Stock
 }
 
 // Object is something that a daemon holds.

@@ -3,6 +3,7 @@ package dockerproxy
 import (
 	"context"
 	"crypto/rand"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,6 +16,9 @@ type tracker struct {
 	*proxy
 	key  string
 	seen map[string]bool
+
+	fetches fetch
+	saved   []container.Pulled
 }
 
 // track notes a making, before the daemon hears of it.
@@ -106,8 +110,12 @@ func (t *tracker) see(text []byte) error {
 // settle accounts for a making that has ended. One that is never settled is accounted for at the close.
 func (t *tracker) settle(failed bool) error {
 	return t.withMaking(func(n *notes, k *making, all store) {
+		had := maps.Clone(n.Images)
 		k.Failed = failed
 		k.account(n, all)
+		if !failed {
+			t.notePulls(n, k, all, had)
+		}
 		delete(n.Makings, t.key)
 	})
 }

@@ -12,6 +12,7 @@ const maxLabel = 1024
 type Ticket struct {
 	Repository, Team, Trust string
 	Job                     string       // the CI runner's name for it, if any
+	Step                    string       // a name that it has each time that it runs, if any
 	Holder                  int          // the task is alive while this process is; 0 for none
 	More                    audit.Labels // further labels; the three above win
 	SaveWarm                bool         // its changes to the warm folders are saved, if it succeeds

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/images"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/verdict"
@@ -27,6 +28,9 @@ func (c *Controller) saveWarm(ctx context.Context, t *ledger.Task, r *audit.Repo
 		r.Warm = own.Save(ctx)
 	}
 	c.Log.Add(t.Run, runlog.Event{Warm: r.Warm})
+	if stock := images.Resume(c.Enrolment, t.Run); stock != nil {
+		verdict.Warn(r, stock.Close(why == "")...)
+	}
 	if err := own.End(); err != nil {
 		verdict.Warn(r, "the task's copy of the warm folders could not be removed: "+err.Error())
 	}

@@ -34,6 +34,9 @@ func withDaemon(s *surface.Scope, e *enrolment.Enrolment, busy func() []*account
 	return &container.Scope{Scope: s, Recorded: e.Baseline.Recorded, Neighbours: daemonSharers(e, busy), Traces: loadTraces(e), Copies: container.Copies{Dir: e.Store}}
 }
 
+// Daemon returns the policy's container daemon, with what was recorded of it.
+func (s *Set) Daemon() *container.Scope { return s.subject.Daemon }
+
 // CopyImages keeps a copy of the baseline's images, unless tasks have views, in which they cannot delete any.
 func CopyImages(ctx context.Context, e *enrolment.Enrolment) {
 	if s, err := All(e, Tasks{}); err == nil && !e.Policy.Task.Fresh { // the next look reports the error

@@ -36,7 +36,7 @@ type order struct {
 // Detach gives a task in place a supervisor that outlives this process, if there is work for
 // one, and returns what the task will lack if it cannot. The next scrub ends it.
 func Detach(e *enrolment.Enrolment, tasks *ledger.Ledger, run string, journal bool) (lacks []string) {
-	if !journal && !source.NeedsWitness(e) {
+	if !journal && !source.NeedsWitness(e) && !savesImages(e) {
 		return nil
 	}
 	err := start(order{e.User.Name, e.PolicyFile, e.StateDir(), run, journal, ""}, func(pid int) error { return tasks.SupervisedBy(run, pid, journal) })

@@ -16,6 +16,12 @@ func DaemonTask(e *enrolment.Enrolment, plan *layer.Plan) dockerproxy.Task {
 	return dockerproxy.Task{
 		Daemon: plan.Daemon, ID: plan.Name(), Root: plan.Pinned(), Notes: plan.DaemonNotes(),
 		Kept: func(name string) bool { return slices.ContainsFunc(e.Policy.Keep, container.KeepsOneOf(name)) },
+		Stock: func() dockerproxy.Stock {
+			if stock := stockOf(e, plan.Name()); stock != nil {
+				return stock
+			}
+			return nil
+		},
 	}
 }
 

@@ -32,8 +32,10 @@ type Supervisor struct {
 // New returns one that follows nothing yet.
 func New(e *enrolment.Enrolment) *Supervisor { return &Supervisor{e: e} }
 
-// Witness notes what the task's containers mount, where that matters. It returns once it can miss none.
+// Witness notes what the task's containers mount, and which images it pulls, where that matters. It
+// returns once it can miss none.
 func (s *Supervisor) Witness(ctx context.Context) {
+	s.followImages(ctx)
 	if !source.NeedsWitness(s.e) {
 		return
 	}

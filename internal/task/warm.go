@@ -6,9 +6,11 @@ import (
 	"errors"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/images"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/runlog"
+	"github.com/scrub/scrub/internal/surface/container"
 	"github.com/scrub/scrub/internal/warm"
 )
 
@@ -31,6 +33,28 @@ func (t *task) warmUp(ctx context.Context, ticket lifecycle.Ticket) {
 		t.warm = own.Describe()
 	}
 	t.Log.Add(t.entry.Run, runlog.Event{Warm: t.warm})
+	err = t.warmImages(ctx, ticket.Step)
+	if err != nil {
+		t.Log.Add(t.entry.Run, runlog.Event{Notes: []string{"the task was not given its saved images: " + redact.Name(err.Error())}})
+	}
+}
+
+// warmImages leaves it to a view's own socket to load each image as that is pulled.
+func (t *task) warmImages(ctx context.Context, step string) error {
+	if t.entry.Confined {
+		return nil
+	}
+	stock, err := images.Open(t.Enrolment, t.entry.Run, t.entry.Labels, t.warm.MaySave)
+	if err != nil || stock == nil || t.entry.Isolated() {
+		return err
+	}
+	return stock.LoadInPlace(ctx, step, func() (*container.Scope, error) {
+		v, err := t.Surveyor()
+		if err != nil {
+			return nil, err
+		}
+		return v.Sources.Daemon(), nil
+	})
 }
 
 func (t *task) showWarm(ctx context.Context, own *warm.Copy) error {

@@ -45,6 +45,7 @@ func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report,
 	if err != nil {
 		return nil, err
 	}
+	m.takeImages(ctx, c.Run, v.Sources, r)
 	v.Sources.Holder = m.Holder(c)
 	defer v.Sources.Holder.Warn(r)
 	w := wipe{m.Host, c.Run, r, v.Sources.Holder}

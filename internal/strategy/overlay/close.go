@@ -32,6 +32,7 @@ func (v *view) Close(ctx context.Context, c strategy.Closing) (*audit.Report, er
 	if err := v.Duties.StopSupervisor(ctx, c.Run, r); err != nil {
 		return nil, err
 	}
+	v.takeImages(ctx, c.Run, r)
 	if err := v.leaveDaemon(ctx, r); err != nil { // its containers may still be writing its outputs
 		return nil, err
 	}

@@ -9,12 +9,29 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/dockerproxy"
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/images"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/supervisor"
+	"github.com/scrub/scrub/internal/surface/container"
 	"github.com/scrub/scrub/internal/verdict"
 )
 
 const daemonTime = 10 * time.Minute
+
+// takeImages copies what a task that is to save has pulled, before that is removed.
+func (v *view) takeImages(ctx context.Context, run string, r *audit.Report) {
+	stock := images.Resume(v.Enrolment, run)
+	if stock == nil || v.plan.Daemon == "" || !v.Saves(run) {
+		return
+	}
+	pulled, err := supervisor.DaemonTask(v.Enrolment, v.plan).Pulled()
+	if err == nil {
+		err = stock.Take(ctx, func(ctx context.Context) (container.Client, error) { return container.Connect(ctx, v.plan.Daemon) }, pulled)
+	}
+	if err != nil {
+		verdict.Warn(r, images.NotSaved(err))
+	}
+}
 
 // leaveDaemon undoes what the task did through its own socket. Until that has worked the task
 // stays open, since its view has the only notes of what is the task's.

@@ -18,6 +18,12 @@ func Connect(ctx context.Context, socket string) (Client, error) {
 	return Client{d}, err
 }
 
+// Connect greets the policy's daemon.
+func (s *Scope) Connect(ctx context.Context) (Client, error) {
+	d, err := s.greet(ctx, s.socket())
+	return Client{d}, err
+}
+
 // Libpod returns the version of Podman's own API. Docker has none.
 func (c Client) Libpod() string { return c.libpod }
 

@@ -199,8 +199,8 @@ func (c Copies) saveBlob(in io.Reader) (name string, err error) {
 	return name, f.Commit(name)
 }
 
-// load gives the daemon a recorded image again, unless it has that. An id is a hash of the image,
-// so a damaged copy cannot pass for it. Such a copy is dropped, and the image then counts as lost.
+// load gives the daemon a recorded image again, unless it has that. A damaged copy is dropped,
+// and the image then counts as lost.
 func (c Copies) load(ctx context.Context, d *engine, id string) error {
 	if _, err := d.ImageInspect(ctx, id); err == nil {
 		return nil
@@ -212,13 +212,9 @@ func (c Copies) load(ctx context.Context, d *engine, id string) error {
 	archive, out := io.Pipe()
 	defer archive.Close()
 	go func() { out.CloseWithError(c.writeArchive(out, entries)) }()
-	answer, err := d.ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
-	if err == nil {
-		_, err = io.Copy(io.Discard, answer)
-		_ = answer.Close() // the inspection judges
-	}
-	if _, missing := d.ImageInspect(ctx, id); missing != nil {
-		return fmt.Errorf("load the copy of the image: %w", errors.Join(cmp.Or(err, missing), c.writeIndex(id, index{Version: indexVersion})))
+	err := Client{d}.LoadImage(ctx, id, archive)
+	if err != nil {
+		return fmt.Errorf("load the copy of the image: %w", errors.Join(err, c.writeIndex(id, index{Version: indexVersion})))
 	}
 	return nil
 }

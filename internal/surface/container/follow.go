@@ -2,12 +2,9 @@ package container
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"math"
-	"net/http"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -78,23 +75,12 @@ func (a *appraisal) readEvents(ctx context.Context, d *engine) {
 	t := a.Traces
 	since, until := max(t.Read, a.Recorded.UnixNano()), time.Now().UnixNano()
 	t.Read = until
-	end := fmt.Sprintf("until=%d.%09d", until/1e9, until%1e9)
-	if d.isPodman() { // given a time that has passed, it stops before it has read its log
-		end = "stream=false"
-	}
-	path := fmt.Sprintf("/events?since=%d&%s", since/1e9, end)
 	logged := 0
-	err := d.ask(ctx, http.MethodGet, path, func(in *json.Decoder) error {
-		for ; in.More(); logged++ {
-			var event events.Message
-			if err := in.Decode(&event); err != nil {
-				return err
-			}
-			if since < event.TimeNano && event.TimeNano <= until {
-				a.noteEvent(event)
-			}
+	err := d.readLog(ctx, since, until, func(event events.Message) {
+		logged++
+		if since < event.TimeNano && event.TimeNano <= until {
+			a.noteEvent(event)
 		}
-		return nil
 	})
 	if err != nil || logged >= mostEvents || d.isPodman() && logged > 0 { // Podman logs no mount of a volume
 		t.noteWriter(anyVolume, "", until)
