@@ -50,7 +50,7 @@ func withRegistry(t *testing.T, body func(*puller), ways ...string) {
 			withPodman(t, func(m *boxtest.Machine) {
 				serveRegistry(m)
 				m.Sh(`mkdir -p /srv/registry /etc/scrub/runner.d
-					printf 'system_state = ["/srv/registry"]\n[[warm]]\npath = "~/.cache/images"\n' >/etc/scrub/runner.d/warm.toml; ` + enrolRunner + " --in-place")
+					printf '[[keep]]\npath = "/srv/registry/**"\nwhy = "it logs"\n[[warm]]\npath = "~/.cache/images"\n' >/etc/scrub/runner.d/warm.toml; ` + enrolRunner + " --in-place")
 				p := &puller{Machine: m, wrap: waysToRunAJob[way], before: m.Sh(allImages)}
 				p.id = p.push("app:1", "first")
 				body(p)
