@@ -104,8 +104,8 @@ func (s *Stock) commit() error {
 	if err != nil {
 		return err
 	}
-	if len(next.Images) == 0 {
-		return s.e.Saved().Drop(saved.SeriesOf(saved.Images, "", s.Labels))
+	if len(next.Images) == 0 && s.work.Base != nil {
+		return s.e.Saved().Drop(s.work.Base.Series)
 	}
 	part, path := s.work.NewPart()
 	err = step.Do(func() error { return os.Rename(s.work.Path(nextFile), path) })
