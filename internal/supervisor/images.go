@@ -25,8 +25,8 @@ func stockOf(e *enrolment.Enrolment, space string) *images.Stock {
 	return images.Resume(e, record.Tasks[i].Run)
 }
 
-// savesImages reports whether the task in place may save what it pulls.
-func savesImages(e *enrolment.Enrolment) bool {
+// SavesImages reports whether the task in place may save what it pulls.
+func SavesImages(e *enrolment.Enrolment) bool {
 	stock := stockOf(e, "")
 	return stock != nil && stock.MaySave
 }
