@@ -66,7 +66,7 @@ func (k *making) account(n *notes, now store) {
 			continue
 		}
 		for _, ancestor := range now.lineage(m) {
-			if isNew(ancestor) {
+			if isNew(ancestor) || n.Images[ancestor.ID] { // a build may pull a base that the task had with no name
 				made[ancestor.ID], n.Images[ancestor.ID] = true, true
 			}
 		}
