@@ -8,11 +8,13 @@ import (
 	"github.com/scrub/scrub/internal/box/boxtest"
 )
 
+var needsPodman = boxtest.Needs{Scrub: true, Root: true, Tools: []string{"podman", "crun", "unshare", "tar"}}
+
 // withPodman gives everyone a real daemon.
 func withPodman(t *testing.T, body func(*boxtest.Machine)) {
 	t.Helper()
 	t.Parallel()
-	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true, Tools: []string{"podman", "crun", "unshare", "tar"}}, func(m *boxtest.Machine) {
+	boxtest.Run(t, needsPodman, func(m *boxtest.Machine) {
 		m.Sh(". /testdata/podman.sh")
 		body(m)
 	})

@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"net"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/scrub/scrub/internal/box/boxtest"
 	"github.com/scrub/scrub/internal/sys/sh"
@@ -48,15 +51,20 @@ func withRegistry(t *testing.T, body func(*puller), ways ...string) {
 	for _, way := range ways {
 		t.Run(way, func(t *testing.T) {
 			withPodman(t, func(m *boxtest.Machine) {
-				serveRegistry(m)
-				m.Sh(`mkdir -p /srv/registry /etc/scrub/runner.d
-					printf '[[keep]]\npath = "/srv/registry/**"\nwhy = "it logs"\n[[warm]]\npath = "~/.cache/images"\n' >/etc/scrub/runner.d/warm.toml; ` + enrolRunner + " --in-place")
-				p := &puller{Machine: m, wrap: waysToRunAJob[way], before: m.Sh(allImages)}
-				p.id = p.push("app:1", "first")
-				body(p)
+				body(newPuller(m, way))
 			})
 		})
 	}
+}
+
+func newPuller(m *boxtest.Machine, way string) *puller {
+	serveRegistry(m)
+	m.Sh(`mkdir -p /srv/registry /etc/scrub/runner.d
+		printf '%s\n' '[[warm]]' 'path = "~/.cache/images"' '[[keep]]' 'path = "/srv/registry/**"' 'why = "it logs"' >/etc/scrub/runner.d/warm.toml
+		` + enrolRunner + " --in-place")
+	p := &puller{Machine: m, wrap: waysToRunAJob[way], before: m.Sh(allImages)}
+	p.id = p.push("app:1", "first")
+	return p
 }
 
 func serveRegistry(m *boxtest.Machine) {
@@ -231,4 +239,71 @@ func TestInPlaceNoImageIsSavedFromADaemonThatOthersUse(t *testing.T) {
 			p.T.Errorf("the store has %s", notes)
 		}
 	}, "in place")
+}
+
+func TestAKilledJobSavesNoImageAndLeavesNoneOfThoseItWasGiven(t *testing.T) {
+	withRegistry(t, func(p *puller) {
+		p.job(0, saving, pullApp)
+		p.push("app:1", "second")
+		p.Sh(p.wrap(saving, remotePodman+"pull -q "+appImage+"; echo up; sleep 600") + ` >/tmp/said 2>&1 &
+			until grep -qs ^up /tmp/said; do kill -0 $!; sleep .05; done; kill -9 $!; wait`)
+		p.job(0, "--repository acme/other", `test "$(podman images -aq | wc -l)" = 1`)
+		p.downloads(1, reading, pullApp)
+	}, "in a view", "in place")
+}
+
+func TestTheRecipeForAWarmBuildWithPodman(t *testing.T) {
+	docs, err := filepath.Abs("../docs")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Parallel()
+	needs := needsPodman
+	needs.Lend = map[string]string{"/docs": docs}
+	boxtest.Run(t, needs, func(m *boxtest.Machine) {
+		m.Sh(". /testdata/podman.sh")
+		p := newPuller(m, "in a view")
+		build := `printf 'FROM ` + appImage + `\nRUN cat /proc/sys/kernel/random/uuid >/once\nCOPY source /\n' >Dockerfile
+			` + m.Sh("/testdata/guide/recipe /docs/reference/docker.md Podman") + "echo built $(podman run --rm app cat /once /source)"
+		once := regexp.MustCompile(`built \S+ `).FindString(p.job(0, saving, "echo one >source; "+build, " one\n"))
+		p.downloads(0, saving, "echo two >source; "+build, once+"two")
+		p.downloads(0, reading, "echo three >source; "+build, once+"three")
+	})
+}
+
+// BenchmarkWarmImages times whole jobs that pull an image of Go's own files, or that pull nothing. It gives
+// the CPU time of the whole box too, since the daemon does most of the work.
+func BenchmarkWarmImages(b *testing.B) {
+	needs := needsPodman
+	needs.Lend = map[string]string{"/opt/go": cacheHost("go", "env", "GOROOT")}
+	boxtest.Bench(b, needs, func(m *boxtest.Machine) {
+		m.Sh(". <(sed s/vfs/overlay/ /testdata/podman.sh)")
+		newPuller(m, "")
+		b.Log(m.Sh("/testdata/registry push app:1 /opt/image /opt/go; du -sm /opt/go /srv/registry/layer"))
+		const pull = remotePodman + "pull -q " + appImage
+		timed := func(name, script string) {
+			const ticks = `cat /proc/[0-9]*/stat 2>/dev/null | sed 's/.*) //' | awk '{ n += $12 + $13 + $14 + $15 } END { print n }' || true`
+			var before, after float64
+			_, _ = fmt.Sscan(m.Sh(ticks), &before) // a failure shows as 0
+			start := time.Now()
+			m.Sh(script)
+			took := time.Since(start)
+			_, _ = fmt.Sscan(m.Sh(ticks), &after)
+			name = strings.ReplaceAll(name, " ", "-")
+			b.ReportMetric(took.Seconds(), name+"-s")
+			b.ReportMetric((after-before)/100, name+"-cpu-s")
+		}
+		for _, way := range []string{"in a view", "in place"} {
+			flags, job := "--save-warm --repository "+sh.Quote(way), waysToRunAJob[way]
+			m.Sh(job("", "true"))
+			timed(way+" empty", job(flags, "true"))
+			timed(way+" cold", job("", pull))
+			timed(way+" saving", job(flags, pull))
+			timed(way+" warm", job(flags, pull))
+			timed(way+" idle first", job(flags, "true"))
+			timed(way+" idle again", job(flags, "true"))
+		}
+		m.Sh(pull)
+		timed("dirty", pull)
+	})
 }
