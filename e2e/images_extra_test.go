@@ -60,7 +60,7 @@ func withRegistry(t *testing.T, body func(*puller), ways ...string) {
 func newPuller(m *boxtest.Machine, way string) *puller {
 	serveRegistry(m)
 	m.Sh(`mkdir -p /srv/registry /etc/scrub/runner.d
-		printf '%s\n' '[[warm]]' 'path = "~/.cache/images"' '[[keep]]' 'path = "/srv/registry/**"' 'why = "it logs"' >/etc/scrub/runner.d/warm.toml
+		printf '%s\n' '[[warm]]' 'path = "~/.cache/images"' '[[keep]]' 'path = "/srv/registry/log"' 'why = "it logs"' >/etc/scrub/runner.d/warm.toml
 		` + enrolRunner + " --in-place")
 	p := &puller{Machine: m, wrap: waysToRunAJob[way], before: m.Sh(allImages)}
 	p.id = p.push("app:1", "first")

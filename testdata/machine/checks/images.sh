@@ -9,7 +9,7 @@ first_boot() {
 	start_registry
 	push first
 	mkdir -p "/etc/scrub/$user.d"
-	printf '%s\n' '[[warm]]' 'path = "~/.cache/images"' '[[keep]]' 'path = "/srv/registry/**"' 'why = "it logs"' >"/etc/scrub/$user.d/warm.toml"
+	printf '%s\n' '[[warm]]' 'path = "~/.cache/images"' '[[keep]]' 'path = "/srv/registry/log"' 'why = "it logs"' >"/etc/scrub/$user.d/warm.toml"
 	enrol
 	images_before=$(docker images --all --quiet)
 	pulls_in_a_view
