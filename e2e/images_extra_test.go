@@ -18,6 +18,7 @@ import (
 )
 
 const (
+	inPlace   = enrolRunner + " --in-place"
 	appImage  = "127.0.0.1:5000/app:1"
 	pullApp   = "podman pull -q " + appImage
 	saving    = "--repository acme/app --save-warm"
@@ -51,17 +52,17 @@ func withRegistry(t *testing.T, body func(*puller), ways ...string) {
 	for _, way := range ways {
 		t.Run(way, func(t *testing.T) {
 			withPodman(t, func(m *boxtest.Machine) {
-				body(newPuller(m, way))
+				body(newPuller(m, way, inPlace))
 			})
 		})
 	}
 }
 
-func newPuller(m *boxtest.Machine, way string) *puller {
+func newPuller(m *boxtest.Machine, way, enrol string) *puller {
 	serveRegistry(m)
 	m.Sh(`mkdir -p /srv/registry /etc/scrub/runner.d
 		printf '%s\n' '[[warm]]' 'path = "~/.cache/images"' '[[keep]]' 'path = "/srv/registry/log"' 'why = "it logs"' >/etc/scrub/runner.d/warm.toml
-		` + enrolRunner + " --in-place")
+		` + enrol)
 	p := &puller{Machine: m, wrap: waysToRunAJob[way], before: m.Sh(allImages)}
 	p.id = p.push("app:1", "first")
 	return p
@@ -241,6 +242,34 @@ func TestInPlaceNoImageIsSavedFromADaemonThatOthersUse(t *testing.T) {
 	}, "in place")
 }
 
+func TestImagesStayWarmUnderGitHubsRunner(t *testing.T) {
+	const (
+		pull  = remotePodman + "pull -q " + appImage
+		count = "echo sees $(" + remotePodman + "images -aq | wc -l) as "
+	)
+	t.Parallel()
+	for name, serveFlags := range map[string][]string{"hooks": nil, "serve in place": {""}, "serve in a view": {"--fresh"}} {
+		t.Run(name, func(t *testing.T) {
+			withPodman(t, func(m *boxtest.Machine) {
+				jobs := func(lines ...string) string { return githubJobs(m, lines...) }
+				if serveFlags == nil {
+					m.Sh("/testdata/runners/sudo.sh")
+					githubEnrol(m, "runner", githubDir)
+					newPuller(m, "", "scrub baseline update --yes")
+				} else {
+					jobs = func(lines ...string) string { return serveJobs(m, serveFlags[0], lines) }
+					m.As("runner").Sh("/testdata/runners/github/install.sh " + githubDir)
+					newPuller(m, "", "scrub init --preset github-actions --serve --in-place --yes")
+				}
+				out := jobs(githubMain+pull, githubMain+pull, "acme/one,pull_request,refs/pull/2/merge "+pull,
+					"acme/one,pull_request,refs/pull/1/merge,fork "+count+"fork", "acme/two,push,refs/heads/main "+count+"other")
+				runnerSays(m, out, "sees 1 as fork", "sees 1 as other")
+				m.Exit(0, "/testdata/registry asked", "manifests 3, layers 2")
+			})
+		})
+	}
+}
+
 func TestAKilledJobSavesNoImageAndLeavesNoneOfThoseItWasGiven(t *testing.T) {
 	withRegistry(t, func(p *puller) {
 		p.job(0, saving, pullApp)
@@ -262,7 +291,7 @@ func TestTheRecipeForAWarmBuildWithPodman(t *testing.T) {
 	needs.Lend = map[string]string{"/docs": docs}
 	boxtest.Run(t, needs, func(m *boxtest.Machine) {
 		m.Sh(". /testdata/podman.sh")
-		p := newPuller(m, "in a view")
+		p := newPuller(m, "in a view", inPlace)
 		build := `printf 'FROM ` + appImage + `\nRUN cat /proc/sys/kernel/random/uuid >/once\nCOPY source /\n' >Dockerfile
 			` + m.Sh("/testdata/guide/recipe /docs/reference/docker.md Podman") + "echo built $(podman run --rm app cat /once /source)"
 		once := regexp.MustCompile(`built \S+ `).FindString(p.job(0, saving, "echo one >source; "+build, " one\n"))
@@ -278,7 +307,7 @@ func BenchmarkWarmImages(b *testing.B) {
 	needs.Lend = map[string]string{"/opt/go": cacheHost("go", "env", "GOROOT")}
 	boxtest.Bench(b, needs, func(m *boxtest.Machine) {
 		m.Sh(". <(sed s/vfs/overlay/ /testdata/podman.sh)")
-		newPuller(m, "")
+		newPuller(m, "", inPlace)
 		b.Log(m.Sh("/testdata/registry push app:1 /opt/image /opt/go; du -sm /opt/go /srv/registry/layer"))
 		const pull = remotePodman + "pull -q " + appImage
 		timed := func(name, script string) {

@@ -69,7 +69,8 @@ func Open(e *enrolment.Enrolment, run string, labels audit.Labels, maySave bool)
 	}
 	s := &Stock{e: e, work: work, run: run, index: readIndex(e.Saved(), work.Base)}
 	s.note = note{Version: state.RecordVersion, MaySave: maySave, Since: time.Now()}
-	s.Labels = audit.Labels{Repository: labels.Repository, Team: labels.Team, Trust: labels.Trust}
+	s.Labels = audit.Labels{Repository: labels.Repository, Team: labels.Team, Trust: labels.Trust}.
+		With(map[string]string{audit.OriginLabel: labels.All()[audit.OriginLabel]})
 	return s, s.write()
 }
 

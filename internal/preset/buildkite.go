@@ -27,7 +27,8 @@ func buildkite() system {
 		events: []Event{{Name: "pre-bootstrap", Start: true}, {Name: "pre-exit"}},
 		variables: strings.Fields(`BUILDKITE_JOB_ID BUILDKITE_ENV_FILE BUILDKITE_ENV_JSON_FILE
 			BUILDKITE_BUILD_CHECKOUT_PATH BUILDKITE_PLUGINS BUILDKITE_COMMAND_EXIT_STATUS BUILDKITE_LAST_HOOK_EXIT_STATUS
-			BUILDKITE_JOB_CANCELLED BUILDKITE_ARTIFACT_PATHS SCRUB_BEFORE_ARTIFACTS SCRUB_AFTER_ARTIFACTS`),
+			BUILDKITE_JOB_CANCELLED BUILDKITE_ARTIFACT_PATHS SCRUB_BEFORE_ARTIFACTS SCRUB_AFTER_ARTIFACTS BUILDKITE_LABEL`),
+		step: "BUILDKITE_LABEL",
 		places: func() []string {
 			return append([]string{"/etc/buildkite-agent", "/usr/local/etc/buildkite-agent", "/root/.buildkite-agent"},
 				matching("/home", "*/.buildkite-agent")...)

@@ -38,6 +38,7 @@ func github() system {
 		events: []Event{{Name: "job-started", Start: true}, {Name: "job-completed"}},
 		variables: strings.Fields(`GITHUB_REPOSITORY GITHUB_REPOSITORY_OWNER GITHUB_EVENT_NAME GITHUB_RUN_ID
 			GITHUB_RUN_ATTEMPT GITHUB_JOB GITHUB_WORKSPACE GITHUB_STEP_SUMMARY GITHUB_REF GITHUB_REF_PROTECTED GITHUB_SERVER_URL`),
+		step:   "GITHUB_JOB",
 		places: githubPlaces, read: readGitHub, layout: githubLayout, own: githubOwn, job: githubJob,
 		faults: githubFaults, serving: githubServing(),
 		whyNotSave: githubWhyNotSave, withinJob: githubWithinJob, result: githubResult,

@@ -49,6 +49,7 @@ type Job struct {
 	summary   string    // the file of GitHub's step summary
 	heartbeat []process // Jenkins' loop that shows that the step is alive
 
+	step        string            // as in a ticket
 	origin      string            // tells its repository from another of the same name
 	described   map[string]string // Buildkite's account of it
 	trusted     bool              // the policy says that it forges nothing
@@ -74,6 +75,9 @@ func (r *Runner) Job(p *rules.Policy, event Event, caller int, getenv func(strin
 		j.Job.Holder = j.Holder
 	}
 	j.ID = label(j.ID)
+	if name := r.system().step; name != "" {
+		j.step = getenv(name)
+	}
 	j.Labels = audit.Labels{Repository: label(j.Labels.Repository), Team: label(j.Labels.Team), Trust: j.Labels.Trust}.
 		With(map[string]string{audit.OriginLabel: label(j.origin)})
 	if event.Start {
@@ -88,7 +92,7 @@ func (r *Runner) Job(p *rules.Policy, event Event, caller int, getenv func(strin
 // unchecked. An ID may be shared, as in a matrix, or guessed by the job before,
 // so it alone is no ticket.
 func (j *Job) Ticket() lifecycle.Ticket {
-	t := lifecycle.Ticket{More: j.Labels, Job: j.ID, Holder: j.Holder, SaveWarm: j.whyNotSave == "", WhyNotSave: j.whyNotSave}
+	t := lifecycle.Ticket{More: j.Labels, Job: j.ID, Step: j.step, Holder: j.Holder, SaveWarm: j.whyNotSave == "", WhyNotSave: j.whyNotSave}
 	t.Repository, t.Team, t.Trust = j.Labels.Repository, j.Labels.Team, j.Labels.Trust
 	if !j.repeats {
 		t.Job += "#" + rand.Text()[:8]

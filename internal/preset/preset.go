@@ -59,6 +59,7 @@ type system struct {
 	name      string
 	events    []Event
 	variables []string // what the hooks need of the job's environment
+	step      string   // the one of those that has a job's name in its pipeline, if any
 
 	// places lists folders that may hold an installation.
 	places func() []string
