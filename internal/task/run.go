@@ -87,7 +87,7 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	}
 	signals, release := spawn.CatchSignals()
 	defer release()
-	cmd.Ticket.Step = strings.Join(cmd.Command, "\x00")
+	cmd.Step = strings.Join(cmd.Command, "\x00")
 	err = cmp.Or(ctx.Err(), cmd.attach(t))
 	if err == nil {
 		err = t.admit(ctx, cmd.Ticket, cmd.soleReceipt(audit.RunCommand))

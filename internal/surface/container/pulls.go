@@ -101,7 +101,7 @@ func (s *Scope) FollowDeeds(ctx context.Context) []Deed {
 		case event := <-stream.Messages:
 			deed := deedOf(event, false)
 			latest[Deed{deed.Action, deed.Subject, 0}] = deed
-		case <-stream.Err:
+		case <-stream.Err: //nolint:errcheck // any end but that of ctx is a gap
 			if ctx.Err() == nil {
 				return nil
 			}
