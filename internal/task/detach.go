@@ -40,7 +40,7 @@ type supervision struct {
 // detach gives a task in place a supervisor that outlives this process, if there is work for
 // one, and returns what the task will lack if it cannot. The next scrub ends it.
 func detach(e *enrolment.Enrolment, tasks *ledger.Ledger, run string, journal bool) (lacks []string) {
-	if !journal && !source.NeedsWitness(e) {
+	if !journal && !source.NeedsWitness(e) && !supervisor.SavesImages(e) {
 		return nil
 	}
 	err := startSupervisor(supervision{e.User.Name, e.PolicyFile, e.StateDir(), run, journal}, func(pid int) error { return tasks.SupervisedBy(run, pid, journal) })
