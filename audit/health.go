@@ -1,5 +1,7 @@
 package audit
 
+import "time"
+
 // Health says whether a machine's enrolments are fit to take tasks. It rests on their
 // records, and on no new look at the machine.
 type Health struct {
@@ -18,7 +20,21 @@ type UserHealth struct {
 	Retired string        `json:"retired,omitempty"` // why
 	Phase   string        `json:"phase,omitempty"`   // of `scrub serve`, if that is running
 	Checks  []HealthCheck `json:"checks"`
+	Tasks   []OpenTask    `json:"tasks"`
 	Notes   []string      `json:"notes,omitempty"` // true things that do not bear on Healthy
+}
+
+// OpenTask is a task that has begun, and has not been scrubbed away.
+type OpenTask struct {
+	Run      string    `json:"run"`
+	Job      string    `json:"job,omitempty"`
+	Labels   Labels    `json:"labels"`
+	Started  time.Time `json:"started,omitzero"` // zero if its receipt is lost
+	Holder   int       `json:"holder"`           // a process, or 0 for none
+	Alive    bool      `json:"alive"`            // false once its holder has died
+	Fresh    bool      `json:"fresh"`
+	Confined bool      `json:"confined"`
+	Running  bool      `json:"running"` // scrub is running a command in it
 }
 
 // HealthCheck is one thing that health rests on: wiring, boot, policy, verdict or

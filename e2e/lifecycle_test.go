@@ -65,7 +65,7 @@ await 'test -e /workspace/busy'`)
 		m.Exit(2, "scrub begin", "a task is running")
 		m.Exit(125, "scrub run -- true", "a task is running")
 		m.Exit(1, "scrub audit", "busy")
-		m.Exit(0, "scrub", "a task is running")
+		m.Exit(0, "scrub", "Open: run ", "held by process")
 		m.Sh(lifeFunctions + "test -e /workspace/busy; echo > /root/go; await 'test -e /root/done'; test ! -e /workspace/busy")
 		// Without a holder, anyone may verify while the caller lives.
 		m.Sh(lifeFunctions + `bash -ec 'scrub begin --holder 0; touch /workspace/busy; read < /root/go' > /root/out 2>&1 &

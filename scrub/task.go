@@ -97,6 +97,8 @@ const (
 type RunResult struct {
 	Code        int            // to exit with; valid even with an error
 	Interrupted bool           // Ctrl-C, or the like, killed the task
+	Started     bool           // the command ran, so the receipt's Exit is not one of scrub's
+	TimedOut    bool           // its Timeout, or its ceiling on time, ended it
 	Gate        *audit.Report  // may name another team's files
 	Report      *audit.Report  // of the scrub after the task; nil if the gate stayed shut
 	Receipt     *audit.Receipt // nil likewise

@@ -26,6 +26,7 @@ Exit codes are those of "scrub run".`,
 	}
 	addCommandFlags(cmd, &o)
 	files := addEvidenceFlags(cmd, g, &o.Collect)
+	status := addStatusFlag(cmd, g)
 	cmd.Flags().StringVar(&run, "run", "", runUsage)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		o.Command, o.Diff = args, files.diff.given()
@@ -41,7 +42,7 @@ Exit codes are those of "scrub run".`,
 		if result.Receipt != nil && files.receipt.given() { // what it lacks may be an earlier command's
 			remarkOnLacks(result.Receipt)
 		}
-		return exitAs(ctx, result, err, unwritten)
+		return exitAs(ctx, status, result, err, unwritten)
 	}
 	return cmd
 }

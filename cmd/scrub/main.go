@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,20 +57,20 @@ func execute() int {
 	if fault.Cure(err) == "" {
 		err = fault.New("see `"+cmd.CommandPath()+" --help`", "%w", err)
 	}
-	complain(err)
+	statusAskedOf(cmd, os.Args[1:]).tell(ctx, scrub.RunResult{Code: exitUnknown}, err)
 	return exitUnknown
 }
 
 // complain prints one line of cause and one of cure.
 func complain(err error) {
-	cure := fault.Cure(err)
-	switch {
-	case errors.Is(err, context.Canceled):
-		cure = "run the command again; it picks up where it stopped"
-	case cure == "":
-		cure = "see `scrub --help`"
+	fmt.Fprintf(messages, "scrub: %s\nhint: %s\n", oneLine(err.Error()), oneLine(cureOf(err)))
+}
+
+func cureOf(err error) string {
+	if errors.Is(err, context.Canceled) {
+		return "run the command again; it picks up where it stopped"
 	}
-	fmt.Fprintf(messages, "scrub: %s\nhint: %s\n", oneLine(err.Error()), oneLine(cure))
+	return cmp.Or(fault.Cure(err), "see `scrub --help`")
 }
 
 func oneLine(text string) string { return redact.Line(strings.ReplaceAll(text, "\n", "; ")) }

@@ -4,8 +4,11 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/charmbracelet/x/term"
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/outfile"
@@ -25,11 +28,44 @@ var messages = &messageWriter{Stream: outfile.NewStream(func() (*os.File, error)
 type messageWriter struct {
 	*outfile.Stream
 	abandoned bool
+
+	mu       sync.Mutex
+	withheld *strings.Builder // nil unless messages are kept for a status file
 }
+
+// withhold keeps the messages from standard error until resume, which returns them.
+func (m *messageWriter) withhold() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.withheld = &strings.Builder{}
+}
+
+func (m *messageWriter) resume() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	text := m.withheld.String()
+	m.withheld = nil
+	return text
+}
+
+// keep reports whether messages are withheld, and then adds to them.
+func (m *messageWriter) keep(text []byte) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.withheld != nil {
+		m.withheld.Write(text)
+	}
+	return m.withheld != nil
+}
+
+// onTerminal reports whether a person sees the messages as they come.
+func (m *messageWriter) onTerminal() bool { return !m.keep(nil) && term.IsTerminal(os.Stderr.Fd()) }
 
 // Write never fails: there is nowhere else to say so.
 func (m *messageWriter) Write(text []byte) (int, error) {
+	withheld := m.keep(text)
 	switch backlog := m.Backlog(); {
+	case withheld:
 	case backlog == 0:
 		select {
 		case <-m.Send(text):

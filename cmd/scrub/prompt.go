@@ -24,7 +24,7 @@ func showProgress(p scrub.Progress) {
 	if p.Bytes > 0 {
 		line += ", " + report.Size(p.Bytes)
 	}
-	switch terminal := term.IsTerminal(os.Stderr.Fd()); {
+	switch terminal := messages.onTerminal(); {
 	case terminal && p.Done:
 		fmt.Fprint(messages, "\r\x1b[K")
 	case terminal:

@@ -34,6 +34,7 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 	flags := cmd.Flags()
 	addCommandFlags(cmd, &o)
 	files := addEvidenceFlags(cmd, g, &o.Collect)
+	status := addStatusFlag(cmd, g)
 	flags.Lookup("output").Usage = "write the report to this `file`"
 	flags.BoolVar(&o.Fresh, "fresh", false, "give the task a view of its own, and throw that away")
 	flags.StringArrayVar(&o.Inputs, "input", nil, "hash this `folder` into the receipt, and name it in $SCRUB_INPUT")
@@ -56,7 +57,7 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 		if r != nil {
 			err = errors.Join(err, tellRun(out, r, result, out.asked(cmd), o.ObserveHosts))
 		}
-		return exitAs(ctx, result, err, unwritten)
+		return exitAs(ctx, status, result, err, unwritten)
 	}
 	return cmd
 }
@@ -74,13 +75,11 @@ func patienceForReaders(ctx context.Context, started time.Time, timeout time.Dur
 }
 
 // exitAs ends as the task did, unless a file of its was not written.
-func exitAs(ctx context.Context, result scrub.RunResult, failure, unwritten error) error {
+func exitAs(ctx context.Context, status *statusFile, result scrub.RunResult, failure, unwritten error) error {
 	if unwritten != nil {
 		result.Code = scrub.ExitNotClean
 	}
-	if err := errors.Join(failure, unwritten); err != nil {
-		complain(err)
-	}
+	code := status.tell(ctx, result, errors.Join(failure, unwritten))
 	messages.finish(ctx)
 	if result.Interrupted {
 		// A shell ends its loop only if the child died of the key.
@@ -89,7 +88,7 @@ func exitAs(ctx context.Context, result scrub.RunResult, failure, unwritten erro
 			time.Sleep(time.Second)
 		}
 	}
-	return exitCode(result.Code)
+	return exitCode(code)
 }
 
 // tellRun says little about a run that went well, and keeps off standard output.
@@ -106,7 +105,7 @@ func tellRun(out *output, r *audit.Report, result scrub.RunResult, asked, observ
 	unclean := r.Verdict() != audit.Clean && !r.Observe
 	if asked || shut || unclean {
 		options := out.options
-		options.Colour = colourful(os.Stderr)
+		options.Colour = messages.onTerminal() && colourful(os.Stderr)
 		err = report.Write(messages, r, format, options)
 	} else {
 		remark(r.Warnings...)

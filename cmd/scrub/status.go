@@ -23,7 +23,8 @@ func statusCommand(g *globals) *cobra.Command {
 		Short: "Say whether each enrolled user's machine is fit to take tasks",
 		Long: `Says whether the hooks or the service are wired, this boot is recorded, the policy
 is in step with the baseline, the last verdict was clean, and the machine is in
-service. It reads only scrub's records, so it is quick and safe during a job.
+service, and lists the open tasks. It reads only scrub's records, so it is quick
+and safe during a job.
 
 Exit codes: 0 healthy, 1 not.`,
 		Args: cobra.NoArgs,
@@ -83,9 +84,35 @@ func showHealth(user audit.UserHealth) {
 	if user.Digest != "" {
 		say("  In mode %s, with the digest %s", user.Mode, user.Digest)
 	}
+	for _, t := range user.Tasks {
+		say("  Open: %s", openTaskText(t))
+	}
 	for _, note := range user.Notes {
 		say("  Note: %s", note)
 	}
+}
+
+func openTaskText(t audit.OpenTask) string {
+	facts := []string{"run " + t.Run, map[bool]string{true: "fresh", false: "in place"}[t.Fresh]}
+	if t.Confined {
+		facts = append(facts, "confined")
+	}
+	if !t.Started.IsZero() {
+		facts = append(facts, "since "+t.Started.Local().Format(time.DateTime))
+	}
+	switch {
+	case !t.Alive:
+		facts = append(facts, "abandoned")
+	case t.Holder == 0:
+		facts = append(facts, "with no holder")
+	default:
+		facts = append(facts, fmt.Sprint("held by process ", t.Holder))
+	}
+	if t.Running {
+		facts = append(facts, "running a command")
+	}
+	labels := labelText(&audit.Receipt{Job: t.Job, Labels: t.Labels})
+	return strings.TrimSuffix(strings.Join(facts, ", ")+"; "+labels, "; ")
 }
 
 func showSummary(s scrub.Summary) {

@@ -40,6 +40,7 @@ func Read(o enrolment.Options) (*audit.Health, error) {
 }
 
 func userHealth(o enrolment.Options) (row audit.UserHealth, err error) {
+	row.Tasks = []audit.OpenTask{}
 	site, err := enrolment.Locate(o)
 	if err != nil {
 		return row, err
@@ -56,6 +57,10 @@ func userHealth(o enrolment.Options) (row audit.UserHealth, err error) {
 		return row, err
 	}
 	row.Verdict, row.Retired, row.Notes = standing.Verdict, standing.Retired, controller.Notes()
+	row.Tasks, err = openTasks(e)
+	if err != nil {
+		return row, err
+	}
 	serving := ledger.ServingAt(e.Site)
 	if serving != nil {
 		row.Phase = string(serving.Phase)

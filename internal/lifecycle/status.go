@@ -78,12 +78,7 @@ func (c *Controller) Notes() (lines []string) {
 		return nil
 	}
 	for _, t := range record.Tasks {
-		switch {
-		case t.Isolated() && t.MayBeAlive():
-			lines = append(lines, "a fresh task is open: run "+t.Run)
-		case t.Held():
-			lines = append(lines, fmt.Sprintf("a task is running: run %s, held by process %d", t.Run, t.Holder.PID))
-		default:
+		if !t.Held() && (!t.Isolated() || !t.MayBeAlive()) {
 			lines = append(lines, fmt.Sprintf("run %s has not been scrubbed; `scrub --verify` or the next gate does that", t.Run))
 		}
 	}

@@ -4,9 +4,13 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // descriptorAt returns the descriptor of this process that a path stands for.
@@ -21,6 +25,19 @@ func descriptorAt(path string) (fd int, named bool) {
 		return fd, err == nil
 	}
 	return 0, false
+}
+
+// isCallersPipe reports whether a path is /proc/PID/fd/N, for a nameless pipe that an ancestor of
+// this process has open to write. That is how a descriptor gets past sudo.
+func isCallersPipe(path string) bool {
+	folder := filepath.Dir(path)
+	isCallers := func(p proc.Process) bool { return folder == proc.Path(p.PID, "fd") }
+	if !strings.HasPrefix(folder, "/proc/") || !slices.ContainsFunc(proc.Ancestors(), isCallers) {
+		return false
+	}
+	target, _ := os.Readlink(path) // "" is no pipe
+	link, err := os.Lstat(path)    // its own mode says how the file was opened
+	return strings.HasPrefix(target, "pipe:") && err == nil && link.Mode()&0o200 != 0
 }
 
 // takeDescriptor returns a copy, and keeps the original from children unless it is a standard stream.

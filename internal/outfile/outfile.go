@@ -42,6 +42,10 @@ func Name(path string) (*File, error) {
 		inherited, err := takeDescriptor(fd, path)
 		return &File{path: path, inherited: inherited}, err
 	}
+	if isCallersPipe(path) {
+		pipe, err := os.OpenFile(path, os.O_WRONLY|unix.O_NONBLOCK, 0)
+		return &File{path: path, inherited: pipe}, err
+	}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		return nil, errors.New("it is a folder")
 	}

@@ -235,6 +235,12 @@ func (r *command) noteEnding() (code int) {
 	return code
 }
 
+func (r *command) started() bool { return r.receipt.CutOff != notStarted }
+
+func (r *command) timedOut() bool {
+	return r.ending.TimedOut || r.ending.Ceiling == sandbox.CeilingTime
+}
+
 func (r *command) interrupted() bool {
 	return r.ending.Signal == syscall.SIGINT && r.ending.Cancelled == syscall.SIGINT
 }
@@ -265,7 +271,7 @@ func (r *command) conclude(ctx context.Context, code int) error {
 // handOver settles the command's part of the task record, takes its evidence, and returns
 // the patch, if one was asked for.
 func (r *command) handOver(ctx context.Context) ([]byte, error) {
-	started := r.receipt.CutOff != notStarted
+	started := r.started()
 	outcome := ledger.Outcome{Number: r.number, Confined: r.Confine, StillLive: r.stillLive, Objects: r.seen.Objects}
 	if started || len(r.seen.Tables) > 0 {
 		outcome.Isolation = r.task.space.Isolation(r.seen.Testimony, r.Confine || !started)

@@ -61,7 +61,9 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 	patch, err := cmd.handOver(ctx)
 	release()
 	cmd.receipt.Incomplete = t.Log.Lacks(&t.entry)
-	return Result{Code: code, Interrupted: cmd.interrupted(), Receipt: cmd.receipt, Patch: patch}, errors.Join(failure, err)
+	result := Result{Code: code, Interrupted: cmd.interrupted(), Receipt: cmd.receipt, Patch: patch}
+	result.Started, result.TimedOut = cmd.started(), cmd.timedOut()
+	return result, errors.Join(failure, err)
 }
 
 // EndOptions say what evidence to take of a task as it ends.

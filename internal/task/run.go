@@ -52,6 +52,8 @@ type RunOptions struct {
 type Result struct {
 	Code        int            // to exit with
 	Interrupted bool           // Ctrl-C, or the like, killed the task
+	Started     bool           // the command ran, so the receipt's Exit is not one of scrub's
+	TimedOut    bool           // its Timeout, or its ceiling on time, ended it
 	Gate        *audit.Report  // may name another team's files
 	Report      *audit.Report  // of the scrub after the task; nil if the gate stayed shut
 	Receipt     *audit.Receipt // nil likewise
@@ -126,7 +128,7 @@ func (r *command) closeTask(ctx context.Context, opener string, code int) (Resul
 		r.task.noteResult(code)
 	}
 	result, err := r.task.close(ctx, code)
-	result.Patch = patch
+	result.Patch, result.Started, result.TimedOut = patch, r.started(), r.timedOut()
 	if err != nil {
 		return result, errors.Join(failure, err)
 	}
