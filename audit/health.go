@@ -12,16 +12,17 @@ type Health struct {
 
 // UserHealth is one enrolment's.
 type UserHealth struct {
-	User    string        `json:"user"`
-	Healthy bool          `json:"healthy"`
-	Mode    string        `json:"mode,omitempty"`
-	Digest  string        `json:"digest,omitempty"`
-	Verdict string        `json:"verdict,omitempty"` // of the last scrub
-	Retired string        `json:"retired,omitempty"` // why
-	Phase   string        `json:"phase,omitempty"`   // of `scrub serve`, if that is running
-	Checks  []HealthCheck `json:"checks"`
-	Tasks   []OpenTask    `json:"tasks"`
-	Notes   []string      `json:"notes,omitempty"` // true things that do not bear on Healthy
+	User      string        `json:"user"`
+	Healthy   bool          `json:"healthy"`
+	Mode      string        `json:"mode,omitempty"`
+	Digest    string        `json:"digest,omitempty"`
+	Verdict   string        `json:"verdict,omitempty"` // of the last scrub
+	Retired   string        `json:"retired,omitempty"` // why
+	Phase     string        `json:"phase,omitempty"`   // of `scrub serve`, if that is running
+	Checks    []HealthCheck `json:"checks"`
+	Tasks     []OpenTask    `json:"tasks"`
+	Workspace string        `json:"workspace,omitempty"` // the policy's first, or else the home
+	Notes     []string      `json:"notes,omitempty"`     // true things that do not bear on Healthy
 }
 
 // OpenTask is a task that has begun, and has not been scrubbed away.

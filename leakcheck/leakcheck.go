@@ -51,7 +51,7 @@ type Result struct {
 // that are left, and touches nothing where none is. If that fails, the error
 // comes with a valid Result.
 //
-// While one of its shells runs, the process is a child subreaper.
+// While one of its shells runs, a process that has no other child is a child subreaper.
 func Run(ctx context.Context, o Options, cleanup func(context.Context) error) (result Result, err error) {
 	t, err := open(o)
 	if err != nil {

@@ -8,9 +8,9 @@ import (
 	"github.com/scrub/scrub/internal/task"
 )
 
-// These open the enrolment for as long as they need it, so that several processes can
-// call them at once. Begin and Run wait for maintenance and, for a task that is fresh and
-// confined, for room beside the others.
+// These open the enrolment for as long as they need it, so that any number of goroutines and
+// processes can call them at once. Begin and Run wait for maintenance and, for a task that is
+// fresh and confined, for room beside the others.
 
 // Begin is Machine.Begin.
 func Begin(ctx context.Context, o Options, b BeginOptions) (r *audit.Report, err error) {
@@ -34,7 +34,7 @@ func Run(ctx context.Context, o Options, r RunOptions) (RunResult, error) {
 // Exec runs a command inside a task that Begin has opened, and leaves the task open. run
 // names it; "" is the only one that this process or an ancestor holds. Task, Inputs, Carry
 // and Fresh play no part. The result has no Report, and its Receipt has only this
-// command's evidence. Meanwhile the caller must start no other process.
+// command's evidence. If ctx ends, so does the command, as for Run.
 func Exec(ctx context.Context, o Options, run string, r RunOptions) (RunResult, error) {
 	return inOpenTask(ctx, o, func(e *enrolment.Enrolment) (task.Result, error) { return task.Exec(ctx, e, run, r.internal()) })
 }

@@ -3,6 +3,7 @@ package scrub
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"time"
 
@@ -64,7 +65,7 @@ func (m *Machine) End(ctx context.Context) (*audit.Report, error) {
 	return result.Report, err
 }
 
-// RunOptions describe a task for scrub to run. It gets this process's standard streams.
+// RunOptions describe a task for scrub to run.
 type RunOptions struct {
 	Task
 	Command []string
@@ -87,6 +88,11 @@ type RunOptions struct {
 	Diff         bool     // fill the result's Patch
 	Collect      []string // globs for files to save with the run
 	Capture      bool     // save its streams with the run
+	// Stdin, Stdout and Stderr are as in os/exec, once any is set. That needs Stage. With none, the
+	// command stands in for this process: it gets its standard streams, its terminal and its signals.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	PassSignals    bool // give it this process's signals even though it has streams of its own
 	// Admitted, if set, hears of a gate that opened, before the task starts.
 	Admitted func(gate *audit.Report)
 }
@@ -110,8 +116,9 @@ type RunResult struct {
 }
 
 // Run gates, runs a command as the task user, ends all that it started, revokes its
-// tokens, collects what it hands on, scrubs and proves. Meanwhile it passes signals
-// on to the task, and the caller must start no other process.
+// tokens, collects what it hands on, scrubs and proves. If ctx ends, the command is
+// ended as by a time-out, the rest still happens, and the error is ctx's cause. A program
+// that has not called Stage must start no other process meanwhile.
 func (m *Machine) Run(ctx context.Context, o RunOptions) (RunResult, error) {
 	result, err := task.Run(ctx, m.e, o.internal())
 	return RunResult(result), err
@@ -120,6 +127,7 @@ func (m *Machine) Run(ctx context.Context, o RunOptions) (RunResult, error) {
 func (o RunOptions) internal() task.RunOptions {
 	return task.RunOptions{
 		Ticket: o.ticket(os.Getpid()), Command: o.Command, Dir: o.Dir, Inputs: o.Inputs, Env: o.Env, Secrets: o.Secrets,
+		Streams: task.Streams{Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr}, PassSignals: o.PassSignals,
 		Carry: o.Carry, Timeout: o.Timeout, Confine: o.Confine, NoWatch: o.NoWatch, Admitted: o.Admitted,
 		Fresh: o.Fresh, Disk: o.Disk, Bounds: o.Bounds, ObserveHosts: o.ObserveHosts, Tripwires: o.Tripwires, Diff: o.Diff, Collect: o.Collect, Capture: o.Capture,
 	}

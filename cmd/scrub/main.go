@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/demo"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/redact"
+	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/scrub"
 )
 
@@ -32,6 +33,7 @@ type exitCode int
 func (c exitCode) Error() string { return "exit " + strconv.Itoa(int(c)) }
 
 func main() {
+	spawn.Dedicate()
 	demo.Register(os.Stdout, complain)
 	if code, handled := scrub.Stage(); handled {
 		messages.finish(context.Background())

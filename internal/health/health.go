@@ -52,6 +52,7 @@ func userHealth(o enrolment.Options) (row audit.UserHealth, err error) {
 	}
 	controller := lifecycle.Of(e)
 	row.User, row.Mode, row.Digest = e.User.Name, string(e.Policy.Mode), e.Digest()
+	row.Workspace = e.User.Expand(append(slices.Clip(e.Policy.Workspaces), "~")[0])
 	standing, err := controller.Standing()
 	if err != nil {
 		return row, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 
@@ -18,7 +19,8 @@ import (
 // Isolated tasks stand on the baseline. While one is open, nothing may change the baseline
 // or wipe the machine. Those that are also confined may run side by side.
 
-const defaultParallel = 4
+// defaultParallel is more than the cores, since agents mostly wait for their models.
+var defaultParallel = max(8, 2*runtime.NumCPU())
 
 // ErrCrowded means that an isolated, confined task must wait for others to end.
 var ErrCrowded = fault.New("wait for one to end, or raise parallel under [task]", "other fresh tasks leave no room for this one")

@@ -36,7 +36,7 @@ var given struct {
 func Conceal(value string) {
 	given.Lock()
 	defer given.Unlock()
-	if len(value) >= ShortestGiven {
+	if len(value) >= ShortestGiven && !slices.Contains(given.values, value) {
 		given.values = append(given.values, value)
 	}
 }

@@ -59,9 +59,7 @@ func (j *Joined) Run(init taskinit.Init, how spawn.Supervision) (ending spawn.En
 		return ending, err
 	}
 	defer j.tty.Close()
-	if stdin, ok := j.cmd.Stdin.(*os.File); ok {
-		defer spawn.LendPipes(how.User, []int{int(stdin.Fd())})()
-	}
+	defer spawn.LendPipes(how.User, j.cmd.Stdin)()
 	child, err := init.Spawn(j.cmd, j.options)
 	if err != nil {
 		return ending, err
@@ -99,7 +97,10 @@ func (j *Joined) attend(how spawn.Supervision) (ending spawn.Ending) {
 			ending.Note(sig)
 			_ = j.Signal(sig.(syscall.Signal)) // it may have just ended
 		case <-timeout:
-			ending.TimedOut, kill = true, time.After(spawn.Grace)
+			ending.TimedOut, kill, how.Cancel = true, time.After(spawn.Grace), nil
+			_ = j.Signal(timeIsUp) // likewise
+		case <-how.Cancel:
+			ending.Withdrawn, kill, how.Cancel, timeout = true, time.After(spawn.Grace), nil, nil
 			_ = j.Signal(timeIsUp) // likewise
 		case <-kill:
 			_ = syscall.Shutdown(lineOf(j.line), syscall.SHUT_WR) // its init kills it all, as for a caller that has died

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // outputMeter totals what a task hands back: the files in its output folder,
@@ -89,20 +91,13 @@ func (m *outputMeter) relay(destination io.Writer, source *os.File, overflow fun
 		return
 	}
 	_ = source.SetReadDeadline(time.Time{}) // it is an open pipe
-	for left := unread(source); left > 0; left -= n {
+	for left := spawn.Unread(source); left > 0; left -= n {
 		n, err = source.Read(buffer[:min(left, len(buffer))])
 		if err != nil || !pass(n) {
 			break
 		}
 	}
 	go io.Copy(io.Discard, source) //nolint:errcheck // a server that prints must neither block nor die
-}
-
-func unread(pipe *os.File) (bytes int) {
-	if raw, err := pipe.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { bytes, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) }) // it is an open pipe
-	}
-	return bytes
 }
 
 // finish returns once all is delivered that has been printed until a moment from now. It drops the rest.

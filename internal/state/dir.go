@@ -104,6 +104,8 @@ func (d *Dir) Locked() bool { return d.lock != nil }
 // Unlock gives up the lock, if it is held.
 func (d *Dir) Unlock() {
 	if d.lock != nil {
+		// Closing alone would leave it with any child that another goroutine is just starting.
+		_ = unix.Flock(int(d.lock.Fd()), unix.LOCK_UN)
 		d.lock.Close()
 		d.lock = nil
 	}

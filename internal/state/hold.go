@@ -21,7 +21,10 @@ func (d *Dir) Hold() (release func(), err error) {
 		folder.Close()
 		return nil, fmt.Errorf("hold %s: %w", d.path, err)
 	}
-	return func() { folder.Close() }, nil
+	return func() {
+		_ = unix.FcntlFlock(folder.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}) // see Unlock
+		folder.Close()
+	}, nil
 }
 
 // Held reports whether any process holds the gate.

@@ -33,8 +33,8 @@ func (r *command) capture(cmd *exec.Cmd) (stop func(), err error) {
 		return nil, err
 	}
 	r.captured = folder
-	out, errOut := r.newTap("stdout", os.Stdout)
-	diagnostics, errDiagnostics := r.newTap("stderr", os.Stderr)
+	out, errOut := r.newTap("stdout", cmd.Stdout.(*os.File))
+	diagnostics, errDiagnostics := r.newTap("stderr", cmd.Stderr.(*os.File))
 	if err := errors.Join(errOut, errDiagnostics); err != nil {
 		return nil, err
 	}

@@ -52,6 +52,7 @@ type command struct {
 
 	task   *task
 	output strategy.Output
+	letGo  func()                 // of its claim, while it has one
 	number int                    // in the task, once it is on the record
 	run    atomic.Pointer[string] // likewise, for the goroutines that see what it does
 
@@ -98,6 +99,19 @@ func (r *command) attach(t *task) (err error) {
 	return err
 }
 
+// claim says that the command is running in its task, until unclaim.
+func (r *command) claim() (err error) {
+	r.letGo, err = r.task.entry.Claim(r.e.Store)
+	return err
+}
+
+func (r *command) unclaim() {
+	if r.letGo != nil {
+		r.letGo()
+		r.letGo = nil
+	}
+}
+
 // execute puts the command on its task's record, and runs it. It returns the exit code, and
 // an error if the command did not start.
 func (r *command) execute(ctx context.Context, signals <-chan os.Signal) (code int, err error) {
@@ -111,6 +125,11 @@ func (r *command) execute(ctx context.Context, signals <-chan os.Signal) (code i
 	if err != nil {
 		return r.neverRan(err)
 	}
+	endStreams, err := r.connect(ctx, cmd)
+	if err != nil {
+		return r.neverRan(err)
+	}
+	defer func() { code, err = endStreams(code, err) }()
 	endCapture, err := r.capture(cmd)
 	if err != nil {
 		return r.neverRan(fault.New("make room in "+r.e.StateDir(), "cannot capture the task's output: %w", err))
@@ -129,8 +148,11 @@ func (r *command) execute(ctx context.Context, signals <-chan os.Signal) (code i
 	if err := ctx.Err(); err != nil {
 		return r.neverRan(err)
 	}
-	if err := r.supervise(cmd, bounds, spawn.Supervision{Signals: signals}); err != nil {
+	if err := r.supervise(cmd, bounds, r.supervision(ctx, signals)); err != nil {
 		return r.neverRan(err)
+	}
+	if r.ending.Withdrawn {
+		r.cutOff, r.failure = "its caller cancelled it", context.Cause(ctx)
 	}
 	code = r.noteEnding()
 	if r.failure != nil {

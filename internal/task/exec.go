@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/state"
-	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/system"
 )
 
@@ -41,13 +39,11 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 	if err := cmp.Or(ctx.Err(), cmd.attach(t), system.SpareOutput(ctx, e)); err != nil {
 		return undone, err
 	}
-	release, err := t.entry.Claim(e.Store)
-	if err != nil {
+	if err := cmd.claim(); err != nil {
 		return undone, err
 	}
-	release = sync.OnceFunc(release)
-	defer release()
-	signals, stopCatching := spawn.CatchSignals()
+	defer cmd.unclaim()
+	signals, stopCatching := cmd.catchSignals()
 	defer stopCatching()
 	code, failure := cmd.execute(ctx, signals)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), afterTime)
@@ -59,7 +55,7 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 		return undone, errors.Join(failure, err, fault.New("end a task only once its commands have", "the task was scrubbed while this command ran"))
 	}
 	patch, err := cmd.handOver(ctx)
-	release()
+	cmd.unclaim()
 	cmd.receipt.Incomplete = t.Log.Lacks(&t.entry)
 	result := Result{Code: code, Interrupted: cmd.interrupted(), Receipt: cmd.receipt, Patch: patch}
 	result.Started, result.TimedOut = cmd.started(), cmd.timedOut()

@@ -37,7 +37,7 @@ func (r *command) readOptions() (err error) {
 	if err := cmp.Or(r.readBounds(), r.readTripwires()); err != nil {
 		return err
 	}
-	if err := stage.Check(); r.Confine && err != nil {
+	if err := stage.Check(); (r.Confine || r.apart()) && err != nil {
 		return err
 	}
 	return r.readCarries()
@@ -130,7 +130,7 @@ func (r *command) readEvidence() error {
 // terminal's type, and what was named. Later entries win.
 func (r *command) readVariables() error {
 	r.env, r.tokens = slices.Clone(r.e.Baseline.Login), map[string]string{}
-	if term, ok := os.LookupEnv("TERM"); ok && slices.ContainsFunc([]int{0, 1, 2}, isTerminal) {
+	if term, ok := os.LookupEnv("TERM"); ok && r.onTerminal() {
 		r.env = append(r.env, "TERM="+term)
 	}
 	for _, entry := range r.Env {

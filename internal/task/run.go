@@ -11,7 +11,6 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/strategy"
-	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
@@ -24,7 +23,7 @@ const (
 	ExitNotFound = 127
 )
 
-// RunOptions describes a task. Its Holder is this process, and its streams too.
+// RunOptions describes a task. Its Holder is this process.
 type RunOptions struct {
 	lifecycle.Ticket
 	Command []string
@@ -36,6 +35,9 @@ type RunOptions struct {
 	Timeout time.Duration
 	Confine bool
 	NoWatch bool
+
+	Streams
+	PassSignals bool // even though it has Streams
 
 	Fresh        bool
 	Disk         rules.Size    // that it may write, which implies Fresh
@@ -86,13 +88,18 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	if err != nil {
 		return shut, err
 	}
-	signals, release := spawn.CatchSignals()
+	signals, release := cmd.catchSignals()
 	defer release()
 	err = cmp.Or(ctx.Err(), cmd.attach(t))
+	if err == nil && t.entry.Isolated() { // or a gate of this process would take it for one that is over
+		err = cmd.claim()
+		defer cmd.unclaim()
+	}
 	if err == nil {
 		err = t.admit(ctx, cmd.Ticket, cmd.soleReceipt(audit.RunCommand))
 	}
 	if err != nil {
+		cmd.unclaim()
 		return shut, errors.Join(err, t.space.Abandon(context.WithoutCancel(ctx)))
 	}
 	gate.Warm = t.warm
@@ -120,6 +127,7 @@ func (r *command) closeTask(ctx context.Context, opener string, code int) (Resul
 	if err := r.conclude(ctx, code); err != nil {
 		return Result{Code: ExitNotClean}, err
 	}
+	r.unclaim()
 	patch, failure := r.handOver(ctx)
 	failure = errors.Join(failure, r.task.Ledger.WatchedBy(r.receipt.Run, 0), r.task.collect(ctx, r.store))
 	if failure != nil {

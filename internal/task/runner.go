@@ -30,7 +30,6 @@ type RunnerOptions struct {
 type RunnerProcess struct {
 	cmd      *command
 	warnings []string
-	release  func() // of the claim that keeps a space without a task from passing for a stray
 	signals  chan os.Signal
 	ended    chan struct{}
 	failure  error
@@ -55,9 +54,9 @@ func StartRunner(ctx context.Context, c *lifecycle.Controller, s strategy.Strate
 	if err != nil {
 		return nil, err
 	}
-	p := &RunnerProcess{cmd: cmd, warnings: cmd.forewarn(s), release: func() {}, signals: make(chan os.Signal, 16), ended: make(chan struct{})}
+	p := &RunnerProcess{cmd: cmd, warnings: cmd.forewarn(s), signals: make(chan os.Signal, 16), ended: make(chan struct{})}
 	if err := p.start(ctx, t, o); err != nil {
-		p.release()
+		cmd.unclaim()
 		t.supervisor.Stop()
 		if p.Admitted() { // the next gate closes it
 			return nil, err
@@ -71,12 +70,10 @@ func (p *RunnerProcess) start(ctx context.Context, t *task, o RunnerOptions) err
 	if err := p.cmd.attach(t); err != nil {
 		return err
 	}
-	if t.entry.Isolated() {
-		release, err := t.entry.Claim(t.Store)
-		if err != nil {
+	if t.entry.Isolated() { // or its space, which has no task yet, would pass for a stray
+		if err := p.cmd.claim(); err != nil {
 			return err
 		}
-		p.release = release
 	}
 	program, bounds, err := p.cmd.prepare(ctx)
 	if err != nil {
@@ -160,7 +157,7 @@ func (p *RunnerProcess) Ending() (spawn.Ending, error) {
 func (p *RunnerProcess) Finish(ctx context.Context, cutOff string) (Result, error) {
 	r := p.cmd
 	<-p.ended
-	p.release()
+	r.unclaim()
 	if !p.Admitted() {
 		r.task.supervisor.Stop()
 		return Result{}, r.task.space.Abandon(context.WithoutCancel(ctx))

@@ -30,6 +30,11 @@ type Supervision struct {
 	Confinement Confinement      // if one rewrote the command; Supervise finishes it
 	Spare       bool             // leave running what the task leaves behind
 	Output      string           // the folder of the task's results, if any
+	Cancel      <-chan struct{}  // closing it ends the command as a time-out does
+	Apart       bool             // in a session of its own, away from the caller's terminal
+	// ByReaper leaves the caller's other children alone, even without a Confinement. It needs
+	// stages, and rules out Patience and further files.
+	ByReaper bool
 	// Patience, if set, says how long what the command leaves running may take to end by itself.
 	Patience func(code int) time.Duration
 }
@@ -49,6 +54,7 @@ type Ending struct {
 	Signal      syscall.Signal // that killed it, or 0
 	Ceiling     string         // of its confinement, if one stopped it
 	TimedOut    bool
+	Withdrawn   bool           // Cancel has ended it
 	Cancelled   syscall.Signal // the last request to stop that came while it ran, or 0
 	Orphans     []string       // what it left running, now dead; at most maxOrphans
 	Unstoppable bool           // some of that could not be killed
@@ -58,9 +64,16 @@ type Ending struct {
 // Supervise runs a prepared command to its end, and then kills every process
 // that descends from it, however detached. The command shares the caller's
 // process group and terminal, so job control works as if it ran alone. It
-// dies if the caller does. Its streams must be files, and the caller must
-// start no other child meanwhile, but by RunBeside.
-func Supervise(cmd *exec.Cmd, s Supervision) (ending Ending, err error) {
+// dies if the caller does. Its streams must be files. With neither a Confinement
+// nor ByReaper, the caller must start no other child meanwhile, but by RunBeside.
+func Supervise(cmd *exec.Cmd, s Supervision) (Ending, error) {
+	if s.ByReaper && s.Confinement == nil {
+		return superviseByReaper(cmd, s)
+	}
+	return superviseHere(cmd, s)
+}
+
+func superviseHere(cmd *exec.Cmd, s Supervision) (ending Ending, err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -117,31 +130,34 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
-	if confined == nil {
+	var family family
+	if confined == nil { // otherwise its init is the reaper, and nothing outlives that
 		cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+		family = adopt()
+		defer family.release()
 	}
-	family := adopt()
-	defer family.release()
-	tty := openTerminal()
+	tty := terminal{fd: -1}
+	if s.Apart {
+		cmd.SysProcAttr.Setsid = true
+	} else {
+		tty = openTerminal()
+	}
 	defer tty.close()
-	streams := []int{0, 1, 2}
+	streams := []any{cmd.Stdin, cmd.Stdout, cmd.Stderr}
 	if confined != nil && confined.Relays() {
 		streams = streams[:1] // it writes to its init's pipes
 	}
-	defer LendPipes(s.User, streams)()
+	defer LendPipes(s.User, streams...)()
 	var ending Ending
 	err := cmd.Start()
 	if err == nil {
 		if confined != nil {
 			err = confined.Started(cmd.Process.Pid)
+			family.init = cmd.Process.Pid
 		}
 		ending = attend(cmd, s, family, tty)
-		if s.Patience != nil && cmd.ProcessState != nil {
-			family.await(s.Patience(cmd.ProcessState.ExitCode()))
-		}
-		ending.Writing = s.Output != "" && slices.ContainsFunc(family.members(), func(r proc.Stat) bool { return WritesBelow(r.PID, s.Output) })
-		if !s.Spare || ending.TimedOut {
-			ending.Orphans, ending.Unstoppable = family.end()
+		if confined == nil {
+			s.settle(family, cmd.ProcessState, &ending)
 		}
 	}
 	if confined != nil {
@@ -155,15 +171,31 @@ func superviseOnThread(cmd *exec.Cmd, s Supervision) (Ending, error) {
 	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
 		ending.Code, ending.Signal = 128+int(status.Signal()), status.Signal()
 	}
-	tty.reclaim(ending.TimedOut || ending.Signal != 0 || ending.Ceiling != "", confined != nil || !s.User.IsCaller())
+	tty.reclaim(ending.TimedOut || ending.Withdrawn || ending.Signal != 0 || ending.Ceiling != "", confined != nil || !s.User.IsCaller())
 	return ending, err
 }
 
-// LendPipes gives u those of the descriptors that are nameless pipes, as
+// settle sees to what a command has left running.
+func (s Supervision) settle(f family, state *os.ProcessState, ending *Ending) {
+	if s.Patience != nil && state != nil {
+		f.await(s.Patience(state.ExitCode()))
+	}
+	ending.Writing = s.Output != "" && slices.ContainsFunc(f.members(), func(r proc.Stat) bool { return WritesBelow(r.PID, s.Output) })
+	if !s.Spare || ending.TimedOut || ending.Withdrawn {
+		ending.Orphans, ending.Unstoppable = f.end()
+	}
+}
+
+// LendPipes gives u those of a command's streams that are nameless pipes, as
 // container runtimes do: only a pipe's owner can open it again as /dev/stdout.
-func LendPipes(u *account.User, fds []int) (takeBack func()) {
+func LendPipes(u *account.User, streams ...any) (takeBack func()) {
 	owners := map[int]int{}
-	for _, fd := range fds {
+	for _, stream := range streams {
+		f, ok := stream.(*os.File)
+		if !ok {
+			continue
+		}
+		fd := int(f.Fd())
 		var stat unix.Stat_t
 		link, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd)) // a closed one is no pipe
 		isPipe := strings.HasPrefix(link, "pipe:") && unix.Fstat(fd, &stat) == nil
@@ -186,7 +218,9 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 	exited := make(chan struct{})
 	go func() {
 		defer close(exited)
-		reapUntil(cmd.Process.Pid)
+		if s.Confinement == nil {
+			reapUntil(cmd.Process.Pid)
+		}
 		_ = cmd.Wait() // ProcessState has the answer
 	}()
 	var timeout, kill <-chan time.Time
@@ -197,11 +231,7 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 	for {
 		select {
 		case <-exited:
-			// A key press reaches both at once, and the task may be quicker.
-			flushSignals()
-			for len(s.Signals) > 0 {
-				ending.Note(<-s.Signals)
-			}
+			ending.noteLast(s.Signals)
 			return ending
 		case sig := <-s.Signals:
 			ending.Note(sig)
@@ -209,7 +239,10 @@ func attend(cmd *exec.Cmd, s Supervision, family family, tty terminal) (ending E
 				s.forward(cmd, sig)
 			}
 		case <-timeout:
-			ending.TimedOut, kill = true, time.After(Grace)
+			ending.TimedOut, kill, s.Cancel = true, time.After(Grace), nil
+			family.terminate()
+		case <-s.Cancel:
+			ending.Withdrawn, kill, s.Cancel, timeout = true, time.After(Grace), nil, nil
 			family.terminate()
 		case <-kill:
 			if !asked && s.Confinement != nil { // its init has yet to say how it ended
@@ -227,6 +260,18 @@ func (e *Ending) Note(sig os.Signal) {
 	switch sig {
 	case unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM:
 		e.Cancelled = sig.(syscall.Signal)
+	}
+}
+
+// noteLast takes the signals that are still on their way. A key press reaches the caller and
+// the task at once, and the task may be quicker.
+func (e *Ending) noteLast(signals <-chan os.Signal) {
+	if signals == nil {
+		return
+	}
+	flushSignals()
+	for len(signals) > 0 {
+		e.Note(<-signals)
 	}
 }
 

@@ -29,6 +29,8 @@ type family struct {
 	// outsiders limits it to the children that are not in this process's session.
 	outsiders bool
 	session   int
+	// init, if set, is its only child, which has namespaces. Nothing has then been adopted.
+	init int
 }
 
 func adopt() family {
@@ -44,12 +46,19 @@ func (family) release() {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0) // fails only if setting it did
 }
 
-func (f family) children() (children []proc.Stat) {
+func hasChildren() bool {
 	var info unix.Siginfo
-	if errors.Is(unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil), unix.ECHILD) {
+	return !errors.Is(unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil), unix.ECHILD)
+}
+
+func (f family) children() (children []proc.Stat) {
+	if !hasChildren() {
 		return nil
 	}
 	for _, child := range byParent()[os.Getpid()] {
+		if f.init != 0 && child.PID != f.init {
+			continue
+		}
 		if !f.earlier[child.PID] && !isBeside(child.PID) && (!f.outsiders || child.Session != f.session) {
 			children = append(children, child)
 		}
