@@ -1,0 +1,1 @@
+"""A sandbox for Inspect AI. `provider` is the sandbox, and `client` drives scrub without Inspect."""
