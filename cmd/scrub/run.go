@@ -37,6 +37,7 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 	flags := cmd.Flags()
 	addCommandFlags(cmd, &o)
 	files := addEvidenceFlags(cmd, g, &o.Collect)
+	status := addStatusFlag(cmd, g)
 	flags.Lookup("output").Usage = "write the report to this `file`"
 	flags.BoolVar(&o.Fresh, "fresh", false, "give the task a view of its own, and throw that away")
 	flags.StringArrayVar(&o.Inputs, "input", nil, "hash this `folder` into the receipt, and name it in $SCRUB_INPUT")
@@ -60,7 +61,7 @@ the task did not end clean; 126 or 127 if COMMAND could not be run or found.`,
 			err = errors.Join(err, tellRun(out, r, result, out.asked(cmd), o.ObserveHosts))
 		}
 		remarkOnSnapshot(result.Receipt, err)
-		return exitAs(ctx, result, err, unwritten)
+		return exitAs(ctx, status, result, err, unwritten)
 	}
 	return cmd
 }
@@ -78,19 +79,17 @@ func patienceForReaders(ctx context.Context, started time.Time, timeout time.Dur
 }
 
 // exitAs ends as the task did, unless a file of its was not written.
-func exitAs(ctx context.Context, result scrub.RunResult, failure, unwritten error) error {
+func exitAs(ctx context.Context, status *statusFile, result scrub.RunResult, failure, unwritten error) error {
 	if unwritten != nil {
 		result.Code = scrub.ExitNotClean
 	}
-	if err := errors.Join(failure, unwritten); err != nil {
-		complain(err)
-	}
+	code := status.tell(ctx, result, errors.Join(failure, unwritten))
 	messages.finish(ctx)
 	if result.Interrupted {
 		// A shell ends its loop only if the child died of the key.
 		dieOf(syscall.SIGINT)
 	}
-	return exitCode(result.Code)
+	return exitCode(code)
 }
 
 // dieOf returns only if the signal does not end this process.
@@ -115,7 +114,7 @@ func tellRun(out *output, r *audit.Report, result scrub.RunResult, asked, observ
 	unclean := r.Verdict() != audit.Clean && !r.Observe
 	if asked || shut || unclean {
 		options := out.options
-		options.Colour = colourful(os.Stderr)
+		options.Colour = messages.onTerminal() && colourful(os.Stderr)
 		err = report.Write(messages, r, format, options)
 	} else {
 		remark(r.Warnings...)

@@ -40,6 +40,7 @@ func Read(o enrolment.Options) (*audit.Health, error) {
 }
 
 func userHealth(o enrolment.Options) (row audit.UserHealth, err error) {
+	row.Tasks = []audit.OpenTask{}
 	site, err := enrolment.Locate(o)
 	if err != nil {
 		return row, err
@@ -51,11 +52,16 @@ func userHealth(o enrolment.Options) (row audit.UserHealth, err error) {
 	}
 	controller := lifecycle.Of(e)
 	row.User, row.Mode, row.Digest = e.User.Name, string(e.Policy.Mode), e.Digest()
+	row.Workspace = e.User.Expand(append(slices.Clip(e.Policy.Workspaces), "~")[0])
 	standing, err := controller.Standing()
 	if err != nil {
 		return row, err
 	}
 	row.Verdict, row.Retired, row.Notes = standing.Verdict, standing.Retired, controller.Notes()
+	row.Tasks, err = openTasks(e)
+	if err != nil {
+		return row, err
+	}
 	serving := ledger.ServingAt(e.Site)
 	if serving != nil {
 		row.Phase = string(serving.Phase)

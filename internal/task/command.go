@@ -52,6 +52,7 @@ type command struct {
 
 	task   *task
 	output strategy.Output
+	letGo  func()                 // of its claim, while it has one
 	number int                    // in the task, once it is on the record
 	run    atomic.Pointer[string] // likewise, for the goroutines that see what it does
 
@@ -98,6 +99,19 @@ func (r *command) attach(t *task) (err error) {
 	return err
 }
 
+// claim says that the command is running in its task, until unclaim.
+func (r *command) claim() (err error) {
+	r.letGo, err = r.task.entry.Claim(r.e.Store)
+	return err
+}
+
+func (r *command) unclaim() {
+	if r.letGo != nil {
+		r.letGo()
+		r.letGo = nil
+	}
+}
+
 // execute puts the command on its task's record, and runs it. It returns the exit code, and
 // an error if the command did not start.
 func (r *command) execute(ctx context.Context, signals <-chan os.Signal) (code int, err error) {
@@ -111,6 +125,11 @@ func (r *command) execute(ctx context.Context, signals <-chan os.Signal) (code i
 	if err != nil {
 		return r.neverRan(err)
 	}
+	endStreams, err := r.connect(ctx, cmd)
+	if err != nil {
+		return r.neverRan(err)
+	}
+	defer func() { code, err = endStreams(code, err) }()
 	endCapture, err := r.capture(cmd)
 	if err != nil {
 		return r.neverRan(fault.New("make room in "+r.e.StateDir(), "cannot capture the task's output: %w", err))
@@ -129,8 +148,11 @@ func (r *command) execute(ctx context.Context, signals <-chan os.Signal) (code i
 	if err := ctx.Err(); err != nil {
 		return r.neverRan(err)
 	}
-	if err := r.supervise(cmd, bounds, spawn.Supervision{Signals: signals}); err != nil {
+	if err := r.supervise(cmd, bounds, r.supervision(ctx, signals)); err != nil {
 		return r.neverRan(err)
+	}
+	if r.ending.Withdrawn {
+		r.cutOff, r.failure = "its caller cancelled it", context.Cause(ctx)
 	}
 	code = r.noteEnding()
 	if r.failure != nil {
@@ -236,6 +258,12 @@ func (r *command) noteEnding() (code int) {
 	return code
 }
 
+func (r *command) started() bool { return r.receipt.CutOff != notStarted }
+
+func (r *command) timedOut() bool {
+	return r.ending.TimedOut || r.ending.Ceiling == sandbox.CeilingTime
+}
+
 func (r *command) interrupted() bool {
 	return r.ending.Signal == syscall.SIGINT && r.ending.Cancelled == syscall.SIGINT
 }
@@ -266,7 +294,7 @@ func (r *command) conclude(ctx context.Context, code int) error {
 // handOver settles the command's part of the task record, takes its evidence, and returns
 // the patch, if one was asked for.
 func (r *command) handOver(ctx context.Context) ([]byte, error) {
-	started := r.receipt.CutOff != notStarted
+	started := r.started()
 	outcome := ledger.Outcome{Number: r.number, Confined: r.Confine, StillLive: r.stillLive, Objects: r.seen.Objects}
 	if started || len(r.seen.Tables) > 0 {
 		outcome.Isolation = r.task.space.Isolation(r.seen.Testimony, r.Confine || !started)

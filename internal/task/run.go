@@ -13,7 +13,6 @@ import (
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/strategy"
-	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/rules"
 )
@@ -26,7 +25,7 @@ const (
 	ExitNotFound = 127
 )
 
-// RunOptions describes a task. Its Holder is this process, and its streams too.
+// RunOptions describes a task. Its Holder is this process.
 type RunOptions struct {
 	lifecycle.Ticket
 	Command []string
@@ -39,6 +38,9 @@ type RunOptions struct {
 	As      string // an account of its view; it implies Confine, and for Run also Fresh
 	Confine bool
 	NoWatch bool
+
+	Streams
+	PassSignals bool // even though it has Streams
 
 	Fresh        bool
 	Disk         rules.Size    // that it may write, which implies Fresh
@@ -57,6 +59,8 @@ type RunOptions struct {
 type Result struct {
 	Code        int            // to exit with
 	Interrupted bool           // Ctrl-C, or the like, killed the task
+	Started     bool           // the command ran, so the receipt's Exit is not one of scrub's
+	TimedOut    bool           // its Timeout, or its ceiling on time, ended it
 	Gate        *audit.Report  // may name another team's files
 	Report      *audit.Report  // of the scrub after the task; nil if the gate stayed shut
 	Receipt     *audit.Receipt // nil likewise
@@ -92,14 +96,19 @@ func Run(ctx context.Context, e *enrolment.Enrolment, o RunOptions) (Result, err
 	if err != nil {
 		return shut, err
 	}
-	signals, release := spawn.CatchSignals()
+	signals, release := cmd.catchSignals()
 	defer release()
 	cmd.Step = strings.Join(cmd.Command, "\x00")
 	err = cmp.Or(ctx.Err(), cmd.attach(t))
+	if err == nil && t.entry.Isolated() { // or a gate of this process would take it for one that is over
+		err = cmd.claim()
+		defer cmd.unclaim()
+	}
 	if err == nil {
 		err = t.admit(ctx, cmd.Ticket, cmd.soleReceipt(audit.RunCommand))
 	}
 	if err != nil {
+		cmd.unclaim()
 		return shut, errors.Join(err, t.space.Abandon(context.WithoutCancel(ctx)))
 	}
 	gate.Warm = t.warm
@@ -128,6 +137,7 @@ func (r *command) closeTask(ctx context.Context, opener string, code int) (Resul
 	if err := r.conclude(ctx, code); err != nil {
 		return Result{Code: ExitNotClean}, err
 	}
+	r.unclaim()
 	patch, failure := r.handOver(ctx)
 	failure = errors.Join(failure, r.task.Ledger.WatchedBy(r.receipt.Run, 0), r.task.collect(ctx, r.store))
 	if failure != nil {
@@ -138,7 +148,7 @@ func (r *command) closeTask(ctx context.Context, opener string, code int) (Resul
 	}
 	r.task.saveAs(r.Save, code != 0 || r.receipt.CutOff != "")
 	result, err := r.task.close(ctx, code)
-	result.Patch = patch
+	result.Patch, result.Started, result.TimedOut = patch, r.started(), r.timedOut()
 	if err != nil {
 		return result, errors.Join(failure, err)
 	}
