@@ -192,7 +192,7 @@ func (c *Copy) GiveWay(ctx context.Context) {
 	}
 	_ = os.Remove(c.work.Path(needlesFile)) // a task that may not save has none
 	for _, f := range c.Overlay.Folders {
-		names, _ := stack{c.Overlay.Upper + "/" + f.Name}.names() // it may have written nothing there
+		names, _ := strata.Stack{c.Overlay.Upper + "/" + f.Name}.Names() // it may have written nothing there
 		for _, name := range names {
 			_ = c.e.Store.Remove(ctx, c.Overlay.Upper+"/"+f.Name+"/"+name) // what needed the room says so
 		}
