@@ -13,6 +13,10 @@ linters:
         - (*os.File).Close # files that were written are synced or closed with a check
         - (io.Closer).Close
         - (*io.PipeReader).Close # it cannot fail
+        - (*io.PipeWriter).Close
+        - (*net.conn).Close # a socket holds nothing back
+        - (net.Conn).Close
+        - (net.Listener).Close
         - golang.org/x/sys/unix.Close
         - fmt.Fprint
         - fmt.Fprintf

@@ -50,11 +50,11 @@ func (h Holder) Mount() error {
 
 func (p *Plan) mountAside(i int) error {
 	l, err := p.openLayer(i)
-	defer l.Lower.Close()
-	defer l.Upper.Close()
 	if err != nil {
 		return err
 	}
+	defer l.Lower.Close()
+	defer l.Upper.Close()
 	_, err = p.overlay(i, l)
 	return err
 }

@@ -204,8 +204,12 @@ func clone(path string, flags uint) (*os.File, error) {
 func (p *Plan) openLayer(i int) (l tree.Layer, err error) {
 	l.Path = p.Layers[i].Path
 	l.Upper, err = openExactly(p.Upper(i), unix.O_DIRECTORY)
-	if err == nil && !p.Layers[i].Empty {
-		l.Lower, err = openExactly(l.Path, unix.O_DIRECTORY)
+	if err != nil || p.Layers[i].Empty {
+		return l, err
+	}
+	l.Lower, err = openExactly(l.Path, unix.O_DIRECTORY)
+	if err != nil {
+		l.Upper.Close()
 	}
 	return l, err
 }

@@ -36,8 +36,8 @@ func (p *Plan) makeStandIns() error {
 	}
 	for _, path := range p.Reader.StandIns(toState...) {
 		i := p.overlaid(path)
-		real, _ := filepath.EvalSymlinks(path) // one that has gone needs none
-		if i < 0 || real != path || p.Layers[i].Path == path {
+		resolved, _ := filepath.EvalSymlinks(path) // one that has gone needs none
+		if i < 0 || resolved != path || p.Layers[i].Path == path {
 			continue
 		}
 		if err := p.makeStandIn(i, path); err != nil && !errors.Is(err, os.ErrNotExist) {

@@ -139,7 +139,7 @@ func (s sweep) showInPlace(path string, inner []string) (shown []string, err err
 	}
 	refused := s.Show(folder, path)
 	if refused != nil {
-		return nil, nil //nolint:nilerr // the caller has other ways
+		return nil, nil // the caller has other ways
 	}
 	shown = []string{}
 	for point, tree := range trees {

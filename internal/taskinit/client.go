@@ -252,7 +252,7 @@ func (*queue) Addr() net.Addr { return &net.TCPAddr{} }
 func (i Init) Stop() (left Remains, whole bool, err error) {
 	socket := filepath.Join(i.Folder, SocketName)
 	if _, err := os.Lstat(socket); err != nil {
-		return left, true, nil //nolint:nilerr // none was started
+		return left, true, nil // none was started
 	}
 	if conn, err := i.dial(); err == nil {
 		defer conn.Close()

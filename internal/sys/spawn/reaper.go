@@ -129,7 +129,7 @@ func runReaper(o reaperOrder) int {
 	ending, err := superviseHere(cmd, Supervision{User: o.User, Timeout: o.Timeout, Signals: signals, Cancel: cancel, Spare: o.Spare, Apart: o.Apart, Output: o.Output})
 	answer := reaperAnswer{Ending: ending}
 	if unrunnable, ok := errors.AsType[*os.PathError](err); ok {
-		answer.Errno, _ = unrunnable.Err.(syscall.Errno)
+		answer.Errno, _ = errors.AsType[syscall.Errno](unrunnable)
 	}
 	if err != nil {
 		answer.Error = err.Error()
