@@ -85,7 +85,7 @@ func serveRegistry(m *boxtest.Machine) {
 }
 
 func answerAsRegistry(conn *net.TCPConn) {
-	defer conn.Close() //nolint:errcheck // the answer has been sent
+	defer conn.Close()
 	file, err := conn.File()
 	if err != nil {
 		return

@@ -284,7 +284,7 @@ func TestStreamsPassAsTheyWouldDirectly(t *testing.T) {
 		if err != nil {
 			j.T.Fatal(err)
 		}
-		defer conn.Close() //nolint:errcheck // all has been read
+		defer conn.Close()
 		fmt.Fprintf(conn, "POST /exec/%s/start HTTP/1.1\r\nHost: d\r\nContent-Length: 2\r\n\r\n{}", id)
 		reply, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // conn is
 		if err != nil {

@@ -34,7 +34,7 @@ func Escort(ctx context.Context, command []string, tell func(text string)) (sysc
 	serve := io.Discard
 	conn, heard, err := call(announcement{Event: preset.EscortEvent})
 	if err == nil {
-		defer conn.Close() //nolint:errcheck // all has been said
+		defer conn.Close()
 		serve = conn
 		heard.tell(tell)
 	}

@@ -138,7 +138,7 @@ func Announce(system, event string, tell func(text string)) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close() //nolint:errcheck // all has been said
+	defer conn.Close()
 	heard.tell(tell)
 	if heard.Admitted {
 		return nil

@@ -109,7 +109,7 @@ func (l *loopback) forget(c *child) {
 	for address, socket := range l.listeners {
 		delete(socket.users, c)
 		if len(socket.users) == 0 {
-			socket.Close()
+			_ = socket.Close()
 			delete(l.listeners, address)
 		}
 	}

@@ -85,7 +85,7 @@ func emptyGitCache(ctx context.Context, s *surface.Scope, p process.Resident, so
 		if err != nil {
 			return nil, err
 		}
-		defer conn.Close() //nolint:errcheck // the answer has been read
+		defer conn.Close()
 		if int(peer.Pid) != p.PID {
 			return nil, errors.New("another process listens on its socket")
 		}

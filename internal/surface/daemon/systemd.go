@@ -46,7 +46,7 @@ func (s Surface) withManagerFor(ctx context.Context, limit time.Duration, work f
 	if err != nil {
 		return true, err
 	}
-	defer socket.Close() //nolint:errcheck // every call has had its answer
+	defer socket.Close()
 	if !slices.ContainsFunc(staying, func(p process.Resident) bool { return p.PID == int(peer.Pid) }) {
 		return true, errors.New("another process listens on its socket")
 	}

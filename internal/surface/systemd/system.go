@@ -32,7 +32,7 @@ func WithSystem(ctx context.Context, limit time.Duration, work func(context.Cont
 	if err != nil {
 		return err
 	}
-	defer socket.Close() //nolint:errcheck // every call has had its answer
+	defer socket.Close()
 	m, err := NewManager(ctx, socket, uint32(os.Geteuid()))
 	switch {
 	case err != nil:
