@@ -9,7 +9,7 @@ import (
 // BenchmarkExecWithADiff edits one file of a checkout. The second edit also writes a file that an
 // ignore rule matches, for which git's index must be read.
 func BenchmarkExecWithADiff(b *testing.B) {
-	withGoSource(b, []string{"git"}, func(m *boxtest.Machine) {
+	withGoSource(b, asRoot("git"), func(m *boxtest.Machine) {
 		const (
 			edit    = ` -- sh -c 'echo edit >> copy1/fmt/print.go'`
 			ignored = ` -- sh -c 'echo edit | tee -a copy1/fmt/print.go > print.o'`

@@ -24,8 +24,10 @@ const (
 	awaitTrash = "while pgrep -f '^scrub-(trash|sift)' > /dev/null; do sleep .02; done"
 )
 
-func withGoSource(b *testing.B, tools []string, body func(*boxtest.Machine)) {
-	needs := boxtest.Needs{Scrub: true, Root: true, Tools: tools}
+func asRoot(tools ...string) boxtest.Needs { return boxtest.Needs{Root: true, Tools: tools} }
+
+func withGoSource(b *testing.B, needs boxtest.Needs, body func(*boxtest.Machine)) {
+	needs.Scrub = true
 	if !box.Inside() {
 		root, err := exec.Command("go", "env", "GOROOT").Output()
 		if err != nil {
@@ -38,6 +40,10 @@ func withGoSource(b *testing.B, tools []string, body func(*boxtest.Machine)) {
 
 func copyGoSource(m *boxtest.Machine, folder string) {
 	m.Task("cd " + folder + "; for i in {1..9}; do cp -r --no-preserve=mode /go-source copy$i; done; sync")
+}
+
+func copyGoSourceEmpty(m *boxtest.Machine, copies int) {
+	m.Task(fmt.Sprintf("for i in {1..%d}; do test -e copy$i || cp -r --attributes-only --no-preserve=mode /go-source copy$i; done; sync", copies))
 }
 
 // cost is the median time of a command, and the most memory that it took.
@@ -65,8 +71,9 @@ func race(m *boxtest.Machine, rounds int, prepare func(), commands ...string) []
 }
 
 // withPeers enrols the copies, and commits them to the peer repository.
-func withPeers(b *testing.B, tool string, body func(*boxtest.Machine)) {
-	withGoSource(b, []string{"git", tool}, func(m *boxtest.Machine) {
+func withPeers(b *testing.B, needs boxtest.Needs, body func(*boxtest.Machine)) {
+	needs.Tools = append(needs.Tools, "git")
+	withGoSource(b, needs, func(m *boxtest.Machine) {
 		copyGoSource(m, "/workspace")
 		m.Sh("cd /workspace; git init -q --bare /opt/peer.git; " + peerGit + " -c core.compression=0 add -f .; " + peerGit + " commit -qm all; " +
 			enrol + "; scrub --verify; " + peerGit + " status; sync")
@@ -75,7 +82,7 @@ func withPeers(b *testing.B, tool string, body func(*boxtest.Machine)) {
 }
 
 func BenchmarkAudit(b *testing.B) {
-	withPeers(b, "mtree", func(m *boxtest.Machine) {
+	withPeers(b, asRoot("mtree"), func(m *boxtest.Machine) {
 		idle := race(m, 15, func() {}, "scrub audit", peerGit+" status --ignored")
 		b.ReportMetric(idle[0].seconds, "audit-s")
 		b.ReportMetric(idle[0].seconds/idle[1].seconds, "audit/git-status")
@@ -88,8 +95,8 @@ func BenchmarkAudit(b *testing.B) {
 }
 
 // withChanges lists what dirty changes. settle gives each tool a tree that its own index knows to be clean.
-func withChanges(b *testing.B, tool string, body func(m *boxtest.Machine, settle func())) {
-	withPeers(b, tool, func(m *boxtest.Machine) {
+func withChanges(b *testing.B, needs boxtest.Needs, body func(m *boxtest.Machine, settle func())) {
+	withPeers(b, needs, func(m *boxtest.Machine) {
 		m.Sh(`cd /workspace; find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added
 			awk 'NR % 500 == 0' /opt/all | sed -n 1,200p > /opt/edited`)
 		body(m, func() {
@@ -99,7 +106,7 @@ func withChanges(b *testing.B, tool string, body func(m *boxtest.Machine, settle
 }
 
 func BenchmarkVerify(b *testing.B) {
-	withChanges(b, "pgrep", func(m *boxtest.Machine, settle func()) {
+	withChanges(b, asRoot("pgrep"), func(m *boxtest.Machine, settle func()) {
 		for name, then := range map[string]string{"written": "", "synced": "; sync"} {
 			reset := race(m, 3, func() { settle(); m.Task(dirty + then) }, "scrub --verify", gitReset, "scrub --verify; "+awaitTrash)
 			b.ReportMetric(reset[0].seconds, name+"-s")
@@ -107,38 +114,6 @@ func BenchmarkVerify(b *testing.B) {
 			b.ReportMetric(reset[2].seconds/reset[1].seconds, name+"-until-deleted/git")
 		}
 	})
-}
-
-func BenchmarkRun(b *testing.B) {
-	withChanges(b, "unshare", func(m *boxtest.Machine, settle func()) {
-		settle()
-		idle := race(m, 9, func() {}, gitReset, "scrub run -- true", "scrub run --fresh -- true")
-		b.ReportMetric(idle[0].seconds, "idle-git-s")
-		b.ReportMetric(idle[1].seconds/idle[0].seconds, "run/git")
-		b.ReportMetric(idle[2].seconds/idle[0].seconds, "fresh/git")
-
-		// What each adds around the task: all but the time that the task itself reports.
-		m.Sh("cat > /opt/dirty <<'END'\ncd /workspace; began=$EPOCHREALTIME; " + dirty + "; echo $began $EPOCHREALTIME\nEND")
-		const bare = `mkdir -p /opt/o/{u,w}; unshare -m sh -c 'mount -t overlay -o userxattr,volatile,lowerdir=/workspace,upperdir=/opt/o/u,workdir=/opt/o/w none /workspace; bash /opt/dirty'; mv /opt/o /opt/o$RANDOM$RANDOM`
-		var fresh, overlay []float64
-		git := race(m, 3, func() {
-			m.Sh("rm -rf /opt/o[0-9]*")
-			settle()
-			fresh = append(fresh, around(m, "scrub run --fresh -- bash /opt/dirty 2> /dev/null"))
-			m.Sh(awaitTrash)
-			overlay = append(overlay, around(m, bare))
-			m.Task(dirty)
-		}, gitReset)
-		b.ReportMetric(median(fresh)/git[0].seconds, "fresh-adds/git")
-		b.ReportMetric(median(overlay)/git[0].seconds, "overlay-adds/git")
-	})
-}
-
-// around runs a command whose task prints when it began and ended, and returns the rest of its time.
-func around(m *boxtest.Machine, command string) float64 {
-	began := time.Now()
-	task := taskTime(m, command)
-	return time.Since(began).Seconds() - task
 }
 
 func taskTime(m *boxtest.Machine, command string) float64 {
@@ -168,7 +143,7 @@ func BenchmarkAViewOfTheSystem(b *testing.B) {
 
 // BenchmarkWorkInAView is what a view costs the task itself, against the same work in place.
 func BenchmarkWorkInAView(b *testing.B) {
-	withPeers(b, "tar", func(m *boxtest.Machine) {
+	withPeers(b, asRoot("tar"), func(m *boxtest.Machine) {
 		m.Sh("tar -C /go-source -cf /opt/source.tar .")
 		for name, work := range map[string]string{
 			"untar": "mkdir new; tar -C new -xf /opt/source.tar", "git-status": peerGit + " --no-optional-locks status",
@@ -190,10 +165,10 @@ func BenchmarkWorkInAView(b *testing.B) {
 // BenchmarkAMillionFiles has the shape of Go's source tree, with empty files so
 // that it fits a small disk. An unchanged file is not read, whatever its size.
 func BenchmarkAMillionFiles(b *testing.B) {
-	withGoSource(b, nil, func(m *boxtest.Machine) {
+	withGoSource(b, asRoot(), func(m *boxtest.Machine) {
 		var costs [][]cost
 		for _, copies := range []int{9, 90} {
-			m.Task(fmt.Sprintf("for i in {1..%d}; do test -e copy$i || cp -r --attributes-only --no-preserve=mode /go-source copy$i; done; sync", copies))
+			copyGoSourceEmpty(m, copies)
 			first := race(m, 1, func() {}, enrol)
 			m.Sh("scrub --verify")
 			all := append(race(m, 3, func() {}, "scrub audit", "scrub --verify", "scrub run --fresh -- true"), first...)
@@ -213,7 +188,7 @@ func BenchmarkAMillionFiles(b *testing.B) {
 // BenchmarkAWholeSystemOnOverlayfs records an image, and then scrubs a container
 // made from a copy of it.
 func BenchmarkAWholeSystemOnOverlayfs(b *testing.B) {
-	withGoSource(b, []string{"unshare", "pivot_root"}, func(m *boxtest.Machine) {
+	withGoSource(b, asRoot("unshare", "pivot_root"), func(m *boxtest.Machine) {
 		m.Sh(`mkdir /opt/image; cd /opt/image; mkdir usr proc dev root tmp; cp -a /etc /workspace .
 			for d in bin sbin lib lib64; do if [ -L /$d ]; then cp -a /$d .; fi; done`)
 		copyGoSource(m, "/opt/image/workspace")

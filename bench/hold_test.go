@@ -11,7 +11,7 @@ import (
 func BenchmarkHolding(b *testing.B) {
 	for name, user := range map[string]string{"renamed": "runner", "sealed": "root"} {
 		b.Run(name, func(b *testing.B) {
-			withGoSource(b, []string{"pgrep"}, func(m *boxtest.Machine) {
+			withGoSource(b, asRoot("pgrep"), func(m *boxtest.Machine) {
 				m.Task("for i in 1 2 3; do cp -r --no-preserve=mode /go-source copy$i; done")
 				// The gap leaves the system uncompared, whose time would hide that of holding.
 				m.Sh("chown -R " + user + ": /workspace; scrub init --user " + user + ` --workspace /workspace --yes --in-place; cd /workspace
