@@ -97,7 +97,7 @@ func BenchmarkExec(b *testing.B) {
 		m.Sh(enrol + "; scrub --verify; sync")
 		for name, flags := range map[string]string{"confined": "--fresh --confine", "fresh": "--fresh", "in-place": ""} {
 			m.Sh("scrub begin --holder 0 " + flags + "; scrub exec -- true")
-			costs := race(m, 5, func() {}, twenty("scrub exec -- true"), twenty("bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true"))
+			costs := race(m, 5, func() {}, twenty("scrub exec -- true"), twenty("bwrap --unshare-all --ro-bind / / --dev /dev true"))
 			m.Sh("scrub end")
 			b.ReportMetric(costs[0].seconds/20, name+"-s")
 			b.ReportMetric(costs[0].seconds/costs[1].seconds, name+"/bwrap")

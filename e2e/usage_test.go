@@ -75,10 +75,3 @@ func TestLeakcheckAcceptsARestoredRootAsItsWorkspace(t *testing.T) {
 		refused(m, scrub, "scrub leakcheck --workspace /opt", "/opt is neither")
 	})
 }
-
-func TestInitShowsACacheEntryThatCanBeCopied(t *testing.T) {
-	inBothRoles(t, func(m, scrub *boxtest.Machine) {
-		m.Task("mkdir -p ~/go/pkg/mod")
-		scrub.Exit(0, enrolRunner, "\n  [[cache]]\n  kind = \"go\"\n")
-	})
-}

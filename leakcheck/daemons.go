@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/sys/proc"
-	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 const (
@@ -206,9 +205,9 @@ func await(done <-chan struct{}, limit time.Duration) {
 
 // adoptOrphans makes this process a subreaper, and returns whether it was one.
 // Where the calls are denied, or the program has other children, orphans go to PID 1 as usual.
-func adoptOrphans() (was int32) {
+func (t *trial) adoptOrphans() (was int32) {
 	_, _, _ = unix.Syscall(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uintptr(unsafe.Pointer(&was)), 0)
-	if spawn.MayAdopt() {
+	if t.adopts {
 		_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	}
 	return was

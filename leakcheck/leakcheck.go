@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/verdict"
 )
 
@@ -112,6 +113,7 @@ type trial struct {
 	secret  string // starts every marker's value, and appears in no name
 	markers []*marker
 	daemons daemons
+	adopts  bool // the program had no child of its own as the trial began
 }
 
 // open locks the ledger and settles whatever an earlier run left in it.
@@ -126,7 +128,7 @@ func open(o Options) (*trial, error) {
 	if o.Home != "" {
 		user.Home = filepath.Clean(o.Home)
 	}
-	t := &trial{Options: o, user: user, secret: secretPrefix + randomHex(12)}
+	t := &trial{Options: o, user: user, secret: secretPrefix + randomHex(12), adopts: spawn.MayAdopt()}
 	t.ledger, err = openLedger(o.Ledger)
 	if err != nil {
 		return nil, err

@@ -80,7 +80,7 @@ func (t *trial) login(ctx context.Context, port, lifeline *os.File) (*shell, err
 		cancel()
 		return nil, err
 	}
-	s.wasReaper = adoptOrphans()
+	s.wasReaper = t.adoptOrphans()
 	if err := s.cmd.Start(); err != nil {
 		cancel()
 		restoreReaper(s.wasReaper)

@@ -34,7 +34,7 @@ func TestASaveThatIsCutShortLeavesTheOldVersionOrTheNew(t *testing.T) {
 				})
 				return func(attempt func() bool) {
 					round++
-					script := fmt.Sprintf("cd ~/cache; rm -rf gone*; mkdir -p d gone%d; for f in top d/f gone%[1]d/f; do echo %[1]d > $f; done", round)
+					script := fmt.Sprintf("mkdir -p ~/cache; cd ~/cache; rm -rf gone*; mkdir -p d gone%d; for f in top d/f gone%[1]d/f; do echo %[1]d > $f; done", round)
 					if err := os.WriteFile(taskScript, []byte(script), 0o644); err != nil {
 						m.T.Fatal(err)
 					}

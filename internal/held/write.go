@@ -74,6 +74,7 @@ func (w *batchWriter) write(ctx context.Context, all []Doomed) (unmoved []Doomed
 	chosen, copyRoom := w.choose(all)
 	w.findCredentials(ctx, chosen)
 	chosen = slices.DeleteFunc(chosen, func(d Doomed) bool { return w.secret[d.Path] || w.failed[d.Path] != nil })
+	chosen = outermost(chosen)
 	if len(chosen) == 0 {
 		return nil
 	}
@@ -102,6 +103,15 @@ func (w *batchWriter) write(ctx context.Context, all []Doomed) (unmoved []Doomed
 	}
 	w.store.recount(ctx, b)
 	return unmoved
+}
+
+// outermost leaves out what is held with the folder around it, since an archive has each path once.
+func outermost(chosen []Doomed) []Doomed {
+	held := map[string]bool{}
+	for _, d := range chosen {
+		held[d.Path] = true
+	}
+	return slices.DeleteFunc(chosen, func(d Doomed) bool { return held[d.Inside] })
 }
 
 // choose returns what there is room for, with each that can be moved numbered, and how much

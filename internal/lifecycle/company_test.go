@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/scrub/scrub/internal/enrolment"
@@ -34,8 +35,8 @@ func TestATaskQueuesOnlyBehindLiveCompany(t *testing.T) {
 		want     bool
 	}{
 		"alone":                       {1, nil, false, false},
-		"below the default":           {0, []ledger.Task{alive, alive, alive}, false, false},
-		"at the default":              {0, []ledger.Task{alive, alive, alive, alive}, false, true},
+		"below the default":           {0, slices.Repeat([]ledger.Task{alive}, defaultParallel-1), false, false},
+		"at the default":              {0, slices.Repeat([]ledger.Task{alive}, defaultParallel), false, true},
 		"below parallel":              {2, []ledger.Task{alive}, false, false},
 		"at parallel":                 {2, []ledger.Task{alive, alive}, false, true},
 		"beside the dead":             {2, []ledger.Task{alive, dead, dead}, false, false},

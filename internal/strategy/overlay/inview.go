@@ -146,7 +146,7 @@ func (answer *reply) fill(ctx context.Context, asked request) error {
 		return err
 	}
 	var sources *source.Set
-	if asked.Read != nil {
+	if asked.Read != nil || asked.CheckWarm != "" {
 		sources, err = source.All(e, source.Tasks{})
 	}
 	if err != nil {
