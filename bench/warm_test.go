@@ -31,6 +31,7 @@ func hostSays(b *testing.B, program string, args ...string) string {
 func withWarmRunner(b *testing.B, tools []string, body func(*boxtest.Machine)) {
 	needs := boxtest.Needs{Scrub: true, RealRoot: true, Tools: append(tools, "pgrep")}
 	if !box.Inside() {
+		hostSays(b, "go", "mod", "download") // with those that only another system's build needs
 		needs.Lend = map[string]string{
 			"/go-root": hostSays(b, "go", "env", "GOROOT"), "/go-proxy": hostSays(b, "go", "env", "GOMODCACHE") + "/cache/download",
 			"/opt/rust": hostSays(b, "rustc", "--print", "sysroot"),

@@ -13,7 +13,6 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
-	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/verdict"
 )
 
