@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // call is one request of the task's.
@@ -23,14 +24,15 @@ type handler func(*proxy, *call) error
 
 type route struct {
 	methods []string
-	path    *regexp.Regexp
+	path    func() *regexp.Regexp // compiled late, since every start of scrub would pay for it
 	handle  handler
 }
 
 // on makes a route. Its path is a regular expression, in which a group is the call's name.
 // It serves both APIs, so the path lacks the version and "/libpod".
 func on(methods, path string, handle handler) route {
-	return route{strings.Fields(methods), regexp.MustCompile("^" + path + "$"), handle}
+	compile := func() *regexp.Regexp { return regexp.MustCompile("^" + path + "$") }
+	return route{strings.Fields(methods), sync.OnceValue(compile), handle}
 }
 
 // routes are tried in order. What none of them matches is refused.
@@ -131,7 +133,7 @@ func (c *call) route() handler {
 		if !slices.Contains(r.methods, c.r.Method) {
 			continue
 		}
-		found := r.path.FindStringSubmatchIndex(path)
+		found := r.path().FindStringSubmatchIndex(path)
 		if len(found) > 2 {
 			c.name, c.at = path[found[2]:found[3]], len(prefix[0])+found[2]
 		}
