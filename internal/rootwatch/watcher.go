@@ -83,6 +83,7 @@ func isLocal(folder string) bool {
 }
 
 func run(o order) int {
+	debug.SetGCPercent(10) // or its heap would grow to twice the manifest
 	group, err := openEvents()
 	if err != nil {
 		return 1
