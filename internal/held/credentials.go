@@ -67,13 +67,13 @@ func (p places) search(ctx context.Context, o scan.Options) (holders []string, e
 // findCredentials notes the paths, at or below the chosen ones, that hold a task's credentials:
 // those that the rules name as such, and those in which a scan finds a secret. What it has not
 // scanned is unsifted if it is to be moved, and has failed otherwise. The list is in order of size.
-func (w *batchWriter) findCredentials(ctx context.Context, chosen []Doomed) {
+func (w *batchWriter) findCredentials(ctx context.Context, chosen []*Doomed) {
 	w.unsifted = map[string]bool{}
 	if w.outcome == NoTask && w.whose != Task || w.whose == Another && !w.outcome.open() {
 		return
 	}
-	chosen = slices.DeleteFunc(slices.Clone(chosen), func(d Doomed) bool { return d.Kind != Whole || slices.Contains(w.wanted, d.Path) })
-	var small, large []Doomed
+	chosen = slices.DeleteFunc(slices.Clone(chosen), func(d *Doomed) bool { return d.Kind != Whole || slices.Contains(w.wanted, d.Path) })
+	var small, large []*Doomed
 	var total int64
 	for _, d := range chosen {
 		total += d.Room
@@ -98,7 +98,7 @@ func (w *batchWriter) findCredentials(ctx context.Context, chosen []Doomed) {
 }
 
 // byRules notes what is a credential by its name, and returns what may be one.
-func (w *batchWriter) byRules(chosen []Doomed) (suspects places) {
+func (w *batchWriter) byRules(chosen []*Doomed) (suspects places) {
 	suspects, lying := places{}, places{}
 	for _, d := range chosen {
 		lying[d.Path] = d.source()
@@ -120,7 +120,7 @@ func (w *batchWriter) byRules(chosen []Doomed) (suspects places) {
 	return suspects
 }
 
-func (w *batchWriter) scan(ctx context.Context, all []Doomed, where places) {
+func (w *batchWriter) scan(ctx context.Context, all []*Doomed, where places) {
 	for _, d := range all {
 		if !w.secret[d.Path] && (d.Seen.IsDir() || w.mayBeTasks(d.source())) {
 			where[d.source()] = d.Path

@@ -43,7 +43,7 @@ type Doomed struct {
 	Movable  bool      // see tree.Scope.Detachable
 }
 
-func (d Doomed) source() string { return cmp.Or(d.From, d.Path) }
+func (d *Doomed) source() string { return cmp.Or(d.From, d.Path) }
 
 // Measure fills in its sizes. It reads a folder, unless given what is in that.
 func (d *Doomed) Measure(ctx context.Context, inside *tree.Contents) {
@@ -62,7 +62,7 @@ func (d *Doomed) Measure(ctx context.Context, inside *tree.Contents) {
 
 // Wipe is all that one wipe is about to do.
 type Wipe struct {
-	Doomed   []Doomed
+	Doomed   []*Doomed
 	Findings []audit.Finding   // of those paths, and of what lies in them
 	Retimed  []string          // entries whose times it puts back
 	May      tree.Permit       // to move or delete where they lie
@@ -124,7 +124,7 @@ func (h *Holder) Wants(whose Whose) bool {
 func (h *Holder) missed(whose Whose) bool { return whose != Task || h.outcome == Failed }
 
 // whose goes by the owner, and by who could have been at work.
-func (h *Holder) whose(ctx context.Context, d Doomed) Whose {
+func (h *Holder) whose(ctx context.Context, d *Doomed) Whose {
 	e := h.store.e
 	switch {
 	case !h.outcome.open() && d.Foreign && (h.outcome == NoTask || e.User.UID != 0), slices.Contains(h.wanted, d.Path), leftOut(ctx, e.Baseline, d):
@@ -149,7 +149,7 @@ func (h *Holder) whose(ctx context.Context, d Doomed) Whose {
 // Hold sets aside what it can. It returns the paths that the wipe must leave as they are, since
 // they may be another's and could not be held, each with the reason.
 func (h *Holder) Hold(ctx context.Context, w Wipe) (stay map[string]error) {
-	byMaker := map[Whose][]Doomed{}
+	byMaker := map[Whose][]*Doomed{}
 	earlier := h.store.recountPending(ctx)
 	for _, d := range w.Doomed {
 		halfWiped := d.Recorded && earlier.Covers(d.Path, d.Kind == Attributes)

@@ -11,7 +11,7 @@ import (
 
 // leftOut reports whether a baseline has left a path out, and nothing in it has changed
 // since. Then it is the work of no task that scrub has answered for.
-func leftOut(ctx context.Context, baseline *state.Manifest, d Doomed) bool {
+func leftOut(ctx context.Context, baseline *state.Manifest, d *Doomed) bool {
 	if _, listed := slices.BinarySearch(baseline.LeftOut, d.Path); !listed || !d.Added {
 		return false
 	}

@@ -45,19 +45,19 @@ type batchWriter struct {
 
 // holdAll takes the smallest first, so that one large thing cannot crowd out the many. It moves
 // nothing that has one of the staying paths in it.
-func (w *batchWriter) holdAll(ctx context.Context, all []Doomed, staying map[string]error) (failed map[string]error) {
+func (w *batchWriter) holdAll(ctx context.Context, all []*Doomed, staying map[string]error) (failed map[string]error) {
 	around := map[string]bool{}
 	for _, d := range w.wipe.Doomed {
 		around[d.Inside] = around[d.Inside] || staying[d.Path] != nil
 	}
-	for i := range all {
-		all[i].Movable = all[i].Movable && !around[all[i].Path]
+	for _, d := range all {
+		d.Movable = d.Movable && !around[d.Path]
 	}
-	slices.SortStableFunc(all, func(a, b Doomed) int { return cmp.Compare(a.Room, b.Room) })
+	slices.SortStableFunc(all, func(a, b *Doomed) int { return cmp.Compare(a.Room, b.Room) })
 	w.secret = map[string]bool{}
 	unmoved := w.write(ctx, all)
-	for i := range unmoved {
-		unmoved[i].Movable = false
+	for _, d := range unmoved {
+		d.Movable = false
 	}
 	w.write(ctx, unmoved)
 	if w.missed(w.whose) {
@@ -67,18 +67,18 @@ func (w *batchWriter) holdAll(ctx context.Context, all []Doomed, staying map[str
 }
 
 // write makes one batch, and returns what it meant to move and could not.
-func (w *batchWriter) write(ctx context.Context, all []Doomed) (unmoved []Doomed) {
+func (w *batchWriter) write(ctx context.Context, all []*Doomed) (unmoved []*Doomed) {
 	if len(all) == 0 {
 		return nil
 	}
 	chosen, copyRoom := w.choose(all)
 	w.findCredentials(ctx, chosen)
-	chosen = slices.DeleteFunc(chosen, func(d Doomed) bool { return w.secret[d.Path] || w.failed[d.Path] != nil })
+	chosen = slices.DeleteFunc(chosen, func(d *Doomed) bool { return w.secret[d.Path] || w.failed[d.Path] != nil })
 	chosen = outermost(chosen)
 	if len(chosen) == 0 {
 		return nil
 	}
-	slices.SortFunc(chosen, func(a, b Doomed) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(chosen, func(a, b *Doomed) int { return strings.Compare(a.Path, b.Path) })
 	b := Batch{At: time.Now(), Whose: w.whose}
 	if w.whose == Task && !w.outcome.open() { // the runner's logs of the last job belong with its files
 		b.Run = w.store.lastTask()
@@ -106,17 +106,19 @@ func (w *batchWriter) write(ctx context.Context, all []Doomed) (unmoved []Doomed
 }
 
 // outermost leaves out what is held with the folder around it, since an archive has each path once.
-func outermost(chosen []Doomed) []Doomed {
+func outermost(chosen []*Doomed) []*Doomed {
 	held := map[string]bool{}
 	for _, d := range chosen {
-		held[d.Path] = true
+		if d.Seen.IsDir() {
+			held[d.Path] = true
+		}
 	}
-	return slices.DeleteFunc(chosen, func(d Doomed) bool { return held[d.Inside] })
+	return slices.DeleteFunc(chosen, func(d *Doomed) bool { return held[d.Inside] })
 }
 
 // choose returns what there is room for, with each that can be moved numbered, and how much
 // the copies of the others may take.
-func (w *batchWriter) choose(all []Doomed) (chosen []Doomed, copyRoom int64) {
+func (w *batchWriter) choose(all []*Doomed) (chosen []*Doomed, copyRoom int64) {
 	e := w.store.e
 	room := w.store.room(w.whose)
 	copyRoom = e.Store.Free().Bytes / 2
@@ -143,7 +145,7 @@ func (w *batchWriter) choose(all []Doomed) (chosen []Doomed, copyRoom int64) {
 }
 
 // begin stores the copies and then the index, so that whatever a crash leaves can be read.
-func (w *batchWriter) begin(ctx context.Context, b Batch, chosen []Doomed, copyRoom int64) error {
+func (w *batchWriter) begin(ctx context.Context, b Batch, chosen []*Doomed, copyRoom int64) error {
 	folders := map[string]bool{w.store.path(b): true}
 	for _, d := range chosen {
 		if d.Moved != 0 {
@@ -157,11 +159,13 @@ func (w *batchWriter) begin(ctx context.Context, b Batch, chosen []Doomed, copyR
 		}
 	}
 	gone := map[string]bool{}
-	if slices.ContainsFunc(chosen, func(d Doomed) bool { return d.copied() }) {
+	if slices.ContainsFunc(chosen, func(d *Doomed) bool { return d.copied() }) {
 		err := w.store.storeFile(b, copiesName, func(to io.Writer) error {
 			packer := tree.NewPacker(&limited{to, copyRoom})
 			for _, d := range chosen {
-				gone[d.Path] = d.copied() && !w.pack(ctx, packer, d)
+				if d.copied() && !w.pack(ctx, packer, d) {
+					gone[d.Path] = true
+				}
 			}
 			return cmp.Or(packer.Close(), ctx.Err())
 		})
@@ -179,7 +183,7 @@ func (w *batchWriter) begin(ctx context.Context, b Batch, chosen []Doomed, copyR
 }
 
 // pack reports whether the archive has anything of the path that is worth listing.
-func (w *batchWriter) pack(ctx context.Context, packer *tree.Packer, d Doomed) bool {
+func (w *batchWriter) pack(ctx context.Context, packer *tree.Packer, d *Doomed) bool {
 	omit := func(path string) bool {
 		return w.secret[path] || path != d.Path && w.wipe.Stays != nil && w.wipe.Stays(path)
 	}
@@ -218,7 +222,7 @@ func (s Store) storeFile(b Batch, name string, fill func(io.Writer) error) error
 	return f.CommitNoSync(name)
 }
 
-func (w *batchWriter) destination(b Batch, d Doomed) string {
+func (w *batchWriter) destination(b Batch, d *Doomed) string {
 	if w.unsifted[d.Path] {
 		return w.store.unsiftedPath(b, d.Item)
 	}
@@ -226,7 +230,7 @@ func (w *batchWriter) destination(b Batch, d Doomed) string {
 }
 
 // move first takes out the credentials that are known, so that none is held even for a moment.
-func (w *batchWriter) move(ctx context.Context, b Batch, d Doomed) error {
+func (w *batchWriter) move(ctx context.Context, b Batch, d *Doomed) error {
 	for path := range w.secret {
 		if !pattern.Within(d.Path, path) {
 			continue

@@ -121,8 +121,8 @@ func otherNames(walk *tree.Scope, changes []*tree.Change) (others []*tree.Change
 	return others
 }
 
-func (r fileResidue) doomed(ctx context.Context, c *tree.Change) held.Doomed {
-	d := held.Doomed{Item: held.Item{Path: c.Path, Kind: held.Whole}, Seen: c.Seen, Added: c.Added(), Foreign: !r.e.User.Owns(c.Seen.UID)}
+func (r fileResidue) doomed(ctx context.Context, c *tree.Change) *held.Doomed {
+	d := &held.Doomed{Item: held.Item{Path: c.Path, Kind: held.Whole}, Seen: c.Seen, Added: c.Added(), Foreign: !r.e.User.Owns(c.Seen.UID)}
 	switch {
 	case c.Deleted():
 		d.Kind, d.Foreign, d.Recorded = held.Absence, false, true

@@ -218,13 +218,13 @@ func (r *restorer) giveWay(ctx context.Context, path string, kind held.Kind) err
 	if !agreed {
 		return cmp.Or(err, tree.ErrInTheWay)
 	}
-	doomed := held.Doomed{Item: held.Item{Path: path, Kind: kind}, Foreign: true}
+	doomed := &held.Doomed{Item: held.Item{Path: path, Kind: kind}, Foreign: true}
 	doomed.Seen, err = tree.Look(path)
 	if err != nil {
 		return err
 	}
 	doomed.Measure(ctx, nil)
-	err = r.holder.Hold(ctx, held.Wipe{Doomed: []held.Doomed{doomed}, May: r.may})[path]
+	err = r.holder.Hold(ctx, held.Wipe{Doomed: []*held.Doomed{doomed}, May: r.may})[path]
 	r.aside = r.aside || err == nil
 	return err
 }

@@ -133,7 +133,7 @@ func (d *drop) doomed(ctx context.Context, findings []audit.Finding) held.Wipe {
 		if upper == "" || f.Within != "" || f.Fingerprint != "" {
 			continue
 		}
-		doomed := held.Doomed{Item: held.Item{Path: f.Name, Kind: held.Whole}, From: upper}
+		doomed := &held.Doomed{Item: held.Item{Path: f.Name, Kind: held.Whole}, From: upper}
 		seen, err := tree.Look(upper)
 		switch {
 		case f.Change == audit.Deleted:
