@@ -164,17 +164,19 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 	if plan == nil && f.Only == "" && !f.noBootUnit && preset.OffersBootUnit(m.User()) {
 		offerBootUnit(cmd, g, f.yes)
 	}
+	// The proposal holds a whole manifest, so it is let go before the next is loaded.
+	hasGaps, fresh, canBeRoot := len(openGaps(proposal)) > 0, proposal.Policy.Task.Fresh, len(proposal.Privileges) > 0
 	return withMachine(g.caller(true), func(m *scrub.Machine) error { // the unit may have joined the baseline
 		say("Enrolled %s. The digest is %s", m.User(), m.Digest())
 		if startsCold(m.Policy()) {
 			say("Every job will start cold. To keep each repository's caches warm, `scrub init --warm` prints what to add to the policy.")
 		}
 		switch {
-		case len(openGaps(proposal)) > 0:
+		case hasGaps:
 			say("Next: close each gap, or run `scrub baseline acknowledge NAME --why TEXT`. Until then no verdict is clean.")
-		case plan == nil && proposal.Policy.Task.Fresh:
+		case plan == nil && fresh:
 			say("Next: review %s, and start each task with `scrub run`.", m.PolicyFile())
-		case plan == nil && f.Only == "" && (len(proposal.Privileges) > 0 || m.User() == "root"):
+		case plan == nil && f.Only == "" && (canBeRoot || m.User() == "root"):
 			say("Next: review %s, and start each task with `scrub run`, or between `scrub begin` and `scrub end`. "+
 				"Tasks can be root, so under `scrub --verify` alone your own changes to the system would count as theirs.", m.PolicyFile())
 		case plan == nil:
