@@ -2,6 +2,7 @@ package strata
 
 import (
 	"archive/zip"
+	"bufio"
 	"bytes"
 	"compress/gzip"
 	"crypto/rand"
@@ -13,13 +14,20 @@ import (
 	"os"
 	"slices"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/saved"
 	"github.com/scrub/scrub/internal/state"
 )
 
-// mostUnpacked bounds what is read of one archive.
-const mostUnpacked = 1 << 30
+const (
+	mostUnpacked  = 1 << 30   // of one archive
+	widestWindow  = 128 << 20 // that zstd itself unpacks unasked
+	longestHeader = 1 << 10   // of an entry of ccache's
+	zstdMagic     = "\x28\xb5\x2f\xfd"
+	ccacheMagic   = "\xcc\xac"
+)
 
 // Needles let a task's secrets be recognised by a process that was never told them: the one
 // that closes a task is not the one that ran its commands. They go with the task.
@@ -31,6 +39,7 @@ type Needles struct {
 	tags    *[1 << 16]bool
 	longest int
 	window  []byte
+	decoder *zstd.Decoder
 }
 
 type needle struct {
@@ -140,13 +149,19 @@ func (n *Needles) inStream(r io.Reader) bool {
 	}
 }
 
-// inFile also looks inside a gzip or a zip file.
+// inFile also looks inside a gzip, zip or zstd file, and inside the entries of ccache and sccache.
 func (n *Needles) inFile(f io.ReaderAt, size int64) bool {
 	if len(n.All) == 0 {
 		return false
 	}
+	room := &io.LimitedReader{N: mostUnpacked}
 	if n.inStream(io.NewSectionReader(f, 0, size)) {
 		return true
+	}
+	packed := bufio.NewReaderSize(io.NewSectionReader(f, 0, size), longestHeader)
+	if skipToZstd(packed) {
+		room.R = n.unzstd(packed)
+		return n.inStream(room)
 	}
 	unzipped, err := gzip.NewReader(io.NewSectionReader(f, 0, size))
 	if err == nil {
@@ -156,10 +171,36 @@ func (n *Needles) inFile(f io.ReaderAt, size int64) bool {
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
 		return false
 	}
-	room := &io.LimitedReader{N: mostUnpacked}
 	return slices.ContainsFunc(archive.File, func(member *zip.File) bool {
 		content, err := member.Open()
-		room.R = content
-		return err == nil && n.inStream(room)
+		if err != nil {
+			return false
+		}
+		packed.Reset(content)
+		room.R = packed
+		if skipToZstd(packed) {
+			room.R = n.unzstd(packed)
+		}
+		return n.inStream(room)
 	})
+}
+
+// skipToZstd reports whether a stream is packed with zstd, and passes over ccache's header before that.
+func skipToZstd(in *bufio.Reader) bool {
+	head, _ := in.Peek(longestHeader) // it may be shorter
+	at := bytes.Index(head, []byte(zstdMagic))
+	if at < 0 || at > 0 && !bytes.HasPrefix(head, []byte(ccacheMagic)) {
+		return false
+	}
+	_, err := in.Discard(at)
+	return err == nil
+}
+
+// unzstd keeps one decoder for all of a cache's small files. It starts no goroutine, so needs no closing.
+func (n *Needles) unzstd(r io.Reader) io.Reader {
+	if n.decoder == nil {
+		n.decoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(widestWindow)) // the options are valid
+	}
+	_ = n.decoder.Reset(r) // reading gives the error
+	return n.decoder
 }
