@@ -34,8 +34,9 @@ type Sieve struct {
 	// Suspect, if set, picks the new files that may yet be retracted.
 	Suspect func(name string, size int64, text bool) bool
 
-	LeftOut []string // the first few, each with its reason
+	LeftOut []string // the first few, each with its reason, and then how many more
 
+	omitted  int
 	touched  []Entry          // saved files, with their new times
 	suspects map[string]Entry // with what the base has there
 	lines    map[string]string
@@ -84,8 +85,12 @@ func (s *Sieve) Digest(base string) string {
 
 // leaveOut takes the older version of a file away too, which could pass for the newer.
 func (b *Builder) leaveOut(name string, was Entry, why string) error {
-	if s := b.Sieve; len(s.LeftOut) < mostNamed {
+	s := b.Sieve
+	s.omitted++
+	if s.omitted <= mostNamed {
 		s.LeftOut = append(s.LeftOut, s.Needles.mask(s.Shown(name))+": "+why)
+	} else {
+		s.LeftOut = append(s.LeftOut[:mostNamed], fmt.Sprintf("%d more", s.omitted-mostNamed))
 	}
 	return b.Whiteout(name, was)
 }

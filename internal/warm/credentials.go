@@ -27,7 +27,8 @@ var (
 		return regexp.MustCompile(`\d\.\d|@v?\d|[0-9a-f]{16}|/(node_modules|site-packages|vendor|third_party|deps|archive-v\d+)/`)
 	})
 	samples = strings.Fields("test tests testdata testing __tests__ fixture fixtures __fixtures__ spec example examples")
-	logins  = strings.Fields(".netrc _netrc .git-credentials .npmrc .pypirc .dockercfg config credentials credentials.toml")
+	logins  = strings.Fields(`.netrc _netrc .git-credentials .npmrc npmrc .yarnrc .yarnrc.yml .pypirc pip.conf .dockercfg
+		settings.xml config credentials credentials.toml`)
 )
 
 // belowTop returns a name in a layer without that of its warm folder.
