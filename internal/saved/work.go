@@ -142,7 +142,7 @@ func (w *Work) Commit(v *Version) error {
 // outgrown has a series that can grow no further begin anew.
 func (w *Work) outgrown(builds bool) error {
 	if builds {
-		return errors.Join(errTooLarge, w.store.forget(w.store.Versions(w.series)))
+		return errors.Join(fmt.Errorf("%w, so the next task starts cold", errTooLarge), w.store.forget(w.store.Versions(w.series)))
 	}
 	return errTooLarge
 }

@@ -66,7 +66,7 @@ func (c *Copy) save(ctx context.Context, outcome *audit.Warm) (*saved.Version, e
 	}
 	v := &saved.Version{Labels: c.Labels, Run: c.run, Holds: c.Paths()}
 	part.Files, part.Bytes = b.Files, b.Bytes
-	err = c.commit(b, v, part)
+	err = c.commit(ctx, b, v, part)
 	if err == nil || errors.Is(err, errUnchanged) {
 		b.Sieve.Touch()
 	}
@@ -100,7 +100,7 @@ func (c *Copy) dropUnnamed(b *strata.Builder) error {
 	return err
 }
 
-func (c *Copy) commit(b *strata.Builder, v *saved.Version, part saved.Part) error {
+func (c *Copy) commit(ctx context.Context, b *strata.Builder, v *saved.Version, part saved.Part) error {
 	base := c.work.Base
 	if base == nil {
 		base = &saved.Version{}
@@ -115,5 +115,22 @@ func (c *Copy) commit(b *strata.Builder, v *saved.Version, part saved.Part) erro
 	case len(v.Parts) > mostLayers:
 		return errUntidy
 	}
+	_, size := v.Size()
+	if size > c.e.Saved().Cap() && len(v.Parts) > 1 {
+		whole, err := c.flatten(ctx, b)
+		if err != nil {
+			return err
+		}
+		v.Parts = []saved.Part{whole}
+	}
 	return c.work.Commit(v)
+}
+
+// flatten makes one layer of a new one and its base, without the files that were replaced or deleted.
+func (c *Copy) flatten(ctx context.Context, newest *strata.Builder) (saved.Part, error) {
+	part, top := c.work.NewPart()
+	b := &strata.Builder{Top: top}
+	err := b.Build(ctx, slices.Concat(strata.Stack{newest.Top}, newest.Base), false)
+	part.Files, part.Bytes = b.Files, b.Bytes
+	return part, err
 }
