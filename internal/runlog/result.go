@@ -15,11 +15,17 @@ func Failed(r *audit.Receipt) bool {
 	return told || r.Exit != nil && *r.Exit != 0 || r.CutOff != "" || leftOut(r) != ""
 }
 
-// JobResult says how a CI runner's job has ended, which may be "unknown". It returns "" for
-// any other run, whose exit code says that, and for a job that may still be running.
+func ofRunner(r *audit.Receipt) bool {
+	return r.Job != "" && (r.Command == audit.ServeCommand || r.Exit == nil)
+}
+
+// JobResult says how a CI runner's job has ended, which may be "unknown", or that another task has
+// failed though no exit code shows it. It returns "" for any other run, and for a job that may still be running.
 func JobResult(r *audit.Receipt) audit.JobResult {
-	ofRunner := r.Job != "" && (r.Command == audit.ServeCommand || r.Exit == nil)
-	if !ofRunner || r.Ended.IsZero() && r.Result == "" {
+	if r.Result != audit.JobSucceeded && r.Result != "" && (r.Exit == nil || *r.Exit == 0) {
+		return r.Result
+	}
+	if !ofRunner(r) || r.Ended.IsZero() && r.Result == "" {
 		return ""
 	}
 	return cmp.Or(r.Result, unknownResult)
@@ -30,7 +36,7 @@ func JobResult(r *audit.Receipt) audit.JobResult {
 func ForReading(r *audit.Receipt) *audit.Receipt {
 	shown := *r
 	result := JobResult(r)
-	if result == "" {
+	if result == "" || !ofRunner(r) {
 		return &shown
 	}
 	shown.Result = result

@@ -100,7 +100,7 @@ func End(ctx context.Context, e *enrolment.Enrolment, run string, o EndOptions) 
 		patch, failure = wanted.takeAtEnd(ctx, t)
 	}
 	if code := cmp.Or(o.Exit, firstFailure(t.Log.Receipt(&t.entry))); code != nil {
-		t.noteResult(*code)
+		t.noteResult(*code, false)
 	}
 	t.saveAs(o.Save, o.Exit != nil && *o.Exit != 0)
 	result, err := t.close(ctx, 0)

@@ -144,7 +144,7 @@ func (r *command) closeTask(ctx context.Context, opener string, code int) (Resul
 		code = ExitNotClean
 	}
 	if !r.announces {
-		r.task.noteResult(code)
+		r.task.noteResult(code, r.receipt.CutOff != "")
 	}
 	r.task.saveAs(r.Save, code != 0 || r.receipt.CutOff != "")
 	result, err := r.task.close(ctx, code)

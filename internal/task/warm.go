@@ -66,10 +66,13 @@ func (t *task) showWarm(ctx context.Context, own *warm.Copy) error {
 }
 
 // noteResult records how a task has ended whose exit code is its job's.
-func (t *task) noteResult(code int) {
+func (t *task) noteResult(code int, cutOff bool) {
 	result := audit.JobSucceeded
-	if code != 0 {
+	switch {
+	case code != 0:
 		result = audit.JobFailed
+	case cutOff:
+		result = audit.JobCancelled
 	}
 	t.Log.Add(t.entry.Run, runlog.Event{Result: result})
 }
