@@ -26,6 +26,8 @@ func (r *command) readCarries() error {
 			return fault.New("give each --carry its own name", "bundle %s is named twice", name)
 		case pattern.Within(c.Path, r.e.StateDir()) || pattern.Within(r.e.StateDir(), c.Path):
 			return fault.New("carry a narrower path", "cannot carry %s: it overlaps scrub's own state", c.Path)
+		case slices.ContainsFunc(r.scope.WarmFolders(), func(folder string) bool { return pattern.Within(folder, c.Path) }):
+			return fault.New("carry a path outside it", "cannot carry %s: it lies in a warm folder, which would hand it to tasks that did not ask", c.Path)
 		case !r.inWipedRoot(c.Path):
 			return fault.New("carry a path under restore or shared in the policy", "cannot carry %s: scrub does not wipe there", c.Path)
 		}
