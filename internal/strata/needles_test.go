@@ -23,7 +23,7 @@ func TestSecretsAreFoundInCompilerCaches(t *testing.T) {
 	}
 	for value, want := range map[string]bool{secret: true, rand.Text(): false} {
 		// Its first half comes earlier too, so the value does not show in the packed bytes.
-		packed := packer.EncodeAll([]byte(strings.Repeat(value[:13], 200)+value), nil)
+		packed := packer.EncodeAll([]byte(strings.Repeat(value[:13]+"\n", 200)+value), nil)
 		var zipped bytes.Buffer
 		archive := zip.NewWriter(&zipped)
 		member, err := archive.Create("obj")
