@@ -46,8 +46,12 @@ func warmLater(cmd *cobra.Command, g *globals, f initFlags) error {
 		for _, line := range cold {
 			remark("Warning: " + line)
 		}
-		if err != nil || len(entries) == 0 {
+		if err != nil {
 			return err
+		}
+		if len(entries) == 0 {
+			remark("The policy lacks none of the usual caches that can be warm here.")
+			return nil
 		}
 		say("# For warm caches, add these to %s and run `scrub baseline update`.", m.PolicyFile())
 		for line := range strings.Lines(string(rules.WarmText(entries))) {

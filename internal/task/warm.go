@@ -16,6 +16,10 @@ import (
 
 // warmUp gives a task that has just been admitted its warm folders. One that cannot have them runs cold.
 func (t *task) warmUp(ctx context.Context, ticket lifecycle.Ticket) {
+	if len(t.Policy.Warm) == 0 && ticket.SaveWarm && ticket.Job == "" { // a runner's job has not asked for it
+		const idle = "--save-warm saved nothing, since the policy has no [[warm]] entry; `scrub init --warm` prints the usual ones"
+		t.Log.Add(t.entry.Run, runlog.Event{Notes: []string{idle}})
+	}
 	if len(t.Policy.Warm) == 0 || t.Observing() {
 		return
 	}
