@@ -134,6 +134,27 @@ func TestASnapshotHasRootsFilesAndNoMore(t *testing.T) {
 	})
 }
 
+func TestTheEvidenceHasThePrivateFilesOfAViewsAccounts(t *testing.T) {
+	withRoot(t, func(m *boxtest.Machine, _ bool) {
+		m.Sh(`mkdir /workspace/folder; cp -p /key /workspace/folder; mkdir /home/runner/logs; cp -p /key /home/runner/logs; ` + enrolRunner + `
+			printf '[[keep]]\npath = "~/logs/**"\nwhy = "test"\n' >>` + runnerPolicy + `; scrub baseline update --yes`)
+		work := `umask 077; echo one >note; echo two >$SCRUB_OUTPUT/result`
+		m.Exit(0, "scrub run --dir /workspace --as root --save first --diff - --collect note -- sh -ec "+sh.Quote(work), "+one")
+		m.Exit(0, "cd /var/lib/scrub/runner/runs/000001; cat evidence/collected/workspace/note outputs/result", "one\ntwo")
+
+		m.Sh(beginConfined + " --from first")
+		m.Sh(execAs("root", "", "echo three >>note; chown other note"))
+		m.Exit(0, execAs("other", "--diff -", "echo four >>note"), " three\n+four")
+		m.Exit(0, "scrub end --diff -", " one\n+three\n+four")
+
+		seen := m.Exit(125, "scrub run --dir /workspace --as root --collect key --collect 'folder/*' --collect '/home/runner/logs/*' --collect '/srv/guarded/*' -- true", "4 could not be copied")
+		m.Sh("not grep -r SECRET /var/lib/scrub/runner/runs")
+		if strings.Contains(seen, "SECRET") {
+			m.T.Error(seen)
+		}
+	})
+}
+
 func TestRootOfAViewKeepsItsBounds(t *testing.T) {
 	withRoot(t, func(m *boxtest.Machine, _ bool) {
 		m.Task("mkdir -p ~/deep/logs")

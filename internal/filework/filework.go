@@ -6,6 +6,8 @@ package filework
 import (
 	"context"
 	"errors"
+	"os"
+	"slices"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -61,8 +63,13 @@ type runner struct {
 
 func (r *runner) store() handover.Store {
 	store := r.e.Handover()
-	store.Tokens = r.Tokens
+	store.Tokens, store.TasksOwn = r.Tokens, r.isScreened
 	return store
+}
+
+// isScreened reports whether a file that could be opened is the task's, whichever of its accounts has it.
+func (r *runner) isScreened(f *os.File) bool {
+	return slices.ContainsFunc(r.layers, func(l tree.Layer) bool { return l.Screens(f) })
 }
 
 func (r *runner) warn(texts []string) { r.result.Warnings = append(r.result.Warnings, texts...) }

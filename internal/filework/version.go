@@ -80,7 +80,15 @@ var errPrivate = errors.New("it is another user's private file")
 
 // isPrivate reports whether an entry must stay unread: a task can move what it cannot read.
 func (r *runner) isPrivate(e *tree.Entry) bool {
-	return e.IsRegular() && !r.e.User.Owns(e.UID) && e.Mode&0o004 == 0
+	if !e.IsRegular() || r.e.User.Owns(e.UID) || e.Mode&0o004 != 0 {
+		return false
+	}
+	f, err := e.Open()
+	if err != nil {
+		return true
+	}
+	defer f.Close()
+	return !r.isScreened(f)
 }
 
 // present returns what a path holds now.

@@ -126,7 +126,7 @@ func (s Store) Save(ctx context.Context, name, from string, r *audit.Receipt) (b
 	part, archive := work.NewPart()
 	sum := sha256.New()
 	if err := atomicfile.Fill(archive, state.FileMode, func(w io.Writer) error {
-		return l.compress(ctx, io.MultiWriter(w, sum), private(from, s.User, MaxBytes))
+		return l.compress(ctx, io.MultiWriter(w, sum), s.private(from, MaxBytes))
 	}); err != nil {
 		return nil, nil, err
 	}

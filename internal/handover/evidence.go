@@ -59,7 +59,7 @@ func (s Store) Gather(ctx context.Context, globs []string, r *audit.Receipt, mou
 	}
 	l.trim(s.Limit())
 	l.addFolders()
-	how := private("", s.User, s.Limit())
+	how := s.private("", s.Limit())
 	if err := l.copy(ctx, dest, how); err != nil {
 		l.skip(dest, err)
 	}

@@ -27,6 +27,8 @@ type Store struct {
 	Tokens map[string]string // that the task was given, by variable; secrets whatever they look like
 	// StillWriting says that a process had an output open when it was killed.
 	StillWriting bool
+	// TasksOwn, if set, tells another account's private file that is the task's from one that may be the machine's.
+	TasksOwn func(*os.File) bool
 	// Room, if set, is all that there will be: what does not fit is left out, and
 	// named. Without it, a full disk is the error NoRoom.
 	Room *state.Room
@@ -53,7 +55,7 @@ func (s Store) Collect(ctx context.Context, from string, r *audit.Receipt) (warn
 	if s.Room != nil {
 		l.fit(*s.Room)
 	}
-	switch err := l.copy(ctx, partial, private(from, s.User, limit)); {
+	switch err := l.copy(ctx, partial, s.private(from, limit)); {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case state.IsFull(err) && s.Room == nil:

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"strings"
 	"syscall"
 	"time"
@@ -22,17 +23,19 @@ const maxLog = 8 << 30
 // packing says how a listing becomes an archive.
 type packing struct {
 	name     func(path string) string
-	allow    func(*syscall.Stat_t) bool
+	allow    func(*os.File, *syscall.Stat_t) bool
 	maxBytes int64 // of one file
 }
 
 // private packs the tree at root under the name top. A task can move a file
-// that it cannot read into its own folder, so only those are taken that u
-// owns or that anyone may read.
-func private(root string, u *account.User, maxBytes int64) packing {
+// that it cannot read into its own folder, so only those are taken that the
+// task user owns, that anyone may read, or that TasksOwn vouches for.
+func (s Store) private(root string, maxBytes int64) packing {
 	return packing{
-		name:     func(path string) string { return top + path[len(root):] },
-		allow:    func(st *syscall.Stat_t) bool { return u.Owns(st.Uid) || st.Mode&0o004 != 0 },
+		name: func(path string) string { return top + path[len(root):] },
+		allow: func(f *os.File, st *syscall.Stat_t) bool {
+			return s.User.Owns(st.Uid) || st.Mode&0o004 != 0 || s.TasksOwn != nil && s.TasksOwn(f)
+		},
 		maxBytes: maxBytes,
 	}
 }
@@ -42,8 +45,10 @@ func private(root string, u *account.User, maxBytes int64) packing {
 // second name, since the task may have linked it there.
 func (l *Listing) Archive(ctx context.Context, w io.Writer, u *account.User) error {
 	return l.compress(ctx, w, packing{
-		name:     func(path string) string { return path[1:] },
-		allow:    func(st *syscall.Stat_t) bool { return u.Owns(st.Uid) || st.Mode&0o004 != 0 || st.Nlink == 1 },
+		name: func(path string) string { return path[1:] },
+		allow: func(_ *os.File, st *syscall.Stat_t) bool {
+			return u.Owns(st.Uid) || st.Mode&0o004 != 0 || st.Nlink == 1
+		},
 		maxBytes: maxLog,
 	})
 }
@@ -94,7 +99,7 @@ func (l *Listing) packFile(ctx context.Context, archive *tar.Writer, header *tar
 	switch {
 	case err != nil:
 		return err
-	case !p.allow(info.Sys().(*syscall.Stat_t)):
+	case !p.allow(f, info.Sys().(*syscall.Stat_t)):
 		l.skip(path, errors.New("another user's private file"))
 		return nil
 	case info.Size() > p.maxBytes:

@@ -84,6 +84,7 @@ func (p *Plan) mount(seal bool, own []string) (*View, error) {
 		if err != nil {
 			return nil, fault.New(p.cure(i), "cannot lay a view over %s: %w", l.Path, err)
 		}
+		v.Layers[i].Screened = p.Reader != nil
 		pieces = slices.Insert(pieces, i, piece{path: l.Path, tree: v.Layers[i].Merged})
 	}
 	slices.SortStableFunc(pieces, func(a, b piece) int { return strings.Compare(a.path, b.path) })

@@ -71,6 +71,9 @@ func (d *Duties) Collect(ctx context.Context, run string, room *state.Room) erro
 	}
 	store, receipt := d.Outputs, d.log.Receipt(t)
 	store.Room = room
+	if t.Isolated() && t.Confined { // the folder is a mount of its own there, so nothing can be moved or linked into it
+		store.TasksOwn = func(*os.File) bool { return true }
+	}
 	warnings, err := store.Collect(ctx, t.Output, receipt)
 	if err != nil {
 		return fault.New("make room in "+d.e.StateDir(), "cannot save the last task's outputs, so they were not wiped: %w", err)

@@ -18,6 +18,8 @@ type Layer struct {
 	Merged *os.File // what the task saw
 	Upper  *os.File // what it wrote
 	Lower  *os.File // what it began with: the machine's folder, with any snapshot over it; nil for an empty one
+	// Screened says that Merged opens no file of the machine's that the task user cannot read, whoever asks.
+	Screened bool
 }
 
 // stack is the same folder in each part of a layer. Without upper, nothing says which
@@ -254,6 +256,16 @@ func (l Layer) Touches(globs []string) bool {
 		var s unix.Stat_t
 		return pattern.Within(l.Path, folder) && unix.Fstatat(int(l.Upper.Fd()), "./"+folder[len(l.Path):], &s, unix.AT_SYMLINK_NOFOLLOW) == nil
 	})
+}
+
+// Screens reports whether the layer is Screened, and an open file lies in it.
+func (l Layer) Screens(f *os.File) bool {
+	if !l.Screened {
+		return false
+	}
+	top, errTop := statAt(int(l.Merged.Fd()), "")
+	file, errFile := statAt(int(f.Fd()), "")
+	return errTop == nil && errFile == nil && top.Mount == file.Mount
 }
 
 // Holds reports whether an absolute path leads into the layer now.
