@@ -34,6 +34,7 @@ type Meter struct {
 	seen      Reading
 	counted   int64 // at the last count
 	grown     int64 // the disk, since then
+	unfound   int64 // of its earlier growth: a neighbour's, or a copy that the overlay has yet to give a name
 	disk      int64 // what was in use of it at the last look
 	free      int64 // and what was not
 	nextCount time.Time
@@ -80,7 +81,8 @@ func (m *Meter) Close() {
 func (m *Meter) Watch(ctx context.Context, exceeded func()) {
 	var told time.Time
 	for ctx.Err() == nil {
-		if seen := m.Read(); seen.Exceeded.After(told) {
+		seen := m.read(false)
+		if seen.Exceeded.After(told) {
 			told = seen.Exceeded
 			exceeded()
 		}
@@ -103,15 +105,19 @@ func (m *Meter) pause() time.Duration {
 	return min(max(time.Duration(room/bytesPerNanosecond), shortestPause), longestPause)
 }
 
-// Read looks now.
-func (m *Meter) Read() Reading {
+// Read looks now, as a command ends.
+func (m *Meter) Read() Reading { return m.read(true) }
+
+func (m *Meter) read(final bool) Reading {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	disk, full := m.look()
 	m.grown, m.disk = m.grown+max(0, disk-m.disk), disk
 	before, limit := m.counted, m.plan.Disk
-	due := limit > 0 && (before+m.grown > limit || time.Now().After(m.nextCount))
-	if m.grown > 0 && (due || full) {
+	late := time.Now().After(m.nextCount)
+	due := limit > 0 && (before+m.grown > limit || late)
+	inDoubt := limit > 0 && m.unfound > 0 && before+m.grown+m.unfound > limit
+	if m.grown > 0 && (due || full) || inDoubt && (late || final) {
 		m.count()
 	}
 	switch {
@@ -155,6 +161,10 @@ func (m *Meter) count() {
 	t.deleted(m.processes())
 	if t.blind {
 		t.bytes = max(t.bytes, m.counted+m.grown)
+	}
+	m.unfound = max(0, m.unfound+m.grown-max(0, t.bytes-m.counted))
+	if m.grown == 0 { // no copy is under way
+		m.unfound = 0
 	}
 	m.counted, m.grown, m.nextCount = t.bytes, 0, time.Now().Add(max(time.Second, 50*time.Since(began)))
 }
