@@ -71,6 +71,7 @@ func TestRootOfAViewDoesRootsWorkThere(t *testing.T) {
 		m.Sh("test ! -e /testbed -a ! -e /workspace/mine -a ! -e /root/note; not grep new /etc/passwd /etc/shadow")
 
 		m.Exit(0, "scrub run --as root --receipt - -- id -un", "root\n", `"fresh": true`, `"confined": true`, `"as": "root"`)
+		m.Exit(2, `scrub run --as "" -- true`, "a variable may be unset")
 		m.Exit(125, "scrub begin --fresh; scrub exec --as root -- true", "scrub begin --fresh --confine")
 	})
 }

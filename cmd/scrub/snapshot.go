@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -9,19 +8,12 @@ import (
 	"github.com/scrub/scrub/audit"
 )
 
-// addSnapshotFlag refuses an empty name, with which the task would run as if the flag were not there.
 func addSnapshotFlag(cmd *cobra.Command, flag string, name *string) {
 	usage := map[string]string{
 		"from": "start in a view of the snapshot with this `name`",
 		"save": "save the files of the task's view as a snapshot with this `name`",
 	}
-	cmd.Flags().Var(&checked{set: func(text string) error {
-		if text == "" {
-			return errors.New("it needs a name; a variable may be unset")
-		}
-		*name = text
-		return nil
-	}}, flag, usage[flag])
+	cmd.Flags().Var(nameFlag(name), flag, usage[flag])
 }
 
 // snapshotLines say which snapshots a task has started from and saved.

@@ -46,7 +46,7 @@ func addCommandFlags(cmd *cobra.Command, o *scrub.RunOptions) {
 	flags.StringArrayVar(&o.Bounds.Hosts, "allow", nil, "confine, and allow connections to `HOST:PORT` or *.DOMAIN:PORT")
 	flags.BoolVar(&o.ObserveHosts, "observe-hosts", false, "confine, allow any public host, and propose a list of those used")
 	flags.StringArrayVar(&o.Bounds.Hide, "hide", nil, "confine, and hide this `path`")
-	flags.StringVar(&o.As, "as", "", "confine, and be this `account` of a fresh view, such as root; the machine stays out of reach")
+	flags.Var(nameFlag(&o.As), "as", "confine, and be this `account` of a fresh view, such as root; the machine stays out of reach")
 	flags.IntVar(&o.Bounds.Processes, "processes", 0, "confine, with at most this `many` processes")
 	for _, ceiling := range []struct {
 		name, usage string
@@ -105,6 +105,23 @@ func savedFiles(r *audit.Receipt) []saved {
 	return slices.DeleteFunc(all, func(s saved) bool { return s.Outputs == nil })
 }
 
+// nameFlag refuses an empty name, with which the task would run as if the flag were not there.
+func nameFlag(name *string) *checked {
+	return &checked{set: func(text string) error {
+		if text == "" {
+			return errors.New("it needs a name; a variable may be unset")
+		}
+		*name = text
+		return nil
+	}}
+}
+
 func addDiskFlag(cmd *cobra.Command, limit *rules.Size) {
-	cmd.Flags().Var(&checked{set: func(text string) error { return limit.UnmarshalText([]byte(text)) }}, "disk", "give the task a view in which it may write this `much`, such as 10GiB")
+	cmd.Flags().Var(&checked{set: func(text string) error {
+		err := limit.UnmarshalText([]byte(text))
+		if err == nil && *limit == 0 { // the task would run as if the flag were not there, and so in place
+			return errors.New("it must be more than 0; for the default, give --fresh instead")
+		}
+		return err
+	}}, "disk", "give the task a view in which it may write this `much`, such as 10GiB")
 }
