@@ -181,6 +181,36 @@ func TestRootOfAViewKeepsItsBounds(t *testing.T) {
 	})
 }
 
+func TestTheTaskUserReachesRootsSocketsAndNotTheMachines(t *testing.T) {
+	const programs = `
+		cat >/opt/listen <<-'END'
+		import os, socket, sys, time
+		server = socket.socket(socket.AF_UNIX); server.bind(sys.argv[1]); os.chmod(sys.argv[1], 0o777); server.listen(); time.sleep(600)
+		END
+		echo 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])' >/opt/connect
+	`
+	withRoot(t, func(m *boxtest.Machine, system bool) {
+		if !system {
+			return
+		}
+		m.Sh(programs + `mkdir /run/machine /srv/mounted; mount -t tmpfs -o mode=755 disk /srv/mounted; ` + enrolRunner + `
+			echo 'guard = ["/srv/guarded"]' >/etc/scrub/runner.d/guard.toml; scrub baseline update --yes; ` + beginConfined)
+		for _, path := range []string{"/run/db/socket", "/run/top.sock", "/var/lib/db/socket", "/srv/mounted/own.sock"} {
+			m.Sh(execAs("root", "", "mkdir -p $(dirname "+path+"); python3 /opt/listen "+path+" & /opt/await python3 /opt/connect "+path))
+			m.Sh(execAs("runner", "", "python3 /opt/connect "+path))
+		}
+		m.Sh(execAs("root", "", "ln -s /srv/guarded /link"))
+
+		// These are bound after the command has started, so none is hidden by name.
+		m.Sh(execAs("runner", "", `echo started; read -r
+			for path in /run/machine /srv/mounted /srv/guarded /link; do if python3 /opt/connect $path/late.sock; then exit 1; fi; done
+			test -S /srv/guarded/late.sock`) + ` >/root/said < <(/opt/await grep -qs started /root/said
+			for path in /run/machine /srv/mounted /srv/guarded; do
+				python3 /opt/listen $path/late.sock >/dev/null 2>&1 & /opt/await python3 /opt/connect $path/late.sock
+			done 2>/dev/null; echo)`)
+	})
+}
+
 func TestRootOfAViewCannotStartScrubsOwnFile(t *testing.T) {
 	asBoxRoot(t, func(m *boxtest.Machine) {
 		m.Sh(enrolRunner + "; " + beginConfined + `

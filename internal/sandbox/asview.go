@@ -7,10 +7,12 @@ import (
 	"path/filepath"
 	"slices"
 
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/layer"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/namespace"
 )
 
@@ -57,10 +59,51 @@ func (t *confineTerms) openView(plan *layer.Plan) error {
 		t.pinned = waysTo(plan.MountPoints(), t.Writable)
 	}
 	if t.As == "" {
+		t.noteForeign(plan)
 		return nil
 	}
 	t.Writable = append(t.Writable, plan.Own()...)
 	return plan.Reader.Rest(plan.Own())
+}
+
+// noteForeign is for a command of the task user's, which can write in only a part of a view of the system.
+func (t *confineTerms) noteForeign(plan *layer.Plan) {
+	if t.Joined && t.System {
+		own := plan.Own()
+		t.Foreign = slices.DeleteFunc(plan.MountPoints(), func(path string) bool { return slices.Contains(own, path) })
+	}
+}
+
+// grantViewsSockets lets a command connect to the servers that the task's other accounts have at and below
+// a path. A grant holds for the mounts below its folder too, so it goes around the Foreign ones, in
+// which the machine's sockets are live. It follows no link, which a running command may have just made.
+func (t *confineTerms) grantViewsSockets(ruleset int, path string) error {
+	if slices.Contains(t.Foreign, path) || slices.Contains(t.Writable, path) {
+		return nil
+	}
+	if slices.ContainsFunc(t.Foreign, func(point string) bool { return pattern.Within(path, point) }) {
+		return t.grantSocketsInside(ruleset, path)
+	}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return nil //nolint:nilerr // what cannot be reached needs no grant
+	}
+	defer unix.Close(fd)
+	return ll.LandlockAddPathBeneathRule(ruleset, &ll.PathBeneathAttr{AllowedAccess: ll.AccessFSResolveUnix, ParentFd: fd}, 0)
+}
+
+func (t *confineTerms) grantSocketsInside(ruleset int, folder string) error {
+	entries, _ := os.ReadDir(folder) // what cannot be listed gets no grant
+	for _, entry := range entries {
+		if !entry.IsDir() && entry.Type() != fs.ModeSocket {
+			continue
+		}
+		err := t.grantViewsSockets(ruleset, filepath.Join(folder, entry.Name()))
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // waysTo returns some folders, and all that lie above those or above a mount point, but no mount point.

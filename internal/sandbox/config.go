@@ -51,7 +51,8 @@ type confineTerms struct {
 	pinned        []string // see pinFolders
 	machine       *os.File // see launch.go
 	StartsOutside bool
-	NoSetID       bool // its view has the work of a root that was not the machine's
+	Foreign       []string // see grantViewsSockets
+	NoSetID       bool     // its view has the work of a root that was not the machine's
 
 	Dir, Path string // of the command
 	Args, Env []string

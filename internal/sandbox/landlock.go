@@ -102,6 +102,12 @@ func applyLandlock(t *confineTerms) error {
 		return err
 	}
 	defer unix.Close(ruleset)
+	if t.ABI >= abiSocketPaths && len(t.Foreign) > 0 {
+		err = t.grantViewsSockets(ruleset, "/")
+	}
+	if err != nil {
+		return err
+	}
 	return ll.LandlockRestrictSelf(ruleset, flags)
 }
 
