@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/filework"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/runlog"
 )
 
@@ -28,12 +29,21 @@ func (r *command) work(ctx context.Context, o filework.Order) (filework.Result, 
 		r.receipt.Carried = done.Carried
 		r.record(runlog.Event{Carried: done.Carried})
 	}
+	if o.Diff && r.startsOutside(o.Workspace) {
+		done.Warnings = append(done.Warnings, "the diff covers only "+o.Workspace+", and --dir names a folder outside that")
+		done.Unobserved = append(done.Unobserved, "changes in the folder of --dir: the diff covers only "+o.Workspace)
+	}
 	if done.Unobserved != nil {
 		r.receipt.Unobserved = append(r.receipt.Unobserved, done.Unobserved...)
 		r.record(runlog.Event{Evidence: audit.Evidence{Unobserved: done.Unobserved}})
 	}
 	r.note(done.Warnings...)
 	return done, err
+}
+
+// startsOutside reports whether the caller has named a folder that is not in a workspace.
+func (r *command) startsOutside(workspace string) bool {
+	return !r.implicitDir && !pattern.Within(workspace, r.scope.Real(r.Dir))
 }
 
 // takeAtEnd is takeEvidence for a task that has no command running.
