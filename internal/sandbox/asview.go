@@ -86,7 +86,7 @@ func (t *confineTerms) grantViewsSockets(ruleset int, path string) error {
 	}
 	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err != nil {
-		return nil //nolint:nilerr // what cannot be reached needs no grant
+		return nil // what cannot be reached needs no grant
 	}
 	defer unix.Close(fd)
 	return ll.LandlockAddPathBeneathRule(ruleset, &ll.PathBeneathAttr{AllowedAccess: ll.AccessFSResolveUnix, ParentFd: fd}, 0)
