@@ -71,6 +71,7 @@ func TestRootOfAViewDoesRootsWorkThere(t *testing.T) {
 		m.Sh("test ! -e /testbed -a ! -e /workspace/mine -a ! -e /root/note; not grep new /etc/passwd /etc/shadow")
 
 		m.Exit(0, "scrub run --as root --receipt - -- id -un", "root\n", `"fresh": true`, `"confined": true`, `"as": "root"`)
+		m.Exit(2, `scrub run --as "" -- true`, "a variable may be unset")
 		m.Exit(125, "scrub begin --fresh; scrub exec --as root -- true", "scrub begin --fresh --confine")
 	})
 }
@@ -134,6 +135,27 @@ func TestASnapshotHasRootsFilesAndNoMore(t *testing.T) {
 	})
 }
 
+func TestTheEvidenceHasThePrivateFilesOfAViewsAccounts(t *testing.T) {
+	withRoot(t, func(m *boxtest.Machine, _ bool) {
+		m.Sh(`mkdir /workspace/folder; cp -p /key /workspace/folder; mkdir /home/runner/logs; cp -p /key /home/runner/logs; ` + enrolRunner + `
+			printf '[[keep]]\npath = "~/logs/**"\nwhy = "test"\n' >>` + runnerPolicy + `; scrub baseline update --yes`)
+		work := `umask 077; echo one >note; echo two >$SCRUB_OUTPUT/result`
+		m.Exit(0, "scrub run --dir /workspace --as root --save first --diff - --collect note -- sh -ec "+sh.Quote(work), "+one")
+		m.Exit(0, "cd /var/lib/scrub/runner/runs/000001; cat evidence/collected/workspace/note outputs/result", "one\ntwo")
+
+		m.Sh(beginConfined + " --from first")
+		m.Sh(execAs("root", "", "echo three >>note; chown other note"))
+		m.Exit(0, execAs("other", "--diff -", "echo four >>note"), " three\n+four")
+		m.Exit(0, "scrub end --diff -", " one\n+three\n+four")
+
+		seen := m.Exit(125, "scrub run --dir /workspace --as root --collect key --collect 'folder/*' --collect '/home/runner/logs/*' --collect '/srv/guarded/*' -- true", "4 could not be copied")
+		m.Sh("not grep -r SECRET /var/lib/scrub/runner/runs")
+		if strings.Contains(seen, "SECRET") {
+			m.T.Error(seen)
+		}
+	})
+}
+
 func TestRootOfAViewKeepsItsBounds(t *testing.T) {
 	withRoot(t, func(m *boxtest.Machine, _ bool) {
 		m.Task("mkdir -p ~/deep/logs")
@@ -156,6 +178,36 @@ func TestRootOfAViewKeepsItsBounds(t *testing.T) {
 		// By a thread's number it does reach its init, and so ends all of its task's processes.
 		m.Exit(125, execAs("root", "", "sleep 7202 & kill -STOP $(ls /proc/$PPID/task | sort -n | tail -n1); wait"))
 		m.Exit(0, "not pgrep -xf 'sleep 7202'; scrub end --receipt -", `"/etc/hosts"`)
+	})
+}
+
+func TestTheTaskUserReachesRootsSocketsAndNotTheMachines(t *testing.T) {
+	const programs = `
+		cat >/opt/listen <<-'END'
+		import os, socket, sys, time
+		server = socket.socket(socket.AF_UNIX); server.bind(sys.argv[1]); os.chmod(sys.argv[1], 0o777); server.listen(); time.sleep(600)
+		END
+		echo 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])' >/opt/connect
+	`
+	withRoot(t, func(m *boxtest.Machine, system bool) {
+		if !system {
+			return
+		}
+		m.Sh(programs + `mkdir /run/machine /srv/mounted; mount -t tmpfs -o mode=755 disk /srv/mounted; ` + enrolRunner + `
+			echo 'guard = ["/srv/guarded"]' >/etc/scrub/runner.d/guard.toml; scrub baseline update --yes; ` + beginConfined)
+		for _, path := range []string{"/run/db/socket", "/run/top.sock", "/var/lib/db/socket", "/srv/mounted/own.sock"} {
+			m.Sh(execAs("root", "", "mkdir -p $(dirname "+path+"); python3 /opt/listen "+path+" & /opt/await python3 /opt/connect "+path))
+			m.Sh(execAs("runner", "", "python3 /opt/connect "+path))
+		}
+		m.Sh(execAs("root", "", "ln -s /srv/guarded /link"))
+
+		// These are bound after the command has started, so none is hidden by name.
+		m.Sh(execAs("runner", "", `echo started; read -r
+			for path in /run/machine /srv/mounted /srv/guarded /link; do if python3 /opt/connect $path/late.sock; then exit 1; fi; done
+			test -S /srv/guarded/late.sock`) + ` >/root/said < <(/opt/await grep -qs started /root/said
+			for path in /run/machine /srv/mounted /srv/guarded; do
+				python3 /opt/listen $path/late.sock >/dev/null 2>&1 & /opt/await python3 /opt/connect $path/late.sock
+			done 2>/dev/null; echo)`)
 	})
 }
 
