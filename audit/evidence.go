@@ -3,7 +3,7 @@ package audit
 // Evidence is what scrub saw a task do.
 type Evidence struct {
 	Tripwires   []string     `json:"tripwires,omitempty"`   // those that it opened
-	Connections []Connection `json:"connections,omitempty"` // through scrub's proxy, by destination
+	Connections []Connection `json:"connections,omitempty"` // and refused look-ups, by destination
 	// Unobserved says what it could have done without that showing here.
 	Unobserved []string `json:"unobserved,omitempty"`
 
@@ -14,10 +14,11 @@ type Evidence struct {
 
 // Connection totals a task's attempts on one destination.
 type Connection struct {
-	Destination string `json:"destination"` // HOST:PORT, as the task named it
+	Destination string `json:"destination"` // HOST:PORT as the task named it, or the NAME of a look-up
 	Allowed     int    `json:"allowed"`
 	Refused     int    `json:"refused"`
-	Why         string `json:"why,omitempty"` // of the last refusal
+	Failed      int    `json:"failed,omitempty"` // were within the rules, and made no connection
+	Why         string `json:"why,omitempty"`    // of the last that was refused, failed or broke off
 	Unlisted    bool   `json:"unlisted,omitempty"`
 	Wildcard    string `json:"wildcard,omitempty"` // the listed host that covers it, if none names it
 	Sent        int64  `json:"sent"`

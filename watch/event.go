@@ -50,7 +50,7 @@ type Event struct {
 	PID     int       `json:"pid,omitempty"`     // from fanotify
 	Program string    `json:"program,omitempty"` // that process's executable; never its arguments
 	Listed  bool      `json:"listed,omitempty"`  // found by listing a folder, not from an event
-	Why     string    `json:"why,omitempty"`     // of a Gap or a Refuse
+	Why     string    `json:"why,omitempty"`     // of a Gap, a Refuse, or a Connect that failed
 }
 
 // By names the process behind the event, or is "".

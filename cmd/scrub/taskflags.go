@@ -69,12 +69,20 @@ func remarkOnTask(result scrub.RunResult, observedHosts bool) {
 	for _, wire := range receipt.Tripwires {
 		remark("the task opened the tripwire " + wire)
 	}
-	var refused, proposed []string
+	var refused, failed, proposed []string
 	for _, c := range receipt.Connections {
 		if c.Refused > 0 {
 			refused = append(refused, c.Destination)
 		}
-		proposed = append(proposed, strconv.Quote(c.Destination))
+		if c.Failed > 0 && c.Allowed == 0 {
+			failed = append(failed, "no connection to "+c.Destination+": "+c.Why)
+		}
+		if strings.Contains(c.Destination, ":") { // a look-up has no port
+			proposed = append(proposed, strconv.Quote(c.Destination))
+		}
+	}
+	for _, line := range failed[:min(len(failed), logLines)] {
+		remark(line)
 	}
 	if len(refused) > 0 {
 		remark("refused connections to " + strings.Join(refused[:min(len(refused), logLines)], ", "))

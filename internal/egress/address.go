@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -33,6 +34,14 @@ func public(address netip.Addr) bool {
 	})
 	isSpecial := slices.ContainsFunc(special(), func(p netip.Prefix) bool { return p.Contains(address) })
 	return address.IsGlobalUnicast() && !address.IsPrivate() && !isOwn && !isSpecial
+}
+
+// disguised reports whether a proxy could take a name for a host of its own network, or for an address,
+// as it could "intranet" or "0x7f.1".
+func disguised(name string) bool {
+	dot := strings.LastIndexByte(name, '.')
+	last := name[dot+1:]
+	return dot < 0 || '0' <= last[0] && last[0] <= '9' || isLocalhost(name)
 }
 
 // local returns the loopback address that a host's name spells, if it does.

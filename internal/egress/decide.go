@@ -1,14 +1,20 @@
-// Package egress is a confined task's only way out: an HTTP proxy for the hosts that it
-// may reach, and forwarded ports for those on the machine's loopback. It opens no TLS.
+// Package egress is a confined task's only way out. Its gate answers the task's look-ups, and carries
+// its connections to the hosts that it may reach: plain ones, those through an HTTP proxy, and those to
+// forwarded ports of the machine's loopback. It opens no TLS.
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"net/url"
 	"slices"
+	"time"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/endpoint"
 )
 
@@ -21,18 +27,39 @@ type Rules struct {
 	// Approve, if set, is asked once about each destination that is not listed.
 	Approve func(ctx context.Context, destination string) bool
 	Resolve func(ctx context.Context, name string) ([]netip.Addr, error)
-	// Heard is told of each attempt, with why it was refused if it was.
-	Heard func(destination string, refusal error)
+	// Upstream, if set, returns the proxy that the machine must use for a URL, or nil.
+	Upstream func(*url.URL) (*url.URL, error)
+	// Heard is told of each attempt, as a total of one.
+	Heard func(audit.Connection)
 }
 
-var (
-	errUnlisted = errors.New("it is not listed")
-	errPrivate  = errors.New("it leads to a loopback, private or link-local address, which must be listed by its exact name")
+// refusal is why the rules let an attempt go no further.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+const (
+	errUnlisted     refusal = "it is not listed"
+	errPrivate      refusal = "it leads to a loopback, private or link-local address, which must be listed by its exact name"
+	errNoHost       refusal = "it names no host and port"
+	errNoTLS        refusal = "scrub opens no TLS, so the client must use CONNECT"
+	errTooManyNames refusal = "the command has looked up too many names"
 )
 
+func refused(err error) bool { return errors.As(err, new(refusal)) }
+
+// proxiedLookupTime bounds the wait for a resolver that, behind a proxy, may know no outside name.
+const proxiedLookupTime = 3 * time.Second
+
+// open reports whether any destination could be allowed.
+func (r Rules) open() bool { return len(r.Hosts) > 0 || r.Observe || r.Approve != nil }
+
+// mayReach reports whether this one could.
+func (g *Gate) mayReach(to endpoint.Host) bool { return g.lists(to) || g.Observe || g.Approve != nil }
+
 // decide returns the addresses at which a destination may be dialled. An unlisted name
-// is never looked up, since that would carry it out.
-func (g *Gate) decide(ctx context.Context, to endpoint.Host) (addresses []netip.Addr, err error) {
+// is never looked up, since that would carry it out. One that goes to an upstream proxy may have none.
+func (g *Gate) decide(ctx context.Context, to endpoint.Host, proxied bool) (addresses []netip.Addr, err error) {
 	literal, notLiteral := netip.ParseAddr(to.Name)
 	loopback, isLocal := local(to.Name)
 	exact := slices.ContainsFunc(g.Hosts, func(h endpoint.Host) bool {
@@ -52,10 +79,17 @@ func (g *Gate) decide(ctx context.Context, to endpoint.Host) (addresses []netip.
 		addresses = []netip.Addr{loopback, netip.IPv6Loopback()}
 	case notLiteral == nil:
 		addresses = []netip.Addr{literal}
+	case proxied && exact:
+	case proxied && disguised(to.Name):
+		return nil, errPrivate
+	case proxied:
+		ctx, cancel := context.WithTimeout(ctx, proxiedLookupTime)
+		defer cancel()
+		addresses, _ = g.Resolve(ctx, to.Name) // what only the proxy can resolve is the proxy's to judge
 	default:
 		addresses, err = g.Resolve(ctx, to.Name)
 		if err != nil || len(addresses) == 0 {
-			return nil, fmt.Errorf("%w: its name could not be resolved", errUnreachable)
+			return nil, fmt.Errorf("its name could not be resolved: %w", cause(cmp.Or[error](err, &net.DNSError{IsNotFound: true})))
 		}
 	}
 	if !exact && slices.ContainsFunc(addresses, func(a netip.Addr) bool { return !public(a) }) {

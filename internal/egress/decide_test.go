@@ -39,14 +39,14 @@ func TestOnlyAnExactNameLeadsToAPrivateAddress(t *testing.T) {
 		"::1", "::", "fe80::1", "fd00:ec2::254", "::ffff:127.0.0.1", "::127.0.0.1", "64:ff9b::a00:1", "2002:7f00:1::",
 	} {
 		for name, r := range map[string]Rules{"wildcard": {Hosts: hosts(t, "*.example.com:443")}, "observing": {Observe: true}, "approved": {Approve: yes}} {
-			if _, err := resolving(r, new(int), "203.0.113.9", address).decide(t.Context(), to); !errors.Is(err, errPrivate) {
+			if _, err := resolving(r, new(int), "203.0.113.9", address).decide(t.Context(), to, false); !errors.Is(err, errPrivate) {
 				t.Errorf("%s, %s: %v", name, address, err)
 			}
-			if got, err := resolving(r, new(int), "203.0.113.9").decide(t.Context(), to); err != nil || len(got) != 1 {
+			if got, err := resolving(r, new(int), "203.0.113.9").decide(t.Context(), to, false); err != nil || len(got) != 1 {
 				t.Errorf("%s, a public address: %v", name, err)
 			}
 		}
-		if _, err := resolving(Rules{Hosts: []endpoint.Host{to}}, new(int), address).decide(t.Context(), to); err != nil {
+		if _, err := resolving(Rules{Hosts: []endpoint.Host{to}}, new(int), address).decide(t.Context(), to, false); err != nil {
 			t.Errorf("by its exact name, %s: %v", address, err)
 		}
 	}
@@ -56,12 +56,12 @@ func TestAnUnlistedNameIsNeverLookedUp(t *testing.T) {
 	var asked int
 	g := resolving(Rules{Hosts: hosts(t, "*.example.com:443", "api.example.org:443")}, &asked, "203.0.113.9")
 	for _, to := range hosts(t, "example.com:443", "badexample.com:443", "a.example.com:80", "a.example.com.evil.test:443", "x.api.example.org:443", "203.0.113.9:443") {
-		if _, err := g.decide(t.Context(), to); !errors.Is(err, errUnlisted) || asked > 0 {
+		if _, err := g.decide(t.Context(), to, false); !errors.Is(err, errUnlisted) || asked > 0 {
 			t.Errorf("%s: %v, after %d look-ups", to, err, asked)
 		}
 	}
 	for _, to := range hosts(t, "A.B.Example.COM.:443", "api.example.org:443") {
-		if _, err := g.decide(t.Context(), to); err != nil {
+		if _, err := g.decide(t.Context(), to, false); err != nil {
 			t.Errorf("%s: %v", to, err)
 		}
 	}

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,26 +15,35 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/endpoint"
+	"github.com/scrub/scrub/internal/intercept"
 	"github.com/scrub/scrub/internal/redact"
 )
 
 const (
 	mostDestinations = 1000
-	mostConnections  = 512 // at once, on each listener
-	dialTime         = 30 * time.Second
+	mostConnections  = 512 // at once: plain ones, and on each listener
+	// drainTime is how long Close waits for what the command has sent to be passed on.
+	drainTime = time.Second
 )
 
-var errRefused = errors.New("scrub has refused")
-
-// errUnreachable is the failure of a connection that was allowed.
-var errUnreachable = errors.New("it could not be reached")
+// The failures of a connection that was allowed, beside the network's own.
+var (
+	errEnded   = errors.New("the command ended before it was reached")
+	errTooMany = fmt.Errorf("the command had %d connections open already", mostConnections)
+)
 
 // Gate carries one command's connections, and totals them.
 type Gate struct {
 	Rules
-	ctx    context.Context
-	cancel func()
-	busy   sync.WaitGroup
+	ctx     context.Context
+	cancel  func()
+	busy    sync.WaitGroup // those that may yet count an attempt
+	senders atomic.Int32
+	names   *names
+
+	link    atomic.Pointer[intercept.Link]
+	blind   atomic.Pointer[string]
+	carried chan struct{} // a slot for each plain connection
 
 	asking  sync.Mutex
 	answers map[endpoint.Host]bool
@@ -54,74 +64,86 @@ func New(r Rules) *Gate {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 		}
 	}
-	g := &Gate{Rules: r, answers: map[endpoint.Host]bool{}, totals: map[string]*total{}}
+	g := &Gate{Rules: r, names: readNames(), carried: make(chan struct{}, mostConnections), answers: map[endpoint.Host]bool{}, totals: map[string]*total{}}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
+	for _, h := range r.Hosts { // an earlier command of the task may have looked it up
+		g.names.standIn(h.Name)
+	}
 	return g
 }
 
-// dial decides on a destination as the task wrote it, counts the attempt, and connects to
-// the very addresses that were judged.
-func (g *Gate) dial(destination string) (net.Conn, error) {
-	g.mu.Lock()
-	if err := g.ctx.Err(); err != nil {
-		g.mu.Unlock()
-		return nil, err
-	}
-	g.busy.Add(1)
-	g.mu.Unlock()
-	defer g.busy.Done()
-	to, err := endpoint.Parse(destination)
-	if err != nil || to.Wildcard() {
-		return nil, g.refuse(destination, errors.New("it names no host and port"))
-	}
-	addresses, err := g.decide(g.ctx, to)
-	if masked := redact.Name(destination); masked == destination { // a token in lower case would not be known
-		destination = to.String()
-	}
-	if err != nil && !errors.Is(err, errUnreachable) {
-		return nil, g.refuse(destination, err)
-	}
-	sum := g.count(destination, nil)
-	for _, address := range addresses {
-		dialer := net.Dialer{Timeout: dialTime / time.Duration(min(len(addresses), 4))}
-		if conn, failure := dialer.DialContext(g.ctx, "tcp", netip.AddrPortFrom(address.Unmap(), to.Port).String()); failure == nil {
-			return &counted{conn.(*net.TCPConn), sum, context.AfterFunc(g.ctx, func() { _ = conn.Close() })}, nil
-		}
-		err = errUnreachable
-	}
-	return nil, fmt.Errorf("scrub allows %s, but %w", to, err)
-}
-
-func (g *Gate) refuse(destination string, why error) error {
-	return fmt.Errorf("%w %s: %w", errRefused, g.count(destination, why).Destination, why)
-}
-
-func (g *Gate) count(destination string, refusal error) *total {
-	const longest = 300
-	to, err := endpoint.Parse(destination)
-	destination = redact.Name(destination)
-	destination = destination[:min(len(destination), longest)]
-	g.Heard(destination, refusal)
+// enter reports whether the gate is open. If so, Close waits for g.busy.Done.
+func (g *Gate) enter() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.totals[destination] == nil && len(g.totals) >= mostDestinations {
-		destination = "others"
+	if g.ctx.Err() != nil {
+		return false
 	}
-	if g.totals[destination] == nil {
-		first := audit.Connection{Destination: destination, Unlisted: err != nil || !g.lists(to), Wildcard: g.wildcardFor(to)}
-		g.totals[destination] = &total{Connection: first}
+	g.busy.Add(1)
+	return true
+}
+
+// sending has Close wait a little, until sent is called.
+func (g *Gate) sending() (sent func()) {
+	g.senders.Add(1)
+	return sync.OnceFunc(func() { g.senders.Add(-1) })
+}
+
+// note counts an attempt that made no connection, unless the gate is closed.
+func (g *Gate) note(destination string, why error) {
+	if g.enter() {
+		defer g.busy.Done()
+		g.count(destination, why)
 	}
-	sum := g.totals[destination]
-	if refusal != nil {
-		sum.Refused, sum.Why = sum.Refused+1, refusal.Error()
-	} else {
-		sum.Allowed++
+}
+
+// worded says why there is no connection, for the task.
+func worded(destination string, why error) error {
+	if refused(why) {
+		return fmt.Errorf("scrub has refused %s: %w", shown(destination), why)
 	}
+	return fmt.Errorf("scrub allows %s, but %w", shown(destination), why)
+}
+
+func shown(destination string) string {
+	const longest = 300
+	destination = redact.Name(destination)
+	return destination[:min(len(destination), longest)]
+}
+
+func (g *Gate) count(destination string, why error) *total {
+	to, err := endpoint.Parse(destination)
+	one := audit.Connection{Destination: shown(destination), Unlisted: err != nil || !g.lists(to), Wildcard: g.wildcardFor(to)}
+	switch {
+	case why == nil:
+		one.Allowed = 1
+	case refused(why):
+		one.Refused, one.Why = 1, why.Error()
+	default:
+		one.Failed, one.Why = 1, why.Error()
+	}
+	g.Heard(one)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.totals[one.Destination] == nil && len(g.totals) >= mostDestinations {
+		one.Destination = "others"
+	}
+	sum := g.totals[one.Destination]
+	if sum == nil {
+		sum = &total{Connection: audit.Connection{Destination: one.Destination, Unlisted: one.Unlisted, Wildcard: one.Wildcard}}
+		g.totals[one.Destination] = sum
+	}
+	sum.Allowed, sum.Refused, sum.Failed = sum.Allowed+one.Allowed, sum.Refused+one.Refused, sum.Failed+one.Failed
+	sum.Why = cmp.Or(one.Why, sum.Why)
 	return sum
 }
 
 // Close ends every connection, and returns the totals in order of destination.
 func (g *Gate) Close() (all []audit.Connection) {
+	deadline := time.Now().Add(drainTime)
+	for g.senders.Load() > 0 && time.Now().Before(deadline) {
+		time.Sleep(time.Millisecond)
+	}
 	g.mu.Lock()
 	g.cancel()
 	g.mu.Unlock()
@@ -134,34 +156,4 @@ func (g *Gate) Close() (all []audit.Connection) {
 		all = append(all, sum.Connection)
 	}
 	return all
-}
-
-// counted is a connection to a destination.
-type counted struct {
-	halfCloser
-	sum    *total
-	forget func() bool
-}
-
-// halfCloser hides the methods by which a copy would pass the count by.
-type halfCloser interface {
-	net.Conn
-	CloseRead() error
-	CloseWrite() error
-}
-
-func (c *counted) Read(p []byte) (int, error) {
-	n, err := c.halfCloser.Read(p)
-	c.sum.received.Add(int64(n))
-	return n, err
-}
-
-func (c *counted) Write(p []byte) (int, error) {
-	c.sum.sent.Add(int64(len(p)))
-	return c.halfCloser.Write(p)
-}
-
-func (c *counted) Close() error {
-	c.forget()
-	return c.halfCloser.Close()
 }

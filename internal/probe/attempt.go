@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"slices"
 	"strconv"
@@ -41,7 +42,8 @@ type attempt struct {
 	fresh     bool          // likewise
 	asRoot    bool
 	input     io.Reader
-	view      *layer.Plan // once it is made
+	resolve   func(context.Context, string) ([]netip.Addr, error) // for the gate, in place of the machine's resolver
+	view      *layer.Plan                                         // once it is made
 	extraTime time.Duration
 	during    func()      // called often while the sandbox runs
 	effect    func() bool // looks from outside, afterwards

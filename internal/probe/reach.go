@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/egress"
 	"github.com/scrub/scrub/internal/endpoint"
 	"github.com/scrub/scrub/internal/layer"
@@ -112,14 +113,15 @@ func (t *attempt) tempFolder() string {
 // surround adds the proxy and the view that an attempt in scrub's own sandbox has asked for.
 func (t *attempt) surround(b *sandbox.Bounds) (env []string, err error) {
 	if len(t.limits.Hosts) > 0 && len(t.limits.Ports) == 0 {
-		how := egress.Rules{Heard: func(string, error) {}}
+		how := egress.Rules{Heard: func(audit.Connection) {}, Resolve: t.resolve}
 		for _, text := range t.limits.Hosts {
 			host, _ := endpoint.Parse(text) // the policy's were checked as it was read
 			how.Hosts = append(how.Hosts, host)
 		}
 		gate := egress.New(how)
 		t.undo = append(t.undo, func() { gate.Close() })
-		b.Listen, b.Listening, env = gate.Addresses(), gate.Serve, egress.Env()
+		b.Listen, b.Listening, env = gate.Addresses(), gate.Serve, gate.Env()
+		b.Network = &sandbox.Network{Own: gate.Own(), Foreign: gate.Foreign(), Linked: gate.Link}
 	}
 	if !t.fresh {
 		return env, nil

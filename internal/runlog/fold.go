@@ -180,7 +180,7 @@ func addConnection(totals []audit.Connection, c audit.Connection) []audit.Connec
 		return slices.Insert(totals, i, c)
 	}
 	sum := &totals[i]
-	sum.Allowed, sum.Refused = sum.Allowed+c.Allowed, sum.Refused+c.Refused
+	sum.Allowed, sum.Refused, sum.Failed = sum.Allowed+c.Allowed, sum.Refused+c.Refused, sum.Failed+c.Failed
 	sum.Sent, sum.Received = sum.Sent+c.Sent, sum.Received+c.Received
 	sum.Why, sum.Unlisted = cmp.Or(c.Why, sum.Why), sum.Unlisted || c.Unlisted
 	sum.Wildcard = cmp.Or(sum.Wildcard, c.Wildcard)

@@ -36,6 +36,7 @@ type confineTerms struct {
 	View                        string // the folder of its layers, if it is fresh
 	System                      bool   // that view is of the whole system
 	MustHide, Tripwires, Listen []string
+	Network                     *Network
 	Search                      bool
 	notes                       []string
 	stored                      *memoryFiles
@@ -89,7 +90,7 @@ func drawTerms(abi int, b Bounds, joined bool) (*confineTerms, error) {
 		Become: spawn.Credential(b.User), Limits: ConfineDefaults(b.Limits), ABI: abi, Unconfined: b.Unconfined,
 		Writable: expand(append(slices.Clip(b.Writable), b.OutputDir)...), ReadOnly: expand(b.ReadOnly...), Guarded: expand(b.Guarded...),
 		Hidden: expand(b.Hidden...), MustHide: expand(b.MustHide...), OutputDir: b.OutputDir,
-		View: b.View, Tripwires: b.Tripwires, Listen: b.Listen, Search: b.Search, NoTrial: b.NoTrial, Private: b.Private, Joined: joined,
+		View: b.View, Tripwires: b.Tripwires, Listen: b.Listen, Network: b.Network, Search: b.Search, NoTrial: b.NoTrial, Private: b.Private, Joined: joined,
 	}
 	t.As, t.Renamed = b.As, b.As != "" && !namespace.Privileged()
 	if err := t.checkAccount(); err != nil {

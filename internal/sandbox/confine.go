@@ -3,7 +3,6 @@
 package sandbox
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -48,7 +47,8 @@ const (
 //
 //	caller                 init                        entering stage
 //	  |-- confineTerms ---->|                                |
-//	  |<-- listeners -------|-- confineTerms, now exact ---->|
+//	  |<-- listeners, link -|-- confineTerms, now exact ---->|
+//	  |                     |<-- its connects to answer -----|
 //	  |<-- first status ----|<-- a complaint, or the end ----| exec
 //	  |-- signals --------->|
 //	  |<-- trips -----------|
@@ -85,6 +85,7 @@ type Bounds struct {
 	// Listen are addresses on the task's own network, and Listening gets a listener for each.
 	Listen    []string
 	Listening func([]net.Listener)
+	Network   *Network
 }
 
 // Confinement follows one confined command.
@@ -241,11 +242,11 @@ var errUnfinished = errors.New("cannot confine: the set-up did not finish")
 func (c *Confinement) awaitStart() error {
 	c.initEnd.Close()
 	_ = c.line.SetReadDeadline(time.Now().Add(setUpTimeout)) // it is an open socket
-	start, listeners, err := receiveListeners(c.line, len(c.bounds.Listen))
-	if err == nil && len(listeners) > 0 {
-		c.bounds.Listening(listeners)
+	files, line, err := receiveFiles(c.line, len(c.bounds.Listen)+1)
+	if err == nil {
+		err = c.bounds.takeNetwork(files)
 	}
-	news := json.NewDecoder(io.MultiReader(bytes.NewReader(start), c.line))
+	news := json.NewDecoder(line)
 	var first statusMessage
 	if err := errors.Join(err, news.Decode(&first), c.line.SetReadDeadline(time.Time{})); err != nil {
 		return fault.New("look for a hung network mount"+unconfined, "%w: %w", errUnfinished, err)

@@ -18,14 +18,14 @@ import (
 func runEntering(t *confineTerms) int {
 	line := t.openLine()
 	var complaint statusMessage
-	complaint.fail(enterBounds(t))
+	complaint.fail(enterBounds(t, line))
 	post(line, complaint)
 	return exitRefused
 }
 
 // enterBounds gives up everything that the task must not have, and becomes the
 // task. It returns only if it could not.
-func enterBounds(t *confineTerms) error {
+func enterBounds(t *confineTerms, line *os.File) error {
 	runtime.LockOSThread() // most of this binds one thread, and exec ends the others
 	type step struct {
 		name string
@@ -37,6 +37,7 @@ func enterBounds(t *confineTerms) error {
 		{"give up privilege", func() error { return dropPrivilege(t) }},
 		{"apply Landlock", func() error { return applyLandlock(t) }},
 		{"apply seccomp", func() error { return applySeccomp(t) }},
+		{"intercept connections", func() error { return t.interceptConnections(line) }},
 		{"set resource limits", func() error { return setBackstops(t.Limits) }},
 	}
 	if t.Unconfined {

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/intercept"
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/tripwire"
@@ -36,6 +37,8 @@ type initProcess struct {
 	started chan struct{}      // closed once the caller has been told so
 	disarm  func()             // ends the watch on the tripwires
 	left    chan Testimony     // of the moment at which the task's first process ended
+
+	inside *intercept.Inside // nil without a Network
 
 	group        *cgroup // nil where none is offered
 	machineKills int64   // for want of memory, before the task started
@@ -128,8 +131,8 @@ func (w *initProcess) prepare() (first statusMessage, err error) {
 	if err == nil {
 		err = t.followLinks(true)
 	}
-	if err == nil && t.ownNetwork() && !t.Joined {
-		err = errors.Join(namespace.RaiseLoopback(), sendListeners(w.line, t.Listen))
+	if err == nil && t.ownNetwork() {
+		err = w.openNetwork()
 	}
 	if err == nil && !t.Unconfined {
 		t.findMemoryFiles()
@@ -181,10 +184,11 @@ func (t *confineTerms) mountView() (written int, err error) {
 
 // startTask returns once the task's program has replaced the entering stage.
 func (w *initProcess) startTask() error {
-	complaints, writer, err := os.Pipe()
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
+	complaints, writer := os.NewFile(uintptr(ends[0]), "stage"), os.NewFile(uintptr(ends[1]), "init")
 	defer complaints.Close()
 	files := []uintptr{0, w.output.streams[0].Fd(), w.output.streams[1].Fd()}
 	for fd := 3; fd < w.terms.Files; fd++ {
@@ -199,11 +203,27 @@ func (w *initProcess) startTask() error {
 	if err != nil {
 		return fmt.Errorf("start the task: %w", err)
 	}
-	var complaint statusMessage
-	if err := json.NewDecoder(complaints).Decode(&complaint); !errors.Is(err, io.EOF) {
-		return errors.Join(err, complaint.err())
+	return w.hearEntering(complaints)
+}
+
+func (w *initProcess) hearEntering(line *os.File) error {
+	notices, said, err := receiveFiles(line, 1)
+	if err != nil {
+		return err
 	}
-	return nil
+	if len(notices) > 0 {
+		go w.inside.Answer(notices[0])
+	}
+	for messages := json.NewDecoder(said); ; {
+		var complaint statusMessage
+		switch err := messages.Decode(&complaint); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil || len(complaint.Notes) == 0:
+			return errors.Join(err, complaint.err())
+		}
+		w.inside.Blind(complaint.Notes[0])
+	}
 }
 
 func (w *initProcess) relaySignals() {

@@ -16,12 +16,12 @@ import (
 
 const approvalTime = 30 * time.Second
 
-// openEgress returns nil for a task that has no way out, or the machine's own.
+// openEgress returns nil for a task that has the machine's network.
 func (r *command) openEgress() *egress.Gate {
-	if !r.Confine || len(r.limits.Hosts)+len(r.limits.Approve) == 0 && !r.ObserveHosts {
+	if !r.Confine || len(r.limits.Ports) > 0 {
 		return nil
 	}
-	how := egress.Rules{Hosts: hostsOf(r.limits), Observe: r.ObserveHosts, Heard: r.newHearer()}
+	how := egress.Rules{Hosts: hostsOf(r.limits), Observe: r.ObserveHosts, Upstream: egress.ProxyFromEnvironment(), Heard: r.newHearer()}
 	if table := r.e.Policy.Confine; table.Required && len(r.Bounds.Hosts) > 0 && len(table.Ports) == 0 {
 		how.PublicOnly = slices.DeleteFunc(slices.Clone(how.Hosts), func(h endpoint.Host) bool { return slices.Contains(hostsOf(table), h) })
 	}
@@ -29,6 +29,17 @@ func (r *command) openEgress() *egress.Gate {
 		how.Approve = r.approve
 	}
 	return egress.New(how)
+}
+
+// closeEgress notes what the gate has seen, and what it could not.
+func (r *command) closeEgress(gate *egress.Gate) {
+	r.seen.Connections = gate.Close()
+	if why := gate.Blind(); why != "" {
+		r.seen.Unobserved = append(r.seen.Unobserved, "connections that it tried without the proxy, all of which fail: "+why)
+		if len(gate.Env()) > 0 {
+			r.seen.notes = append(r.seen.notes, "confine: only clients that use the proxy could reach the allowed hosts, since "+why)
+		}
+	}
 }
 
 // approve takes only the word "allow" for an answer.
@@ -44,15 +55,13 @@ const mostEarly = 50
 
 // newHearer journals every attempt. It also records the first on each destination at once,
 // since this process may not live to total them.
-func (r *command) newHearer() func(destination string, refusal error) {
+func (r *command) newHearer() func(audit.Connection) {
 	var mu sync.Mutex
 	recorded := map[audit.Connection]bool{}
-	return func(destination string, refusal error) {
-		event := watch.Event{Op: watch.Connect, Path: destination}
-		first := audit.Connection{Destination: destination, Allowed: 1, Unlisted: true}
-		if refusal != nil {
-			event.Op, event.Why = watch.Refuse, refusal.Error()
-			first.Allowed, first.Refused, first.Why = 0, 1, refusal.Error()
+	return func(first audit.Connection) {
+		event := watch.Event{Op: watch.Connect, Path: first.Destination, Why: first.Why}
+		if first.Refused > 0 {
+			event.Op = watch.Refuse
 		}
 		r.task.supervisor.Record(event)
 		mu.Lock()

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/egress"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/layer"
 	"github.com/scrub/scrub/internal/lifecycle"
@@ -53,8 +52,9 @@ func (r *command) supervise(cmd *exec.Cmd, b sandbox.Bounds, how spawn.Supervisi
 	b.Tripwires, b.Tripped = r.Tripwires, r.tripped
 	b.Starting = func(init int) { r.task.init.Store(int32(init)) }
 	if gate := r.openEgress(); gate != nil {
-		b.Listen, b.Listening, cmd.Env = gate.Addresses(), gate.Serve, append(cmd.Env, egress.Env()...)
-		defer func() { r.seen.Connections = gate.Close() }()
+		b.Listen, b.Listening, cmd.Env = gate.Addresses(), gate.Serve, append(cmd.Env, gate.Env()...)
+		b.Network = &sandbox.Network{Own: gate.Own(), Foreign: gate.Foreign(), Linked: gate.Link}
+		defer r.closeEgress(gate)
 	}
 	if r.sharesNamespaces() {
 		return r.superviseJoined(cmd, b, how)
@@ -171,7 +171,7 @@ func (r *command) unobserved() (all []string) {
 	if !r.Confine || len(r.limits.Ports) > 0 {
 		all = append(all, "its connections: it had the machine's network")
 	} else {
-		all = append(all, "connections that it tried without the proxy, all of which fail")
+		all = append(all, "datagrams that it tried to send out, all of which fail")
 	}
 	if r.Confine {
 		all = append(all, "attempts on hidden paths that are no tripwires, and other denials: the kernel does not tell scrub of them")

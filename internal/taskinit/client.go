@@ -22,6 +22,7 @@ import (
 	"github.com/scrub/scrub/internal/sys/peer"
 	"github.com/scrub/scrub/internal/sys/spawn"
 	"github.com/scrub/scrub/internal/sys/stage"
+	"github.com/scrub/scrub/internal/sys/unixmsg"
 )
 
 const (
@@ -60,8 +61,8 @@ func (i Init) Disk() layer.Reading {
 		return answer.Disk
 	}
 	defer conn.Close()
-	if errors.Join(conn.SetDeadline(time.Now().Add(startTime)), send(conn, request{Disk: true})) == nil {
-		_, _ = receive(conn, &answer) // an init that has gone has seen nothing
+	if errors.Join(conn.SetDeadline(time.Now().Add(startTime)), unixmsg.Send(conn, request{Disk: true})) == nil {
+		_, _ = unixmsg.Receive(conn, &answer) // an init that has gone has seen nothing
 	}
 	return answer.Disk
 }
@@ -141,9 +142,9 @@ func (i Init) Spawn(cmd *exec.Cmd, o Options) (*Child, error) {
 		return nil, fmt.Errorf("the task's init has ended: %w", err)
 	}
 	var answer reply
-	err = send(conn, request{Version: protocolUsed, Args: cmd.Args, Env: cmd.Env, Options: o}, append(files, cmd.ExtraFiles...)...)
+	err = unixmsg.Send(conn, request{Version: protocolUsed, Args: cmd.Args, Env: cmd.Env, Options: o}, append(files, cmd.ExtraFiles...)...)
 	if err == nil {
-		_, err = receive(conn, &answer)
+		_, err = unixmsg.Receive(conn, &answer)
 	}
 	if err := errors.Join(err, answer.err()); err != nil {
 		conn.Close()
@@ -163,7 +164,7 @@ func (c *Child) listen(queues []*queue) {
 	defer close(c.ended)
 	for {
 		var news reply
-		files, err := receive(c.conn, &news)
+		files, err := unixmsg.Receive(c.conn, &news)
 		if err != nil || news.Ended {
 			return
 		}
@@ -173,7 +174,7 @@ func (c *Child) listen(queues []*queue) {
 				go queues[news.Accepted].offer(conn)
 			}
 		}
-		closeAll(files)
+		unixmsg.CloseAll(files)
 	}
 }
 
@@ -182,7 +183,7 @@ func (i Init) Run(ctx context.Context, cmd *exec.Cmd) error {
 	var copying sync.WaitGroup
 	var inlets []*os.File
 	defer copying.Wait()
-	defer func() { closeAll(inlets) }()
+	defer func() { unixmsg.CloseAll(inlets) }()
 	for _, stream := range []*io.Writer{&cmd.Stdout, &cmd.Stderr} {
 		outlet, inlet, err := os.Pipe()
 		if err != nil {
@@ -281,7 +282,7 @@ func stop(conn *net.UnixConn) (left Remains, whole bool, err error) {
 		return left, false, err
 	}
 	defer answer.Close()
-	asked := errors.Join(send(conn, request{Stop: true}, speaker), speaker.Close(), answer.SetReadDeadline(time.Now().Add(stopTime)))
+	asked := errors.Join(unixmsg.Send(conn, request{Stop: true}, speaker), speaker.Close(), answer.SetReadDeadline(time.Now().Add(stopTime)))
 	whole = asked == nil && gob.NewDecoder(answer).Decode(&left) == nil
 	_ = unix.PidfdSendSignal(process, unix.SIGKILL, nil, 0) // it may have ended
 	for deadline := time.Now().Add(stopTime); time.Now().Before(deadline); {

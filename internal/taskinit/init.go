@@ -19,6 +19,7 @@ import (
 	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/stage"
+	"github.com/scrub/scrub/internal/sys/unixmsg"
 )
 
 var initStage = stage.Define("scrub-init", run)
@@ -133,24 +134,24 @@ func (s *server) haltAll() {
 func (s *server) serve(conn *net.UnixConn) {
 	defer conn.Close()
 	var asked request
-	files, err := receive(conn, &asked)
+	files, err := unixmsg.Receive(conn, &asked)
 	if err == nil && asked.Stop && len(files) == 1 {
 		_ = gob.NewEncoder(files[0]).Encode(s.remains()) // the caller kills this process in any case
 		_ = syscall.Kill(-1, syscall.SIGKILL)            // unless it has died itself
 	}
 	if err == nil && asked.Disk && s.meter != nil {
-		_ = send(conn, reply{Disk: s.meter.Read()}) // it may have gone
+		_ = unixmsg.Send(conn, reply{Disk: s.meter.Read()}) // it may have gone
 	}
 	if err != nil || asked.Stop || asked.Disk {
-		closeAll(files)
+		unixmsg.CloseAll(files)
 		return
 	}
 	c := &child{Options: asked.Options, caller: conn}
 	defer s.loopback.forget(c)
 	err = s.spawn(c, asked, files)
-	closeAll(files)
+	unixmsg.CloseAll(files)
 	if err != nil {
-		_ = send(conn, replyTo(err)) // it may have gone
+		_ = unixmsg.Send(conn, replyTo(err)) // it may have gone
 		return
 	}
 	_, _ = io.Copy(io.Discard, conn) // until the caller has gone
@@ -177,7 +178,7 @@ func (s *server) spawn(c *child, asked request, files []*os.File) error {
 	}
 	defer theirs.Close()
 	attr := &syscall.ProcAttr{Dir: "/", Env: asked.Env, Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS, Setsid: true}}
-	for _, fd := range descriptors(append(files, theirs)) {
+	for _, fd := range unixmsg.Descriptors(append(files, theirs)) {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
 	var pid int
@@ -185,7 +186,7 @@ func (s *server) spawn(c *child, asked request, files []*os.File) error {
 		pid, err = syscall.ForkExec(stage.Program, asked.Args, attr)
 		if err == nil {
 			c.listed = proc.Listed(pid)
-			_ = send(c.caller, reply{}) // a stage notices for itself that its caller has gone
+			_ = unixmsg.Send(c.caller, reply{}) // a stage notices for itself that its caller has gone
 		}
 		return err
 	})
@@ -253,7 +254,7 @@ func (s *server) changed(pid int, status syscall.WaitStatus) {
 	}
 	if !status.Stopped() {
 		delete(s.children, pid)
-		go send(c.caller, reply{Ended: true}) //nolint:errcheck // it may have gone
+		go unixmsg.Send(c.caller, reply{Ended: true}) //nolint:errcheck // it may have gone
 	}
 }
 

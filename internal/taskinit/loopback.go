@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"net"
+	"net/netip"
 	"os"
 	"runtime"
 	"slices"
@@ -18,15 +19,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/nameserver"
 	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/unixmsg"
 )
 
 // loopback is the task's own network. All commands reach its addresses, but each has its own
-// hosts. So the init listens, and gives each connection to the caller of the command that made it.
+// hosts. So the init listens, and gives each connection or look-up to the caller of the command that made it.
 type loopback struct {
-	work   chan func() // for a thread that is in it
-	tables []*os.File  // of its TCP sockets
+	work   chan func()           // for a thread that is in it
+	tables map[string][]*os.File // of its sockets, by protocol
 
 	mu        sync.Mutex
 	listeners map[string]*listener
@@ -34,7 +37,7 @@ type loopback struct {
 }
 
 type listener struct {
-	*net.TCPListener
+	net.Listener
 	users map[*child]int // each with the index that it has for the address
 }
 
@@ -49,9 +52,10 @@ func (l *loopback) open() error {
 		if err == nil {
 			err = namespace.RaiseLoopback()
 		}
-		for _, name := range []string{"tcp", "tcp6"} {
+		l.tables = map[string][]*os.File{}
+		for _, name := range []string{"tcp", "tcp6", "udp", "udp6"} {
 			if table, missing := os.Open("/proc/thread-self/net/" + name); err == nil && missing == nil {
-				l.tables = append(l.tables, table)
+				l.tables[name[:3]] = append(l.tables[name[:3]], table)
 			}
 		}
 		opened <- err
@@ -90,16 +94,24 @@ func (l *loopback) start(c *child, fork func() error) error {
 func (l *loopback) listen(c *child) error {
 	for i, address := range c.Listen {
 		if l.listeners[address] == nil {
-			socket, err := net.Listen("tcp", address)
+			socket, err := listenAt(address)
 			if err != nil {
 				return fault.New("stop the task's own server there, or allow another port", "cannot offer an allowed host: %w", err)
 			}
-			l.listeners[address] = &listener{socket.(*net.TCPListener), map[*child]int{}}
+			l.listeners[address] = &listener{socket, map[*child]int{}}
 			go l.accept(l.listeners[address])
 		}
 		l.listeners[address].users[c] = i
 	}
 	return nil
+}
+
+func listenAt(address string) (net.Listener, error) {
+	if address != nameserver.Address {
+		return net.Listen("tcp", address)
+	}
+	socket, err := nameserver.Bind()
+	return nameserver.Listen(socket), err
 }
 
 // forget is for a child whose caller has gone. What it has left running has no hosts.
@@ -117,7 +129,7 @@ func (l *loopback) forget(c *child) {
 
 func (l *loopback) accept(socket *listener) {
 	for {
-		conn, err := socket.AcceptTCP()
+		conn, err := socket.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
@@ -132,15 +144,15 @@ func (l *loopback) accept(socket *listener) {
 	}
 }
 
-func (l *loopback) pass(conn *net.TCPConn, users map[*child]int) {
+func (l *loopback) pass(conn net.Conn, users map[*child]int) {
 	link := l.farEnd(conn)
 	for c, index := range users {
 		if link == "" || !holds(c.listed, link) {
 			continue
 		}
-		f, err := conn.File()
+		f, err := conn.(interface{ File() (*os.File, error) }).File()
 		if err == nil {
-			_ = send(c.caller, reply{Accepted: index}, f) // the client sees it closed
+			_ = unixmsg.Send(c.caller, reply{Accepted: index}, f) // the client sees it closed
 			f.Close()
 		}
 		return
@@ -148,13 +160,18 @@ func (l *loopback) pass(conn *net.TCPConn, users map[*child]int) {
 }
 
 // farEnd returns what /proc shows for a descriptor of the socket that has made a connection, or "".
-func (l *loopback) farEnd(conn *net.TCPConn) string {
+func (l *loopback) farEnd(conn net.Conn) string {
 	l.lookup.Lock()
 	defer l.lookup.Unlock()
 	from, to := inTable(conn.RemoteAddr()), inTable(conn.LocalAddr())
+	protocol := conn.LocalAddr().Network()
+	if protocol == "udp" { // its sender may be bound to no address, and connected to none
+		from = append(from, anyAddress(conn.RemoteAddr().(*net.UDPAddr).Port)...)
+		to = append(to, anyAddress(0)...)
+	}
 	const local, remote, inode = 1, 2, 9
 	for range 3 { // a table that changes while it is read may leave a row out
-		for _, table := range l.tables {
+		for _, table := range l.tables[protocol] {
 			rows := bufio.NewScanner(io.NewSectionReader(table, 0, 1<<30))
 			for rows.Scan() {
 				row := strings.Fields(rows.Text())
@@ -169,15 +186,20 @@ func (l *loopback) farEnd(conn *net.TCPConn) string {
 
 // inTable returns an address as the tables of IPv4 and IPv6 have it.
 func inTable(address net.Addr) (forms []string) {
-	tcp := address.(*net.TCPAddr)
-	for _, ip := range []net.IP{tcp.IP.To4(), tcp.IP.To16()} {
+	at := address.(interface{ AddrPort() netip.AddrPort }).AddrPort()
+	whole := net.IP(at.Addr().AsSlice())
+	for _, ip := range []net.IP{whole.To4(), whole.To16()} {
 		var form string
 		for word := range slices.Chunk(ip, 4) {
 			form += fmt.Sprintf("%08X", binary.NativeEndian.Uint32(word))
 		}
-		forms = append(forms, fmt.Sprintf("%s:%04X", form, tcp.Port))
+		forms = append(forms, fmt.Sprintf("%s:%04X", form, at.Port()))
 	}
 	return forms
+}
+
+func anyAddress(port int) []string {
+	return []string{fmt.Sprintf("%08X:%04X", 0, port), fmt.Sprintf("%032X:%04X", 0, port)}
 }
 
 // holds reports whether a descendant of a stage has a descriptor open. A stage adopts its orphans.

@@ -4,10 +4,7 @@
 package taskinit
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 
@@ -21,8 +18,6 @@ const SocketName = "init.sock"
 
 const (
 	network      = "unixpacket"
-	largest      = 64 << 10
-	mostFiles    = 64
 	protocolUsed = 1
 )
 
@@ -58,52 +53,6 @@ const DiskIsSpent = 'd'
 type Remains struct {
 	Reports [][]byte // what each stage has written to its last descriptor
 	Objects []string // of IPC
-}
-
-func send[T any](conn *net.UnixConn, message T, files ...*os.File) error {
-	text, err := json.Marshal(message)
-	if err != nil {
-		return err
-	}
-	var rights []byte
-	if len(files) > 0 {
-		rights = unix.UnixRights(descriptors(files)...)
-	}
-	_, _, err = conn.WriteMsgUnix(text, rights, nil)
-	return err
-}
-
-func descriptors(files []*os.File) (fds []int) {
-	for _, f := range files {
-		fds = append(fds, int(f.Fd()))
-	}
-	return fds
-}
-
-func receive[T any](conn *net.UnixConn, message *T) (files []*os.File, err error) {
-	text, rights := make([]byte, largest), make([]byte, unix.CmsgSpace(4*mostFiles))
-	n, size, _, _, err := conn.ReadMsgUnix(text, rights)
-	if err != nil {
-		return nil, err
-	}
-	controls, err := unix.ParseSocketControlMessage(rights[:size])
-	for _, control := range controls {
-		fds, failure := unix.ParseUnixRights(&control)
-		for _, fd := range fds {
-			files = append(files, os.NewFile(uintptr(fd), "passed"))
-		}
-		err = errors.Join(err, failure)
-	}
-	if n == 0 {
-		return files, io.EOF
-	}
-	return files, errors.Join(err, json.Unmarshal(text[:n], message))
-}
-
-func closeAll(files []*os.File) {
-	for _, f := range files {
-		f.Close()
-	}
 }
 
 // atSocket gives use an address for a folder's socket. One has room for only 108 bytes.

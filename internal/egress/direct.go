@@ -1,0 +1,124 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/scrub/scrub/internal/endpoint"
+	"github.com/scrub/scrub/internal/intercept"
+)
+
+// A connect is held back for so long, that it may fail as it would directly. After that it succeeds, and a
+// failure is a reset. No signal interrupts it meanwhile, and one that should not block stalls its program.
+const (
+	holdBlocking = 2 * time.Second
+	holdOther    = 100 * time.Millisecond
+)
+
+// Link carries the command's plain connections, until Close.
+func (g *Gate) Link(link *intercept.Link) {
+	g.link.Store(link)
+	context.AfterFunc(g.ctx, link.Close)
+	go link.Serve(g.carry, func(why string) { g.blind.Store(&why) })
+}
+
+// Blind says why plain connections were neither carried nor recorded, or returns "".
+func (g *Gate) Blind() string {
+	if why := g.blind.Load(); why != nil {
+		return *why
+	}
+	return ""
+}
+
+func (g *Gate) carry(attempt *intercept.Attempt) {
+	to := endpoint.Host{Name: g.names.of(attempt.To.Addr()), Port: attempt.To.Port()}
+	if slices.Contains(g.names.own, attempt.To.Addr()) && !g.lists(to) {
+		return
+	}
+	select {
+	case g.carried <- struct{}{}:
+		defer func() { <-g.carried }()
+	default:
+		g.note(to.String(), errTooMany)
+		attempt.Refuse(syscall.ENOBUFS)
+		return
+	}
+	if g.mayReach(to) && g.needsHTTP(to) {
+		if client, err := attempt.Accept(); err == nil {
+			g.serveHTTP(client, to.String())
+		}
+		return
+	}
+	sent := g.sending()
+	defer sent()
+	g.connect(attempt, to, sent)
+}
+
+func (g *Gate) connect(attempt *intercept.Attempt, to endpoint.Host, sent func()) {
+	var server *outlet
+	var failure error
+	dialled := make(chan struct{})
+	go func() {
+		defer close(dialled)
+		server, failure = g.dial(to.String(), false)
+	}()
+	select {
+	case <-dialled:
+		if failure != nil {
+			attempt.Refuse(errnoOf(failure))
+			return
+		}
+	case <-g.hold(attempt, to):
+	}
+	client, err := attempt.Accept()
+	<-dialled
+	switch {
+	case err == nil && failure == nil:
+		relay(client, server, sent)
+	case err == nil:
+		reset(client)
+	case failure == nil:
+		reset(server)
+	}
+}
+
+// hold never ends for a destination that is sure to be refused.
+func (g *Gate) hold(attempt *intercept.Attempt, to endpoint.Host) <-chan time.Time {
+	switch {
+	case !g.mayReach(to):
+		return nil
+	case attempt.Blocks:
+		return time.After(holdBlocking)
+	}
+	return time.After(holdOther)
+}
+
+func errnoOf(err error) syscall.Errno {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	if errno == syscall.ENETUNREACH || errno == syscall.EHOSTUNREACH {
+		return errno
+	}
+	return syscall.ECONNREFUSED
+}
+
+// dialOwn returns nil unless the destination is the task's own, and one of its servers listens there.
+func (g *Gate) dialOwn(to endpoint.Host) *net.TCPConn {
+	link := g.link.Load()
+	if link == nil || g.lists(to) {
+		return nil
+	}
+	for _, host := range g.names.inside(to.Name) {
+		if address, err := netip.ParseAddr(host); err == nil && netip.AddrPortFrom(address, to.Port).String() == proxyAddress {
+			continue
+		}
+		if conn, err := link.Dial(host, to.Port); err == nil {
+			return conn
+		}
+	}
+	return nil
+}
