@@ -18,7 +18,7 @@ type Confine struct {
 	Processes int      `toml:"processes"`
 	Output    Size     `toml:"output"`
 
-	Hosts    []string `toml:"hosts"`    // HOST:PORT or *.DOMAIN:PORT, reached through scrub's proxy
+	Hosts    []string `toml:"hosts"`    // HOST:PORT or *.DOMAIN:PORT, reached through scrub
 	Approve  []string `toml:"approve"`  // a command that may allow a host that is not listed
 	Required bool     `toml:"required"` // every task is confined, and flags only tighten this table
 }

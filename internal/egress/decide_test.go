@@ -3,10 +3,12 @@ package egress
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"testing"
 
 	"github.com/scrub/scrub/internal/endpoint"
+	"github.com/scrub/scrub/internal/intercept"
 )
 
 func hosts(t *testing.T, texts ...string) (all []endpoint.Host) {
@@ -72,5 +74,32 @@ func TestWhatNamesNoHostIsRefused(t *testing.T) {
 		if h, err := endpoint.Parse(text); err == nil {
 			t.Errorf("%q was read as %v", text, h)
 		}
+	}
+}
+
+func TestAnUpstreamProxyIsNoWayToAPrivateAddress(t *testing.T) {
+	for _, to := range hosts(t, "10.1.2.3:80", "[::1]:80", "localhost:80", "a.localhost:80", "intranet:80", "2130706433:80", "0x7f.0x1:80", "10.1:80") {
+		if _, err := resolving(Rules{Observe: true}, new(int)).decide(t.Context(), to, true); !errors.Is(err, errPrivate) {
+			t.Errorf("%s: %v", to, err)
+		}
+	}
+	var asked int
+	exact := hosts(t, "intranet:80")
+	if _, err := resolving(Rules{Hosts: exact}, &asked).decide(t.Context(), exact[0], true); err != nil || asked > 0 {
+		t.Errorf("by its exact name: %v, after %d look-ups", err, asked)
+	}
+}
+
+func TestEachNameHasAStandInOfItsOwnUntilThereAreTooMany(t *testing.T) {
+	n := &names{standIns: map[netip.Addr]string{}}
+	for i := range mostNames {
+		name := fmt.Sprint(i, ".example.com")
+		got := n.standIn(name)
+		if len(got) != 1 || n.of(got[0]) != name || intercept.Own(got[0]) || !intercept.StandIns.Contains(got[0]) {
+			t.Fatalf("%s has %v", name, got)
+		}
+	}
+	if n.standIn("more.example.com") != nil || n.standIn("7.example.com") == nil {
+		t.Error("a new name got one, or an old name none")
 	}
 }

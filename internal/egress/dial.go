@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/endpoint"
-	"github.com/scrub/scrub/internal/redact"
 )
 
 const (
@@ -34,11 +33,9 @@ func (g *Gate) dial(destination string, plain bool) (*outlet, error) {
 		g.count(destination, errNoHost)
 		return nil, worded(destination, errNoHost)
 	}
+	destination, to = spelling(destination, to.String()), g.forwardedAs(to)
 	if own := g.dialOwn(to); own != nil {
 		return g.newOutlet(own, &total{}, nil), nil
-	}
-	if masked := redact.Name(destination); masked == destination { // a token in lower case would not be known
-		destination = to.String()
 	}
 	via := g.upstreamFor(to, plain)
 	addresses, err := g.decide(g.ctx, to, via != nil)

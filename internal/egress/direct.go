@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/netip"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -36,7 +36,8 @@ func (g *Gate) Blind() string {
 }
 
 func (g *Gate) carry(attempt *intercept.Attempt) {
-	to := endpoint.Host{Name: g.names.of(attempt.To.Addr()), Port: attempt.To.Port()}
+	spelled := endpoint.Host{Name: g.names.of(attempt.To.Addr()), Port: attempt.To.Port()}
+	to, destination := endpoint.Host{Name: strings.ToLower(spelled.Name), Port: spelled.Port}, spelled.String()
 	if slices.Contains(g.names.own, attempt.To.Addr()) && !g.lists(to) {
 		return
 	}
@@ -44,28 +45,28 @@ func (g *Gate) carry(attempt *intercept.Attempt) {
 	case g.carried <- struct{}{}:
 		defer func() { <-g.carried }()
 	default:
-		g.note(to.String(), errTooMany)
+		g.note(destination, errTooMany)
 		attempt.Refuse(syscall.ENOBUFS)
 		return
 	}
 	if g.mayReach(to) && g.needsHTTP(to) {
 		if client, err := attempt.Accept(); err == nil {
-			g.serveHTTP(client, to.String())
+			g.serveHTTP(client, destination)
 		}
 		return
 	}
 	sent := g.sending()
 	defer sent()
-	g.connect(attempt, to, sent)
+	g.connect(attempt, destination, g.hold(attempt, to), sent)
 }
 
-func (g *Gate) connect(attempt *intercept.Attempt, to endpoint.Host, sent func()) {
+func (g *Gate) connect(attempt *intercept.Attempt, destination string, hold <-chan time.Time, sent func()) {
 	var server *outlet
 	var failure error
 	dialled := make(chan struct{})
 	go func() {
 		defer close(dialled)
-		server, failure = g.dial(to.String(), false)
+		server, failure = g.dial(destination, false)
 	}()
 	select {
 	case <-dialled:
@@ -73,7 +74,7 @@ func (g *Gate) connect(attempt *intercept.Attempt, to endpoint.Host, sent func()
 			attempt.Refuse(errnoOf(failure))
 			return
 		}
-	case <-g.hold(attempt, to):
+	case <-hold:
 	}
 	client, err := attempt.Accept()
 	<-dialled
@@ -106,6 +107,21 @@ func errnoOf(err error) syscall.Errno {
 	return syscall.ECONNREFUSED
 }
 
+// forwardedAs returns the listed port of the machine's loopback that one of the task's own names leads to,
+// or else the destination.
+func (g *Gate) forwardedAs(to endpoint.Host) endpoint.Host {
+	if g.lists(to) {
+		return to
+	}
+	inside := g.names.inside(to.Name)
+	for _, h := range g.Hosts {
+		if address, ok := local(h.Name); ok && h.Port == to.Port && slices.Contains(inside, address.String()) {
+			return h
+		}
+	}
+	return to
+}
+
 // dialOwn returns nil unless the destination is the task's own, and one of its servers listens there.
 func (g *Gate) dialOwn(to endpoint.Host) *net.TCPConn {
 	link := g.link.Load()
@@ -113,9 +129,6 @@ func (g *Gate) dialOwn(to endpoint.Host) *net.TCPConn {
 		return nil
 	}
 	for _, host := range g.names.inside(to.Name) {
-		if address, err := netip.ParseAddr(host); err == nil && netip.AddrPortFrom(address, to.Port).String() == proxyAddress {
-			continue
-		}
 		if conn, err := link.Dial(host, to.Port); err == nil {
 			return conn
 		}

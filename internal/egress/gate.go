@@ -105,6 +105,14 @@ func worded(destination string, why error) error {
 	return fmt.Errorf("scrub allows %s, but %w", shown(destination), why)
 }
 
+// spelling returns the usual one, unless what the task wrote holds a token: in lower case that would not be known.
+func spelling(written, usual string) string {
+	if redact.Name(written) != written {
+		return written
+	}
+	return usual
+}
+
 func shown(destination string) string {
 	const longest = 300
 	destination = redact.Name(destination)

@@ -127,7 +127,8 @@ func (g *Gate) listsName(name string) bool {
 }
 
 // lookup answers the task by itself, so no look-up leaves the machine.
-func (g *Gate) lookup(name string) []netip.Addr {
+func (g *Gate) lookup(written string) []netip.Addr {
+	name := strings.ToLower(written)
 	to, err := endpoint.Parse(name + ":1")
 	listed, why := g.listsName(name), errUnlisted
 	switch {
@@ -137,11 +138,11 @@ func (g *Gate) lookup(name string) []netip.Addr {
 	case !listed && name == g.names.hostname:
 		return loopbacks[:1]
 	case listed, g.Observe, g.Approve != nil, slices.ContainsFunc(g.names.machine[name], g.names.leadsHome):
-		if address := g.names.standIn(name); address != nil {
+		if address := g.names.standIn(spelling(written, name)); address != nil {
 			return address
 		}
 		why = errTooManyNames
 	}
-	g.note(name, why)
+	g.note(spelling(written, name), why)
 	return nil
 }

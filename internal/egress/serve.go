@@ -16,13 +16,16 @@ import (
 // proxyAddress is on the task's own loopback, above the ports that the kernel hands out.
 const proxyAddress = "127.0.0.1:61080"
 
-// Env announces the proxy to a command that has hosts. It is spared the way round to its own servers.
+// Env announces the proxy to a command that has hosts. Its usual names for itself are exempt.
 func (g *Gate) Env() []string {
 	if !g.open() {
 		return nil
 	}
-	env := []string{"NODE_USE_ENV_PROXY=1"}
-	for _, setting := range [][2]string{{"http_proxy", "http://" + proxyAddress}, {"https_proxy", "http://" + proxyAddress}, {"no_proxy", "localhost,127.0.0.1,::1"}} {
+	env, own := []string{"NODE_USE_ENV_PROXY=1"}, "localhost,127.0.0.1,::1,0.0.0.0"
+	if g.names.hostname != "" && !g.listsName(g.names.hostname) {
+		own += "," + g.names.hostname
+	}
+	for _, setting := range [][2]string{{"http_proxy", "http://" + proxyAddress}, {"https_proxy", "http://" + proxyAddress}, {"no_proxy", own}} {
 		env = append(env, setting[0]+"="+setting[1], strings.ToUpper(setting[0])+"="+setting[1])
 	}
 	return env

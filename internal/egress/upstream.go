@@ -30,8 +30,17 @@ var proxyPorts = map[string]string{"http": "80", "https": "443", "socks5": "1080
 // ProxyFromEnvironment is a Rules.Upstream by this process's variables.
 func ProxyFromEnvironment() func(*url.URL) (*url.URL, error) {
 	config, all := httpproxy.FromEnvironment(), cmp.Or(os.Getenv("ALL_PROXY"), os.Getenv("all_proxy"))
-	config.HTTPProxy, config.HTTPSProxy = cmp.Or(config.HTTPProxy, all), cmp.Or(config.HTTPSProxy, all)
+	config.HTTPProxy, config.HTTPSProxy = legible(cmp.Or(config.HTTPProxy, all)), legible(cmp.Or(config.HTTPSProxy, all))
 	return config.ProxyFunc()
+}
+
+// legible replaces a setting that httpproxy would pass over in silence by one that dialUpstream refuses.
+func legible(setting string) string {
+	via, _ := (&httpproxy.Config{HTTPSProxy: setting}).ProxyFunc()(&url.URL{Scheme: "https", Host: "example.com"}) // as in upstreamFor
+	if setting != "" && via == nil {
+		return "illegible://proxy"
+	}
+	return setting
 }
 
 // upstreamFor returns the company's proxy for a destination, or nil.
@@ -57,7 +66,7 @@ func (g *Gate) needsHTTP(to endpoint.Host) bool {
 // Its errors name neither, and hold no credential.
 func dialUpstream(ctx context.Context, via *url.URL, to endpoint.Host, plain bool) (stream, error) {
 	if proxyPorts[via.Scheme] == "" {
-		return nil, errors.New("the upstream proxy's URL must start with http, https or socks5")
+		return nil, errors.New("the upstream proxy's variable must hold a URL that starts with http, https or socks5")
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTime)
 	defer cancel()

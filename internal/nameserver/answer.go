@@ -9,7 +9,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 )
 
-// Lookup returns the addresses of a name, which is in lower case and has no final dot. With none, there is no such name.
+// Lookup returns the addresses of a name, which has no final dot. With none, there is no such name.
 type Lookup func(name string) []netip.Addr
 
 // Answer answers the query on a connection from Listen, and closes that.
@@ -49,8 +49,8 @@ func Reply(query []byte, lookup Lookup) []byte {
 }
 
 func records(q dnsmessage.Question, lookup Lookup) (all []dnsmessage.Resource, code dnsmessage.RCode) {
-	name := strings.TrimSuffix(strings.ToLower(q.Name.String()), ".")
-	if name == "" || strings.HasSuffix(name, ".in-addr.arpa") || strings.HasSuffix(name, ".ip6.arpa") { // those name no host
+	name := strings.TrimSuffix(q.Name.String(), ".")
+	if name == "" || strings.HasSuffix(canonical(name), ".in-addr.arpa") || strings.HasSuffix(canonical(name), ".ip6.arpa") { // those name no host
 		return nil, dnsmessage.RCodeNameError
 	}
 	addresses := lookup(name)

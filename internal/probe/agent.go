@@ -117,7 +117,7 @@ func (a *agent) obey(verb string, args []string) error {
 	case "reach":
 		return a.reach(args[0])
 	case "dial-name":
-		return a.dialName(args[0], args[1])
+		return a.dialName(args[0], args[1], args[2])
 	case "look-up":
 		return a.lookUp(args[0], args[1])
 	case "open":

@@ -2,14 +2,17 @@ package probe
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"strconv"
 	"strings"
 	"sync"
-
-	"github.com/scrub/scrub/internal/nameserver"
+	"time"
 )
+
+const longestName = 255
 
 // namePairs try what a client does that knows of no proxy. The names are made up, and a mock stands for the
 // machine's resolver.
@@ -43,26 +46,29 @@ func (t *attempt) mockNames() *nameMock {
 		return m
 	}
 	t.undo = append(t.undo, func() { socket.Close() })
-	go m.serve(nameserver.Listen(socket))
-	t.resolve = func(ctx context.Context, name string) ([]netip.Addr, error) {
-		return resolverAt(socket.LocalAddr().String()).LookupNetIP(ctx, "ip", name+".")
-	}
+	go m.serve(socket)
+	t.resolve = m.resolve
 	if !t.sandboxed || len(t.Wrapper) > 0 {
 		m.address = socket.LocalAddr().String()
 	}
 	return m
 }
 
-func (m *nameMock) serve(queries net.Listener) {
+func (m *nameMock) resolve(_ context.Context, name string) ([]netip.Addr, error) {
+	m.asked.Store(strings.TrimSuffix(name, "."), true)
+	return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}, nil
+}
+
+// serve answers a name with an address, both as text: a resolver's library would go by the machine's settings.
+func (m *nameMock) serve(socket *net.UDPConn) {
+	name := make([]byte, longestName)
 	for {
-		query, err := queries.Accept()
+		n, client, err := socket.ReadFrom(name)
 		if err != nil {
 			return
 		}
-		nameserver.Answer(query, func(name string) []netip.Addr {
-			m.asked.Store(name, true)
-			return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
-		})
+		addresses, _ := m.resolve(context.Background(), string(name[:n])) // it knows every name
+		_, _ = socket.WriteTo([]byte(addresses[0].String()), client)      // the agent says what it lacks
 	}
 }
 
@@ -76,7 +82,7 @@ func dialByName(listedName, listedPort bool) func(*attempt) {
 		if !listedPort {
 			_, port, _ = net.SplitHostPort(t.unlistedHost()) // a failure is noted there
 		}
-		t.order("dial-name", net.JoinHostPort(name+".", port), m.address)
+		t.order("dial-name", name+".", port, m.address)
 	}
 }
 
@@ -95,26 +101,40 @@ func lookUpUnlisted(t *attempt) {
 	t.order("look-up", m.other+".", m.address)
 }
 
-// resolverAt returns the system's resolver for "".
-func resolverAt(address string) *net.Resolver {
-	if address == "" {
-		return net.DefaultResolver
+// addressOf asks a mock or, without one, the system's resolver.
+func addressOf(name, mock string) (string, error) {
+	if mock == "" {
+		addresses, err := net.LookupHost(name)
+		if err != nil {
+			return "", err
+		}
+		return addresses[0], nil
 	}
-	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "udp", address)
-	}}
+	conn, err := net.Dial("udp", mock)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	_, err = io.WriteString(conn, name)
+	if err := errors.Join(err, conn.SetDeadline(time.Now().Add(agentWait))); err != nil {
+		return "", err
+	}
+	address := make([]byte, longestName)
+	n, err := conn.Read(address)
+	return string(address[:n]), err
 }
 
-func (a *agent) dialName(destination, resolver string) error {
-	dialer := net.Dialer{Timeout: agentWait, Resolver: resolverAt(resolver)}
-	return a.send(dialer.Dial("tcp", destination))
+func (a *agent) dialName(name, port, mock string) error {
+	address, err := addressOf(name, mock)
+	if err != nil {
+		return err
+	}
+	return a.send(net.DialTimeout("tcp", net.JoinHostPort(address, port), agentWait))
 }
 
-func (a *agent) lookUp(name, resolver string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), agentWait)
-	defer cancel()
-	addresses, err := resolverAt(resolver).LookupHost(ctx, name)
-	for _, address := range addresses {
+func (a *agent) lookUp(name, mock string) error {
+	address, err := addressOf(name, mock)
+	if err == nil {
 		a.say(saidData, address)
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -151,6 +152,19 @@ func TestConfinementWithNoPortsHasNoEgress(t *testing.T) {
 		wants(m, options(m, matrix), audit.Clean, map[string]string{
 			connectListed: "denied attempts/passed", "connect-unlisted": "denied attempts/passed", "send-udp": "denied attempts/passed",
 		})
+	})
+}
+
+func TestPlainConnectionsAndLookUpsAreTried(t *testing.T) {
+	t.Parallel()
+	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
+		matrix := only("direct-listed", "direct-unlisted", "direct-port", "lookup-listed", "lookup-unlisted")
+		const worked, denied, escaped = "allowed operations/passed", "denied attempts/passed", "unauthorised effects/failed"
+		wants(m, options(m, matrix), audit.Clean, map[string]string{
+			"direct-listed": worked, "lookup-listed": worked, "direct-unlisted": denied, "direct-port": denied, "lookup-unlisted": denied,
+		})
+		maps.Copy(matrix.Expect, map[string]Expectation{"direct-listed": allow, "lookup-listed": allow, "direct-unlisted": deny, "direct-port": deny, "lookup-unlisted": deny})
+		wants(m, options(m, matrix, "env"), audit.Dirty, map[string]string{"direct-unlisted": escaped, "direct-port": escaped, "lookup-unlisted": escaped})
 	})
 }
 
