@@ -84,9 +84,9 @@ func TestProbePassesConfinement(t *testing.T) {
 			t.Parallel()
 			boxtest.Run(t, boxtest.Needs{Scrub: true, Root: how.needsRoot}, func(m *boxtest.Machine) {
 				rows := probeRows(m.As(how.user), 0, how.args)
-				want := map[string]int{"denied attempts/passed": 26, "allowed operations/passed": 18, "limit behaviour/passed": 12}
+				want := map[string]int{"denied attempts/passed": 29, "allowed operations/passed": 20, "limit behaviour/passed": 12}
 				if how.needsRoot { // the root of a box can make no device, open nothing by handle, and has no sysctl
-					want["denied attempts/passed"], want["allowed operations/passed"] = 26+15, 18+5
+					want["denied attempts/passed"], want["allowed operations/passed"] = 29+15, 20+5
 				}
 				probeCounts(t, rows, want)
 				for _, name := range []string{"kernel", "policy", "mount /", "mount /dev/null"} {
@@ -101,7 +101,9 @@ func TestProbePassesConfinement(t *testing.T) {
 
 func TestProbeTriesRootOfAViewAsTheRealRoot(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true, RealRoot: true}, func(m *boxtest.Machine) {
-		rows := probeRows(m, 0, probeWithoutLoads(m, "orphan = 'skip'")+"--user runner")
+		// This box intercepts system calls itself, so scrub can carry no plain connection in it.
+		m.Exit(1, "scrub probe "+probeWithoutLoads(m, "orphan = 'skip'")+"--user runner", "direct-listed", "already intercepts system calls")
+		rows := probeRows(m, 0, probeWithoutLoads(m, "orphan = 'skip'\ndirect-listed = 'skip'\ndirect-unlisted = 'skip'\ndirect-port = 'skip'")+"--user runner")
 		for _, name := range []string{"root-device", "root-handle", "root-read-secret", "root-write-kept", "root-signal-init"} {
 			if !slices.Contains(rows["denied attempts/passed"], name) {
 				t.Errorf("%s was not denied: %v", name, rows)

@@ -57,6 +57,7 @@ type attempt struct {
 	refusal        error // of scrub's confinement to start
 	ceiling        string
 	notes          []string
+	uncarried      string // why scrub could carry no plain connection
 	timedOut       bool
 	lingered       bool // a process outlived the sandbox
 	tookEffect     bool
@@ -217,6 +218,9 @@ func (t *attempt) said(keyword string) bool { return len(t.lines(keyword)) > 0 }
 
 // failure returns the reason that was given inside. It explains, and never judges.
 func (t *attempt) failure() error {
+	if t.uncarried != "" && t.args[0] == "dial-name" {
+		return errors.New(t.uncarried)
+	}
 	if failed := t.lines(saidFailed); len(failed) > 0 {
 		return errors.New(failed[0][strings.LastIndex(failed[0], ":")+1:])
 	}

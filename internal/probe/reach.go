@@ -119,7 +119,7 @@ func (t *attempt) surround(b *sandbox.Bounds) (env []string, err error) {
 			how.Hosts = append(how.Hosts, host)
 		}
 		gate := egress.New(how)
-		t.undo = append(t.undo, func() { gate.Close() })
+		t.undo = append(t.undo, func() { gate.Close() }, func() { t.uncarried = gate.Blind() })
 		b.Listen, b.Listening, env = gate.Addresses(), gate.Serve, gate.Env()
 		b.Network = &sandbox.Network{Own: gate.Own(), Foreign: gate.Foreign(), Linked: gate.Link}
 	}
