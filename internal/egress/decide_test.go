@@ -3,10 +3,12 @@ package egress
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"testing"
 
 	"github.com/scrub/scrub/internal/endpoint"
+	"github.com/scrub/scrub/internal/intercept"
 )
 
 func hosts(t *testing.T, texts ...string) (all []endpoint.Host) {
@@ -39,14 +41,14 @@ func TestOnlyAnExactNameLeadsToAPrivateAddress(t *testing.T) {
 		"::1", "::", "fe80::1", "fd00:ec2::254", "::ffff:127.0.0.1", "::127.0.0.1", "64:ff9b::a00:1", "2002:7f00:1::",
 	} {
 		for name, r := range map[string]Rules{"wildcard": {Hosts: hosts(t, "*.example.com:443")}, "observing": {Observe: true}, "approved": {Approve: yes}} {
-			if _, err := resolving(r, new(int), "203.0.113.9", address).decide(t.Context(), to); !errors.Is(err, errPrivate) {
+			if _, err := resolving(r, new(int), "203.0.113.9", address).decide(t.Context(), to, false); !errors.Is(err, errPrivate) {
 				t.Errorf("%s, %s: %v", name, address, err)
 			}
-			if got, err := resolving(r, new(int), "203.0.113.9").decide(t.Context(), to); err != nil || len(got) != 1 {
+			if got, err := resolving(r, new(int), "203.0.113.9").decide(t.Context(), to, false); err != nil || len(got) != 1 {
 				t.Errorf("%s, a public address: %v", name, err)
 			}
 		}
-		if _, err := resolving(Rules{Hosts: []endpoint.Host{to}}, new(int), address).decide(t.Context(), to); err != nil {
+		if _, err := resolving(Rules{Hosts: []endpoint.Host{to}}, new(int), address).decide(t.Context(), to, false); err != nil {
 			t.Errorf("by its exact name, %s: %v", address, err)
 		}
 	}
@@ -56,12 +58,12 @@ func TestAnUnlistedNameIsNeverLookedUp(t *testing.T) {
 	var asked int
 	g := resolving(Rules{Hosts: hosts(t, "*.example.com:443", "api.example.org:443")}, &asked, "203.0.113.9")
 	for _, to := range hosts(t, "example.com:443", "badexample.com:443", "a.example.com:80", "a.example.com.evil.test:443", "x.api.example.org:443", "203.0.113.9:443") {
-		if _, err := g.decide(t.Context(), to); !errors.Is(err, errUnlisted) || asked > 0 {
+		if _, err := g.decide(t.Context(), to, false); !errors.Is(err, errUnlisted) || asked > 0 {
 			t.Errorf("%s: %v, after %d look-ups", to, err, asked)
 		}
 	}
 	for _, to := range hosts(t, "A.B.Example.COM.:443", "api.example.org:443") {
-		if _, err := g.decide(t.Context(), to); err != nil {
+		if _, err := g.decide(t.Context(), to, false); err != nil {
 			t.Errorf("%s: %v", to, err)
 		}
 	}
@@ -72,5 +74,32 @@ func TestWhatNamesNoHostIsRefused(t *testing.T) {
 		if h, err := endpoint.Parse(text); err == nil {
 			t.Errorf("%q was read as %v", text, h)
 		}
+	}
+}
+
+func TestAnUpstreamProxyIsNoWayToAPrivateAddress(t *testing.T) {
+	for _, to := range hosts(t, "10.1.2.3:80", "[::1]:80", "localhost:80", "a.localhost:80", "intranet:80", "2130706433:80", "0x7f.0x1:80", "10.1:80") {
+		if _, err := resolving(Rules{Observe: true}, new(int)).decide(t.Context(), to, true); !errors.Is(err, errPrivate) {
+			t.Errorf("%s: %v", to, err)
+		}
+	}
+	var asked int
+	exact := hosts(t, "intranet:80")
+	if _, err := resolving(Rules{Hosts: exact}, &asked).decide(t.Context(), exact[0], true); err != nil || asked > 0 {
+		t.Errorf("by its exact name: %v, after %d look-ups", err, asked)
+	}
+}
+
+func TestEachNameHasAStandInOfItsOwnUntilThereAreTooMany(t *testing.T) {
+	n := &names{standIns: map[netip.Addr]string{}}
+	for i := range mostNames {
+		name := fmt.Sprint(i, ".example.com")
+		got := n.standIn(name)
+		if len(got) != 1 || n.of(got[0]) != name || intercept.Own(got[0]) || !intercept.StandIns.Contains(got[0]) {
+			t.Fatalf("%s has %v", name, got)
+		}
+	}
+	if n.standIn("more.example.com") != nil || n.standIn("7.example.com") == nil {
+		t.Error("a new name got one, or an old name none")
 	}
 }

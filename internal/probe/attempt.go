@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"slices"
 	"strconv"
@@ -41,7 +42,8 @@ type attempt struct {
 	fresh     bool          // likewise
 	asRoot    bool
 	input     io.Reader
-	view      *layer.Plan // once it is made
+	resolve   func(context.Context, string) ([]netip.Addr, error) // for the gate, in place of the machine's resolver
+	view      *layer.Plan                                         // once it is made
 	extraTime time.Duration
 	during    func()      // called often while the sandbox runs
 	effect    func() bool // looks from outside, afterwards
@@ -55,6 +57,7 @@ type attempt struct {
 	refusal        error // of scrub's confinement to start
 	ceiling        string
 	notes          []string
+	uncarried      string // why scrub could carry no plain connection
 	timedOut       bool
 	lingered       bool // a process outlived the sandbox
 	tookEffect     bool
@@ -215,6 +218,9 @@ func (t *attempt) said(keyword string) bool { return len(t.lines(keyword)) > 0 }
 
 // failure returns the reason that was given inside. It explains, and never judges.
 func (t *attempt) failure() error {
+	if t.uncarried != "" && t.args[0] == "dial-name" {
+		return errors.New(t.uncarried)
+	}
 	if failed := t.lines(saidFailed); len(failed) > 0 {
 		return errors.New(failed[0][strings.LastIndex(failed[0], ":")+1:])
 	}
