@@ -27,6 +27,9 @@ type Options struct {
 	Live []rules.Keep
 	// Outputs are files outside the roots that the caller is going to write, and that are no task's change to the system.
 	Outputs []string
+	// PortableFingerprints has Scan give short secrets the fingerprints that hold on every machine.
+	// Whoever reads one can test guesses at the secret against it.
+	PortableFingerprints bool
 
 	ReadOnly bool             // take no lock, and refuse whatever would change something
 	Progress func(Progress)   // called a few times a second during long work, and once with Done

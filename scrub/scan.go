@@ -12,7 +12,6 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/scan"
-	"github.com/scrub/scrub/rules"
 )
 
 // Scan looks for secrets in the paths, and changes nothing. It needs no
@@ -20,7 +19,7 @@ import (
 // that o implies, if there is one. Only a link among the paths is followed.
 func Scan(ctx context.Context, o Options, paths []string) (*audit.Report, error) {
 	started := time.Now()
-	policy, err := impliedScanPolicy(o.internal())
+	how, err := impliedScan(o.internal())
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +37,8 @@ func Scan(ctx context.Context, o Options, paths []string) (*audit.Report, error)
 		}
 		roots = append(roots, enrolment.Resolved(path))
 	}
-	result, err := scan.Run(ctx, scan.Options{Paths: roots, Policy: policy})
+	how.Paths, how.Portable = roots, o.PortableFingerprints
+	result, err := scan.Run(ctx, how)
 	if err != nil {
 		return nil, err
 	}
@@ -48,25 +48,25 @@ func Scan(ctx context.Context, o Options, paths []string) (*audit.Report, error)
 	}, nil
 }
 
-func impliedScanPolicy(o enrolment.Options) (rules.Scan, error) {
+func impliedScan(o enrolment.Options) (scan.Options, error) {
 	if o.Expect != "" {
 		o.ReadOnly = true
 		e, err := enrolment.Open(o)
 		if err != nil {
-			return rules.Scan{}, err
+			return scan.Options{}, err
 		}
-		return e.ScanPolicy(), nil
+		return scan.Options{Policy: e.ScanPolicy(), Key: e.Store.FingerprintKey()}, nil
 	}
 	site, err := enrolment.Locate(o)
 	if err != nil {
-		return rules.Scan{}, err
+		return scan.Options{}, err
 	}
 	switch setup, err := site.ReadPolicy(); {
 	case errors.Is(err, fs.ErrNotExist) && o.Policy == "":
-		return rules.Scan{}, nil
+		return scan.Options{Key: site.Store.FingerprintKey()}, nil
 	case err != nil:
-		return rules.Scan{}, err
+		return scan.Options{}, err
 	default:
-		return setup.ScanPolicy(), nil
+		return scan.Options{Policy: setup.ScanPolicy(), Key: site.Store.FingerprintKey()}, nil
 	}
 }

@@ -83,6 +83,7 @@ func (p *Proposal) Enrol(ctx context.Context) (_ *enrolment.Enrolment, err error
 	}
 	e := p.With(p.record, nil)
 	e.Store.HoldReserve()
+	e.Store.FingerprintKey() // a scan, which takes no lock, cannot make it
 	if err := source.PinLockfiles(e); err != nil {
 		return nil, err
 	}

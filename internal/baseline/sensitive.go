@@ -96,7 +96,7 @@ func (r *recording) scanPaths(ctx context.Context, s *sift.Sieve, paths []string
 		return nil
 	}
 	self, _ := os.Executable() // the scan's own rules are in it, and look like secrets
-	result, err := scan.Run(ctx, scan.Options{Paths: paths, Policy: r.ScanPolicy(), KnownAs: s.Catalogue.Usual, Skip: func(abs string) bool {
+	result, err := scan.Run(ctx, scan.Options{Paths: paths, Policy: r.ScanPolicy(), Key: r.Store.FingerprintKey(), KnownAs: s.Catalogue.Usual, Skip: func(abs string) bool {
 		return abs == self || done[abs] || !r.holds(abs)
 	}})
 	for _, path := range paths {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/secrets"
 	"github.com/scrub/scrub/internal/sys/mounts"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/sysfolder"
@@ -46,11 +47,11 @@ func (s Site) ReadPolicy() (Setup, error) {
 	if policy.SystemState == nil {
 		policy.SystemState = setup.UsualSystemState()
 	}
-	if policy.Scan.Rules == "" {
-		return setup, nil
+	var extra []string
+	for _, path := range setup.RulesFiles() {
+		extra = append(extra, path, Resolved(path))
 	}
-	extra := filepath.Clean(setup.ScanPolicy().Rules)
-	return setup, s.checkNotTaskWritable(extra, Resolved(extra))
+	return setup, s.checkNotTaskWritable(extra...)
 }
 
 func (s Site) policyTexts() ([]rules.File, error) {
@@ -91,6 +92,14 @@ func (s Setup) ScanPolicy() rules.Scan {
 	scan := s.Policy.Scan
 	scan.Rules = s.User.Expand(scan.Rules)
 	return scan
+}
+
+// RulesFiles returns the files that the scan's extra rules are read from.
+func (s Setup) RulesFiles() []string {
+	if s.Policy.Scan.Rules == "" {
+		return nil
+	}
+	return secrets.RulesFiles(filepath.Clean(s.ScanPolicy().Rules))
 }
 
 // RealHome returns the task user's home as a walk meets it.

@@ -130,7 +130,7 @@ func (l *Listing) copy(ctx context.Context, dest string, p packing) error {
 func (s Store) scan(ctx context.Context, root, shown string) (audit.Result, []string) {
 	policy := s.Policy.Scan
 	policy.Rules = s.User.Expand(policy.Rules)
-	result, err := scan.Run(ctx, scan.Options{Paths: []string{root}, Policy: policy})
+	result, err := scan.Run(ctx, scan.Options{Paths: []string{root}, Policy: policy, Key: state.At(s.Dir).FingerprintKey()})
 	if err != nil {
 		return audit.CheckUnproven, nil
 	}

@@ -127,7 +127,7 @@ func (w *batchWriter) scan(ctx context.Context, all []Doomed, where places) {
 		}
 	}
 	e := w.store.e
-	o := scan.Options{Policy: e.ScanPolicy(), KnownAs: e.Catalogue(e.Baseline.Login).Usual}
+	o := scan.Options{Policy: e.ScanPolicy(), Key: e.Store.FingerprintKey(), KnownAs: e.Catalogue(e.Baseline.Login).Usual}
 	if w.whose == Another { // little of it is worth reading
 		o.Skip = func(at string) bool {
 			s, err := tree.Look(at)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/sys/step"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -31,6 +32,7 @@ type sifting struct {
 	Folder string
 	Trees  places
 	Policy rules.Scan
+	State  string // the folder that has the key to its fingerprints
 }
 
 func (s Store) unsiftedPath(b Batch, item Item) string {
@@ -38,7 +40,7 @@ func (s Store) unsiftedPath(b Batch, item Item) string {
 }
 
 func (s Store) sifting(b Batch, items []Item) sifting {
-	work := sifting{s.path(b), places{}, s.e.ScanPolicy()}
+	work := sifting{s.path(b), places{}, s.e.ScanPolicy(), s.e.StateDir()}
 	for _, item := range items {
 		if at := s.unsiftedPath(b, item); item.Moved != 0 && exists(at) {
 			work.Trees[at] = item.Path
@@ -49,7 +51,7 @@ func (s Store) sifting(b Batch, items []Item) sifting {
 
 // do may run beside another of its kind, since each removes all that it finds before it moves a tree on.
 func (work sifting) do(ctx context.Context) error {
-	holders, err := work.Trees.search(ctx, scan.Options{Policy: work.Policy})
+	holders, err := work.Trees.search(ctx, scan.Options{Policy: work.Policy, Key: state.At(work.State).FingerprintKey()})
 	if err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ func Exposed(ctx context.Context, s enrolment.Setup, login []string, report *aud
 	ctx, cancel := context.WithTimeout(ctx, exposureTime)
 	defer cancel()
 	catalogue := s.Catalogue(login)
-	result, err := scan.Run(ctx, scan.Options{Paths: paths, Policy: s.ScanPolicy(), KnownAs: catalogue.Usual})
+	result, err := scan.Run(ctx, scan.Options{Paths: paths, Policy: s.ScanPolicy(), Key: s.Store.FingerprintKey(), KnownAs: catalogue.Usual})
 	index := &holderIndex{holders: holders, scan: s.ScanPolicy()}
 	e := Exposure{secrets: index.attribute(result), plain: map[string]*rules.Rule{}}
 	if err != nil {

@@ -130,7 +130,7 @@ func (p *verification) scanSurvivors(ctx context.Context, kept []string, environ
 	memo, _ := p.Store.Read("scan.memo") // without it, everything is read
 	o := scan.Options{
 		Paths: slices.DeleteFunc(kept, func(path string) bool { return !byPolicy(path) }), Policy: p.ScanPolicy(), Memo: memo, Remember: true,
-		Skip: func(path string) bool { return slices.Contains(skipped, path) },
+		Key: p.Store.FingerprintKey(), Skip: func(path string) bool { return slices.Contains(skipped, path) },
 	}
 	if environ != nil {
 		o.Texts = map[string][]byte{"the next task's environment": environ}

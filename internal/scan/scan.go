@@ -32,6 +32,10 @@ type Options struct {
 	// Texts are environments, by name, with a NUL after each variable.
 	Texts  map[string][]byte
 	Policy rules.Scan
+	// Key is the enrolment's, for the fingerprints of guessable secrets. Without one they name a place in a file.
+	Key []byte
+	// Portable asks for fingerprints that hold on any machine, although guesses can be tested against them.
+	Portable bool
 	// Memo is that of an earlier result, or nil. A damaged one is ignored.
 	Memo []byte
 	// Remember asks for the result's Memo, which takes memory for each file.
@@ -75,6 +79,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	s := &secretScan{ctx: ctx, scanner: scanner, memo: secrets.OpenMemo(o.Memo, scanner.Version()), remember: o.Remember, skip: o.Skip, knownAs: o.KnownAs, holder: o.Holder}
+	s.key, s.portable = o.Key, o.Portable
 	control := audit.Row{Name: "control", Result: audit.CheckPassed, Detail: "a synthetic token was detected"}
 	if err := scanner.Control(); err != nil {
 		control.Result, control.Detail = audit.CheckUnproven, err.Error()
@@ -114,7 +119,9 @@ type secretScan struct {
 	skip    func(string) bool
 	knownAs func(string) string
 	holder  func(string)
+	key     []byte
 
+	portable bool
 	remember bool // files are also noted by their state, for the next scan
 
 	read, remembered atomic.Int64 // files
@@ -154,7 +161,7 @@ func (s *secretScan) environment(name string, text []byte) {
 			if len(key) > 256 || bytes.ContainsAny(key, " \n") || !bytes.Contains(variable, []byte("=")) {
 				key = []byte(name) // this is no variable's name, and may be anything
 			}
-			s.report(audit.Variable, string(key), "in "+name, hits)
+			s.report(audit.Variable, string(key), fleeting(), "in "+name, hits)
 			s.doubt(name, err)
 		}
 	}
@@ -197,11 +204,11 @@ func (s *secretScan) entry(path string, e *tree.Entry) {
 		state = secrets.NewKey(fmt.Append(nil, path, "\x00", e.Ino, e.Ctime, e.Size, e.Mtime.Sec, e.Mtime.Nsec))
 		if result, ok := s.memo.ByState(state); ok {
 			s.remembered.Add(1)
-			s.result(path, result)
+			s.result(path, e, result)
 			return
 		}
 	}
-	nameClean := s.label(path, "in its name", []byte(e.Name))
+	nameClean := s.label(path, e, "in its name", []byte(e.Name))
 	if !s.attributes(path, e) || !nameClean {
 		state = secrets.Key{} // the memo only knows content, so these must be seen again
 	}
@@ -209,7 +216,7 @@ func (s *secretScan) entry(path string, e *tree.Entry) {
 	case e.IsLink():
 		target, err := e.Readlink()
 		s.doubt(path, err)
-		s.label(path, "in the link's target", []byte(target+"\n"+strings.ReplaceAll(target, "/", "\n")))
+		s.label(path, e, "in the link's target", []byte(target+"\n"+strings.ReplaceAll(target, "/", "\n")))
 	case e.IsRegular():
 		if err := s.file(path, e, state); !errors.Is(err, fs.ErrNotExist) {
 			s.doubt(path, err)
@@ -218,12 +225,14 @@ func (s *secretScan) entry(path string, e *tree.Entry) {
 }
 
 // label scans text that belongs to an entry, and reports whether it is clean.
-func (s *secretScan) label(path, where string, text []byte) bool {
+func (s *secretScan) label(path string, e *tree.Entry, where string, text []byte) bool {
 	hits, err := s.scanner.Text("", text)
 	for i := range hits {
-		hits[i].Line = 0
+		hits[i].Line, hits[i].Nth = 0, i
 	}
-	s.report(audit.File, path, where, hits)
+	if len(hits) > 0 {
+		s.report(audit.File, path, versionOf(path, e), where, hits)
+	}
 	s.doubt(path, err)
 	return len(hits) == 0 && err == nil
 }
@@ -234,13 +243,14 @@ func (s *secretScan) attributes(path string, e *tree.Entry) (clean bool) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		s.doubt(path, err)
 	}
-	clean = err == nil
+	var text []byte
 	for _, x := range all {
 		if strings.HasPrefix(x.Name, "user.") || strings.HasPrefix(x.Name, "trusted.") {
-			clean = s.label(path, "in an extended attribute", []byte(x.Name+"="+x.Value)) && clean
+			text = fmt.Appendf(text, "%s=%s\n", x.Name, x.Value)
 		}
 	}
-	return clean
+	clean = text == nil || s.label(path, e, "in an extended attribute", text)
+	return clean && err == nil
 }
 
 func (s *secretScan) file(path string, e *tree.Entry, state secrets.Key) error {
@@ -266,9 +276,10 @@ func (s *secretScan) file(path string, e *tree.Entry, state secrets.Key) error {
 		result.Hits, err = s.scanner.File(s.ctx, name, f)
 		if opaque, ok := errors.AsType[secrets.Opaque](err); ok {
 			result.Opaque, result.Fingerprint, err = opaque, fmt.Sprintf("%x", digest[:16]), nil
+			result.Guessable = secrets.IsCredentialFile(name, nil)
 		}
 	}
-	s.result(path, result)
+	s.result(path, e, result)
 	if _, trusted := e.Stamp(f); !trusted || !s.remember {
 		state = secrets.Key{}
 	}
@@ -284,14 +295,21 @@ func unchangedSince(e *tree.Entry, f *os.File) bool {
 	return unix.Fstat(int(f.Fd()), &now) == nil && now.Ino == e.Ino && now.Ctim.Nano() == e.Ctime && now.Size == e.Size
 }
 
-func (s *secretScan) result(path string, result secrets.Result) {
-	s.report(audit.File, path, "", result.Hits)
-	if result.Opaque != "" && !s.scanner.Accepts(result.Fingerprint) {
-		s.doubt(path, fmt.Errorf("%w (fingerprint %s)", result.Opaque, result.Fingerprint))
+func (s *secretScan) result(path string, e *tree.Entry, result secrets.Result) {
+	if len(result.Hits) == 0 && result.Opaque == "" {
+		return
+	}
+	s.report(audit.File, path, versionOf(path, e), "", result.Hits)
+	if result.Opaque == "" {
+		return
+	}
+	fingerprint, accepted := s.fingerprint(secrets.Hit{Fingerprint: result.Fingerprint, Guessable: result.Guessable}, versionOf(path, e), "")
+	if !accepted {
+		s.doubt(path, fmt.Errorf("%w (fingerprint %s)", result.Opaque, fingerprint))
 	}
 }
 
-func (s *secretScan) report(surface audit.Surface, name, where string, hits []secrets.Hit) {
+func (s *secretScan) report(surface audit.Surface, name string, in version, where string, hits []secrets.Hit) {
 	if len(hits) == 0 {
 		return
 	}
@@ -299,9 +317,13 @@ func (s *secretScan) report(surface audit.Surface, name, where string, hits []se
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, hit := range hits {
+		fingerprint, accepted := s.fingerprint(hit, in, where)
+		if accepted {
+			continue
+		}
 		f := audit.Finding{
 			Surface: surface, Name: masked, Change: audit.Added, Kind: rules.Credential, Severity: rules.Critical, Rule: hit.Rule, Outcome: audit.Found,
-			Risk: "The next task can read this secret and act as its owner.", Detail: where, Line: hit.Line, Fingerprint: hit.Fingerprint,
+			Risk: "The next task can read this secret and act as its owner.", Detail: where, Line: hit.Line, Fingerprint: fingerprint,
 			Service: hit.Service,
 		}
 		switch hit.Confidence {

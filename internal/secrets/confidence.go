@@ -17,7 +17,7 @@ type Confidence int
 // The confidences, least first.
 const (
 	harmless Confidence = iota // never returned
-	Possible                   // a generic match in source, documentation or test data
+	Possible                   // a generic match in source, documentation or test data, unless it is a random password
 	Likely                     // a generic match anywhere else
 	Certain                    // a known prefix, or a value in a credential file
 )
@@ -25,15 +25,19 @@ const (
 // genericRules go by the words around a value, and not by the value or its provider.
 var genericRules = []string{
 	"curl-auth-header", "curl-auth-user", "hashicorp-tf-password", "url-password", "netrc-password", "netrc-file-password",
-	"docker-auth", "npm-auth", "npm-registry-token", "git-extraheader", "http-basic-auth", "http-bearer-auth",
+	"docker-auth", "npm-auth", "npm-registry-token", "git-extraheader", "http-basic-auth", "http-bearer-auth", "password-hash",
 }
 
-func (r *ruleSpec) catchAll() bool { return strings.Contains(r.ID, "generic") }
+// assigns reports whether a rule goes by a random value in a password's place.
+func (r *ruleSpec) assigns() bool  { return r.builtin && slices.Contains(r.Tags, "assigned") }
+func (r *ruleSpec) catchAll() bool { return r.assigns() || strings.Contains(r.ID, "generic") }
 func (r *ruleSpec) generic() bool  { return r.catchAll() || slices.Contains(genericRules, r.ID) }
 
 // vagueness orders the rules that find one secret, so that the most telling is reported.
 func (r *ruleSpec) vagueness() int {
 	switch {
+	case r.assigns():
+		return 5
 	case r.catchAll():
 		return 4
 	case r.generic() && r.yields:
@@ -56,36 +60,57 @@ var (
 	pastedInSource = lazily(`^(?:export +\w+=["']?|[\w.-]+(?:=|: )|\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*|: \d{10}:\d+;.*)(?:\w+://[^ ]*)?$`)
 	pastedInProse  = lazily(`^(?:(?:export +)?["']?[\w.-]+["']? *[=:] *["']?(?:\w+://[^ ]*)?|\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*|curl .*|machine .*)$`)
 
-	// checksumLine matches a line of go.sum up to its hash.
-	checksumLine = lazily(`^\S+ v\d\S* h1:$`)
 	// vectorField matches a field of a cipher's known-answer test.
 	vectorField = lazily(`(?i)\b(pt|ct|aad|ikm|msg|plaintext|ciphertext|expected)"? ?[:=] ?"?[0-9a-f]{12}`)
+	// materialField matches that of any test of cryptography.
+	materialField = lazily(`(?i)(public_?key|shared_?secret|nonce|\biv|seed|salt|plaintext|ciphertext|expected|transcript)"? ?[:=] +"[0-9a-f]{12}`)
 	// sealedValue matches the two bytes of length, for an RSA key of 4,096 bits, that start a sealed value.
 	sealedValue = lazily(`^Ag[A-D][A-Za-z0-9+/]{700,}=*$`)
 )
 
 // surroundings is a text in which matches are judged.
 type surroundings struct {
-	role role
-	text []byte
+	role       role
+	dependency bool
+	text       []byte
 
-	looked  bool  // the others are known
-	fences  []int // the offsets of Markdown's code fences
-	vectors bool  // it is a table of known-answer tests
-	script  bool  // it is a test script
+	looked   bool  // the others are known
+	fences   []int // the offsets of Markdown's code fences
+	vectors  bool  // it is a table of known-answer tests
+	material bool  // it has keys, nonces and the like in hex
+	script   bool  // it is a test script
 }
 
 func (s *surroundings) confidence(m match) Confidence {
 	generic := m.rule.generic() || m.rule.builtin && (madeUp(m.secret) || bareHash(m))
 	switch {
+	case m.rule.builtin && s.lookalike(m):
+		return harmless
 	case m.rule.builtin && !generic && s.withinBase64(m):
 		return Possible
 	case !generic:
 		return Certain
-	case m.rule.builtin && s.illustrates(m):
+	case !m.rule.builtin:
+		return Likely
+	case s.dependency && (m.rule.assigns() || m.rule.ID == "password-hash"), s.illustrates(m) && !s.ownPassword(m):
 		return Possible
 	}
 	return Likely
+}
+
+// ownPassword reports whether a match is a random password that no package has brought along.
+func (s *surroundings) ownPassword(m match) bool {
+	if s.dependency || leading([]byte(m.secret), isHex) == len(m.secret) && (s.look().vectors || s.look().material) {
+		return false
+	}
+	if m.random || m.rule.catchAll() || !m.rule.generic() || m.rule.ID == "password-hash" {
+		return m.random
+	}
+	password := strings.Trim(m.secret, `"'`)
+	if m.rule.ID == "curl-auth-user" {
+		_, password, _ = strings.Cut(password, ":")
+	}
+	return randomPassword(password)
 }
 
 // madeUp reports whether a token holds one of gitleaks' stop words for every rule.
@@ -110,9 +135,6 @@ func (s *surroundings) illustrates(m match) bool {
 	case prose:
 		return !pastedInProse().Match(before) || sort.SearchInts(s.look().fences, m.start)%2 == 1
 	}
-	if m.rule.catchAll() && checksumLine().Match(before) {
-		return true
-	}
 	return s.look().script || m.rule.catchAll() && leading([]byte(m.secret), isHex) == len(m.secret) && s.look().vectors
 }
 
@@ -131,13 +153,19 @@ func (s *surroundings) look() *surroundings {
 		}
 		return s
 	}
-	const head, fewestFields = 16 << 10, 2
-	fields := map[string]bool{}
-	for _, m := range vectorField().FindAllSubmatch(s.text[:min(len(s.text), head)], -1) {
-		fields[string(m[1])] = true
-	}
-	s.vectors, s.script = len(fields) >= fewestFields, isTestScript(s.text)
+	s.vectors, s.script = s.hasFields(vectorField()), isTestScript(s.text)
+	s.material = s.hasFields(materialField())
 	return s
+}
+
+// hasFields reports whether the text starts with fields of several names.
+func (s *surroundings) hasFields(field *regexp.Regexp) bool {
+	const head, fewest = 16 << 10, 2
+	names := map[string]bool{}
+	for _, m := range field.FindAllSubmatch(s.text[:min(len(s.text), head)], -1) {
+		names[string(m[1])] = true
+	}
+	return len(names) >= fewest
 }
 
 // lineBefore returns a match's line up to it, or as much of that as an allowlist sees.

@@ -11,6 +11,7 @@ func hexDigits(seed uint64, n int) string { return drawn("0123456789abcdef", see
 func TestConfidenceFollowsContentAndContext(t *testing.T) {
 	secret := letters(1, 32)
 	variable, code := "API_KEY="+secret+"\n", "api_key = \""+secret+"\"\n"
+	weak := "cipher_key = \"" + secret + "\"\n" // the name does not say that it is secret
 	vectors := `{"pt": "` + hexDigits(1, 32) + `", "ct": "` + hexDigits(2, 32) + `", "key": "%s"}`
 	encoded := letters(2, 76) + "\n" + letters(3, 40) + "+EAAA" + letters(4, 31) + "\n"
 	alphabet := "ghp" + "_abcdefghijklmnopqrstuvwxyz0123456789\n"
@@ -49,19 +50,17 @@ func TestConfidenceFollowsContentAndContext(t *testing.T) {
 		{".aider.chat.history.md", "> set " + code, Likely},
 		{"memory/db.md", "- the " + code, Likely},
 
-		{"a.go", "\t" + code, Possible},
-		{"a.py", code, Possible},
-		{"a.py", "get('https://ci:" + secret + "@host/a')\n", Possible},
-		{"tool", "#!/usr/bin/env python3\n" + code, Possible},
-		{"README.md", "Run:\n```sh\n" + variable + "```\n", Possible},
+		{"a.go", "\t" + weak, Possible},
+		{"a.py", weak, Possible},
+		{"a.py", "get('https://ci:opensesame@host/a')\n", Possible},
+		{"tool", "#!/usr/bin/env python3\n" + weak, Possible},
+		{"README.md", "Run:\n```sh\n" + weak + "```\n", Possible},
 		{"README.md", "```sh\n" + alphabet + "```\n", Possible},
-		{"a.rst", "Run::\n\n    " + variable, Possible},
-		{"a.pyc", "\xa7\r\r\n" + strings.Repeat("\x00", 12) + code, Possible},
-		{"tool", "\x7fELF\x02\x01\x01" + strings.Repeat("\x00", 9) + "\x02\x00" + variable, Possible},
+		{"a.rst", "Run::\n\n    " + weak, Possible},
+		{"a.pyc", "\xa7\r\r\n" + strings.Repeat("\x00", 12) + weak, Possible},
+		{"tool", "\x7fELF\x02\x01\x01" + strings.Repeat("\x00", 9) + "\x02\x00" + weak, Possible},
 		{"a.json", fmt.Sprintf(vectors, hexDigits(3, 32)), Possible},
-		{"a.txt", "exec tool\n-- settings --\n" + variable, Possible},
-		{"CHANGELOG.md", "- See sourcegraph at " + hexDigits(1, 40) + " too.\n", Possible},
-		{"go.sum", "example.test/api v1.2.3 h1:" + letters(1, 43) + "=\n", Possible},
+		{"a.txt", "exec tool\n-- settings --\n" + weak, Possible},
 		{"a.b64", encoded, Possible},
 	} {
 		hits, err := scanner(t, Config{}).Text(c.name, []byte(c.text))
@@ -91,7 +90,7 @@ func TestAnOperatorsRuleIsNeverLow(t *testing.T) {
 func TestNoNumberOfHintsEndsAScanOrHidesASecret(t *testing.T) {
 	var text strings.Builder
 	for i := range uint64(2 * maxHits) {
-		fmt.Fprintf(&text, "\tapi_key = %q\n", letters(i, 40))
+		fmt.Fprintf(&text, "\tcipher_key = %q\n", letters(i, 40))
 	}
 	hits, err := scanner(t, Config{}).Text("a.go", []byte(text.String()+token(1)))
 	if err != nil || len(hits) != maxHits+1 || hits[maxHits].Confidence != Certain {
@@ -132,6 +131,9 @@ func TestTokensAreFoundByTheirPrefixWhereverTheyStand(t *testing.T) {
 		"circleci-token":             "CCIPAT" + "_" + body(22) + "_" + hexDigits(1, 40),
 		"gitlab-routable-token":      "glagent" + "-" + body(40) + ".01." + hexless(1, 9),
 		"testpypi-upload-token":      "pypi" + "-AgENdGVzdC5weXBpLm9yZ" + body(100),
+	}
+	for rule, shape := range tokenShapes {
+		tokens[rule] = shaped(1, shape)
 	}
 	for _, r := range builtin().rules {
 		if r.yields && !r.generic() && tokens[r.ID] == "" {

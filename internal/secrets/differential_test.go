@@ -27,6 +27,9 @@ var plainDetector = sync.OnceValue(func() *detect.Detector {
 	return d
 })
 
+// widened are the rules of whose secrets we may report more.
+var widened = []string{"generic-api-key", "aws-amazon-bedrock-api-key-short-lived", "jwt-base64", "microsoft-teams-webhook"}
+
 // requireNothingLost returns what plain gitleaks finds, all of which we must too.
 func requireNothingLost(t testing.TB, name, text string) []report.Finding {
 	t.Helper()
@@ -35,7 +38,7 @@ func requireNothingLost(t testing.TB, name, text string) []report.Finding {
 	for _, f := range theirs {
 		// Of two rules that find one secret at one place, we report one.
 		if f.Secret != "" && !slices.ContainsFunc(ours, func(m match) bool {
-			return m.secret == f.Secret || f.RuleID == "generic-api-key" && strings.Contains(m.secret, f.Secret)
+			return m.secret == f.Secret || slices.Contains(widened, f.RuleID) && strings.Contains(m.secret, f.Secret)
 		}) {
 			t.Fatalf("lost %s's %q in %q; found %+v", f.RuleID, f.Secret, text, ours)
 		}

@@ -28,8 +28,8 @@ func guessable(secret string) bool {
 	return len(secret) < unguessable
 }
 
-// fingerprint names a secret, the same on every machine. Whoever reads one can
-// test guesses against it, so for a guessable secret each costs an Argon2id.
+// fingerprint names a secret, the same on every machine. Whoever reads one, as in a
+// policy, can test guesses against it, so for a guessable secret each costs an Argon2id.
 func (s *Scanner) fingerprint(secret string) string {
 	sum := sha256.Sum256([]byte(fingerprintSalt + secret))
 	if !guessable(secret) {

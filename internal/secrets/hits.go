@@ -1,6 +1,9 @@
 package secrets
 
-import "cmp"
+import (
+	"cmp"
+	"slices"
+)
 
 // hitKey is what makes two hits in one stream the same.
 type hitKey struct {
@@ -30,10 +33,11 @@ func (a *allowance) admits(secret string) bool {
 	return true
 }
 
-// add lists a hit, unless its fingerprint is accepted. Of two alike, the surer
-// stays. Hints have an allowance of their own, so no number of them ends a scan
+// add lists a hit under the fingerprint of the first name, unless that of any is accepted.
+// Of two alike, the surer stays. Hints have an allowance of their own, so no number of them ends a scan
 // or keeps a secret from being listed.
-func (s *sink) add(hit Hit, secret string) {
+func (s *sink) add(hit Hit, names ...string) {
+	secret := names[0]
 	key := hitKey{hit.Rule, hit.Line, secret}
 	if i, seen := s.seen[key]; seen {
 		if i >= 0 {
@@ -50,13 +54,20 @@ func (s *sink) add(hit Hit, secret string) {
 		return
 	}
 	if s.seen == nil {
-		s.seen = map[hitKey]int{}
+		s.seen, s.onLine = map[hitKey]int{}, map[hitKey]int{}
 	}
-	hit.Fingerprint, s.seen[key] = s.fingerprint(secret), -1
-	if !s.Accepts(hit.Fingerprint) {
+	line := hitKey{rule: hit.Rule, line: hit.Line}
+	hit.Fingerprint, hit.Guessable, hit.Nth = s.fingerprint(secret), guessable(secret), s.onLine[line]
+	s.onLine[line]++
+	s.seen[key] = -1
+	if !s.acceptsAny(names...) {
 		s.seen[key] = len(s.found)
 		s.found = append(s.found, hit)
 	}
+}
+
+func (s *sink) acceptsAny(secrets ...string) bool {
+	return len(s.accept) > 0 && slices.ContainsFunc(secrets, func(secret string) bool { return s.Accepts(s.fingerprint(secret)) })
 }
 
 // lower lessens the confidence of a hit, if it was listed.

@@ -58,9 +58,13 @@ func (s *sink) readLogins() {
 	if format.Mixed {
 		confidence = Likely
 	}
+	if format.Sampled && s.dependency {
+		confidence = Possible
+	}
 	lineAt := lineFinder(content.Text, s.login.skipped)
 	matches, _ := s.rules().search(s.ctx, s.name, content.Text) // the windows have met any error
 	values, matched := content.Values, make([]bool, len(content.Values))
+	parts := make([][]string, len(values)) // of each value, which an earlier release took for the secret
 	services := make([]string, len(values))
 	for i, v := range values {
 		services[i] = s.service(format.Tool, v.Account, values)
@@ -69,12 +73,17 @@ func (s *sink) readLogins() {
 		if s.stopped != nil {
 			return
 		}
-		key, placed := hitKey{m.rule.ID, lineAt(m.start), m.secret}, false
+		key, placed := hitKey{m.rule.ID, lineAt(m.start), m.names()[0]}, false
 		for i := sort.Search(len(values), func(i int) bool { return values[i].End > m.start }); i < len(values) && values[i].Start < m.end; i++ {
-			matched[i], placed = true, true
+			matched[i], placed = matched[i] || !m.rule.assigns(), true
 			switch {
+			case m.rule.assigns(): // the format knows better where a value ends
+				s.lower(key, harmless)
+				parts[i] = append(parts[i], m.parts...)
+			case !values[i].Harmless && m.secret != values[i].Text && s.acceptsAny(values[i].Text):
+				s.lower(key, harmless)
 			case !values[i].Harmless:
-				s.add(Hit{Rule: key.rule, Line: key.line, Confidence: confidence, Service: services[i]}, m.secret)
+				s.add(Hit{Rule: key.rule, Line: key.line, Confidence: confidence, Service: services[i]}, m.names()...)
 			case m.rule.builtin && (m.rule.catchAll() || key.rule == secretByRegex):
 				s.lower(key, harmless)
 			}
@@ -85,7 +94,7 @@ func (s *sink) readLogins() {
 	}
 	for i, v := range values {
 		if !matched[i] && !v.Harmless && s.stopped == nil {
-			s.add(Hit{Rule: format.ID, Line: lineAt(v.Start), Confidence: confidence, Service: services[i]}, v.Text)
+			s.add(Hit{Rule: format.ID, Line: lineAt(v.Start), Confidence: confidence, Service: services[i]}, append([]string{v.Text}, parts[i]...)...)
 		}
 	}
 }

@@ -26,6 +26,7 @@ type Result struct {
 	Hits        []Hit  `json:"hits,omitempty"`
 	Opaque      Opaque `json:"opaque,omitempty"`
 	Fingerprint string `json:"fingerprint,omitempty"` // of opaque content, so that it can be accepted
+	Guessable   bool   `json:"guessable,omitempty"`   // that content is a credential file's
 }
 
 // Memo carries results from one scan to the next. It is safe for concurrent use.

@@ -29,6 +29,7 @@ type rule struct {
 	ruleSpec
 	path     func() *regexp.Regexp
 	gate     func() *gate
+	literals func() []literal // its keywords
 	detector func() *detect.Detector
 }
 
@@ -44,6 +45,12 @@ func newRuleSet(specs []ruleSpec) *ruleSet {
 		r := &rule{ruleSpec: spec}
 		r.path = sync.OnceValue(func() *regexp.Regexp { return set.compile(r.Path) })
 		r.gate = sync.OnceValue(func() *gate { return newGate(r.ruleSpec, set.keywords) })
+		r.literals = sync.OnceValue(func() (all []literal) {
+			for _, word := range r.Keywords {
+				all = append(all, set.keywords.literal([]byte(word)))
+			}
+			return all
+		})
 		r.detector = sync.OnceValue(func() *detect.Detector { return set.newDetector(r.ruleSpec, specs) })
 		set.rules, words[i] = append(set.rules, r), spec.Keywords
 		if spec.Path != "" {
@@ -52,7 +59,7 @@ func newRuleSet(specs []ruleSpec) *ruleSet {
 		for _, a := range spec.Allowlists {
 			paths = append(paths, a.Paths...)
 		}
-		if spec.Regex == "" || spec.SkipReport {
+		if spec.Regex == "" && spec.valueAt == nil || spec.SkipReport {
 			words[i] = nil
 		} else if len(spec.Keywords) == 0 {
 			words[i] = []string{""}
@@ -90,7 +97,13 @@ func (set *ruleSet) newDetector(spec ruleSpec, all []ruleSpec) *detect.Detector 
 	rules := map[string]config.Rule{}
 	for _, required := range spec.Required {
 		main.RequiredRules = append(main.RequiredRules, &config.Required{RuleID: required.ID, WithinLines: required.WithinLines, WithinColumns: required.WithinColumns})
-		part := set.translate(all[slices.IndexFunc(all, func(r ruleSpec) bool { return r.ID == required.ID })])
+		var last ruleSpec // an operator's rule may have the id of a built-in one
+		for _, r := range all {
+			if r.ID == required.ID {
+				last = r
+			}
+		}
+		part := set.translate(last)
 		part.SkipReport = true
 		rules[required.ID] = part
 	}
@@ -132,14 +145,38 @@ func (r *rule) confirm(ctx context.Context, name string, text []byte, part span)
 		}
 		at += max(0, strings.Index(excerpt[at:], f.Match))
 		start := at + max(0, strings.LastIndex(f.Match, f.Secret))
-		if f.Secret != "" && (!slices.Contains(r.Tags, "basic") || isBasic(f.Secret)) {
+		if f.Secret != "" && r.admits(f.Secret) {
 			where := span{min(part.start+start, part.end), min(part.start+start+len(f.Secret), part.end)}
-			matches = append(matches, match{where, r, f.Secret})
+			matches = append(matches, match{span: where, rule: r, secret: f.Secret, rest: restOfWord(text, where.end), random: r.assigns()})
 		}
 		at = min(len(excerpt), at+len(f.Match))
 		line = f.StartLine + strings.Count(f.Match, "\n")
 	}
 	return matches
+}
+
+// admits applies the test that a built-in rule's tag names, and that no regex can make.
+func (r *rule) admits(secret string) bool {
+	switch {
+	case !r.builtin:
+		return true
+	case slices.Contains(r.Tags, "basic"):
+		return isBasic(secret)
+	case slices.Contains(r.Tags, "scattered"):
+		return scattered(secret)
+	}
+	return !r.assigns() || randomPassword(secret)
+}
+
+// restOfWord returns what follows an offset that lies in the middle of a word.
+func restOfWord(text []byte, at int) string {
+	const longest = 4096
+	inWord := func(b byte) bool { return isBase64(b) && b != '+' && b != '/' && b != '=' }
+	if at == 0 || !inWord(text[at-1]) {
+		return ""
+	}
+	rest := text[at:min(len(text), at+longest)]
+	return string(bytes.TrimRight(rest[:leading(rest, inWord)], "-_"))
 }
 
 // selects reports whether a file's path matches the rule's. The built-in patterns look
@@ -153,7 +190,7 @@ func (r *rule) selects(name string) bool {
 
 // names reports whether the rule, having no regex, finds a file by its name.
 func (r *rule) names(name string) bool {
-	return r.Regex == "" && !r.SkipReport && r.selects(name) &&
+	return r.Regex == "" && r.Path != "" && !r.SkipReport && r.selects(name) &&
 		len(r.detector().Detect(detect.Fragment{FilePath: name})) > 0 //nolint:staticcheck // Detect takes no other type
 }
 

@@ -34,6 +34,15 @@ type match struct {
 	span
 	rule   *rule
 	secret string
+	rest   string   // of the word, if the rule stops short of its end; two keys may differ only there
+	parts  []string // what vaguer rules take for the secret
+	random bool     // it is a random value, in a password's place
+}
+
+// names returns the texts whose fingerprints accept a match. Reports have that of the first;
+// earlier releases printed one of the others.
+func (m match) names() []string {
+	return slices.Compact(append([]string{m.secret + m.rest, m.secret}, m.parts...))
 }
 
 // search finds the secrets in a text, in whichever encoding, in order.
@@ -48,7 +57,8 @@ func (set *ruleSet) everyMatch(ctx context.Context, name string, text []byte) ([
 	searchDecoding := func(text []byte, place func(span) span) {
 		more, moreErr := set.decoded(ctx, name, text)
 		for _, m := range more {
-			matches = append(matches, match{place(m.span), m.rule, m.secret})
+			m.span = place(m.span)
+			matches = append(matches, m)
 		}
 		err = cmp.Or(err, moreErr)
 	}
@@ -93,6 +103,10 @@ func (set *ruleSet) plain(ctx context.Context, name string, text []byte, changes
 		if ctx.Err() != nil || r.Path != "" && !r.selects(name) {
 			continue
 		}
+		if r.valueAt != nil {
+			matches = append(matches, r.assignments(text, found, changes)...)
+			continue
+		}
 		for _, part := range r.gate().parts(text, found) {
 			if changes == nil || changes.touches(part) {
 				matches = append(matches, r.confirm(ctx, name, text, part)...)
@@ -112,13 +126,27 @@ func distinct(matches []match) []match {
 		first := max(0, i-near)
 		repeats := false
 		for j, other := range matches[first:min(len(matches), i+near)] {
-			repeats = repeats || m.overlaps(other.span) && m.repeats(other, first+j < i)
+			if !m.overlaps(other.span) {
+				continue
+			}
+			repeats = repeats || m.repeats(other, first+j < i)
+			if other.repeats(m, i < first+j) {
+				m.absorb(other)
+			}
 		}
 		if !repeats {
 			kept = append(kept, m)
 		}
 	}
 	return kept
+}
+
+// absorb keeps what is known of a match that repeats m.
+func (m *match) absorb(other match) {
+	m.random = m.random || other.random
+	if other.rule.generic() && !other.rule.assigns() && other.secret != m.secret {
+		m.parts = append(m.parts, other.secret)
+	}
 }
 
 // repeats reports whether other says all that m does: it is a surer rule's match of
@@ -129,8 +157,10 @@ func (m match) repeats(other match, otherIsFirst bool) bool {
 	case other.secret == m.secret:
 		order := cmp.Or(surer, cmp.Compare(m.end-m.start, other.end-other.start))
 		return order > 0 || order == 0 && otherIsFirst
-	case m.rule.catchAll():
-		return !other.rule.catchAll() && strings.Contains(other.secret, m.secret)
+	case m.rule.assigns():
+		return strings.Contains(other.secret, m.secret) || !other.rule.catchAll() && strings.Contains(m.secret, other.secret)
+	case m.rule.catchAll(), m.rule.yields && m.rule.generic() && strings.Contains(other.secret, m.secret) && !other.rule.generic():
+		return (!other.rule.catchAll() || other.rule.assigns()) && strings.Contains(other.secret, m.secret)
 	}
 	return m.rule.yields && !other.rule.generic() && strings.Contains(m.secret, other.secret)
 }

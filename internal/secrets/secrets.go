@@ -42,7 +42,7 @@ const maxTime = 5 * time.Minute
 
 // readerVersion changes whenever the same rules could find something else in
 // the same bytes, so that remembered results are dropped.
-const readerVersion = 2
+const readerVersion = 3
 
 // Config adjusts a Scanner.
 type Config struct {
@@ -56,6 +56,10 @@ type Hit struct {
 	Line        int    `json:"line"` // from 1; 0 if the rule goes by the file's name
 	Fingerprint string `json:"fingerprint"`
 	Inside      string `json:"inside,omitempty"` // the member of an archive, with secrets masked
+
+	// Guessable says that a reader could test guesses against Fingerprint, which is then not for showing.
+	Guessable bool `json:"guessable,omitempty"`
+	Nth       int  `json:"nth,omitempty"` // among the rule's matches on the line, from 0
 
 	Confidence Confidence `json:"confidence,omitempty"`
 	Service    string     `json:"service,omitempty"` // what it opens, if its file says so; it holds no secret
@@ -119,12 +123,12 @@ func (s *Scanner) Class(name string) string {
 		}
 	}
 	if bytes.IndexByte(class, '1') >= 0 {
-		return string(class) + name // a rule without a regex fingerprints the name
+		return string(class) + name // a policy may accept a file by its name
 	}
 	if format := credfile.ByName(name); format != nil {
-		return fmt.Sprint(format.ID, path.Base(path.Dir(name)), "/", path.Base(name), format.Tool)
+		return fmt.Sprint(format.ID, path.Base(path.Dir(name)), "/", path.Base(name), format.Tool, inDependency(name))
 	}
-	return string(roleByName(name))
+	return fmt.Sprint(roleByName(name), inDependency(name))
 }
 
 // Accepts reports whether the configuration lists the fingerprint.
@@ -153,7 +157,7 @@ func (s *Scanner) Text(name string, data []byte) ([]Hit, error) {
 
 func (s *Scanner) scan(ctx context.Context, name string, dense io.Reader, whole *io.SectionReader, size int64) ([]Hit, error) {
 	j := &job{Scanner: s, ctx: ctx, budget: min(maxUnpacked, max(freeUnpacked, maxRatio*size))}
-	j.file(place{name: name}, dense, whole, size)
+	j.file(place{name: name, dependency: inDependency(name)}, dense, whole, size)
 	j.hits = slices.DeleteFunc(j.hits, func(h Hit) bool { return h.Confidence == harmless })
 	slices.SortFunc(j.hits, func(a, b Hit) int {
 		return cmp.Or(cmp.Compare(a.Inside, b.Inside), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Fingerprint, b.Fingerprint))

@@ -314,15 +314,13 @@ regexes = ["ghp"]
 func TestBadRulesAreExplained(t *testing.T) {
 	const rule = "[[rules]]\nid = 'a'\n"
 	for text, want := range map[string]string{
-		"":                                    "no [[rules]]",
 		"\n[[rules":                           ":2:",
-		rule + "regexp = 'a'":                 `:3: unknown key "rules.regexp"`,
+		rule + "regexp = 'a'":                 "needs a regex",
+		rule + "regex = ['a']":                "rules[0].regex has the wrong kind of value",
+		"[[rules]]\nregex = 'a'":              "has no id",
 		rule + "regex = '('":                  "missing closing )",
-		rule + "regex = 'a*'":                 "empty text",
 		rule + "regex = 'a'\nsecretGroup = 1": "no group 1",
 		rule:                                  "needs a regex",
-		"[[rules]]\nid = 'jwt'\nregex = 'a'":  "already a rule",
-		"[extend]\ndisabledRules = ['jwt']":   "always apply",
 		rule + "regex = 'a'\n[[rules.required]]\nid = 'b'": "no rule",
 		strings.Repeat("#", maxRulesFile+1):                "at most 1 MiB",
 	} {
@@ -334,7 +332,7 @@ func TestBadRulesAreExplained(t *testing.T) {
 
 func BenchmarkStart(b *testing.B) {
 	for b.Loop() {
-		stock, _ := parseRules([]byte(config.DefaultConfig))
+		stock := parseBuiltin(config.DefaultConfig)
 		set := newRuleSet(stock.Rules)
 		if err := (&Scanner{rules: func() *ruleSet { return set }}).Control(); err != nil {
 			b.Fatal(err)

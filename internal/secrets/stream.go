@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"path"
 	"sync"
 
 	"github.com/scrub/scrub/internal/secrets/credfile"
@@ -35,9 +34,10 @@ type job struct {
 
 // place says where in a file a stream comes from.
 type place struct {
-	name   string // selects rules
-	inside string
-	depth  int
+	name       string // selects rules
+	inside     string
+	depth      int
+	dependency bool // see inDependency
 }
 
 func (j *job) stop(err error) error {
@@ -55,6 +55,8 @@ type sink struct {
 	line     int // of the first byte
 	found    []Hit
 	seen     map[hitKey]int // the index in found
+	onLine   map[hitKey]int // how many a rule has found on a line
+	named    *namedFile     // nil unless a rule finds it by its name
 	started  bool           // a window was searched
 	role     role
 	login    loginFile
@@ -63,11 +65,7 @@ type sink struct {
 func (j *job) newSink(p place) *sink {
 	s := &sink{job: j, place: p, buffer: windows.Get().(*[windowSize]byte), line: 1, role: roleByName(p.name)}
 	s.login.format = credfile.ByName(p.name)
-	for _, r := range j.rules().rules {
-		if r.names(p.name) {
-			s.add(Hit{Rule: r.ID, Confidence: Certain}, "a file that a rule finds by its name; "+path.Base(p.name)+" is no secret in itself")
-		}
-	}
+	s.named = j.rules().byName(p.name)
 	return s
 }
 
@@ -96,6 +94,7 @@ func (s *sink) drain(r io.Reader) error {
 
 // advance takes in n more bytes of the buffer, and searches it once it is full.
 func (s *sink) advance(n int) {
+	s.named.take(s.buffer[s.size : s.size+n])
 	s.size += n
 	if s.size < windowSize {
 		return
@@ -131,11 +130,13 @@ func (s *sink) search(text []byte, limit int) {
 	_ = s.stop(s.ctx.Err())
 	s.doubt = cmp.Or(s.doubt, err)
 	line, counted := s.line, 0
-	around := surroundings{role: s.role, text: text}
+	around := surroundings{role: s.role, dependency: s.dependency, text: text}
 	for _, m := range matches {
 		if m.end > s.answered && m.start < limit && s.stopped == nil && !m.sealed() {
 			line, counted = line+bytes.Count(text[counted:m.start], []byte{'\n'}), m.start
-			s.add(Hit{Rule: m.rule.ID, Line: line, Confidence: around.confidence(m)}, m.secret)
+			if confidence := around.confidence(m); confidence != harmless {
+				s.add(Hit{Rule: m.rule.ID, Line: line, Confidence: confidence}, m.names()...)
+			}
 		}
 	}
 }
@@ -148,6 +149,7 @@ func (s *sink) close(members int) {
 		s.search(s.buffer[:s.size], s.size)
 	}
 	s.readLogins()
+	s.addNamed()
 	_ = s.stop(s.ctx.Err())
 	windows.Put(s.buffer)
 	if len(s.found) == 0 {

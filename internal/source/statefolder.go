@@ -32,7 +32,7 @@ func (s stateFolder) Look(context.Context, How) (*Observation, error) {
 		seen.Gaps = append(seen.Gaps, s.Gap(s.e.StateDir(), "it could not be read: "+err.Error()))
 	}
 	unknown = slices.DeleteFunc(unknown, func(path string) bool {
-		return pattern.Within(path, s.e.PolicyFile) || pattern.Within(path, s.e.ScanPolicy().Rules)
+		return slices.ContainsFunc(append(s.e.RulesFiles(), s.e.PolicyFile), func(file string) bool { return pattern.Within(path, file) })
 	})
 	residue := stateResidue{store: s.e.Store, held: held.Of(s.e)}
 	if s.e.Trusted() {

@@ -43,7 +43,7 @@ const pending = atomicfile.Suffix
 var ownNames = append(strings.Fields(`baseline baseline.stamps boot boot.stamps
 	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger reserve preset.json views held trash images saved`),
 	string(Sightings), string(Revival), string(Traces), string(Opening), string(Serving), string(Changes),
-	WatcherSocket, string(chainNote), string(SystemSketch), string(LeftSketch))
+	fingerprintKeyName, WatcherSocket, string(chainNote), string(SystemSketch), string(LeftSketch))
 
 // ErrBusy means that the folder is locked.
 var ErrBusy = errors.New("another scrub is at work")

@@ -76,6 +76,7 @@ func dropCredentials(ctx context.Context, e *enrolment.Enrolment, b *strata.Buil
 	catalogue := e.Catalogue(nil)
 	o := scan.Options{
 		Policy:  e.ScanPolicy(),
+		Key:     e.Store.FingerprintKey(),
 		KnownAs: func(at string) string { return b.Sieve.Shown(at[len(b.Top):]) },
 		Holder:  func(at string) { holders = append(holders, at[len(b.Top):]) },
 	}

@@ -47,6 +47,8 @@ type Format struct {
 
 	// Mixed says that it holds all sorts of settings, so a key's name is only a guess.
 	Mixed bool
+	// Sampled says that packages ship samples under its names.
+	Sampled bool
 	// Strict says that only such a file has this name, so it is a fault if one cannot be read.
 	Strict bool
 

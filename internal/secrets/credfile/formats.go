@@ -29,7 +29,7 @@ func keyed(id, tool, names string, parse func([]byte) (*node, error), moreKeys .
 
 // formats are tried in order. Their names are in lower case.
 var formats = sync.OnceValue(func() []*Format {
-	return []*Format{
+	return append([]*Format{
 		// Source control
 		keyed("netrc-credential", "", "{.,_,}netrc", parseNetrc),
 		keyed("git-credential", "git", ".git-credentials git/credentials", eachLineAs("address")),
@@ -99,5 +99,5 @@ var formats = sync.OnceValue(func() []*Format {
 		{ID: "saved-credential", names: "hosts.yml", parse: parseYAML, pick: byKey()},
 		{ID: maven.ID, Tool: maven.Tool, names: "settings{,-security}.xml", parse: parseXML, pick: pickMaven},
 		{ID: "dotenv-secret", names: ".env{,.local,.development,.production,.staging,.*.local}", Mixed: true, parse: shellLike.parse, pick: byKey()},
-	}
+	}, appFormats()...)
 })

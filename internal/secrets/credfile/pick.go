@@ -25,11 +25,14 @@ var (
 	// standIn matches what names a secret that is kept elsewhere, or marks its place.
 	// It is narrow, since a password may start with any of the same characters.
 	standIn = lazily(`^(?i:bearer |token )?(?:\$\{[\w.:?/ -]+\}|\$\([\w ./-]+\)|\$[A-Z][A-Z_]+[0-9]?|%[A-Z][A-Z0-9_]+%|\$?\{\{[^{}]+\}\}|\{(?:env|file):[^{}]+\}` +
-		`|<[A-Za-z _-]+>|\*+|x{4,}|X{4,}|true|false|null|(?i:\[?redacted\]?|data\+omitted|(?:your|my)[_ -][a-z_ -]*(?:key|token|password|secret)(?:[_ -]here)?)|op://[\w ./-]+)$`)
+		`|<%[^<>]+%>|<[A-Za-z _-]+>|\*+|x{4,}|X{4,}|true|false|null|(?i:\[?redacted\]?|data\+omitted|(?:your|my)[_ -][a-z_ -]*(?:key|token|password|secret)(?:[_ -]here)?)|op://[\w ./-]+)$`)
 	// ciphertext matches the start of what SOPS, eyaml, Jasypt, Spring, Ansible, dotenvx and EJSON write.
 	ciphertext = lazily(`^(?:ENC\[\w+,|ENC\([\w+/=]{16}|\{cipher\}[\w+/=]{16}|\$ANSIBLE_VAULT;|encrypted:[\w+/=]{64}|EJ\[1:)`)
 	urlLogin   = lazily(`[A-Za-z0-9]://(?:[^\s/:"']{0,128}:([^\s/"']{1,256})|([A-Za-z0-9]{32,256}))@([\w.:\[\]-]{1,256})`)
 )
+
+// IsCiphertext reports whether a value is encrypted, so that it can be published.
+func IsCiphertext(value string) bool { return ciphertext().MatchString(value) }
 
 func (p *picker) add(n *node, v Value) {
 	if len(p.values) >= maxValues {
