@@ -12,7 +12,7 @@ import (
 // gitleaks' generic rule misses one that has punctuation, no digit, or a stop word by chance.
 var assignmentRule = ruleSpec{
 	ID:       "random-password",
-	Keywords: []string{"pass", "pwd", "_pw", "secret", "token", "credential", "key", "identified"},
+	Keywords: []string{"pass", "pw", "secret", "token", "credential", "key", "identified"},
 	Tags:     []string{"assigned"},
 	valueAt:  assignedValue,
 }
@@ -27,7 +27,7 @@ const (
 )
 
 var (
-	passwordName = lazily(`(?i)passw(?:or)?d|passphrase|(?:pass|pwd|_pw|^identified)\d*$`)
+	passwordName = lazily(`(?i)passw(?:or)?d|passphrase|(?:pass|pwd|(?:^|[_.-])pw|(?-i:[a-z]Pw)|^identified)\d*$`)
 	secretName   = lazily(`(?i)(?:secret|token|credentials?|(?:api|app|access|secret|private|auth|master|account|signing|encryption|license|client)[_.-]?key)` +
 		`(?:[_.-]?(?:base|value|prod|production|live|staging|dev|\d+))?$`)
 	// otherName matches a name for something about a secret, or for a token that opens nothing.
@@ -78,7 +78,8 @@ func valueAfter(text []byte, name span) span {
 	if joint == nil {
 		joint, assigned = calling().Find(rest), false
 	}
-	if joint == nil {
+	word := text[name.start:name.end]
+	if joint == nil || bytes.HasPrefix(joint, []byte("(")) && bytes.HasSuffix(bytes.ToLower(word), []byte("pass")) { // a compiler's
 		return span{}
 	}
 	start := name.end + len(joint)
@@ -88,9 +89,8 @@ func valueAfter(text []byte, name span) span {
 		}
 		return value
 	}
-	word := text[name.start:name.end]
 	option := len(bytes.TrimSpace(joint)) == 0 && (bytes.HasPrefix(word, []byte("--")) || bytes.HasSuffix(text[:name.start], []byte("ENV ")))
-	if !assigned && !option {
+	if !assigned && !option || bytes.EqualFold(word, []byte("identified")) {
 		return span{}
 	}
 	return bareValue(text, name, start)

@@ -21,6 +21,7 @@ var assignments = [][2]string{
 	{"a.js", `const pw = process.env.DB_PASSWORD || 'PW';`},
 	{"a.js", `connect({user:"app",password:"PW"})`},
 	{"a.ts", `const dbPassword: string = "PW";`},
+	{"a.kt", `val dbPw = "PW"`},
 	{"a.py", `DB_PASS = "PW"`},
 	{"a.py", `connect(host="h", passwd=b'PW')`},
 	{"a.py", `os.environ["PGPASSWORD"] = "PW"`},
@@ -94,6 +95,7 @@ func TestCodeAndExamplesAreNoAlarm(t *testing.T) {
 		`password = getPassword2(x509Cert)`, `password = args.db_password`, `token=e.a(t,n)||r[i],o=1`, `token = m.group(1)[2:-1]`,
 		`password = "P@ssw0rd123!"`, `password = "correct-horse-battery-staple"`, `password = "${DB_PASSWORD}"`, `password = "{{ vault_db_pw }}"`,
 		`TOKEN = r"[a-zA-Z0-9_]+"`, `secret = "base64EncodedSha256"`, `q = "password="+e.a(t)+"&x"`, `PASSWORD_CHARS = "` + letters(1, 40) + `"`,
+		`print(" token:%04x(id:%hhu)/%04x")`, `FUNCTION_PASS("sjljehprepare")`, `token = "blahblahblah"`, `get("https://me:he%2F%2Fo@host/")`,
 		`nextPageToken = "` + letters(1, 40) + `"`, `public_key = "` + letters(1, 40) + `"`, `get("https://user:changeme123@host/")`,
 		`get("https://registry.test:8443/x7Kq/@scope")`, `sharedSecret := fromHex("` + hexDigits(1, 64) + `")`, `const secretValue = 0x53c237_53c237`,
 	} {
@@ -129,6 +131,7 @@ func TestShortcutsLockfilesAndChecksumsAreNoSecrets(t *testing.T) {
 		`[{"key": "ctrl+shift+down", "command": "moveLine"}]`, `{"key": "cmd+alt+numpad_add"}`, `key = "Ctrl-Shift-F12"`, `"keys": "ctrl+alt+pagedown"`,
 		"org.example:widget-api:3.1.7=default", "+com.google.apis:google-api:v3-rev20230822-2.0.0=compileClasspath,runtimeClasspath",
 		`"@acme/auth-token": "0.0.0-20230101-{h8}",`, "google-auth==2.23.0.dev20230101", "  - keyring=23.13.1=py311h{h7}_0",
+		`"key": "ctrlcmd+shift+/"`, "'@acme/auth-token': 3.0.0_{b26}", "Cache restored from key: v2-x64-{h64}",
 		"example.test/api v1.2.3 h1:{a43}=", "+example.test/oauth2 v0.1.0/go.mod h1:{a43}=",
 		"SPEC CHECKSUMS:\n  Firebase: {h40}\n  GTMAppAuth: {h40}\n  SomeToken: {h40}\n", `{"files":{"src/api.rs":"{h64}","src/token.rs":"{h64}"}}`,
 		`"api_key_sha256": "{h64}"`, "token_checksum = {h32}", "cacheKey: {h64}", `"auth.js": "sha512-{a86}=="`, `"discord/api.py": "{h64}"`,

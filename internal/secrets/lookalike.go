@@ -7,17 +7,19 @@ import (
 )
 
 var (
-	shortcut = lazily(`(?i)^(?:(?:ctrl|control|cmd|command|cmdorctrl|commandorcontrol|alt|option|opt|shift|meta|super|win|mod|primary|leader)[+_-])+(?:[a-z]{0,16}_?[a-z]{0,10}\d{0,2})$`)
+	shortcut = lazily(`(?i)^(?:(?:left|right|l|r)?(?:ctrl|control|cmd|command|alt|option|opt|shift|meta|super|hyper|win|mod|primary|leader)(?:or)?(?:ctrl|control|cmd)?[+_-])+` +
+		`(?:[a-z]{0,16}_?[a-z]{0,10}\d{0,2}|\W)$`)
 	// version matches one as a lockfile has it, perhaps with a build or with Gradle's configurations.
-	version = lazily(`^[=v]?\d{1,8}\.\d{1,8}(?:\.\d{1,8}(?:[-.=+]|[a-z]{1,4}\d|$)|[-.=][A-Za-z]+\d*(?:[-.=]|$))|^[\w.-]+=[a-z][A-Za-z]*(?:Classpath|Processor|Metadata)$`)
+	version = lazily(`^[=v]?\d{1,8}\.\d{1,8}(?:\.\d{1,8}(?:[-.=+_]|[a-z]{1,4}\d|$)|[-.=][A-Za-z]+\d*(?:[-.=]|$))|^[\w.-]+=[a-z][A-Za-z]*(?:Classpath|Processor|Metadata)$`)
 	// integrity matches a checksum that names its algorithm.
-	integrity = lazily(`^(?:sha(?:1|224|256|384|512)|md5)[-=][\w+/-]{22,}=*$`)
+	integrity = lazily(`^(?:sha(?:1|224|256|384|512)|md5)[-=:][\w+/-]{22,}=*$`)
 
 	// These match a line up to a value.
 	goChecksum     = lazily(`^[-+ ]?\S+ v\d\S* h1:$`)
 	gradleModule   = lazily(`^[-+ ]?[a-z][\w-]*\.[\w.-]+:[\w.-]+:$`)
 	checksumOfFile = lazily(`\.(?:` + strings.ReplaceAll(strings.Join(slices.Concat(sourceEndings, proseEndings, otherEndings), "|"), ".", "") + `)["']?[ \t]*(?:=>|[:=,])[ \t]*["']?$`)
 	checksumField  = lazily(`(?i)(?:sha-?\d*|md5|blake\w*|hash|digest|checksum|sum|integrity|etag|commit|revision|fingerprint|thumbprint|cache[ _.-]?key)\\?["']?[ \t]*(?:=>|:=|[:=,])[ \t]*\\?["']?$`)
+	cacheKey       = lazily(`(?i)\bcache\b[ a-z]{0,32} keys?\W{1,4}$`)
 	secretHash     = lazily(`(?i)api[_.-]?hash\W*$`) // Telegram's name for a secret
 	givenAsToken   = lazily(`(?i)(?:token|key|secret|sourcegraph)\w*\\?["']?[ \t]*(?:=>|:=|[:=])[ \t]*\\?["']?$|(?i:authorization)\W{1,5}token $|--?token $`)
 
@@ -43,7 +45,7 @@ func (s *surroundings) lookalike(m match) bool {
 	case len(m.secret) == 44 && strings.HasSuffix(m.secret, "=") && (goChecksum().Match(before) || checksumField().Match(before)):
 		return true
 	}
-	return shortcut().MatchString(m.secret) || version().MatchString(m.secret) || integrity().MatchString(m.secret) ||
+	return shortcut().MatchString(m.secret) || version().MatchString(m.secret) || integrity().MatchString(m.secret) || !m.random && cacheKey().Match(before) ||
 		strings.Contains(strings.TrimRight(m.secret, "="), "=") && gradleModule().Match(before) || s.inBinaryPatch(m, before)
 }
 

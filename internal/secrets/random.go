@@ -1,6 +1,7 @@
 package secrets
 
 import (
+	"net/url"
 	"strings"
 
 	"github.com/scrub/scrub/internal/secrets/credfile"
@@ -33,8 +34,11 @@ func odd(a, b byte) bool {
 // such as "abcd". About three in four neighbours are odd in the first, and one in five in a name.
 func scattered(text string) bool {
 	const separators, short, long = "_-./:", 12, 16
-	var pairs, odds, steps, letters, digits int
+	var pairs, odds, steps, letters, digits, kinds int
 	for i := range len(text) {
+		if strings.IndexByte(text, text[i]) == i {
+			kinds++
+		}
 		if isDigit(text[i]) {
 			digits++
 		} else if isAlnum(text[i]) {
@@ -51,7 +55,7 @@ func scattered(text string) bool {
 			steps++
 		}
 	}
-	if letters == 0 || 5*(letters+digits) < 2*len(text) || 3*pairs < 2*len(text) || 2*steps >= pairs {
+	if letters == 0 || 2*kinds <= min(len(text), short) || 5*(letters+digits) < 2*len(text) || 2*pairs < len(text) || 2*steps >= pairs {
 		return false
 	}
 	switch {
@@ -67,15 +71,18 @@ func scattered(text string) bool {
 
 var (
 	// notation matches a template, a pattern, an address or a piece of an expression.
-	notation = lazily(`^[$#%@]?\{.*\}$|^\$\(.*\)$|^<.*>$|^\$[A-Z_][A-Z0-9_]*$|\$\{\w+[}:.]|\{\{ ?[\w.]+ ?\}\}|%[sdv].*%[sdv]|a-z|A-Z|0-9|a-f|\\[dswx].*\\[dswx]|://|\.\.\.|^[+,.)].*[+,.(]$|^~?/[a-z]{3,}/|^0x[0-9a-fA-F_]{1,32}$`)
+	notation = lazily(`^[$#%@]?\{.*\}$|^\$\(.*\)$|\$\([A-Z_]+\)|\(\?:|^<.*>$|^\$[A-Z_][A-Z0-9_]*$|\$\{\w+[}:.]|\{\{ ?[\w.]+ ?\}\}|(?:%(?:0\d|hh|ll?)?[sduxv].*){2}|a-z|A-Z|0-9|a-f|\\[dswx].*\\[dswx]|://|\.\.\.|^[+,.)].*[+,.(]$|^~?/[a-z]{3,}/|^0x[0-9a-fA-F_]{1,32}$`)
 	// standInWord matches what people put in a made-up password, also with digits for letters.
 	standInWord = lazily(`(?i)p[a@4][s$5]{2}w|s[e3]cr[e3]t|example|sample|dummy|changeme|redacted|foobar|qwerty|hunter2|deadbeef|xxxx|abcdefg|1234567|a1b2c3|1a2b3c|abc123`)
 )
 
-// randomPassword reports whether a generator made a value. One in base64 is judged by the
+// randomPassword reports whether a generator made a value. One that is encoded is judged by the
 // text that it stands for, and a login by its password.
 func randomPassword(value string) bool {
 	const shortest = 8
+	if plain, err := url.PathUnescape(value); err == nil && len(plain) < len(value) && leading([]byte(plain), isPrintable) == len(plain) {
+		value = plain
+	}
 	if plain := fromBase64(value); len(plain) >= shortest && leading(plain, isPrintable) == len(plain) {
 		value = strings.TrimSpace(string(plain))
 		value = value[strings.IndexByte(value, ':')+1:]
