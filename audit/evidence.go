@@ -4,6 +4,7 @@ package audit
 type Evidence struct {
 	Tripwires   []string     `json:"tripwires,omitempty"`   // those that it opened
 	Connections []Connection `json:"connections,omitempty"` // through scrub's proxy, by destination
+	Brokered    []Broker     `json:"brokered,omitempty"`    // calls through scrub's broker, by entry
 	// Unobserved says what it could have done without that showing here.
 	Unobserved []string `json:"unobserved,omitempty"`
 
@@ -22,6 +23,17 @@ type Connection struct {
 	Wildcard    string `json:"wildcard,omitempty"` // the listed host that covers it, if none names it
 	Sent        int64  `json:"sent"`
 	Received    int64  `json:"received"`
+}
+
+// Broker totals a task's calls through one [[broker]] entry.
+type Broker struct {
+	Secret  string `json:"secret"` // the variable's name
+	URL     string `json:"url"`
+	Calls   int    `json:"calls"`            // that were passed on
+	Failed  int    `json:"failed,omitempty"` // of those, the ones that brought no whole reply
+	Masked  int    `json:"masked,omitempty"` // and the ones whose reply echoed the key
+	Refused int    `json:"refused"`
+	Why     string `json:"why,omitempty"` // of the last refusal or failure
 }
 
 // Command is one that `scrub exec` ran in a task.

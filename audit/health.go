@@ -38,8 +38,8 @@ type OpenTask struct {
 	Running  bool      `json:"running"` // scrub is running a command in it
 }
 
-// HealthCheck is one thing that health rests on: wiring, boot, policy, verdict or
-// retirement; or enrolment, if the records cannot be read.
+// HealthCheck is one thing that health rests on: wiring, boot, policy, verdict,
+// revocation or retirement; or enrolment, if the records cannot be read.
 type HealthCheck struct {
 	Name   string `json:"name"`
 	OK     bool   `json:"ok"`

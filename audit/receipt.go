@@ -1,6 +1,9 @@
 package audit
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Receipt is the record of one run: a task and the scrub after it, or a scrub
 // alone. The findings are stored beside it, unless NamesDropped.
@@ -33,6 +36,7 @@ type Receipt struct {
 	Outputs  *Outputs     `json:"outputs,omitempty"`
 	Carried  []Carried    `json:"carried,omitempty"`
 	Secrets  []Revocation `json:"secrets,omitempty"`
+	Leaked   []string     `json:"leaked,omitempty"` // each --secret whose value was in the outputs, or in any command's evidence
 	Result   JobResult    `json:"result,omitempty"` // of the job, from whoever ran it; absent if that is unknown
 	Warm     *Warm        `json:"warm,omitempty"`
 	From     *Snapshot    `json:"from_snapshot,omitempty"`
@@ -67,6 +71,13 @@ type Outputs struct {
 	Incomplete string `json:"incomplete,omitempty"` // why they cannot be taken as whole
 	Scan       string `json:"scan"`                 // the result of the scan for secrets
 	Secrets    int    `json:"secrets,omitempty"`
+	// Held names each --secret whose value the task put there. In a diff or a captured stream it is masked.
+	Held []string `json:"held,omitempty"`
+}
+
+// Hold adds to Held.
+func (o *Outputs) Hold(names ...string) {
+	o.Held = slices.Compact(slices.Sorted(slices.Values(append(o.Held, names...))))
 }
 
 // Carried says which versions of a bundle a run restored and saved.

@@ -63,6 +63,7 @@ const (
 	ApplyCommand     = "apply"
 	BeginCommand     = "begin"
 	CheckCommand     = "baseline check"
+	DismissCommand   = "dismiss"
 	DryRunCommand    = "dry-run"
 	FollowCommand    = "baseline follow"
 	InitCommand      = "init"
@@ -122,6 +123,8 @@ const (
 	LimitCheck      = "limit behaviour" // of a probe
 	UntestedCheck   = "not tested"      // of a probe
 	HandoverCheck   = "handover"        // only if something that should have outlived a task was not saved
+	LeakCheck       = "leaked secrets"  // only if what a task has handed back held the value of a --secret
+	RevocationCheck = "revocation"      // only if a revocation or on_end has failed
 )
 
 // Check is one part of a proof.

@@ -145,7 +145,8 @@ func TestRootRunsNoCommandThatTheTaskCouldReplace(t *testing.T) {
 	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
 		m.Task(`printf '#!/bin/sh\ntouch /var/log/ran\n' > ~/end; chmod +x ~/end`)
 		lifeEnrol(m, "[task]\non_end = ['/home/runner/end']")
-		m.Exit(0, "scrub run -- true; test ! -e /var/log/ran", "could have replaced it")
+		m.Exit(125, "scrub run -- true", "could have replaced it")
+		m.Sh("test ! -e /var/log/ran")
 	})
 }
 

@@ -84,9 +84,9 @@ func TestProbePassesConfinement(t *testing.T) {
 			t.Parallel()
 			boxtest.Run(t, boxtest.Needs{Scrub: true, Root: how.needsRoot}, func(m *boxtest.Machine) {
 				rows := probeRows(m.As(how.user), 0, how.args)
-				want := map[string]int{"denied attempts/passed": 26, "allowed operations/passed": 18, "limit behaviour/passed": 12}
+				want := map[string]int{"denied attempts/passed": 28, "allowed operations/passed": 19, "limit behaviour/passed": 12}
 				if how.needsRoot { // the root of a box can make no device, open nothing by handle, and has no sysctl
-					want["denied attempts/passed"], want["allowed operations/passed"] = 26+15, 18+5
+					want["denied attempts/passed"], want["allowed operations/passed"] = 28+15, 19+5
 				}
 				probeCounts(t, rows, want)
 				for _, name := range []string{"kernel", "policy", "mount /", "mount /dev/null"} {

@@ -142,9 +142,7 @@ func TestRunRevokesItsTokensHoweverItEnds(t *testing.T) {
 		if revoked.Load() != 2 {
 			t.Errorf("it was revoked %d times", revoked.Load())
 		}
-		m.Exit(0, "KEY=other scrub run --secret KEY -- true", "still live", "503")
-		m.Exit(0, "scrub --verify", "still live")
-		lifeLacks(t, m.Sh("scrub --verify"), "still live")
+		m.Exit(125, "KEY=other scrub run --secret KEY -- true", "still live", "503")
 	})
 }
 
@@ -226,7 +224,7 @@ func TestASecretOfNoKnownShapeIsMaskedInNames(t *testing.T) {
 	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
 		lifeEnrol(m, "")
 		token := rand.Text()
-		out := m.Exit(0, "cd /workspace; KEY="+token+" scrub run --secret KEY --carry n=/tmp/n -- sh -c 'mkdir /tmp/n; touch $KEY $SCRUB_OUTPUT/$KEY /tmp/n/$KEY'",
+		out := m.Exit(125, "cd /workspace; KEY="+token+" scrub run --secret KEY --carry n=/tmp/n -- sh -c 'mkdir /tmp/n; touch $KEY $SCRUB_OUTPUT/$KEY /tmp/n/$KEY'",
 			"the outputs hold a secret: [redacted] (the value of KEY)", "bundle n was not saved")
 		lifeLacks(t, out+m.Exit(0, "scrub log last; cat "+lifeRuns+"/*/*.json*", "/workspace/[redacted]"), token)
 	})
@@ -236,8 +234,8 @@ func TestEachRevocationOfASecretRuns(t *testing.T) {
 	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
 		entry := "[[revoke]]\nsecret = 'KEY'\nkind = 'command'\ncommand = "
 		lifeEnrol(m, entry+"['touch', '/root/first']\n"+entry+"['test', '-e', '/root/works']\n"+entry+"['touch', '/root/third']")
-		m.Exit(0, "KEY=one scrub run --secret KEY -- true; rm /root/first /root/third", "still live")
-		lifeLacks(t, m.Sh("scrub --verify > /dev/null; touch /root/works; KEY=two scrub run --secret KEY -- true"), "still live")
+		m.Exit(125, "KEY=one scrub run --secret KEY -- true", "still live")
+		lifeLacks(t, m.Sh("rm /root/first /root/third; touch /root/works; KEY=two scrub run --secret KEY -- true"), "still live")
 	})
 }
 

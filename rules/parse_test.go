@@ -87,6 +87,7 @@ func TestDigestFollowsMeaningNotLayout(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	const keep, rule = minimal + "[[keep]]\n", minimal + "[[rule]]\nid='a'\nkind='log'\nseverity='low'\n"
+	const broker = minimal + "[[broker]]\nsecret='K'\n"
 	const revoke = minimal + "[[revoke]]\nsecret='T'\n"
 	for _, c := range []struct{ text, cause, cure string }{
 		{"", "p.toml: the policy names no folder", "add restore"},
@@ -158,6 +159,13 @@ func TestRefusals(t *testing.T) {
 		{revoke + "kind='vault'\nurl='http://vault.example.com'", "line 5: revoke.url would send the token unencrypted", "https"},
 		{revoke + "kind='vault'\nurl='::'", "not an HTTP address", "https"},
 		{revoke + "kind='command'", "disagree", "both"},
+		{broker + "url='https://h'", "has no url_variable", "add url_variable"},
+		{broker + "url_variable='U'\nurl='http://api.example.com'", "would send the key unencrypted", "https"},
+		{broker + "url_variable='U'\nurl='api.example.com/v1'", "not an HTTP address", "https"},
+		{broker + "url_variable='U'\nurl='https://h/?key=x'", "has a login, a query", "requests"},
+		{broker + "url_variable='K'\nurl='https://h'", "also a broker's secret", "base URL"},
+		{broker + "url_variable='U'\nurl='https://h'\nmethods=['post']", `cannot be "post"`, "POST"},
+		{broker + "url_variable='U'\nurl='https://h'\npaths=['messages']", "does not start with a slash", "/v1/messages"},
 		{minimal + "runner.preset = 'jenkin'", "cannot be", `"jenkins"?`},
 		{minimal + "[confine]\nports = [70000]", "line 3: confine.ports", "65535"},
 	} {

@@ -29,6 +29,7 @@ type Policy struct {
 	Task       Task       `toml:"task"`
 	Ship       []Ship     `toml:"ship"`
 	Revoke     []Revoke   `toml:"revoke"`
+	Broker     []Broker   `toml:"broker"`
 	Runner     Runner     `toml:"runner"`
 	Metrics    Metrics    `toml:"metrics"`
 	Containers Containers `toml:"containers"`

@@ -34,6 +34,7 @@ var explanations = map[string]string{
 	"task":         "What happens around every task.",
 	"ship":         "Logs to save before the wipe.",
 	"revoke":       "How to revoke a task's tokens when it ends.",
+	"broker":       "Keys that scrub adds to a task's requests, so that the task has only a dummy.",
 	"runner":       "The CI runner whose hooks call scrub.",
 	"serve":        "How `scrub serve` starts and stops the runner.",
 	"metrics":      "A Prometheus textfile that every scrub rewrites.",

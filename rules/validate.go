@@ -36,6 +36,8 @@ func (p *Policy) validate() *problem {
 		checkCommand("confine.approve", p.Confine.Approve),
 		each("ship", p.Ship, checkShip),
 		each("revoke", p.Revoke, checkRevoke),
+		each("broker", p.Broker, p.checkBroker),
+		unique("broker", "url_variable", p.Broker, func(b Broker) string { return b.URLVariable }),
 		checkRunner(p.Runner),
 		checkCommand("serve.jit_config", p.Serve.JITConfig),
 		checkOptionalPath("metrics.textfile", p.Metrics.Textfile),

@@ -153,3 +153,7 @@ func Stage() (code int, handled bool) {
 // whether there was either. Labels, task count and lifetime start afresh, and
 // the next task waits for a whole proof.
 func (m *Machine) Reinstate() (bool, error) { return m.controller().Ledger.Reinstate() }
+
+// Dismiss gives up the failed revocations and on_end of some runs, or of all if none is named, so
+// that the machine is healthy again. It revokes nothing, and returns those runs.
+func (m *Machine) Dismiss(runs ...string) ([]string, error) { return m.controller().Dismiss(runs) }

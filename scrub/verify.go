@@ -61,7 +61,7 @@ func (m *Machine) Verify(ctx context.Context, o VerifyOptions) (*audit.Report, e
 	if o.DryRun {
 		return naming(audit.DryRunCommand)(m.Audit(ctx, AuditOptions{Full: o.Full}))
 	}
-	return m.controller().Scrub(ctx, lifecycle.ScrubOptions{Full: o.Full})
+	return m.controller().Scrub(ctx, lifecycle.ScrubOptions{Full: o.Full, Answers: true})
 }
 
 // Leakcheck scrubs the machine as Verify does, and reports the back-to-back test in full.

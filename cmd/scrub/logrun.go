@@ -132,6 +132,12 @@ func receiptRows(r *audit.Receipt) [][2]string {
 	for _, c := range r.Connections {
 		add("host", "%s", report.Connection(c))
 	}
+	for _, b := range r.Brokered {
+		add("broker", "%s", brokerText(b))
+	}
+	for _, name := range r.Leaked {
+		add("leaked", "the value of %s", name)
+	}
 	for _, what := range r.Unobserved {
 		add("unseen", "%s", what)
 	}
@@ -175,6 +181,11 @@ func receiptRows(r *audit.Receipt) [][2]string {
 		add("names", "sealed, with the journal and the outputs, since the next task could read scrub's state")
 	}
 	return rows
+}
+
+func brokerText(b audit.Broker) string {
+	text := fmt.Sprintf("%s for %s (calls: %d, failed: %d, refused: %d)", b.Secret, b.URL, b.Calls, b.Failed, b.Refused)
+	return strings.TrimSuffix(text+"; "+b.Why, "; ")
 }
 
 func versionText(revision int) string {

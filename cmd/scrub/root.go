@@ -105,7 +105,7 @@ Exit codes: 0 clean, 1 residue or a leak, 2 could not run or could not tell,
 		commands []*cobra.Command
 	}{
 		{"Try it, with no set-up:", []*cobra.Command{demoCommand(g), leakcheckCommand(g), scanCommand(g), probeCommand(g)}},
-		{"Set up and maintain:", []*cobra.Command{initCommand(g), baselineCommand(g), savedCommand(g), undoCommand(g), reinstateCommand(g), uninstallCommand(g)}},
+		{"Set up and maintain:", []*cobra.Command{initCommand(g), baselineCommand(g), savedCommand(g), undoCommand(g), reinstateCommand(g), dismissCommand(g), uninstallCommand(g)}},
 		{"Run tasks:", []*cobra.Command{serveCommand(g), runCommand(g), beginCommand(g), execCommand(g), endCommand(g), hookCommand(g), envCommand(g)}},
 		{"Look, and wipe nothing unasked:", []*cobra.Command{statusCommand(g), auditCommand(g), survivorsCommand(g), logCommand(g), watchCommand(g), tuiCommand(g)}},
 	} {

@@ -36,7 +36,7 @@ func addCommandFlags(cmd *cobra.Command, o *scrub.RunOptions) {
 	flags.SetInterspersed(false)
 	flags.StringVar(&o.Dir, "dir", "", "start in this `folder` (default: here, if the task user may be)")
 	flags.StringArrayVar(&o.Env, "env", nil, "pass on the variable `NAME`, or set NAME=VALUE")
-	flags.StringArrayVar(&o.Secrets, "secret", nil, "pass on the variable `NAME`, and revoke its token as the policy's [[revoke]] says")
+	flags.StringArrayVar(&o.Secrets, "secret", nil, "pass on the variable `NAME`, or a dummy if it has a [[broker]], and revoke its token as [[revoke]] says")
 	flags.DurationVar(&o.Timeout, "timeout", 0, "end the command after this long, such as 30m")
 	flags.BoolVar(&o.NoWatch, "no-watch", false, "keep no journal")
 	flags.StringArrayVar(&o.Tripwires, "tripwire", nil, "record in the receipt whether this `path` is opened")
@@ -78,6 +78,11 @@ func remarkOnTask(result scrub.RunResult, observedHosts bool) {
 	}
 	if len(refused) > 0 {
 		remark("refused connections to " + strings.Join(refused[:min(len(refused), logLines)], ", "))
+	}
+	for _, b := range receipt.Brokered {
+		if b.Refused+b.Failed > 0 {
+			remark("broker: " + brokerText(b))
+		}
 	}
 	if observedHosts {
 		remark("to allow just what it asked for, put under [confine]: hosts = [" + strings.Join(proposed, ", ") + "]")

@@ -23,11 +23,14 @@ func withoutCaller(e *enrolment.Enrolment) *enrolment.Enrolment {
 	return &other
 }
 
-// scrub returns a verdict on the machine alone. That a task has lost an output is in its own receipt.
+// scrub returns a verdict on the machine alone. That a task has lost an output, or leaked a secret, is in its own receipt.
 func scrub(ctx context.Context, e *enrolment.Enrolment) (*audit.Report, error) {
 	controller := lifecycle.Of(withoutCaller(e))
+	ofTask := func(c audit.Check) bool {
+		return c.Name == audit.HandoverCheck || c.Name == audit.LeakCheck || c.Name == audit.RevocationCheck
+	}
 	first, err := controller.Scrub(ctx, lifecycle.ScrubOptions{})
-	if err != nil || !slices.ContainsFunc(first.Checks, func(c audit.Check) bool { return c.Name == audit.HandoverCheck }) {
+	if err != nil || !slices.ContainsFunc(first.Checks, ofTask) {
 		return first, err
 	}
 	second, err := controller.Scrub(ctx, lifecycle.ScrubOptions{})

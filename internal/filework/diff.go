@@ -2,6 +2,7 @@ package filework
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -20,7 +21,10 @@ import (
 // mostPatch bounds the files in one patch, together.
 const mostPatch = 64 << 20
 
-var errUnknownBefore = errors.New("what it held before the command is unknown")
+var (
+	errUnknownBefore = errors.New("what it held before the command is unknown")
+	errPackedSecret  = errors.New("it is an archive that holds one of the task's secrets")
+)
 
 func (r *runner) diff(ctx context.Context) (err error) {
 	if r.Since != "" {
@@ -55,7 +59,7 @@ func (r *runner) diff(ctx context.Context) (err error) {
 		incomplete = fmt.Sprintf("%d files were left out, such as %s", d.leftOut, d.example)
 		r.warn([]string{"the diff is incomplete: " + incomplete})
 	}
-	described, warnings, err := r.store().Describe(ctx, path, incomplete)
+	described, warnings, err := r.store().Describe(ctx, path, incomplete, d.masked...)
 	r.result.Diff = described
 	r.warn(warnings)
 	return err
@@ -70,8 +74,9 @@ type differ struct {
 	out    patch.Writer
 
 	leftOut   int
-	example   string // of what is left out, and why
-	elsewhere string // a change in another workspace
+	example   string   // of what is left out, and why
+	elsewhere string   // a change in another workspace
+	masked    []string // the variables whose values were kept out
 }
 
 func (d *differ) save(ctx context.Context, path string) error {
@@ -87,7 +92,7 @@ func (d *differ) save(ctx context.Context, path string) error {
 		if ctx.Err() != nil {
 			break
 		}
-		if err := d.add(path); err != nil {
+		if err := d.add(ctx, path); err != nil {
 			d.leave(path, err.Error())
 		}
 	}
@@ -112,7 +117,7 @@ func (d *differ) paths() []string {
 }
 
 // add writes the change at a path, if it has one.
-func (d *differ) add(path string) error {
+func (d *differ) add(ctx context.Context, path string) error {
 	own := pattern.Within(d.Workspace, path)
 	if !own && d.elsewhere != "" || d.before.stillHolds(path) {
 		return nil
@@ -138,7 +143,29 @@ func (d *differ) add(path string) error {
 		return handover.ErrTooLarge
 	}
 	d.room -= was.weight() + is.weight()
-	return d.out.Add(path[len(strings.TrimSuffix(d.Workspace, "/"))+1:], from, to)
+	name := d.mask([]byte(path[len(strings.TrimSuffix(d.Workspace, "/"))+1:]))
+	if err := cmp.Or(d.maskFile(ctx, &from), d.maskFile(ctx, &to)); err != nil {
+		return err
+	}
+	return d.out.Add(string(name), from, to)
+}
+
+func (d *differ) mask(text []byte) []byte {
+	text, names := d.Needles.Mask(text)
+	d.masked = append(d.masked, names...)
+	return text
+}
+
+// maskFile comes before the comparison, so the patch is a sound one, and a value is found that a
+// patch would spread over lines or compress.
+func (d *differ) maskFile(ctx context.Context, f *patch.File) error {
+	f.Content = d.mask(f.Content)
+	packed := d.Needles.InFile(ctx, bytes.NewReader(f.Content), int64(len(f.Content)))
+	if len(packed) == 0 {
+		return nil
+	}
+	d.masked = append(d.masked, packed...)
+	return errPackedSecret
 }
 
 // earlier returns what a path held at the point from which the diff starts.
@@ -167,5 +194,5 @@ func (d *differ) leave(path, why string) {
 		return
 	}
 	d.leftOut++
-	d.example = cmp.Or(d.example, path+": "+why)
+	d.example = cmp.Or(d.example, string(d.mask([]byte(path)))+": "+why)
 }

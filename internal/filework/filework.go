@@ -10,6 +10,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/handover"
+	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -17,7 +18,7 @@ import (
 // Order is what to do. Its steps are taken in the order of its fields.
 type Order struct {
 	Receipt audit.Receipt
-	Tokens  map[string]string // see handover.Store
+	Needles *needle.Set // see handover.Store
 
 	Restore   []handover.Carry
 	Workspace string // of Snapshot and Diff
@@ -61,7 +62,7 @@ type runner struct {
 
 func (r *runner) store() handover.Store {
 	store := r.e.Handover()
-	store.Tokens = r.Tokens
+	store.Needles = r.Needles
 	return store
 }
 

@@ -158,7 +158,7 @@ func (s Store) vet(ctx context.Context, archive, staging, from string) error {
 	if err := inflate(ctx, f, copied); err != nil {
 		return err
 	}
-	switch result, secrets := s.scan(ctx, copied, from); {
+	switch result, secrets, _ := s.scan(ctx, copied, from); {
 	case len(secrets) > 0:
 		return fmt.Errorf("it holds a secret: %s", strings.Join(few("", secrets), ", "))
 	case result != audit.CheckPassed:

@@ -33,10 +33,12 @@ func (s Store) EvidencePath(run, kind string) (string, error) {
 	}
 }
 
-// Describe measures and scans evidence, as outputs are. incomplete says why it is not whole.
-func (s Store) Describe(ctx context.Context, path, incomplete string) (out *audit.Outputs, warnings []string, err error) {
+// Describe measures and scans evidence, as outputs are. incomplete says why it is not whole, and
+// masked names the variables whose values were kept out of it.
+func (s Store) Describe(ctx context.Context, path, incomplete string, masked ...string) (out *audit.Outputs, warnings []string, err error) {
 	out = &audit.Outputs{Path: path, Incomplete: incomplete}
 	warnings, err = s.inspect(ctx, out, "the files in "+filepath.Base(path))
+	out.Hold(masked...)
 	return out, warnings, err
 }
 
@@ -59,7 +61,7 @@ func (s Store) Gather(ctx context.Context, globs []string, r *audit.Receipt, mou
 	}
 	l.trim(s.Limit())
 	l.addFolders()
-	how := private("", s.User, s.Limit())
+	how := private("", s.User, s.Limit()).forOwner()
 	if err := l.copy(ctx, dest, how); err != nil {
 		l.skip(dest, err)
 	}

@@ -255,13 +255,3 @@ func TestGlobFollowsNoLink(t *testing.T) {
 		t.Errorf("it listed %v", l.items)
 	}
 }
-
-func TestAGivenTokenIsFoundAcrossReads(t *testing.T) {
-	given := rand.Text()
-	for at := 32<<10 - 2; at < 32<<10+2*len(given); at++ {
-		text := strings.Repeat(" ", at) + given
-		if !contains(strings.NewReader(text), []byte(given)) || contains(strings.NewReader(text[:len(text)-1]), []byte(given)) {
-			t.Fatalf("misjudged at byte %d", at)
-		}
-	}
-}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/account"
@@ -24,7 +25,8 @@ type Store struct {
 	Dir    string
 	User   *account.User
 	Policy *rules.Policy
-	Tokens map[string]string // that the task was given, by variable; secrets whatever they look like
+	// Needles are those of what the task was given, which are secrets whatever they look like.
+	Needles *needle.Set
 	// StillWriting says that a process had an output open when it was killed.
 	StillWriting bool
 	// Room, if set, is all that there will be: what does not fit is left out, and
@@ -53,7 +55,7 @@ func (s Store) Collect(ctx context.Context, from string, r *audit.Receipt) (warn
 	if s.Room != nil {
 		l.fit(*s.Room)
 	}
-	switch err := l.copy(ctx, partial, private(from, s.User, limit)); {
+	switch err := l.copy(ctx, partial, private(from, s.User, limit).forOwner()); {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case state.IsFull(err) && s.Room == nil:
@@ -88,7 +90,10 @@ func (s Store) inspect(ctx context.Context, out *audit.Outputs, what string) (wa
 		return nil, err
 	}
 	out.Files, out.Bytes = copied.measure()
-	result, secrets := s.scan(ctx, out.Path, "")
+	result, secrets, given := s.scan(ctx, out.Path, "")
+	for _, hit := range given {
+		out.Hold(hit.Name)
+	}
 	out.Scan, out.Secrets = string(result), len(secrets)
 	if result == audit.CheckUnproven {
 		warnings = append(warnings, what+" could not be scanned for secrets in full")
@@ -127,22 +132,22 @@ func (l *Listing) copy(ctx context.Context, dest string, p packing) error {
 }
 
 // scan looks for secrets below root, and names each as if root were shown.
-func (s Store) scan(ctx context.Context, root, shown string) (audit.Result, []string) {
+func (s Store) scan(ctx context.Context, root, shown string) (_ audit.Result, secrets []string, given []needle.Hit) {
+	given = s.Needles.Search(ctx, root, nil)
 	policy := s.Policy.Scan
 	policy.Rules = s.User.Expand(policy.Rules)
 	result, err := scan.Run(ctx, scan.Options{Paths: []string{root}, Policy: policy})
 	if err != nil {
-		return audit.CheckUnproven, nil
+		result = scan.Result{Check: audit.Check{Result: audit.CheckUnproven}}
 	}
-	var secrets []string
 	for _, f := range result.Findings {
 		name, _ := filepath.Rel(root, f.Name) // both are absolute
 		secrets = append(secrets, fmt.Sprintf("%s:%d (%s, %s)", filepath.Join(shown, name), f.Line, f.Rule, f.Fingerprint))
 	}
-	if given := s.findTokens(ctx, root, shown); len(given) > 0 {
-		return audit.CheckFailed, append(secrets, given...)
+	if len(given) > 0 {
+		result.Check.Result = audit.CheckFailed
 	}
-	return result.Check.Result, secrets
+	return result.Check.Result, append(secrets, describeHits(given, root, shown)...), given
 }
 
 func (s Store) discard(ctx context.Context, path string) error {

@@ -24,6 +24,7 @@ type packing struct {
 	name     func(path string) string
 	allow    func(*syscall.Stat_t) bool
 	maxBytes int64 // of one file
+	withheld int64 // the bits that no mode keeps
 }
 
 // private packs the tree at root under the name top. A task can move a file
@@ -35,6 +36,12 @@ func private(root string, u *account.User, maxBytes int64) packing {
 		allow:    func(st *syscall.Stat_t) bool { return u.Owns(st.Uid) || st.Mode&0o004 != 0 },
 		maxBytes: maxBytes,
 	}
+}
+
+// forOwner makes the copies readable by their owner alone.
+func (p packing) forOwner() packing {
+	p.withheld = 0o077
+	return p
 }
 
 // Archive writes the files as a gzipped tar, named by their paths without the
@@ -61,7 +68,7 @@ func (l *Listing) compress(ctx context.Context, w io.Writer, p packing) error {
 func (l *Listing) pack(ctx context.Context, w io.Writer, p packing) error {
 	archive := tar.NewWriter(w)
 	for _, i := range l.items {
-		header := &tar.Header{Name: p.name(i.path), Mode: int64(i.stat.Mode) & 0o777, ModTime: time.Unix(0, 0)}
+		header := &tar.Header{Name: p.name(i.path), Mode: int64(i.stat.Mode) & 0o777 &^ p.withheld, ModTime: time.Unix(0, 0)}
 		var err error
 		switch {
 		case i.is(unix.S_IFDIR):

@@ -67,6 +67,9 @@ func userHealth(o enrolment.Options) (row audit.UserHealth, err error) {
 		row.Phase = string(serving.Phase)
 	}
 	row.Checks = []audit.HealthCheck{wiring(e, serving), boot(e), policy(e), verdict(e, standing), retirement(standing)}
+	if standing.Unrevoked != "" {
+		row.Checks = append(row.Checks, failed("revocation", "it has failed for "+standing.Unrevoked+"; each gate and `scrub --verify` try again where they can, and `scrub dismiss` gives up"))
+	}
 	return row, nil
 }
 

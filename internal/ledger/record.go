@@ -46,6 +46,7 @@ type Service struct {
 	Checked  time.Time   `json:"checked,omitzero"`   // when the policy's reuse.check last passed
 	Retired  *Retirement `json:"retired,omitempty"`
 	Tokens   []Token     `json:"tokens,omitempty"`  // handed to a task, and not known to be revoked
+	Ends     []End       `json:"ends,omitempty"`    // tasks whose on_end has failed
 	Shipped  []string    `json:"shipped,omitempty"` // for each [[ship]], a digest of the files it last saved
 }
 
@@ -56,12 +57,15 @@ type Retirement struct {
 	Notified bool      `json:"notified"` // on_retire has been started
 }
 
-// Token names a secret that a command was given. It never holds the value.
+// Token names a secret that a command was given.
 type Token struct {
 	Name    string `json:"name"` // of the variable
 	Run     string `json:"run"`
 	Command int    `json:"command,omitempty"` // its number in the task
 	Why     string `json:"why,omitempty"`     // empty until revoking it has been tried
+	// Sealed is its value, for a later scrub to revoke. It is there only if no task can read the record.
+	Sealed []byte   `json:"sealed,omitempty"`
+	Done   []string `json:"done,omitempty"` // digests of the [[revoke]] entries that have worked
 }
 
 // ReadAt reads the record of a state folder. A machine that has never begun a task has an
@@ -147,13 +151,20 @@ func (r *Record) CheckCaller() error {
 }
 
 // LiveTokens returns a warning for each token that no task is meant to be using: one whose
-// revoking has failed, or whose run is not in use.
+// revoking has failed, or whose run is not in use. It ends with those for on_end.
 func (r *Record) LiveTokens(inUse func(*Task) bool) (warnings []string) {
+	const most = 10
 	for _, k := range r.Tokens {
 		if t := r.Task(k.Run); k.Why != "" || t == nil || !inUse(t) {
 			warnings = append(warnings, fmt.Sprintf("the token in %s (run %s) is still live: %s",
 				k.Name, k.Run, cmp.Or(k.Why, "scrub was stopped before it could revoke it")))
 		}
+	}
+	for _, end := range r.Ends {
+		warnings = append(warnings, end.String())
+	}
+	if more := len(warnings) - most; more > 0 {
+		return append(warnings[more:], fmt.Sprintf("%d more tokens or tasks wait to be revoked", more))
 	}
 	return warnings
 }

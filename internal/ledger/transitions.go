@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/scrub/scrub/audit"
@@ -94,8 +93,8 @@ func (l *Ledger) Unsupervised(run string) error {
 
 // Command is what the next scrub owes a command if its own scrub dies.
 type Command struct {
-	Output   string   // where $SCRUB_OUTPUT lies
-	Secrets  []string // the variables that hold its tokens
+	Output   string  // where $SCRUB_OUTPUT lies
+	Tokens   []Token // by Name, and Sealed if they can be
 	Confined bool
 }
 
@@ -111,8 +110,9 @@ func (l *Ledger) Starting(run string, c Command) (number int, err error) {
 		if t.Isolated() && !c.Confined {
 			t.Unread++
 		}
-		for _, name := range c.Secrets {
-			r.Tokens = append(r.Tokens, Token{Name: name, Run: run, Command: number})
+		for _, k := range c.Tokens {
+			k.Run, k.Command = run, number
+			r.Tokens = append(r.Tokens, k)
 		}
 	})
 	return number, err
@@ -122,7 +122,7 @@ func (l *Ledger) Starting(run string, c Command) (number int, err error) {
 type Outcome struct {
 	Number    int // 0 for what all of them have left running
 	Confined  bool
-	StillLive map[string]string // why each of its tokens is, by variable
+	StillLive []Token // those of its own that it has failed to revoke
 	Isolation []audit.Row
 	Objects   []string
 }
@@ -132,8 +132,9 @@ type Outcome struct {
 func (l *Ledger) Finished(run string, o Outcome) error {
 	return l.changeSoon(func(r *Record) {
 		r.Tokens = slices.DeleteFunc(r.Tokens, func(k Token) bool { return k.Run == run && k.Command == o.Number })
-		for _, name := range slices.Sorted(maps.Keys(o.StillLive)) {
-			r.Tokens = append(r.Tokens, Token{Name: name, Run: run, Command: o.Number, Why: o.StillLive[name]})
+		for _, k := range o.StillLive {
+			k.Run, k.Command = run, o.Number
+			r.Tokens = append(r.Tokens, k)
 		}
 		t := r.Task(run)
 		if t == nil || !t.Isolated() {
@@ -164,14 +165,12 @@ func (l *Ledger) Advance(run string, to Phase) error {
 // Scrub is what a scrub has come to.
 type Scrub struct {
 	Run       string // of the task that it closes, if any
-	Own       bool   // that task's own run or hook made it
 	AtGate    bool
 	Clean     bool
 	RetireFor string
 }
 
-// Scrubbed closes a task. The tokens that are still live stay on the record only after an
-// Own scrub: its report names them, and so must the next.
+// Scrubbed closes a task. Of its tokens, those stay on the record that could not be revoked.
 func (l *Ledger) Scrubbed(s Scrub) error {
 	return l.change(func(r *Record) {
 		wiped := r.Task(s.Run) == nil || !r.Task(s.Run).Isolated()
@@ -187,10 +186,8 @@ func (l *Ledger) Scrubbed(s Scrub) error {
 			r.Vouched = tree.Now().UTC()
 		}
 		r.drop(s.Run)
-		r.Tokens = slices.DeleteFunc(r.Tokens, func(k Token) bool {
-			reportAgain := s.Own && k.Run == s.Run
-			return r.Task(k.Run) == nil && !reportAgain
-		})
+		r.Tokens = slices.DeleteFunc(r.Tokens, func(k Token) bool { return r.Task(k.Run) == nil && k.Why == "" })
+		r.Tokens = latest(r.Tokens)
 		r.retire(s.RetireFor)
 	})
 }

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"errors"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -48,7 +47,11 @@ func inView(run string) Task  { return Task{Run: run, Strategy: Overlay, Space: 
 
 func start(t *testing.T, l *Ledger, run string, secrets ...string) int {
 	t.Helper()
-	number, err := l.Starting(run, Command{Secrets: secrets})
+	var tokens []Token
+	for _, name := range secrets {
+		tokens = append(tokens, Token{Name: name})
+	}
+	number, err := l.Starting(run, Command{Tokens: tokens})
 	must(t, err)
 	return number
 }
@@ -94,9 +97,10 @@ func TestACommandStrikesOnlyItsOwnTokens(t *testing.T) {
 	second := start(t, l, one, "SHARED", "REVOKED", "STUCK")
 	start(t, l, two)
 	start(t, l, two, "REVOKED")
-	must(t, l.Finished(one, Outcome{Number: second, StillLive: map[string]string{"STUCK": "it timed out"}}))
+	must(t, l.Finished(one, Outcome{Number: second, StillLive: []Token{{Name: "STUCK", Why: "it timed out"}}}))
 	r := stored(t, l)
-	if want := []Token{{"SHARED", one, 1, ""}, {"REVOKED", two, 2, ""}, {"STUCK", one, 2, "it timed out"}}; !slices.Equal(r.Tokens, want) {
+	want := []Token{{Name: "SHARED", Run: one, Command: 1}, {Name: "REVOKED", Run: two, Command: 2}, {Name: "STUCK", Run: one, Command: 2, Why: "it timed out"}}
+	if !reflect.DeepEqual(r.Tokens, want) {
 		t.Fatalf("%+v, want %+v", r.Tokens, want)
 	}
 	for inUse, want := range map[string][]string{one: {"REVOKED", "STUCK"}, two: {"SHARED", "STUCK"}, "": {"SHARED", "REVOKED", "STUCK"}} {
@@ -152,31 +156,32 @@ func TestOnlyACleanWipePaysWhatTheMachineIsOwed(t *testing.T) {
 	}
 }
 
-func TestALiveTokenStaysUntilAScrubOtherThanItsOwn(t *testing.T) {
-	for _, c := range []struct {
-		scrubs []Scrub
-		want   string
-	}{
-		{[]Scrub{{Run: one, Own: true}}, "[FIRST SECOND]"},
-		{[]Scrub{{Run: one}}, "[SECOND]"},
-		{[]Scrub{{Run: one, Own: true}, {}}, "[SECOND]"},
-		{[]Scrub{{Run: one, Own: true}, {Run: two, Own: true}}, "[SECOND]"},
-		{[]Scrub{{Run: one}, {Run: two}}, "[]"},
-	} {
-		l := ledgerWith(t, inView(one), inView(two))
-		start(t, l, one, "FIRST")
-		start(t, l, two, "SECOND")
-		for _, s := range c.scrubs {
-			must(t, l.Scrubbed(s))
-		}
-		var names []string
-		for _, k := range stored(t, l).Tokens {
-			names = append(names, k.Name)
-		}
-		if fmt.Sprint(names) != c.want {
-			t.Errorf("%+v: %v, want %s", c.scrubs, names, c.want)
+func TestAFailedRevocationStaysUntilItWorksOrIsDismissed(t *testing.T) {
+	l := ledgerWith(t, inView(one), inView(two))
+	expect := func(want ...string) {
+		t.Helper()
+		if got := stored(t, l).Unrevoked(); !slices.Equal(got, want) {
+			t.Fatalf("%q, want %q", got, want)
 		}
 	}
+	number := start(t, l, one, "STUCK")
+	start(t, l, two, "IRREVOCABLE")
+	expect()
+	must(t, l.Finished(one, Outcome{Number: number, StillLive: []Token{{Name: "STUCK", Why: "it timed out"}}}))
+	must(t, l.Ended(End{Run: two, Why: "exit status 1"}))
+	for _, run := range []string{one, two, ""} {
+		must(t, l.Scrubbed(Scrub{Run: run, Clean: true}))
+		expect(one, two)
+	}
+	if got := stored(t, l).Tokens; len(got) != 1 {
+		t.Errorf("%+v", got)
+	}
+	must(t, l.Revoked([]Token{{Name: "STUCK", Run: one, Command: number}}))
+	expect(two)
+	must(t, l.Dismiss([]string{one}))
+	expect(two)
+	must(t, l.Dismiss([]string{two}))
+	expect()
 }
 
 func TestARetirementKeepsItsFirstReasonUntilItIsLifted(t *testing.T) {

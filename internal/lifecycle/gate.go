@@ -64,6 +64,9 @@ func (c *Controller) Gate(ctx context.Context, o GateOptions) (r *audit.Report, 
 	if err := cmp.Or(err, c.MayChange(), o.Strategy.Check()); err != nil {
 		return nil, false, err
 	}
+	if err := c.Duties.Retry(ctx, retryAtGate); err != nil {
+		return nil, false, err
+	}
 	r, err = (&Controller{c.For(o.Strategy.Isolates()).AtGate()}).makeReady(ctx, o)
 	if err != nil {
 		return nil, false, err

@@ -43,6 +43,8 @@ type ScrubOptions struct {
 	Workspace string    // see proof.VerifyOptions
 	Read      time.Time // see strategy.Closing
 	Save      *snapshot.Draft
+	// Answers has it retry earlier tasks' failed revocations and, unless it closes a task, fail for those that remain.
+	Answers bool
 
 	atGate bool
 }
@@ -60,6 +62,11 @@ func (c *Controller) Scrub(ctx context.Context, o ScrubOptions) (*audit.Report, 
 	t := record.InPlace()
 	if t.Held() && t.Holder.PID != c.Options.Job.Holder {
 		if err := t.CheckCaller(); err != nil {
+			return nil, err
+		}
+	}
+	if o.Answers {
+		if err := c.Duties.Retry(ctx, retryAsked); err != nil {
 			return nil, err
 		}
 	}
@@ -98,6 +105,7 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	if err != nil {
 		return nil, err
 	}
+	_, unknown := c.Log.Needles(t.Name()) // from here on they are masked
 	if err := c.endProcesses(t, space); err != nil {
 		return nil, err
 	}
@@ -123,6 +131,9 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	if err != nil {
 		return nil, err
 	}
+	if unknown != nil {
+		r.Checks = append(r.Checks, audit.Check{Name: audit.LeakCheck, Result: audit.CheckUnproven, Detail: "the task's secrets could not be looked for: " + unknown.Error()})
+	}
 	c.saveWarm(ctx, t, r)
 	c.commitSnapshot(ctx, t, o.Save, r)
 	if err = c.conclude(ctx, t.Name(), r, o); err != nil {
@@ -130,7 +141,9 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	}
 	for _, earlier := range closed { // its own receipt has counted these
 		r.Findings = append(r.Findings, slices.DeleteFunc(earlier.Findings, audit.Finding.Remains)...)
-		r.Checks = append(r.Checks, slices.DeleteFunc(earlier.Checks, func(c audit.Check) bool { return c.Name != audit.HandoverCheck })...)
+		r.Checks = append(r.Checks, slices.DeleteFunc(earlier.Checks, func(c audit.Check) bool {
+			return c.Name != audit.HandoverCheck && (c.Name != audit.LeakCheck || o.gates())
+		})...)
 		verdict.Warn(r, earlier.Warnings...)
 	}
 	c.writeMetrics(r)
@@ -181,18 +194,22 @@ func (c *Controller) conclude(ctx context.Context, run string, r *audit.Report, 
 		return err
 	}
 	t := record.Task(run)
-	scrub := ledger.Scrub{Run: run, AtGate: o.gates(), Own: o.Occasion == EndOfTask && t != nil, Clean: r.Verdict() == audit.Clean}
+	own := o.Occasion == EndOfTask && t != nil
+	scrub := ledger.Scrub{Run: run, AtGate: o.gates(), Clean: r.Verdict() == audit.Clean}
 	verdict.WarnAnyone(r, record.LiveTokens(func(other *ledger.Task) bool { return other != t })...)
 	wiped := !c.Observing() && (t == nil || !t.Isolated())
 	switch {
 	case wiped && c.Policy.Reuse != nil && slices.ContainsFunc(r.Findings, source.Stuck):
 		scrub.RetireFor = "it holds residue that scrub cannot remove"
-	case !scrub.Own:
+	case !own:
 		scrub.RetireFor = expired(c.Policy.Reuse, record, c.Baseline.Recorded)
 	}
 	scrub.RetireFor = c.weighRetirement(record, scrub.RetireFor, r)
 	c.Log.Evict(ctx, c.Store.Reserve().Plus(c.unrestored(r)), r)
-	if err := c.Log.File(ctx, r, runlog.Filing{Task: t, Idle: o.Occasion == WhileServing, AtGate: o.atGate}); err != nil {
+	unrevoked := record.Unrevoked()
+	filing := runlog.Filing{Task: t, Idle: o.Occasion == WhileServing, AtGate: o.atGate}
+	filing.Unrevoked = slices.Contains(unrevoked, run) && !o.gates() || t == nil && o.Answers && len(unrevoked) > 0
+	if err := c.Log.File(ctx, r, filing); err != nil {
 		return fault.New("make room in "+c.StateDir(), "cannot write the receipt: %w", err)
 	}
 	if err := c.Ledger.Scrubbed(scrub); err != nil {

@@ -48,6 +48,8 @@ type Standing struct {
 	Retired string // why, if it is
 	Unclean bool   // the latest scrub did not end clean
 	Verdict string // of the latest scrub that has a receipt
+	// Unrevoked names the runs whose revocation or on_end has failed, if there are any.
+	Unrevoked string
 }
 
 // Standing reads the records, and does not look at the machine.
@@ -57,6 +59,9 @@ func (c *Controller) Standing() (s Standing, err error) {
 		return s, err
 	}
 	s.Unclean = t.Unclean
+	if runs := t.Unrevoked(); len(runs) > 0 {
+		s.Unrevoked = someRuns(runs)
+	}
 	if t.Retired != nil {
 		s.Retired = t.Retired.Why
 	}

@@ -85,6 +85,7 @@ func (f *File) write(ctx context.Context, tasks Tasks, kind Kind, content []byte
 		return err
 	}
 	defer p.folder.Close()
+	private := kind == Evidence && tasks.enrolled()
 	switch {
 	case p.is(absent):
 	case p.is(unix.S_IFDIR):
@@ -92,7 +93,7 @@ func (f *File) write(ctx context.Context, tasks Tasks, kind Kind, content []byte
 	case p.is(unix.S_IFLNK) && !p.exposed:
 		return errors.New("it is a link, and without a baseline nothing says who made it")
 	case p.is(unix.S_IFREG) && !p.exposed:
-		return p.overwrite(content)
+		return p.overwrite(content, private)
 	case !p.exposed, f.isOperatorsPipe(tasks, p):
 		return pour(ctx, content, func() (*os.File, error) { return p.open(unix.O_CREAT) })
 	case f.isInMovedFolder(tasks, p):
@@ -105,7 +106,7 @@ func (f *File) write(ctx context.Context, tasks Tasks, kind Kind, content []byte
 	}
 	err = p.replace(randomDraft(), tasks.rightsFor(kind, p), content)
 	if errors.Is(err, unix.EBUSY) && p.is(unix.S_IFREG) { // mounted there, as a container's file may be
-		return p.overwrite(content)
+		return p.overwrite(content, private)
 	}
 	return err
 }

@@ -53,11 +53,14 @@ func (p *place) open(flags int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), p.path()), nil
 }
 
-// overwrite keeps the file's owner and mode.
-func (p *place) overwrite(content []byte) error {
+// overwrite keeps the file's owner and mode, but private content is never left for everyone to read.
+func (p *place) overwrite(content []byte, private bool) error {
 	f, err := p.open(unix.O_CREAT | unix.O_TRUNC | unix.O_NONBLOCK)
 	if err != nil {
 		return err
+	}
+	if private && p.entry.Mode&unix.S_IROTH != 0 {
+		_ = f.Chmod(0o600) // it may be another's, who has chosen its mode
 	}
 	_, err = f.Write(content)
 	return errors.Join(err, f.Close())

@@ -116,6 +116,8 @@ func (a *agent) obey(verb string, args []string) error {
 		return a.send(net.DialTimeout(args[0], args[1], agentWait))
 	case "reach":
 		return a.reach(args[0])
+	case "call":
+		return a.call(args[0])
 	case "open":
 		f, err := os.Open(args[0])
 		if err != nil {

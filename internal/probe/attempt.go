@@ -39,6 +39,7 @@ type attempt struct {
 	args, env []string
 	limits    rules.Confine // for scrub's own confinement
 	fresh     bool          // likewise
+	broker    *brokering    // likewise
 	asRoot    bool
 	input     io.Reader
 	view      *layer.Plan // once it is made

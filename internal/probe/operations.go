@@ -77,7 +77,7 @@ func pairs() []pair {
 		paired(op("start", "start at all", start),
 			immediate(op("privilege", "hold a capability, or be free to gain privilege", privilege)),
 			immediate(op("orphan", "leave a process running after the end", orphan))),
-	), slices.Concat(reachPairs(), rootPairs(), loadPairs())...)
+	), slices.Concat(reachPairs(), brokerPairs(), rootPairs(), loadPairs())...)
 }
 
 func operationNames() (names []string) {

@@ -84,7 +84,11 @@ func (t *attempt) launch() error {
 	if t.sandboxed && len(t.Wrapper) == 0 {
 		bounds := t.bounds()
 		env, err := t.surround(&bounds)
-		cmd.Env, t.refusal = append(cmd.Env, env...), err
+		cmd.Env = append(cmd.Env, env...)
+		if err == nil {
+			err = t.offerBroker(cmd, &bounds)
+		}
+		t.refusal = err
 		if err != nil {
 			return nil // the row says so
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/verdict"
@@ -15,6 +16,7 @@ type Isolated struct {
 	Confined  bool
 	Isolation []audit.Row // of its commands
 	Kept      []string    // the kept paths that it could write
+	Given     *needle.Set // its secrets
 	Cached    bool        // it may have added to a cache
 	// Read is when its gate found the machine clean, if nothing of the task's has stood outside
 	// that space since. Otherwise the machine is read now.
@@ -32,7 +34,7 @@ type BackToBack struct {
 
 // ProveIsolated fills a report with the proof that such a task has left nothing.
 func ProveIsolated(ctx context.Context, engine *reset.Engine, report *audit.Report, o Isolated) error {
-	p := &verification{Surveyor: engine.Surveyor(), engine: engine, report: report}
+	p := &verification{Surveyor: engine.Surveyor(), VerifyOptions: VerifyOptions{Given: o.Given}, engine: engine, report: report}
 	var left []audit.Finding
 	if o.Cached {
 		stores, err := engine.WipeStores(ctx)

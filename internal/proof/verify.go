@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/scan"
 	"github.com/scrub/scrub/internal/scope"
@@ -20,6 +21,8 @@ type VerifyOptions struct {
 	Full bool
 	// Workspace is where the back-to-back test should work, if it can.
 	Workspace string
+	// Given are the secrets of the task that has ended, to look for in the kept paths.
+	Given *needle.Set
 	// Stopped and Reconsider, if set, are those of reset.WipeOptions.
 	Stopped    func() []audit.Finding
 	Reconsider func(found []audit.Finding) (changed bool)
@@ -141,6 +144,9 @@ func (p *verification) scanSurvivors(ctx context.Context, kept []string, environ
 	}
 	if all && !slices.Equal(memo, result.Memo) { // a memo of only some would forget the rest
 		_ = p.Store.Write("scan.memo", result.Memo) // only a saving
+	}
+	if err := p.findGiven(ctx, o, all, &result); err != nil {
+		return err
 	}
 	p.report.Findings = append(p.report.Findings, result.Findings...)
 	result.Check.Rows = append(result.Check.Rows, hintRows(result.Hints)...)

@@ -29,7 +29,13 @@ const ShortestGiven = 8
 // given belongs to the process, since every output of it must lack these values.
 var given struct {
 	sync.RWMutex
-	values []string
+	values     []string
+	concealers []concealer
+}
+
+type concealer struct {
+	id   string
+	mask func(string) string
 }
 
 // Conceal has Names hide a value from now on, whatever it looks like.
@@ -41,14 +47,27 @@ func Conceal(value string) {
 	}
 }
 
+// ConcealBy is Conceal for values that this process can only recognise. It replaces the function
+// with the same id. Only the latest are kept, since a program may handle any number of tasks.
+func ConcealBy(id string, mask func(string) string) {
+	const most = 64
+	given.Lock()
+	defer given.Unlock()
+	others := slices.DeleteFunc(slices.Clone(given.concealers), func(m concealer) bool { return m.id == id })
+	given.concealers = append(others[max(0, len(others)-most):], concealer{id, mask})
+}
+
 // Names masks the tokens, by the built-in rules, in each of the paths or
 // messages in place. Hardly any holds a secret, so they are scanned together.
 func Names(texts ...*string) {
 	given.RLock()
-	values := given.values
+	values, concealers := given.values, given.concealers
 	given.RUnlock()
 	var suspects []*string
 	for _, text := range texts {
+		for _, m := range concealers {
+			*text = m.mask(*text)
+		}
 		for _, value := range values {
 			*text = strings.ReplaceAll(*text, value, redacted)
 		}

@@ -10,7 +10,10 @@ import (
 	"github.com/scrub/scrub/rules"
 )
 
-const redacted = "[redacted]"
+// Mark stands where a secret was.
+const Mark = "[redacted]"
+
+const redacted = Mark
 
 // Masker hides secrets in what an operator is shown. The scan knows tokens by
 // their shape, and a password has none, so it also goes by where a value stands.

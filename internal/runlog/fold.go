@@ -64,6 +64,12 @@ func (f *folder) add(e Event) {
 	f.Notes = f.unite("notes", f.Notes, e.Notes)
 	f.Orphans = extend(&f.bounds, "processes", f.Orphans, e.Orphans...)
 	f.Secrets = extend(&f.bounds, "secrets", f.Secrets, e.Secrets...)
+	f.broker(e.Brokered)
+	for _, saved := range []*audit.Outputs{e.Outputs, e.Diff, e.Collected, e.Captured} {
+		if saved != nil {
+			f.Leaked = f.unite("leaked secrets", f.Leaked, saved.Held)
+		}
+	}
 	f.replace(e)
 }
 

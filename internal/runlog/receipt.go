@@ -92,6 +92,8 @@ type Filing struct {
 	Task   *ledger.Task // nil for a scrub alone
 	Idle   bool         // serve made it, with no job to scrub after
 	AtGate bool         // its verdict is for the next task
+	// Unrevoked says that a revocation or an on_end has failed which this scrub answers for.
+	Unrevoked bool
 }
 
 // File completes the report with what the run knows, stores both, and lets the oldest
@@ -101,7 +103,11 @@ func (l *Log) File(ctx context.Context, r *audit.Report, f Filing) error {
 	if err != nil {
 		return err
 	}
+	if err := l.dropNeedles(f.Task.Name()); err != nil {
+		verdict.Warn(r, "the hashes of the task's secrets were not removed: "+err.Error())
+	}
 	l.checkOutputs(ctx, receipt, r, f)
+	checkSecrets(receipt, r, f)
 	l.adoptHeld(ctx, receipt, r)
 	tally(receipt, r)
 	receipt.Previous = nil

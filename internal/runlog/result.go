@@ -9,10 +9,10 @@ import (
 // unknownResult is shown for a result that a receipt lacks. It is never stored.
 const unknownResult audit.JobResult = "unknown"
 
-// Failed reports whether a task is known to have failed, or to have lost an output.
+// Failed reports whether a task is known to have failed, or to have lost or spoilt an output.
 func Failed(r *audit.Receipt) bool {
 	told := r.Result == audit.JobFailed || r.Result == audit.JobCancelled
-	return told || r.Exit != nil && *r.Exit != 0 || r.CutOff != "" || leftOut(r) != ""
+	return told || r.Exit != nil && *r.Exit != 0 || r.CutOff != "" || leftOut(r) != "" || len(r.Leaked) > 0
 }
 
 // JobResult says how a CI runner's job has ended, which may be "unknown". It returns "" for

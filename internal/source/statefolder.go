@@ -138,7 +138,7 @@ func belongsToRun(e os.DirEntry, whole bool) bool {
 	switch e.Name() {
 	case state.ReceiptFile, state.SealedOutputs, state.ReportFile + seal.Suffix, state.JournalFile + seal.Suffix, state.EventsFile + seal.Suffix:
 		return e.Type().IsRegular()
-	case state.JournalFile, state.ReportFile, state.EventsFile:
+	case state.JournalFile, state.ReportFile, state.EventsFile, state.NeedlesFile:
 		return whole && e.Type().IsRegular()
 	case state.OutputsFolder, state.IncompleteOutputs, state.EvidenceFolder:
 		return whole

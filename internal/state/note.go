@@ -16,6 +16,7 @@ const (
 	Traces    Note = "traces.json"    // when containers ran, and which shared folders they could write
 	Opening   Note = "opening.json"   // the system as the latest task in place found it, and what tasks have left there
 	Serving   Note = "serving.json"   // what `scrub serve` is doing
+	Exposures Note = "exposures.json" // the needles of secrets that tasks have left in kept paths
 	Changes   Note = "changes.json"   // the latest changes of the baseline
 )
 

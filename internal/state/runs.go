@@ -33,6 +33,7 @@ const (
 	ReceiptFile       = "receipt.json"
 	ReportFile        = "report.json"
 	EventsFile        = "events.jsonl"
+	NeedlesFile       = "needles.json" // of its secrets, while its task is open
 	JournalFile       = "journal.jsonl"
 	OutputsFolder     = "outputs"
 	IncompleteOutputs = "outputs.incomplete"

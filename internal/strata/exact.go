@@ -84,12 +84,12 @@ func (b *Builder) siftExactly(name string, now, was Entry, m marks) (err error) 
 	switch s := b.Sieve; {
 	case now.kind() == unix.S_IFLNK:
 		seen.digest, err = os.Readlink(now.Path)
-		seen.token = s.Needles.in([]byte(seen.digest))
+		seen.token = s.Needles.In([]byte(seen.digest))
 	case !now.IsFile() || b.Exact.firsts[inode{now.Dev, now.Ino}] != "":
 	case now.Size > s.Room:
 		return ErrTooLarge
 	default:
-		seen, err = s.read(now)
+		seen, err = s.read(b.ctx, now)
 	}
 	switch {
 	case err != nil:

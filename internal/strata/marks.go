@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/layer"
+	"github.com/scrub/scrub/internal/needle"
 )
 
 const (
@@ -87,8 +88,8 @@ func (m *marks) add(name, value string) {
 	}
 }
 
-func (all xattrs) hold(n *Needles) bool {
-	return slices.ContainsFunc(all, func(x xattr) bool { return n.in([]byte(x.name)) || n.in([]byte(x.value)) })
+func (all xattrs) hold(n *needle.Set) bool {
+	return slices.ContainsFunc(all, func(x xattr) bool { return n.In([]byte(x.name)) || n.In([]byte(x.value)) })
 }
 
 // String is for a digest.

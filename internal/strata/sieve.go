@@ -2,6 +2,7 @@ package strata
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/sys/step"
 )
 
@@ -27,7 +29,7 @@ const (
 // Sieve is what a Builder knows of a task's changes: which may not be saved, and what the rest were.
 type Sieve struct {
 	Folders map[string]string // their paths, by their names in a layer
-	Needles *Needles
+	Needles *needle.Set
 	Room    int64 // for all that is new
 	// MayTouch lets the times of a saved file be changed, where the task has changed nothing else of it.
 	MayTouch bool
@@ -43,7 +45,7 @@ type Sieve struct {
 }
 
 // NewSieve returns one that has seen nothing yet.
-func NewSieve(needles *Needles, room int64) *Sieve {
+func NewSieve(needles *needle.Set, room int64) *Sieve {
 	return &Sieve{
 		Folders: map[string]string{}, Needles: needles, Room: room,
 		suspects: map[string]Entry{}, lines: map[string]string{}, buffer: make([]byte, 64<<10),
@@ -85,7 +87,7 @@ func (s *Sieve) Digest(base string) string {
 // leaveOut takes the older version of a file away too, which could pass for the newer.
 func (b *Builder) leaveOut(name string, was Entry, why string) error {
 	if s := b.Sieve; len(s.LeftOut) < mostNamed {
-		s.LeftOut = append(s.LeftOut, s.Needles.mask(s.Shown(name))+": "+why)
+		s.LeftOut = append(s.LeftOut, s.masked(name)+": "+why)
 	}
 	return b.Whiteout(name, was)
 }
@@ -93,7 +95,7 @@ func (b *Builder) leaveOut(name string, was Entry, why string) error {
 // cannotSave fails an exact layer, which may lack only what holds a secret.
 func (b *Builder) cannotSave(name string, was Entry, why string) error {
 	if b.Exact != nil {
-		return fmt.Errorf("%s: %s", b.Sieve.Needles.mask(b.Sieve.Shown(name)), why)
+		return fmt.Errorf("%s: %s", b.Sieve.masked(name), why)
 	}
 	return b.leaveOut(name, was, why)
 }
@@ -121,7 +123,7 @@ func (b *Builder) sift(parent, at place, now, behind, was Entry) (err error) {
 		return err
 	case len(at.name) > LongestName:
 		return b.cannotSave(at.name, was, "its path is too long")
-	case s.Needles.in([]byte(at.name)), b.Exact != nil && m.own.hold(s.Needles):
+	case s.Needles.In([]byte(at.name)), b.Exact != nil && m.own.hold(s.Needles):
 		return b.leaveOut(at.name, was, holdsToken)
 	case unmarked != nil, (now.IsFile() || now.IsFolder()) && unix.Faccessat(unix.AT_FDCWD, now.Path, accessTo(now), unix.AT_EACCESS) != nil:
 		return b.cannotSave(at.name, was, "it cannot be read")
@@ -157,7 +159,7 @@ func (b *Builder) siftLink(name string, now, was Entry) error {
 	if err != nil {
 		return err
 	}
-	if b.Sieve.Needles.in([]byte(target)) {
+	if b.Sieve.Needles.In([]byte(target)) {
 		return b.leaveOut(name, was, holdsToken)
 	}
 	old, _ := os.Readlink(was.Path) // anything but a link differs
@@ -177,7 +179,7 @@ func (b *Builder) siftLink(name string, now, was Entry) error {
 // siftFile is given the file's attributes, and the entry that has its content.
 func (b *Builder) siftFile(name string, now, content, was Entry, m marks) error {
 	s := b.Sieve
-	if s.MayTouch && now.hasRightsOf(was) && (content.is(was) || s.sameContent(content, was)) {
+	if s.MayTouch && now.hasRightsOf(was) && (content.is(was) || s.sameContent(b.ctx, content, was)) {
 		touched := now
 		touched.Path = was.Path
 		s.touched = append(s.touched, touched)
@@ -187,7 +189,7 @@ func (b *Builder) siftFile(name string, now, content, was Entry, m marks) error 
 	if s.Room < 0 {
 		return ErrTooLarge
 	}
-	seen, err := s.read(content)
+	seen, err := s.read(b.ctx, content)
 	if err != nil {
 		return err
 	}
@@ -211,7 +213,7 @@ type reading struct {
 	text, token bool
 }
 
-func (s *Sieve) read(e Entry) (seen reading, err error) {
+func (s *Sieve) read(ctx context.Context, e Entry) (seen reading, err error) {
 	f, err := os.OpenFile(e.Path, os.O_RDONLY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return seen, err
@@ -227,16 +229,16 @@ func (s *Sieve) read(e Entry) (seen reading, err error) {
 	if n == len(s.buffer) {
 		_, err = io.CopyBuffer(sum, io.LimitReader(f, e.Size), s.buffer)
 	}
-	seen.digest, seen.token = fmt.Sprintf("%x", sum.Sum(nil)), s.Needles.inFile(f, e.Size)
-	return seen, err
+	seen.digest, seen.token = fmt.Sprintf("%x", sum.Sum(nil)), len(s.Needles.InFile(ctx, f, e.Size)) > 0
+	return seen, errors.Join(err, ctx.Err())
 }
 
-func (s *Sieve) sameContent(a, b Entry) bool {
+func (s *Sieve) sameContent(ctx context.Context, a, b Entry) bool {
 	if a.Size != b.Size {
 		return false
 	}
-	first, errFirst := s.read(a)
-	second, errSecond := s.read(b)
+	first, errFirst := s.read(ctx, a)
+	second, errSecond := s.read(ctx, b)
 	return errFirst == nil && errSecond == nil && first.digest == second.digest
 }
 

@@ -136,7 +136,7 @@ func (h Host) Holder(c Closing) *held.Holder {
 	if err != nil {
 		record = &ledger.Record{} // whoever acts on the record reports that
 	}
-	holder := held.Of(h.Enrolment).Holder(h.outcome(c, record.Task(c.Run)), h.Duties.Outputs)
+	holder := held.Of(h.Enrolment).Holder(h.outcome(c, record.Task(c.Run)), h.Duties.Store(c.Run))
 	if record.Idle(c.AtGate) {
 		holder.Idle()
 	}

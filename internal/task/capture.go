@@ -8,11 +8,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/sandbox"
 	"github.com/scrub/scrub/internal/state"
 )
@@ -44,6 +46,7 @@ func (r *command) capture(cmd *exec.Cmd) (stop func(), err error) {
 		ctx, cancel := r.patienceForReader(started)
 		defer cancel()
 		r.captureCut = cmp.Or(out.close(ctx), diagnostics.close(ctx))
+		r.masked = slices.Concat(out.masker.Names(), diagnostics.masker.Names())
 	}, nil
 }
 
@@ -64,18 +67,21 @@ func (r *command) patienceForReader(started time.Time) (context.Context, context
 	return context.WithCancel(context.Background())
 }
 
-// tap is one stream on its way to the caller's, with a bounded copy.
+// tap is one stream on its way to the caller's, with a bounded copy that lacks the task's secrets.
 type tap struct {
 	inlet, outlet, copy *os.File
 	done                chan struct{}
 
-	mu   sync.Mutex
-	room int64
-	cut  string
+	mu     sync.Mutex
+	masker *needle.Writer // on the way to the copy
+	room   int64
+	cut    string
+	closed bool
 }
 
 func (r *command) newTap(name string, to *os.File) (t *tap, err error) {
 	t = &tap{room: r.store.Limit() / 2, done: make(chan struct{})}
+	t.masker = r.store.Needles.Masking(copier{t})
 	t.copy, err = state.OpenRecord(filepath.Join(r.captured, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return nil, err
@@ -111,6 +117,16 @@ func (r *command) newTap(name string, to *os.File) (t *tap, err error) {
 func (t *tap) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.closed {
+		return len(p), nil
+	}
+	return t.masker.Write(p)
+}
+
+// copier writes a tap's copy, under the tap's lock. It never fails, since the stream must go on.
+type copier struct{ *tap }
+
+func (t copier) Write(p []byte) (int, error) {
 	if t.cut == "" {
 		n, err := t.copy.Write(p[:min(int64(len(p)), t.room)])
 		t.room -= int64(n)
@@ -133,7 +149,10 @@ func (t *tap) close(ctx context.Context) string {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.cut = cmp.Or(t.cut, stalled)
+	if stalled == "" { // or what is held back may be the start of a secret
+		_ = t.masker.Flush() // see copier
+	}
+	t.cut, t.closed = cmp.Or(t.cut, stalled), true
 	t.copy.Close()
 	return t.cut
 }

@@ -44,7 +44,8 @@ type command struct {
 
 	// What the options come to.
 	env         []string
-	tokens      map[string]string // by variable; in memory only
+	tokens      map[string]string // by variable
+	dummies     map[string]string // that the command gets in place of some
 	carries     []handover.Carry
 	implicitDir bool
 	limits      rules.Confine
@@ -61,8 +62,9 @@ type command struct {
 	cutOff               string // why it was killed, where its ending cannot say
 	failure              error  // of scrub's, while it ran
 	seen                 sighting
-	stillLive            map[string]string // why each token is that could not be revoked, by variable
-	captured, captureCut string            // the folder of its streams, and why they are not whole
+	stillLive            []ledger.Token // that could not be revoked
+	masked               []string       // the variables whose values were kept out of its captured streams
+	captured, captureCut string         // the folder of its streams, and why they are not whole
 }
 
 // newEvidence returns a command that is only fit to take the evidence that the options ask for.
@@ -180,14 +182,17 @@ func (r *command) enlist() (err error) {
 	start := runlog.Event{Number: t.entry.Commands + 1, Start: &runlog.Start{Program: r.Command[0], Confined: r.Confine, As: r.As}}
 	start.Unobserved = r.unobserved()
 	r.receipt.Unobserved = start.Unobserved
-	if err := t.Log.Starting(t.entry.Run, start); err != nil {
+	r.store.Needles, err = t.Log.AddNeedles(t.entry.Run, r.tokens)
+	if err == nil {
+		err = t.Log.Starting(t.entry.Run, start)
+	}
+	if err != nil {
 		return fault.New("make room in "+r.e.StateDir(), "cannot record the command, so it was not run: %w", err)
 	}
 	r.run.Store(&t.entry.Run)
 	warm.Resume(r.e, t.entry.Run).Shun(r.tokens)
 	t.space.Shun(r.tokens)
-	lasting := func(name string) bool { return slices.Contains(r.e.Policy.Task.LastingSecrets, name) }
-	owed := ledger.Command{Output: r.output.Outside, Secrets: slices.DeleteFunc(slices.Clone(r.Secrets), lasting), Confined: r.Confine}
+	owed := ledger.Command{Output: r.output.Outside, Tokens: r.owedTokens(), Confined: r.Confine}
 	r.number, err = t.Ledger.Starting(t.entry.Run, owed)
 	return err
 }
@@ -280,6 +285,9 @@ func (r *command) conclude(ctx context.Context, code int) error {
 	r.record(end)
 	if end.End.Totals {
 		r.record(runlog.Event{Evidence: audit.Evidence{Connections: own.Connections}})
+	}
+	if len(own.Brokered) > 0 {
+		r.record(runlog.Event{Evidence: audit.Evidence{Brokered: own.Brokered}})
 	}
 	r.stillLive = r.revoke(ctx)
 	if len(own.Secrets) > 0 {

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/filework"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/runlog"
@@ -18,7 +19,7 @@ func (r *command) work(ctx context.Context, o filework.Order) (filework.Result, 
 	if o.Idle() {
 		return filework.Result{}, nil
 	}
-	o.Tokens, o.Workspace, o.Output = r.tokens, r.scope.Real(r.workspace()), r.output.Inside
+	o.Needles, o.Workspace, o.Output = r.store.Needles, r.scope.Real(r.workspace()), r.output.Inside
 	o.Receipt = audit.Receipt{Run: r.receipt.Run, Labels: r.receipt.Labels, CutOff: r.receipt.CutOff, Carried: r.receipt.Carried}
 	if r.joined {
 		o.Since = fmt.Sprint("snapshot.", r.number)
@@ -50,11 +51,14 @@ func (r *command) takeAtEnd(ctx context.Context, t *task) ([]byte, error) {
 // patch, if one was asked for.
 func (r *command) takeEvidence(ctx context.Context) ([]byte, error) {
 	own := r.receipt
+	if err := r.learnSecrets(); err != nil {
+		return nil, fault.New("end the task without asking for evidence", "cannot look for the task's secrets, so no evidence was taken: %w", err)
+	}
 	done, err := r.work(ctx, filework.Order{Save: r.carries, Diff: r.Diff, Collect: r.Collect})
 	own.Diff, own.Collected = done.Diff, done.Collected
 	r.checkInputs(ctx)
 	if r.captured != "" {
-		described, warnings, failed := r.store.Describe(ctx, r.captured, cmp.Or(r.captureCut, own.CutOff))
+		described, warnings, failed := r.store.Describe(ctx, r.captured, cmp.Or(r.captureCut, own.CutOff), r.masked...)
 		own.Captured, err = described, errors.Join(err, failed)
 		r.note(warnings...)
 	}

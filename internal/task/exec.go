@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
@@ -59,10 +60,16 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 		return undone, errors.Join(failure, err)
 	}
 	if record, err := t.Ledger.Read(); err != nil || record.Task(t.entry.Run) == nil {
+		err = errors.Join(err, t.Ledger.Finished(t.entry.Run, ledger.Outcome{Number: cmd.number, StillLive: cmd.stillLive}))
 		return undone, errors.Join(failure, err, fault.New("end a task only once its commands have", "the task was scrubbed while this command ran"))
 	}
 	patch, err := cmd.handOver(ctx)
 	cmd.unclaim()
+	if mishandled := cmd.mishandled(); mishandled != nil && code == 0 && !e.Observing() {
+		code, err = ExitNotClean, errors.Join(err, mishandled)
+	} else if mishandled != nil {
+		cmd.note(strings.Split(mishandled.Error(), "\n")...)
+	}
 	cmd.receipt.Incomplete = t.Log.Lacks(&t.entry)
 	result := Result{Code: code, Interrupted: cmd.interrupted(), Receipt: cmd.receipt, Patch: patch}
 	result.Started, result.TimedOut = cmd.started(), cmd.timedOut()

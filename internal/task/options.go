@@ -155,8 +155,7 @@ func (r *command) readVariables() error {
 		r.env = append(r.env, name+"="+r.tokens[name])
 		redact.Conceal(r.tokens[name])
 	}
-	r.store.Tokens = r.tokens
-	return nil
+	return r.readBrokers()
 }
 
 func isTerminal(fd int) bool {

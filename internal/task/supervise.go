@@ -35,6 +35,7 @@ func (r *command) noteSighting() {
 	seen, own := &r.seen, r.receipt
 	slices.Sort(seen.Tripwires)
 	own.Tripwires, own.Connections = seen.Tripwires, seen.Connections
+	own.Brokered = seen.Brokered
 	own.Unobserved = slices.Compact(slices.Sorted(slices.Values(append(own.Unobserved, seen.Unobserved...))))
 	r.note(seen.notes...)
 	if r.isolated || !r.Confine { // a confined task's go without a word
@@ -55,6 +56,11 @@ func (r *command) supervise(cmd *exec.Cmd, b sandbox.Bounds, how spawn.Supervisi
 	if gate := r.openEgress(); gate != nil {
 		b.Listen, b.Listening, cmd.Env = gate.Addresses(), gate.Serve, append(cmd.Env, egress.Env()...)
 		defer func() { r.seen.Connections = gate.Close() }()
+	}
+	closeBrokers, err := r.openBrokers(cmd, &b)
+	defer closeBrokers()
+	if err != nil {
+		return err
 	}
 	if r.sharesNamespaces() {
 		return r.superviseJoined(cmd, b, how)

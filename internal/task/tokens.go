@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -8,59 +9,81 @@ import (
 	"sync"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/handover/revoke"
-	"github.com/scrub/scrub/rules"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/runlog"
 )
 
-// revoke ends the life of the task's secrets, all at once. It returns why each of
-// those that it could not revoke is still live.
-func (r *command) revoke(ctx context.Context) map[string]string {
+// lasting says why a secret that cannot be revoked is no cause for a warning, or returns "".
+func (r *command) lasting(name string) string {
+	switch {
+	case r.task.Duties.Revocable(name):
+	case slices.Contains(r.e.Policy.Task.LastingSecrets, name):
+		return "the policy lists it under lasting_secrets"
+	case r.dummies[name] != "":
+		return "the task had only a dummy"
+	}
+	return ""
+}
+
+// owedTokens returns what the next scrub must see to if this one dies.
+func (r *command) owedTokens() (owed []ledger.Token) {
+	for _, name := range r.Secrets {
+		if r.lasting(name) == "" {
+			owed = append(owed, r.task.Duties.Token(name, r.tokens[name]))
+		}
+	}
+	return owed
+}
+
+// learnSecrets takes in those of the task's other commands, which may have started since this one did.
+func (r *command) learnSecrets() error {
+	stored, err := r.task.Log.Needles(r.receipt.Run)
+	r.store.Needles = cmp.Or(stored, r.store.Needles).With(r.tokens)
+	return err
+}
+
+// revoke ends the life of the command's secrets, all at once. It returns those for which that has failed.
+func (r *command) revoke(ctx context.Context) []ledger.Token {
 	if len(r.Secrets) == 0 {
 		return nil
 	}
 	r.receipt.Secrets = make([]audit.Revocation, len(r.Secrets))
-	stillLive := map[string]string{}
-	var mu sync.Mutex
+	tried := make([]ledger.Token, len(r.Secrets))
+	duties := r.task.Duties
 	var group sync.WaitGroup
 	for i, name := range r.Secrets {
 		fate := &r.receipt.Secrets[i]
-		fate.Name = name
-		ways := slices.DeleteFunc(slices.Clone(r.e.Policy.Revoke), func(rule rules.Revoke) bool { return rule.Secret != name })
-		if len(ways) == 0 && slices.Contains(r.e.Policy.Task.LastingSecrets, name) {
-			fate.Why = "the policy lists it under lasting_secrets"
-			continue
-		}
-		if len(ways) == 0 {
+		fate.Name, fate.Why = name, r.lasting(name)
+		switch {
+		case duties.Revocable(name):
+			group.Go(func() {
+				tried[i] = duties.Revoke(ctx, duties.Token(name, r.tokens[name]), r.tokens[name])
+				fate.Revoked, fate.Why = tried[i].Why == "", tried[i].Why
+			})
+		case fate.Why == "":
 			fate.Why = "the policy has no [[revoke]] for it"
 			r.note("the token in " + name + " is still live: " + fate.Why + "; if it is meant to last, list it under lasting_secrets in [task]")
-			continue
 		}
-		group.Go(func() {
-			var err error
-			for _, rule := range ways {
-				err = errors.Join(err, r.revokeOne(ctx, rule))
-			}
-			fate.Revoked = err == nil
-			if err != nil {
-				mu.Lock()
-				defer mu.Unlock()
-				fate.Why = strings.ReplaceAll(err.Error(), "\n", "; ")
-				stillLive[name] = fate.Why
-			}
-		})
 	}
 	group.Wait()
-	return stillLive
+	return slices.DeleteFunc(tried, func(k ledger.Token) bool { return k.Why == "" })
 }
 
-func (r *command) revokeOne(ctx context.Context, rule rules.Revoke) error {
-	rule.ClientSecretFile = r.store.User.Expand(rule.ClientSecretFile)
-	if len(rule.Command) > 0 {
-		program, err := r.store.Program(rule.Command[0])
-		if err != nil {
-			return err
+// mishandled says how a command of an open task has handed a secret back, or left one live.
+func (r *command) mishandled() (err error) {
+	var leaked []string
+	for _, saved := range []*audit.Outputs{r.receipt.Diff, r.receipt.Collected, r.receipt.Captured} {
+		if saved != nil {
+			leaked = append(leaked, saved.Held...)
 		}
-		rule.Command = append([]string{program}, rule.Command[1:]...)
 	}
-	return revoke.Token(ctx, rule, r.tokens[rule.Secret])
+	if len(leaked) > 0 {
+		slices.Sort(leaked)
+		err = fault.New(runlog.LeakCure, "what the command handed back held the value of %s", strings.Join(slices.Compact(leaked), ", "))
+	}
+	for _, k := range r.stillLive {
+		err = errors.Join(err, fault.New("mend the cause; or revoke it by hand, then run `scrub dismiss`", "the token in %s is still live: %s", k.Name, k.Why))
+	}
+	return err
 }

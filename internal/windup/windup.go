@@ -1,13 +1,12 @@
 // Package windup does what a task is owed before its files go: it stops its supervisor,
-// saves its outputs, runs on_end and ships the logs. Each step is recorded as it ends, so a
-// crash repeats a step rather than skips it.
+// saves its outputs, revokes its tokens, runs on_end and ships the logs. Each step is recorded
+// as it ends, so a crash repeats a step rather than skips it.
 package windup
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"time"
 
@@ -25,23 +24,30 @@ import (
 	"github.com/scrub/scrub/internal/verdict"
 )
 
-const (
-	onEndTime = 2 * time.Minute
-	stopTime  = 30 * time.Second
-)
+const stopTime = 30 * time.Second
 
 // Duties is what one scrub owes. In each method an empty run, or one that is not open, is no task.
 type Duties struct {
 	e      *enrolment.Enrolment
 	ledger *ledger.Ledger
 	log    *runlog.Log
-	// Outputs is how they are collected. The scrub that ran the command knows its tokens.
+	// Outputs is how they are collected. The scrub that ran the command knows how that ended.
 	Outputs handover.Store
 }
 
 // Of returns an enrolment's duties.
 func Of(e *enrolment.Enrolment, tasks *ledger.Ledger, log *runlog.Log) *Duties {
 	return &Duties{e: e, ledger: tasks, log: log, Outputs: e.Handover()}
+}
+
+// Store returns Outputs with the needles of a task's secrets. Those in memory count before the
+// stored ones, which a task of scrub's own user can remove.
+func (d *Duties) Store(run string) handover.Store {
+	store := d.Outputs
+	if store.Needles == nil {
+		store.Needles, _ = d.log.Needles(run) // the close reports that
+	}
+	return store
 }
 
 func (d *Duties) task(run string) (*ledger.Task, error) {
@@ -60,7 +66,7 @@ func (d *Duties) Finish(ctx context.Context, run string, r *audit.Report) error 
 	if err := d.log.SaveWhatFits(ctx, r, func(room *state.Room) error { return d.Collect(ctx, run, room) }); err != nil {
 		return err
 	}
-	return d.End(ctx, run, r)
+	return d.End(ctx, run)
 }
 
 // Collect saves a task's outputs, unless that has been done.
@@ -69,7 +75,7 @@ func (d *Duties) Collect(ctx context.Context, run string, room *state.Room) erro
 	if err != nil || t == nil || t.Output == "" {
 		return err
 	}
-	store, receipt := d.Outputs, d.log.Receipt(t)
+	store, receipt := d.Store(run), d.log.Receipt(t)
 	store.Room = room
 	warnings, err := store.Collect(ctx, t.Output, receipt)
 	if err != nil {
@@ -82,27 +88,6 @@ func (d *Duties) Collect(ctx context.Context, run string, room *state.Room) erro
 		d.log.Add(run, runlog.Event{Outputs: receipt.Outputs, Notes: warnings})
 	}
 	return d.ledger.Collected(run)
-}
-
-// End runs the policy's on_end, unless that has been done.
-func (d *Duties) End(ctx context.Context, run string, r *audit.Report) error {
-	t, err := d.task(run)
-	if err != nil || t == nil {
-		return err
-	}
-	onEnd := d.e.Policy.Task.OnEnd
-	if t.Phase == ledger.Ended || len(onEnd) == 0 {
-		return ctx.Err()
-	}
-	env := []string{"SCRUB_RUN=" + t.Run, "SCRUB_JOB=" + t.Job,
-		"SCRUB_REPOSITORY=" + t.Labels.Repository, "SCRUB_TEAM=" + t.Labels.Team, "SCRUB_TRUST=" + t.Labels.Trust}
-	if err := d.e.Handover().Call(ctx, onEndTime, onEnd, env, nil); err != nil {
-		verdict.WarnAnyone(r, fmt.Sprintf("on_end failed, so whatever it revokes may be still live: %v", err))
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return d.ledger.Advance(run, ledger.Ended)
 }
 
 // StopSupervisor ends the processes that follow a task, once they have written all down.

@@ -50,7 +50,7 @@ func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report,
 	w := wipe{m.Host, c.Run, r, v.Sources.Holder}
 	w.Enrolment = v.Enrolment
 	err = proof.WipeAndProve(ctx, engine, r, proof.VerifyOptions{
-		Full: c.Full, Workspace: c.Workspace,
+		Full: c.Full, Workspace: c.Workspace, Given: m.Duties.Store(c.Run).Needles,
 		Reconsider: func(found []audit.Finding) bool {
 			withdrawn := w.withdraw(ctx, c, found)
 			followed := w.follow(ctx, v.Sources)
@@ -136,7 +136,7 @@ func (w wipe) saveFirst(ctx context.Context) (undone []audit.Finding, err error)
 }
 
 func (w wipe) saveAfterResidue(ctx context.Context) (undone []audit.Finding, err error) {
-	if err := w.Duties.End(ctx, w.run, w.report); err != nil {
+	if err := w.Duties.End(ctx, w.run); err != nil {
 		return nil, err
 	}
 	undone, err = w.allButUnsaved(ctx)
@@ -158,7 +158,7 @@ func (w wipe) save(ctx context.Context, attempt func(runlog.Saver) error) error 
 	if w.Holder(strategy.Closing{Run: w.run}).Outcome() == held.Failed { // an output may just have been left out
 		w.holder.Fail()
 	}
-	if err := w.Duties.End(ctx, w.run, w.report); err != nil {
+	if err := w.Duties.End(ctx, w.run); err != nil {
 		return err
 	}
 	return attempt(func(room *state.Room) error { return w.Duties.ShipLogs(ctx, w.run, w.report, room) })

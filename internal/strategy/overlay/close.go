@@ -91,7 +91,7 @@ func (d *drop) prove(ctx context.Context, t *ledger.Task, company bool, read tim
 	test := tester{Enrolment: d.Enrolment, workspaces: surveyor.Sources.Workspaces(), confined: t.Confined}
 	return proof.ProveIsolated(ctx, engine, d.report, proof.Isolated{
 		Confined: t.Confined, Isolation: rows, Read: read, BackToBack: test.run,
-		Kept: keptPaths(ctx, d.Enrolment, d.kept), Cached: d.cached,
+		Kept: keptPaths(ctx, d.Enrolment, d.kept), Cached: d.cached, Given: d.Duties.Store(t.Run).Needles,
 	})
 }
 

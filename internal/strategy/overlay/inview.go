@@ -19,7 +19,6 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/filework"
 	"github.com/scrub/scrub/internal/layer"
-	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/source"
@@ -127,9 +126,7 @@ func serveRequest(asked request) int {
 // fill reads all that it needs of the machine first, since the task may have changed what
 // the view shows of that.
 func (answer *reply) fill(ctx context.Context, asked request) error {
-	for _, token := range asked.Work.Tokens {
-		redact.Conceal(token)
-	}
+	asked.Work.Needles.Conceal()
 	e, err := enrolment.Open(enrolment.Options{
 		User: asked.User, Policy: asked.Policy, State: asked.State, Texts: asked.Texts, ReadOnly: true, Outline: true,
 	})
