@@ -110,7 +110,7 @@ func (p *proxy) splice(c *call) error {
 	if err != nil {
 		return unreachable(err)
 	}
-	defer upstream.Close()                                            
+	defer upstream.Close()
 	defer context.AfterFunc(p.life, func() { _ = upstream.Close() })() // ends the copies
 	c.r.Header.Del("Expect")
 	err = c.r.Write(upstream)
@@ -133,7 +133,7 @@ func (p *proxy) splice(c *call) error {
 	if err != nil {
 		return err
 	}
-	defer client.Close()                                            
+	defer client.Close()
 	defer context.AfterFunc(p.life, func() { _ = client.Close() })() // a client that does not read would hold Serve up
 	go func() {
 		_, _ = io.Copy(upstream, client) // either end may hang up

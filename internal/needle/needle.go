@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/scrub/scrub/internal/redact"
-	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
 
@@ -42,18 +41,11 @@ type needle struct {
 	Sum    []byte `json:"sum"`
 }
 
+const version = 1
+
 // New returns the set of a task that has had no secret yet.
 func New() *Set {
-	return &Set{Version: state.RecordVersion, Salt: rand.Text(), Since: tree.Now().UTC()}
-}
-
-// Read returns the set in a file.
-func Read(path string) (*Set, error) {
-	s := &Set{}
-	if err := state.ReadRecord(path, s); err != nil {
-		return nil, err
-	}
-	return s, nil
+	return &Set{Version: version, Salt: rand.Text(), Since: tree.Now().UTC()}
 }
 
 // Forms returns the ways in which a value shows: as it is, without the space around it, in a URL,

@@ -11,13 +11,11 @@ import (
 	"io"
 	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/scrub/scrub/internal/redact"
-	"github.com/scrub/scrub/internal/state"
 )
 
 func TestAStreamIsMaskedWhereverItIsDivided(t *testing.T) {
@@ -40,12 +38,9 @@ func TestAStreamIsMaskedWhereverItIsDivided(t *testing.T) {
 
 func TestAValueIsKnownInItsEncodingsByAnotherProcess(t *testing.T) {
 	value := `p&ss/"` + rand.Text()
-	path := filepath.Join(t.TempDir(), "needles")
-	if err := state.WriteRecord(path, New().With(map[string]string{"KEY": value})); err != nil {
-		t.Fatal(err)
-	}
-	set, err := Read(path)
-	stored, _ := os.ReadFile(path)
+	stored, _ := json.Marshal(New().With(map[string]string{"KEY": value}))
+	var set *Set
+	err := json.Unmarshal(stored, &set)
 	if err != nil || bytes.Contains(stored, []byte(value[6:])) {
 		t.Fatalf("%s: %v", stored, err)
 	}

@@ -24,7 +24,7 @@ func (l *Log) Needles(run string) (*needle.Set, error) {
 	if run == "" {
 		return nil, nil
 	}
-	known, err := needle.Read(l.path(run, state.NeedlesFile))
+	known, err := state.ReadNeedles(l.path(run, state.NeedlesFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/layer"
-	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/saved"
 	"github.com/scrub/scrub/internal/state"
@@ -73,7 +72,7 @@ func (d *Draft) Build(ctx context.Context, p *layer.Plan, omit, own []string) {
 }
 
 func (d *Draft) build(ctx context.Context, p *layer.Plan, exact *strata.Exact) error {
-	needles, err := needle.Read(p.Needles())
+	needles, err := state.ReadNeedles(p.Needles())
 	if err != nil {
 		return errBarred
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/saved"
+	"github.com/scrub/scrub/internal/state"
 )
 
 // StartNeedles makes the file of a task that has had no secret yet. Without it, a task can save nothing.
@@ -16,7 +17,7 @@ func Shun(path string, tokens map[string]string) {
 	if len(tokens) == 0 {
 		return
 	}
-	known, err := needle.Read(path)
+	known, err := state.ReadNeedles(path)
 	if err == nil {
 		err = saved.WriteNote(path, known.With(tokens))
 	}

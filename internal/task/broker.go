@@ -53,6 +53,9 @@ func (r *command) openBrokers(cmd *exec.Cmd, b *sandbox.Bounds) (end func(), err
 			return end, err
 		}
 		all = append(all, one)
+		if !r.Confine && !r.e.Trusted() {
+			r.seen.Unobserved = append(r.seen.Unobserved, "whether it read the key in "+entry.Secret+" from scrub's process: it was not confined, and "+r.e.Distrust())
+		}
 		address, err := b.Offer(broker.FirstPort+i, one.Serve)
 		if err != nil {
 			return end, fault.New("see that the loopback interface is up", "cannot start the broker for %s: %w", entry.Secret, err)

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/saved"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strata"
@@ -76,7 +75,7 @@ func (c *Copy) save(ctx context.Context, outcome *audit.Warm) (*saved.Version, e
 
 func (c *Copy) newBuilder(top string) (*strata.Builder, error) {
 	_, untaken := os.Lstat(c.work.Path(takenFile))
-	needles, err := needle.Read(c.work.Path(needlesFile))
+	needles, err := state.ReadNeedles(c.work.Path(needlesFile))
 	if err != nil || c.Boot != proc.Boot() || c.Copied && untaken != nil {
 		return nil, errLost
 	}
