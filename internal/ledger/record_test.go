@@ -58,3 +58,13 @@ func TestABadTaskRecordNamesItsCure(t *testing.T) {
 		t.Error("a pipe was read as a record")
 	}
 }
+
+func TestStoredFailuresOfRevocationStillOpen(t *testing.T) {
+	stored, err := ReadAt("../../testdata/formats/task-v2-unrevoked")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := strings.Join(stored.Unrevoked(), " "); got != "000001 000002" || stored.Ends[0].Labels.Team != "web" {
+		t.Errorf("%s: %+v", got, stored)
+	}
+}
