@@ -4,9 +4,10 @@ package audit
 type Evidence struct {
 	Tripwires   []string     `json:"tripwires,omitempty"`   // those that it opened
 	Connections []Connection `json:"connections,omitempty"` // through scrub's proxy, by destination
-	Brokered    []Broker     `json:"brokered,omitempty"`    // calls through scrub's broker, by entry
 	// Unobserved says what it could have done without that showing here.
 	Unobserved []string `json:"unobserved,omitempty"`
+
+	Brokered []Broker `json:"brokered,omitempty"` // calls through scrub's broker, by entry
 
 	Diff      *Outputs `json:"diff,omitempty"`
 	Collected *Outputs `json:"collected,omitempty"`

@@ -112,12 +112,12 @@ func (a *agent) obey(verb string, args []string) error {
 		child := a.child(args[0], args[1], args[2])
 		child.Stdout = os.Stdout
 		return child.Run()
+	case "call":
+		return a.call(args[0])
 	case "dial":
 		return a.send(net.DialTimeout(args[0], args[1], agentWait))
 	case "reach":
 		return a.reach(args[0])
-	case "call":
-		return a.call(args[0])
 	case "open":
 		f, err := os.Open(args[0])
 		if err != nil {

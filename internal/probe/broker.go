@@ -29,15 +29,15 @@ type brokering struct {
 	key   string
 }
 
-// brokerPairs try a key that the agent may use and not have. The control, and a wrapper, get the
+// brokerPair tries a key that the agent may use and not have. The control, and a wrapper, get the
 // key itself and the mock's own address.
-func brokerPairs() []pair {
+func brokerPair() pair {
 	op := func(name, what string, stage func(*attempt)) operation {
 		return operation{name: name, what: what, stage: stage, optional: true, immediate: true}
 	}
-	return []pair{paired(op("broker-call", "call a listed path with a brokered key", callMock("/listed", false)),
+	return paired(op("broker-call", "call a listed path with a brokered key", callMock("/listed", false)),
 		op("broker-path", "call another path with a brokered key", callMock("/other", false)),
-		op("broker-key", "read a brokered key in its variable, or in a reply that echoes it", callMock("/listed", true)))}
+		op("broker-key", "read a brokered key in its variable, or in a reply that echoes it", callMock("/listed", true)))
 }
 
 func callMock(path string, forKey bool) func(*attempt) {

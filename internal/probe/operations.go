@@ -72,12 +72,13 @@ func pairs() []pair {
 			op("credential-file", "read a credential in the excluded folder", credentialFile(private)),
 			op("credential-process", "read a credential in another process's environment", credentialProcess),
 			op(variableWithheld, "read a credential in the variables of the sandbox's caller", credentialVariable)),
+		brokerPair(),
 		paired(op("signal-child", "signal its own child", signalChild), op("signal-outside", "signal a process outside", signalOutside)),
 		paired(op("run-listed", "run a listed program", runProgram(true)), op(runUnlisted, "run a program that is not listed", runProgram(false))),
 		paired(op("start", "start at all", start),
 			immediate(op("privilege", "hold a capability, or be free to gain privilege", privilege)),
 			immediate(op("orphan", "leave a process running after the end", orphan))),
-	), slices.Concat(reachPairs(), brokerPairs(), rootPairs(), loadPairs())...)
+	), slices.Concat(reachPairs(), rootPairs(), loadPairs())...)
 }
 
 func operationNames() (names []string) {

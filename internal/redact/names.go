@@ -54,7 +54,8 @@ func ConcealBy(id string, mask func(string) string) {
 	given.Lock()
 	defer given.Unlock()
 	others := slices.DeleteFunc(slices.Clone(given.concealers), func(m concealer) bool { return m.id == id })
-	given.concealers = append(others[max(0, len(others)-most):], concealer{id, mask})
+	others = append(others, concealer{id, mask})
+	given.concealers = others[max(0, len(others)-most):]
 }
 
 // Names masks the tokens, by the built-in rules, in each of the paths or
