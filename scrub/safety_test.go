@@ -40,7 +40,7 @@ func TestAMachineThatIsOpenReadOnlyChangesNothing(t *testing.T) {
 			"Begin again": second(m.Begin(ctx, BeginOptions{Task: Task{Job: "7"}, Holder: 1})),
 			"Accept":      m.Accept(ctx, seen.Findings), "Keep": m.Keep(rules.Keep{Path: "/x", Why: "x"}), "Update": m.Update(ctx, approve),
 			"MaintainFiles": second(m.MaintainFiles(ctx, approve, approve)), "Boot": bootErr,
-			"Reinstate": second(m.Reinstate()),
+			"Reinstate": second(m.Reinstate()), "Dismiss": second(m.Dismiss()),
 			"Uninstall": Uninstall(ctx, readOnly, func(Removal) (bool, error) { return true, nil }),
 		} {
 			if !errors.Is(err, enrolment.ErrReadOnly) || Hint(err) == "" {
