@@ -61,7 +61,7 @@ func (s Store) Gather(ctx context.Context, globs []string, r *audit.Receipt, mou
 	}
 	l.trim(s.Limit())
 	l.addFolders()
-	how := private("", s.User, s.Limit()).forOwner()
+	how := s.private("", s.Limit()).forOwner()
 	if err := l.copy(ctx, dest, how); err != nil {
 		l.skip(dest, err)
 	}

@@ -31,7 +31,7 @@ type Set struct {
 	indexed sync.Once
 	tags    *[1 << 16]bool
 	longest int
-	windows sync.Pool
+	readers sync.Pool
 }
 
 type needle struct {

@@ -1,9 +1,7 @@
 package needle
 
 import (
-	"archive/zip"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"errors"
 	"io"
@@ -11,13 +9,11 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/sys/tree"
 )
-
-// mostUnpacked bounds what is read of one archive.
-const mostUnpacked = 1 << 30
 
 // Hit is an entry that holds a secret.
 type Hit struct {
@@ -76,18 +72,19 @@ func (s *Set) inEntry(ctx context.Context, e *tree.Entry) []string {
 	return append(names, s.InFile(ctx, f, e.Size)...)
 }
 
-// InFile returns the variables whose values a file holds. It also looks inside a gzip or a zip file.
+// InFile returns the variables whose values a file holds. It also looks inside a gzip, zip or zstd
+// file, and inside the entries of ccache and sccache.
 func (s *Set) InFile(ctx context.Context, f io.ReaderAt, size int64) []string {
 	if s.Empty() {
 		return nil
 	}
 	s.index()
-	window, _ := s.windows.Get().(*[]byte)
-	if window == nil {
-		window = new(make([]byte, 64<<10+s.longest))
+	r, _ := s.readers.Get().(*reader)
+	if r == nil {
+		r = &reader{set: s, window: make([]byte, 64<<10+s.longest)}
 	}
-	defer s.windows.Put(window)
-	r := &reader{set: s, ctx: ctx, window: *window}
+	defer s.readers.Put(r)
+	r.ctx, r.names = ctx, nil
 	for from, to := nextData(f, 0, size); from < to; from, to = nextData(f, to, size) {
 		r.read(io.NewSectionReader(f, from, to-from))
 	}
@@ -117,10 +114,11 @@ func nextData(f io.ReaderAt, offset, size int64) (from, to int64) {
 
 // reader gathers what the streams of one file hold.
 type reader struct {
-	set    *Set
-	ctx    context.Context
-	window []byte
-	names  []string
+	set     *Set
+	ctx     context.Context
+	window  []byte
+	decoder *zstd.Decoder
+	names   []string
 }
 
 func (r *reader) read(stream io.Reader) {
@@ -134,25 +132,6 @@ func (r *reader) read(stream io.Reader) {
 		}
 		if err != nil {
 			return
-		}
-	}
-}
-
-func (r *reader) unpack(f io.ReaderAt, size int64) {
-	unzipped, err := gzip.NewReader(io.NewSectionReader(f, 0, size))
-	if err == nil {
-		r.read(io.LimitReader(unzipped, mostUnpacked))
-		return
-	}
-	archive, err := zip.NewReader(f, size)
-	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
-		return
-	}
-	room := &io.LimitedReader{N: mostUnpacked}
-	for _, member := range archive.File {
-		room.R, err = member.Open()
-		if err == nil {
-			r.read(room)
 		}
 	}
 }
