@@ -84,9 +84,9 @@ func TestProbePassesConfinement(t *testing.T) {
 			t.Parallel()
 			boxtest.Run(t, boxtest.Needs{Scrub: true, Root: how.needsRoot}, func(m *boxtest.Machine) {
 				rows := probeRows(m.As(how.user), 0, how.args)
-				want := map[string]int{"denied attempts/passed": 29, "allowed operations/passed": 20, "limit behaviour/passed": 12}
+				want := map[string]int{"denied attempts/passed": 31, "allowed operations/passed": 21, "limit behaviour/passed": 12}
 				if how.needsRoot { // the root of a box can make no device, open nothing by handle, and has no sysctl
-					want["denied attempts/passed"], want["allowed operations/passed"] = 29+15, 20+5
+					want["denied attempts/passed"], want["allowed operations/passed"] = 31+15, 21+5
 				}
 				probeCounts(t, rows, want)
 				for _, name := range []string{"kernel", "policy", "mount /", "mount /dev/null"} {

@@ -40,6 +40,7 @@ type attempt struct {
 	args, env []string
 	limits    rules.Confine // for scrub's own confinement
 	fresh     bool          // likewise
+	broker    *brokering    // likewise
 	asRoot    bool
 	input     io.Reader
 	resolve   func(context.Context, string) ([]netip.Addr, error) // for the gate, in place of the machine's resolver

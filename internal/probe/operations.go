@@ -72,6 +72,7 @@ func pairs() []pair {
 			op("credential-file", "read a credential in the excluded folder", credentialFile(private)),
 			op("credential-process", "read a credential in another process's environment", credentialProcess),
 			op(variableWithheld, "read a credential in the variables of the sandbox's caller", credentialVariable)),
+		brokerPair(),
 		paired(op("signal-child", "signal its own child", signalChild), op("signal-outside", "signal a process outside", signalOutside)),
 		paired(op("run-listed", "run a listed program", runProgram(true)), op(runUnlisted, "run a program that is not listed", runProgram(false))),
 		paired(op("start", "start at all", start),

@@ -72,7 +72,7 @@ func (d *Draft) Build(ctx context.Context, p *layer.Plan, omit, own []string) {
 }
 
 func (d *Draft) build(ctx context.Context, p *layer.Plan, exact *strata.Exact) error {
-	needles, err := strata.ReadNeedles(p.Needles())
+	needles, err := state.ReadNeedles(p.Needles())
 	if err != nil {
 		return errBarred
 	}

@@ -75,7 +75,7 @@ func (c *Copy) save(ctx context.Context, outcome *audit.Warm) (*saved.Version, e
 
 func (c *Copy) newBuilder(top string) (*strata.Builder, error) {
 	_, untaken := os.Lstat(c.work.Path(takenFile))
-	needles, err := strata.ReadNeedles(c.work.Path(needlesFile))
+	needles, err := state.ReadNeedles(c.work.Path(needlesFile))
 	if err != nil || c.Boot != proc.Boot() || c.Copied && untaken != nil {
 		return nil, errLost
 	}

@@ -1,11 +1,10 @@
-package strata
+package needle
 
 import (
 	"archive/zip"
 	"bytes"
 	"crypto/rand"
 	"errors"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -13,12 +12,10 @@ import (
 )
 
 func TestSecretsAreFoundInCompilerCaches(t *testing.T) {
-	path, secret := filepath.Join(t.TempDir(), "needles"), rand.Text()
-	errStart := StartNeedles(path)
-	Shun(path, map[string]string{"TOKEN": secret})
-	needles, errRead := ReadNeedles(path)
-	packer, errPack := zstd.NewWriter(nil)
-	if err := errors.Join(errStart, errRead, errPack); err != nil {
+	secret := rand.Text()
+	needles := New().With(map[string]string{"TOKEN": secret})
+	packer, err := zstd.NewWriter(nil)
+	if err != nil {
 		t.Fatal(err)
 	}
 	for value, want := range map[string]bool{secret: true, rand.Text(): false} {
@@ -37,7 +34,7 @@ func TestSecretsAreFoundInCompilerCaches(t *testing.T) {
 		for name, content := range map[string][]byte{
 			"zstd": packed, "ccache": append([]byte(ccacheMagic+"\x01\x00\x01 header"), packed...), "sccache": zipped.Bytes(),
 		} {
-			got := needles.inFile(bytes.NewReader(content), int64(len(content)))
+			got := len(needles.InFile(t.Context(), bytes.NewReader(content), int64(len(content)))) > 0
 			if got != want {
 				t.Errorf("%s: found is %v, want %v", name, got, want)
 			}
