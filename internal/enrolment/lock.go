@@ -44,9 +44,13 @@ func (s Site) tryLock(w Wait) (settled bool, err error) {
 	if !ready() {
 		return false, nil
 	}
+	// Nobody has asked for the close of an abandoned task, so it must fail no caller.
+	closing := s.Store.Runs().Held
+	wasClosing := closing()
 	switch err := s.Store.Lock(); {
 	case errors.Is(err, state.ErrBusy):
-		return w.Patient == nil || !w.Patient(), err
+		waits := wasClosing || closing() || w.Patient != nil && w.Patient()
+		return !waits, err
 	case err != nil || ready():
 		return true, err
 	}

@@ -7,9 +7,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A hold on the state folder asks the gates to let no new task in, and one on a task's
-// folder says that a command runs there. It is a byte-range lock on the folder,
-// which has nothing to do with Lock's, and ends with its process.
+// A hold on the state folder asks the gates to let no new task in, one on a task's folder says
+// that a command runs there, and one on Runs that an abandoned task is being closed. It is a
+// byte-range lock on the folder, which has nothing to do with Lock's, and ends with its process.
+
+// Runs returns the folder of the runs' records.
+func (d *Dir) Runs() *Dir { return At(d.Path(RunsFolder)) }
 
 // Hold holds the gate until release.
 func (d *Dir) Hold() (release func(), err error) {

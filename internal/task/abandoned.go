@@ -36,6 +36,11 @@ func (t *task) hasHadCommands() bool {
 
 // endAbandoned gives way if another scrub is closing the task, which then stops this process.
 func (t *task) endAbandoned(ctx context.Context, where enrolment.Options) error {
+	release, err := t.Store.Runs().Hold()
+	if err != nil {
+		return err
+	}
+	defer release()
 	where.Outline = true
 	return WithOpen(ctx, where, enrolment.Wait{Patient: enrolment.Always}, func(e *enrolment.Enrolment) error {
 		c := lifecycle.Of(e)
