@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"os"
 	"strings"
 	"syscall"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/tree"
 )
@@ -26,6 +28,7 @@ type packing struct {
 	allow    func(*os.File, *syscall.Stat_t) bool
 	maxBytes int64 // of one file
 	withheld int64 // the bits that no mode keeps
+	masked   *needle.Set
 }
 
 // private packs the tree at root under the name top. A task can move a file
@@ -49,14 +52,19 @@ func (p packing) forOwner() packing {
 
 // Archive writes the files as a gzipped tar, named by their paths without the
 // first slash. It leaves out a private file of another user than u that has a
-// second name, since the task may have linked it there.
-func (l *Listing) Archive(ctx context.Context, w io.Writer, u *account.User) error {
+// second name, since the task may have linked it there. The given secrets
+// are masked in names and content.
+func (l *Listing) Archive(ctx context.Context, w io.Writer, u *account.User, given *needle.Set) error {
 	return l.compress(ctx, w, packing{
-		name: func(path string) string { return path[1:] },
+		name: func(path string) string {
+			name, _ := given.Mask([]byte(path[1:]))
+			return string(name)
+		},
 		allow: func(_ *os.File, st *syscall.Stat_t) bool {
 			return u.Owns(st.Uid) || st.Mode&0o004 != 0 || st.Nlink == 1
 		},
 		maxBytes: maxLog,
+		masked:   given,
 	})
 }
 
@@ -117,13 +125,68 @@ func (l *Listing) packFile(ctx context.Context, archive *tar.Writer, header *tar
 	if i.tail > 0 {
 		header.Size = min(header.Size, i.tail)
 	}
+	content := io.NewSectionReader(f, info.Size()-header.Size, header.Size)
+	held := p.masked.InFile(ctx, content, content.Size())
+	if len(held) > 0 {
+		return l.packMasked(ctx, archive, header, path, content, p.masked)
+	}
 	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}
-	content := io.NewSectionReader(f, info.Size()-header.Size, header.Size)
 	// A log that a spared process rotates meanwhile is padded to the size promised.
 	_, err = io.CopyN(archive, interruptible{ctx, io.MultiReader(content, zeros{})}, header.Size)
 	return err
+}
+
+// packMasked reads a file twice, since its header comes first and masking changes its size.
+func (l *Listing) packMasked(ctx context.Context, archive *tar.Writer, header *tar.Header, path string, content *io.SectionReader, given *needle.Set) error {
+	trial := &capped{to: io.Discard, most: math.MaxInt64}
+	names, err := copyMasked(ctx, trial, content, given)
+	if err != nil {
+		return err
+	}
+	if len(names) == 0 {
+		l.skip(path, errors.New("an archive that holds one of the task's secrets"))
+		return nil
+	}
+	header.Size = trial.written
+	err = archive.WriteHeader(header)
+	if err != nil {
+		return err
+	}
+	member := &capped{to: archive, most: header.Size} // the file may have changed since
+	_, err = copyMasked(ctx, member, content, given)
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyN(archive, zeros{}, header.Size-member.written)
+	return err
+}
+
+// copyMasked returns the variables whose values it has masked.
+func copyMasked(ctx context.Context, w io.Writer, content *io.SectionReader, given *needle.Set) ([]string, error) {
+	masker := given.Masking(w)
+	_, err := io.Copy(masker, interruptible{ctx, io.NewSectionReader(content, 0, content.Size())})
+	if err != nil {
+		return nil, err
+	}
+	err = masker.Flush()
+	return masker.Names(), err
+}
+
+// capped passes on the first bytes, and drops the rest.
+type capped struct {
+	to            io.Writer
+	most, written int64
+}
+
+func (c *capped) Write(p []byte) (int, error) {
+	n, err := c.to.Write(p[:min(int64(len(p)), c.most-c.written)])
+	c.written += int64(n)
+	if err != nil {
+		return n, err
+	}
+	return len(p), nil
 }
 
 type zeros struct{}

@@ -108,7 +108,7 @@ func (s Shipper) ship(ctx context.Context, rule rules.Ship, title string, files 
 	path, unlisted := filepath.Join(s.Dir, state.UnshippedFolder, name), len(files.Skipped)
 	archive := func(w io.Writer) error {
 		files.Skipped = files.Skipped[:unlisted] // each attempt adds its own
-		return files.Archive(ctx, w, s.User)
+		return files.Archive(ctx, w, s.User, s.Needles)
 	}
 	switch err := stage(path, archive); {
 	case s.StageOnly:

@@ -131,6 +131,7 @@ func (d *Duties) ShipLogs(ctx context.Context, run string, r *audit.Report, room
 	if err != nil {
 		return err
 	}
+	shipper.Needles = d.Store(run).Needles
 	stamps, err := shipper.Logs(ctx, LogsTitle(run), record.Shipped, r)
 	if err != nil { // the later entries are as they were
 		stamps = append(stamps, record.Shipped[min(len(stamps), len(record.Shipped)):]...)

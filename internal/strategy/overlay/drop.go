@@ -124,6 +124,7 @@ func (d *drop) unsnapped() []string { return slices.Concat(d.kept, d.cacheGlobs(
 
 func (d *drop) read(ctx context.Context, shipped []string) (_ reading, unsaved, err error) {
 	order := &readOrder{Run: d.run, Shipped: shipped, Kept: d.kept, Snapshot: d.snapshot.Wanted(), Unsnapped: d.unsnapped()}
+	order.Needles = d.Duties.Store(d.run).Needles
 	if len(d.caches) > 0 && !d.Observing() && d.CheckReach() == nil {
 		order.Caches = d.cacheGlobs()
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/layer"
+	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/reset"
@@ -23,6 +24,8 @@ type readOrder struct {
 	Shipped []string // see handover.Shipper.Logs
 	Kept    []string // globs
 	Caches  []string // globs for those that may be added to, once they are verified
+
+	Needles *needle.Set // of the task's secrets, which are masked in its logs
 
 	Snapshot  bool     // one is to be built
 	Unsnapped []string // globs for what it leaves out
@@ -106,6 +109,7 @@ func (r reader) stageLogs(ctx context.Context, said *audit.Report) error {
 		return nil
 	}
 	shipper := handover.Shipper{Store: r.Handover(), Scope: r.scope, StageOnly: true}
+	shipper.Needles = r.Needles
 	stamps, err := shipper.Logs(ctx, windup.LogsTitle(r.Run), r.Shipped, said)
 	if err == nil {
 		r.result.Shipped = stamps
