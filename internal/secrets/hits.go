@@ -38,6 +38,9 @@ func (a *allowance) admits(secret string) bool {
 // or keeps a secret from being listed.
 func (s *sink) add(hit Hit, names ...string) {
 	secret := names[0]
+	if dummy().MatchString(secret) {
+		return
+	}
 	key := hitKey{hit.Rule, hit.Line, secret}
 	if i, seen := s.seen[key]; seen {
 		if i >= 0 {

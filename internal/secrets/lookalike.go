@@ -13,6 +13,8 @@ var (
 	version = lazily(`^[=v]?\d{1,8}\.\d{1,8}(?:\.\d{1,8}(?:[-.=+_]|[a-z]{1,4}\d|$)|[-.=][A-Za-z]+\d*(?:[-.=]|$))|^[\w.-]+=[a-z][A-Za-z]*(?:Classpath|Processor|Metadata)$`)
 	// integrity matches a checksum that names its algorithm.
 	integrity = lazily(`^(?:sha(?:1|224|256|384|512)|md5)[-=:][\w+/-]{22,}=*$`)
+	// dummy matches what broker.Dummy gives a task in a key's place.
+	dummy = lazily(`^scrub-dummy-example-[a-z2-7]{26}$`)
 
 	// These match a line up to a value.
 	goChecksum     = lazily(`^[-+ ]?\S+ v\d\S* h1:$`)

@@ -42,7 +42,7 @@ const maxTime = 5 * time.Minute
 
 // readerVersion changes whenever the same rules could find something else in
 // the same bytes, so that remembered results are dropped.
-const readerVersion = 3
+const readerVersion = 4
 
 // Config adjusts a Scanner.
 type Config struct {
