@@ -111,6 +111,9 @@ func TestTheBrokerReachesItsUpstreamThroughTheCallersProxy(t *testing.T) {
 		}
 		m.Sh(brokerAgent)
 		lifeEnrol(m, brokerEntry("https://example.com"))
-		m.Exit(0, "KEY="+key+" HTTPS_PROXY="+proxy.URL+" SSL_CERT_FILE=/root/ca.pem scrub run --fresh --confine --secret KEY -- /opt/agent", "/v1/messages hello for *")
+		const run = " SSL_CERT_FILE=/root/ca.pem scrub run --fresh --confine --secret KEY -- /opt/agent"
+		m.Exit(0, "KEY="+key+" HTTPS_PROXY="+proxy.URL+run, "/v1/messages hello for *")
+		m.Exit(0, "KEY="+key+" all_proxy="+proxy.URL+run, "/v1/messages hello for *")
+		m.Exit(0, "KEY="+key+" HTTPS_PROXY='http://u:100%@127.0.0.1:9'"+run+"; true", "must hold a URL that starts with http")
 	})
 }

@@ -60,8 +60,8 @@ type Broker struct {
 	total audit.Broker
 }
 
-// New returns a broker that answers from Serve until Close.
-func New(entry rules.Broker, key, dummy string) (*Broker, error) {
+// New returns a broker that answers from Serve until Close. via chooses a company's proxy, and may be nil.
+func New(entry rules.Broker, key, dummy string, via func(*http.Request) (*url.URL, error)) (*Broker, error) {
 	upstream, err := url.Parse(strings.TrimRight(entry.URL, "/"))
 	if err != nil {
 		return nil, errors.New("a [[broker]] entry has no valid url")
@@ -71,7 +71,7 @@ func New(entry rules.Broker, key, dummy string) (*Broker, error) {
 	b.total = audit.Broker{Secret: entry.Secret, URL: entry.URL}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	b.transport = &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: 30 * time.Second}).DialContext, ForceAttemptHTTP2: true,
+		Proxy: via, DialContext: (&net.Dialer{Timeout: 30 * time.Second}).DialContext, ForceAttemptHTTP2: true,
 		TLSHandshakeTimeout: 30 * time.Second, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16,
 	}
 	quiet := log.New(io.Discard, "", 0)

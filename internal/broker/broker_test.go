@@ -33,7 +33,7 @@ func newRig(t *testing.T, entry rules.Broker, upstream func(w http.ResponseWrite
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	entry.Secret, entry.URL = "KEY", server.URL+"/v1/"
-	b, err := New(entry, key+"\n", Dummy())
+	b, err := New(entry, key+"\n", Dummy(), nil)
 	listener, unheard := net.Listen("tcp", "127.0.0.1:0")
 	if err := cmp.Or(err, unheard); err != nil {
 		t.Fatal(err)
@@ -231,7 +231,7 @@ func TestEventsPassAtOnceAndABrokenStreamStaysBroken(t *testing.T) {
 }
 
 func TestTheTasksOwnProxyIsPassedBy(t *testing.T) {
-	b, _ := New(rules.Broker{URL: "https://api.invalid/v1/", URLVariable: "URL"}, "key", Dummy())
+	b, _ := New(rules.Broker{URL: "https://api.invalid/v1/", URLVariable: "URL"}, "key", Dummy(), nil)
 	for given, added := range map[string]string{
 		"A=b":                          "",
 		"http_proxy=p":                 " no_proxy=127.0.0.1 NO_PROXY=127.0.0.1",

@@ -27,11 +27,25 @@ const httpPort = 80
 
 var proxyPorts = map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
 
+var errIllegible = errors.New("the upstream proxy's variable must hold a URL that starts with http, https or socks5")
+
 // ProxyFromEnvironment is a Rules.Upstream by this process's variables.
 func ProxyFromEnvironment() func(*url.URL) (*url.URL, error) {
 	config, all := httpproxy.FromEnvironment(), cmp.Or(os.Getenv("ALL_PROXY"), os.Getenv("all_proxy"))
 	config.HTTPProxy, config.HTTPSProxy = legible(cmp.Or(config.HTTPProxy, all)), legible(cmp.Or(config.HTTPSProxy, all))
 	return config.ProxyFunc()
+}
+
+// ProxyForRequests is an http.Transport's Proxy by the same variables.
+func ProxyForRequests() func(*http.Request) (*url.URL, error) {
+	choose := ProxyFromEnvironment()
+	return func(r *http.Request) (*url.URL, error) {
+		via, err := choose(r.URL)
+		if via != nil && proxyPorts[via.Scheme] == "" {
+			return nil, errIllegible
+		}
+		return via, err
+	}
 }
 
 // legible replaces a setting that httpproxy would pass over in silence by one that dialUpstream refuses.
@@ -66,7 +80,7 @@ func (g *Gate) needsHTTP(to endpoint.Host) bool {
 // Its errors name neither, and hold no credential.
 func dialUpstream(ctx context.Context, via *url.URL, to endpoint.Host, plain bool) (stream, error) {
 	if proxyPorts[via.Scheme] == "" {
-		return nil, errors.New("the upstream proxy's variable must hold a URL that starts with http, https or socks5")
+		return nil, errIllegible
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTime)
 	defer cancel()

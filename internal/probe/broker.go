@@ -73,7 +73,7 @@ func (t *attempt) offerBroker(cmd *exec.Cmd, b *sandbox.Bounds) error {
 		return nil
 	}
 	dummy := broker.Dummy()
-	one, err := broker.New(t.broker.entry, t.broker.key, dummy)
+	one, err := broker.New(t.broker.entry, t.broker.key, dummy, nil)
 	if err != nil {
 		return err
 	}

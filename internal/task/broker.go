@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/broker"
+	"github.com/scrub/scrub/internal/egress"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/needle"
 	"github.com/scrub/scrub/internal/sandbox"
@@ -48,7 +49,7 @@ func (r *command) openBrokers(cmd *exec.Cmd, b *sandbox.Bounds) (end func(), err
 		if r.dummies[entry.Secret] == "" {
 			continue
 		}
-		one, err := broker.New(entry, r.tokens[entry.Secret], r.dummies[entry.Secret])
+		one, err := broker.New(entry, r.tokens[entry.Secret], r.dummies[entry.Secret], egress.ProxyForRequests())
 		if err != nil {
 			return end, err
 		}
