@@ -73,6 +73,7 @@ func TestATaskUsesAKeyThatItNeverHolds(t *testing.T) {
 
 		m.Exit(0, "scrub run -- sh -c 'echo [$KEY$URL]'", "[]")
 		m.Exit(125, "KEY="+key+" scrub run --secret KEY --env OTHER="+key+" -- true", "also in another variable")
+		m.Exit(125, "KEY="+key+" scrub run --env KEY -- true", "pass it with --secret")
 		m.Exit(125, "KEY=$'two\\nlines' scrub run --secret KEY -- true", "line break")
 
 		// The dummy ends with its command, and the receipt totals the commands.

@@ -19,6 +19,8 @@ func (r *command) readBrokers() error {
 	for _, entry := range r.e.Policy.Broker {
 		if r.tokens[entry.Secret] != "" {
 			r.dummies[entry.Secret] = broker.Dummy()
+		} else if slices.Contains(r.Env, entry.Secret) {
+			return fault.New("pass it with --secret", "%s has a [[broker]] entry, and --env would give the task the key itself", entry.Secret)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.dummies)) {
