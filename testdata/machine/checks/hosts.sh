@@ -14,7 +14,7 @@ first_boot() {
 		exits 0 scrub run --user "$user" --fresh --dir / --as "$account" --allow listed.test:8201 --receipt /root/receipt -- bash -ec "$fetch"
 		says 'greetings from the host'
 		exits 0 cat /root/receipt
-		says '"listed.test:8201"' '"unlisted.test"' '"listed.test:8202"'
+		says '"listed.test:8201"' '"unlisted.test:8201"' '"listed.test:8202"'
 	done
 
 	exits 0 scrub begin --user "$user" --fresh --confine --holder $$
