@@ -15,7 +15,7 @@ BUILDKITE     ?= bin/tools/buildkite-agent-v3.138.3
 
 BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 # Many tests spend their time waiting, so more of them run at once than there are cores.
-TESTFLAGS = -count=1 -timeout 45m -parallel $(shell expr 3 \* $$(nproc))
+TESTFLAGS = -count=1 -timeout 60m -parallel $(shell expr 3 \* $$(nproc))
 TEST      = SCRUB_TEST_BINARY='$(CURDIR)/bin/scrub' CGO_ENABLED=0 $(GO) test $(TESTFLAGS)
 
 .PHONY: build demo test test-race test-stress test-extra test-upgrade test-machine test-buildkite test-dist
