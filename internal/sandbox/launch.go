@@ -90,12 +90,14 @@ func copyMachine() (*os.File, error) {
 
 // startOutside has the stage load among the machine's files. It then calls comeInside.
 func (l *launch) startOutside() error {
-	l.opened, l.sys.Chroot = append(l.opened, l.machine), fmt.Sprint("/proc/self/fd/", l.machine.Fd())
 	root, err := os.OpenFile("/", unix.O_PATH, 0)
-	if err == nil {
-		l.pass(root)
+	if err != nil {
+		return err
 	}
-	return err
+	l.pass(root)
+	l.pass(l.machine) // a detached tree loses its mounts with its last descriptor
+	l.sys.Chroot = fmt.Sprint("/proc/self/fd/", l.machine.Fd())
+	return nil
 }
 
 func (t *confineTerms) comeInside() error {
