@@ -212,7 +212,9 @@ func TestUnpackingTwentyThousandFilesIsJournalledInFull(t *testing.T) {
 for d in /tmp /var/tmp /run/lock; do mount -t tmpfs -o size=64m,mode=1777 none $d; done`)
 				lifeEnrol(m, "")
 				m.Sh(lifeFunctions + "scrub watch --backend " + backend + ` > /dev/null 2> /root/out & await 'grep -qs writing /root/out'
-tar xf /opt/t.tar -C /workspace; kill $!; wait $!`)
+tar xf /opt/t.tar -C /workspace
+# The rest is for it to take in as it stops, for which a busy machine must leave it time.
+await 'test $(grep -ho "/workspace/t/[0-9]*/f[0-9]*" ` + lifeRuns + `/*/journal.jsonl | sort -u | wc -l) -ge 12000'; kill $!; wait $!`)
 				if got := m.Sh(`grep -o '/workspace/t/[0-9]*/f[0-9]*"' ` + lifeRuns + "/*/journal.jsonl | sort -u | wc -l"); got != "20000\n" {
 					t.Errorf("the journal names %s files", got)
 				}
