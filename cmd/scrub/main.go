@@ -32,12 +32,14 @@ type exitCode int
 
 func (c exitCode) Error() string { return "exit " + strconv.Itoa(int(c)) }
 
+var exitStage = os.Exit
+
 func main() {
 	spawn.Dedicate()
 	demo.Register(os.Stdout, complain)
 	if code, handled := scrub.Stage(); handled {
 		messages.finish(context.Background())
-		os.Exit(code)
+		exitStage(code)
 	}
 	if os.Getenv("GOGC") == "" {
 		tuneCollector()
