@@ -195,8 +195,8 @@ func TestTUIWithoutATerminalPointsToAudit(t *testing.T) {
 // library would ask instead may be a task's.
 func TestNoOtherCommandQueriesTheTerminal(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
-		m.Sh(`mkdir /tmp/bin; printf '#!/bin/sh\necho asked tmux >/dev/tty\n' > /tmp/bin/tmux; chmod +x /tmp/bin/tmux`)
-		output := startTerminal(m, `export TMUX=/nonexistent,1,0 PATH=/tmp/bin:$PATH
+		m.Sh(`mkdir /workspace/bin; printf '#!/bin/sh\necho asked tmux >/dev/tty\n' > /workspace/bin/tmux; chmod +x /workspace/bin/tmux`)
+		output := startTerminal(m, `export TMUX=/nonexistent,1,0 PATH=/workspace/bin:$PATH
 			scrub --help; `+tuiEnrol+`
 			scrub; scrub audit; scrub --verify; scrub survivors; scrub env; scrub log; scrub baseline show; scrub scan /workspace
 			scrub run -- sh -c 'echo "the task has $TERM"'`).exits(0)
