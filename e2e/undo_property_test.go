@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"encoding/binary"
+	"errors"
 	"flag"
 	"fmt"
 	"io/fs"
@@ -44,18 +45,19 @@ func TestAScrubAndThenUndoGiveBackTheSameTree(t *testing.T) {
 	}
 }
 
-// limitChecks applies with -short, unless -rapid.checks is given.
+// limitChecks applies with -short, unless -rapid.checks or -rapid.seed is given.
 func limitChecks(t *testing.T, checks int) {
 	if err := flag.Set("rapid.nofailfile", "true"); err != nil { // the box would take it along
 		t.Fatal(err)
 	}
 	given := false
-	flag.Visit(func(f *flag.Flag) { given = given || f.Name == "rapid.checks" })
+	flag.Visit(func(f *flag.Flag) { given = given || f.Name == "rapid.checks" || f.Name == "rapid.seed" })
 	if !testing.Short() || given {
 		return
 	}
 	const shortDivisor = 5 // rapid's own
-	if err := flag.Set("rapid.checks", fmt.Sprint(checks*shortDivisor)); err != nil {
+	err := errors.Join(flag.Set("rapid.checks", fmt.Sprint(checks*shortDivisor)), flag.Set("rapid.seed", fmt.Sprint(boxtest.ShortSeed)))
+	if err != nil {
 		t.Fatal(err)
 	}
 }

@@ -140,10 +140,10 @@ func must(m *boxtest.Machine, names ...string) {
 
 // atEveryStep runs a story in a box for each fault. Each call of its attempt runs
 // the operation with the fault at the next step, and reports whether it claimed
-// success. With -short it takes only every so many steps, from a random start.
+// success. With -short it takes only every so many steps, from a start that -seed picks.
 func atEveryStep(t *testing.T, needs boxtest.Needs, operation string, shortStride int, story func(m *boxtest.Machine) (round func(attempt func() bool))) {
 	t.Parallel()
-	for _, fault := range []string{"killed", "fails-once", "failing"} {
+	for i, fault := range []string{"killed", "fails-once", "failing"} {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
 			boxtest.Run(t, needs, func(m *boxtest.Machine) {
@@ -151,7 +151,8 @@ func atEveryStep(t *testing.T, needs boxtest.Needs, operation string, shortStrid
 				if testing.Short() {
 					stride = shortStride
 				}
-				round, n, faults := story(m), 1+rand.IntN(stride), 0
+				first := 1 + rand.New(rand.NewPCG(m.Seed(), uint64(i))).IntN(stride)
+				round, n, faults := story(m), first, 0
 				for done := false; !done; n += stride {
 					t.Logf("step %d", n)
 					round(func() bool {

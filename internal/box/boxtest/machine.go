@@ -29,9 +29,16 @@ func (m *Machine) As(user string) *Machine { return &Machine{T: m.T, user: user}
 
 var seedFlag = flag.Uint64("seed", 0, "repeat a test that explores, with the seed that it printed")
 
-// Seed returns a fresh seed, or that of -seed. A test that fails prints it.
+// ShortSeed makes the sample that -short takes the same in every run.
+const ShortSeed = 1
+
+// Seed returns that of -seed, ShortSeed under -short, or else a fresh one. A test that fails prints it.
 func (m *Machine) Seed() uint64 {
-	seed := cmp.Or(*seedFlag, rand.Uint64())
+	seed := rand.Uint64()
+	if testing.Short() {
+		seed = ShortSeed
+	}
+	seed = cmp.Or(*seedFlag, seed)
 	m.T.Logf("to repeat this run, add -seed=%d", seed)
 	return seed
 }
