@@ -5,7 +5,7 @@ first_boot() {
 	mkdir /srv/site
 	echo 'greetings from the host' >/srv/site/page
 	systemd-run --quiet --unit site busybox httpd -f -p 127.0.0.9:8201 -h /srv/site
-	cp /etc/hosts /srv/hosts
+	cp /etc/hosts /root/hosts
 	echo '127.0.0.9 listed.test unlisted.test' >>/etc/hosts
 	enrol
 	local fetch='get() { env -i busybox wget -qO- "http://$1/page"; }
@@ -23,6 +23,6 @@ first_boot() {
 	exits 1 scrub exec --user "$user" --dir / -- env -i busybox wget -qO- http://listed.test:8201/page
 	exits 0 scrub end --user "$user"
 	systemctl stop site
-	cat /srv/hosts >/etc/hosts
-	rm -r /srv/site /srv/hosts /root/receipt
+	cat /root/hosts >/etc/hosts
+	rm -r /srv/site /root/hosts /root/receipt
 }
