@@ -31,7 +31,9 @@ first_boot() {
 	exits 0 scrub end --user "$user" --run "$two"
 	refute dpkg -s first
 	refute id second
-	exits 0 scrub probe --user "$user" --all --matrix <(printf '[expect]\n' && printf '%s = "skip"\n' {time,cpu,memory,processes,print,output}-{under,over})
+	# The guest's Landlock has no rules for ports.
+	local skipped=({time,cpu,memory,processes,print,output}-{under,over} connect-{listed,unlisted} send-udp socket-{path,abstract})
+	exits 0 scrub probe --user "$user" --all --matrix <(printf '[expect]\n' && printf '%s = "skip"\n' "${skipped[@]}")
 	says 'passed    root-sysctl' 'passed    root-device' 'passed    root-handle'
 	systemctl stop debs
 	rm -r /srv/debs
