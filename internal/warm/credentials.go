@@ -28,7 +28,7 @@ var (
 	})
 	samples = strings.Fields("test tests testdata testing __tests__ fixture fixtures __fixtures__ spec example examples")
 	logins  = strings.Fields(`.netrc _netrc .git-credentials .npmrc npmrc .yarnrc .yarnrc.yml .pypirc pip.conf .dockercfg
-		settings.xml config credentials credentials.toml`)
+		.env settings.xml config credentials credentials.toml`)
 )
 
 // belowTop returns a name in a layer without that of its warm folder.
