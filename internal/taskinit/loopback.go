@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +21,7 @@ import (
 	"github.com/scrub/scrub/internal/nameserver"
 	"github.com/scrub/scrub/internal/sys/namespace"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/thread"
 	"github.com/scrub/scrub/internal/sys/unixmsg"
 )
 
@@ -46,8 +46,7 @@ func (l *loopback) open() error {
 		return nil
 	}
 	work, opened := make(chan func()), make(chan error)
-	go func() {
-		runtime.LockOSThread() // for good
+	stay := func() error {
 		err := unix.Unshare(unix.CLONE_NEWNET)
 		if err == nil {
 			err = namespace.RaiseLoopback()
@@ -62,7 +61,9 @@ func (l *loopback) open() error {
 		for err == nil {
 			(<-work)()
 		}
-	}()
+		return nil
+	}
+	go func() { _ = thread.Spend(stay) }() // opened has any error
 	if err := <-opened; err != nil {
 		return fault.New(namespace.Cure, "cannot give the task a network of its own: %w", err)
 	}

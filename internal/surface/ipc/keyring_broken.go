@@ -20,7 +20,7 @@ const (
 	// ringRights are those that the kernel gives a new user keyring.
 	ringRights = 0x1f3f0000
 	// The kernel destroys keys in the background.
-	collectTries, collectPause = 50, 10 * time.Millisecond
+	collectTries, collectPause = 200, 10 * time.Millisecond
 )
 
 // keyRow is a line of /proc/keys.

@@ -3,14 +3,15 @@ package namespace
 import (
 	"fmt"
 	"os"
-	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/scrub/scrub/internal/sys/thread"
 )
 
 // Aside runs work in a private copy of this process's mounts, which ends with it.
 func Aside(work func() error) error {
-	return onSpentThread(func() error {
+	return thread.Spend(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 			return err
 		}
@@ -28,7 +29,7 @@ func AmongMountsOf(pid int, work func() error) error {
 		return err
 	}
 	defer theirs.Close()
-	return onSpentThread(func() error {
+	return thread.Spend(func() error {
 		if err := unix.Unshare(unix.CLONE_FS); err != nil {
 			return err
 		}
@@ -37,19 +38,4 @@ func AmongMountsOf(pid int, work func() error) error {
 		}
 		return work()
 	})
-}
-
-// onSpentThread runs work on a thread that ends with it.
-func onSpentThread(work func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() { // the first thread never ends, and /proc/self shows its mounts
-			defer runtime.UnlockOSThread()
-			done <- onSpentThread(work)
-			return
-		}
-		done <- work()
-	}()
-	return <-done
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/thread"
 )
 
 // Grace is how long a task that ran out of time has between TERM and KILL.
@@ -74,32 +74,25 @@ func Supervise(cmd *exec.Cmd, s Supervision) (Ending, error) {
 }
 
 func superviseHere(cmd *exec.Cmd, s Supervision) (ending Ending, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		// The parent-death signal and the session keyring belong to the thread
-		// that forks. It is never unlocked, so it ends with the goroutine.
-		runtime.LockOSThread()
-		if err = leaveSession(s.User); err == nil {
+	// The parent-death signal and the session keyring belong to the thread that forks.
+	err = thread.Spend(func() error {
+		err := leaveSession(s.User)
+		if err == nil {
 			ending, err = superviseOnThread(cmd, s)
 		}
-	}()
-	<-done
+		return err
+	})
 	return ending, err
 }
 
 // StartFor starts a command that outlives its caller, with the session keyring that Supervise would give u.
 func StartFor(u *account.User, cmd *exec.Cmd) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // as in Supervise
-		err := leaveSession(u)
-		if err == nil {
-			err = cmd.Start()
+	return thread.Spend(func() error {
+		if err := leaveSession(u); err != nil {
+			return err
 		}
-		done <- err
-	}()
-	return <-done
+		return cmd.Start()
+	})
 }
 
 // leaveSession gives this thread the session keyring that a login of u would

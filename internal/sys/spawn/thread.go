@@ -4,25 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/thread"
 )
 
 // OnThread calls work on a thread of its own that has u's ids and groups, so
 // that the kernel judges each of work's system calls as it would the user's.
 // Goroutines and programs that work starts must not rely on this.
 func OnThread(u *account.User, work func() error) error {
-	done := make(chan error)
-	go func() {
-		// Never unlocked: the thread ends with the goroutine, and takes its
-		// groups and its thread keyring with it.
-		runtime.LockOSThread()
-		done <- impersonate(u, work)
-	}()
-	return <-done
+	return thread.Spend(func() error { return impersonate(u, work) })
 }
 
 func impersonate(u *account.User, work func() error) error {
@@ -41,7 +34,7 @@ func impersonate(u *account.User, work func() error) error {
 	if err := setIDs(unix.SYS_SETRESUID, u.UID); err != nil {
 		return fmt.Errorf("act as %s: %w", u.Name, err)
 	}
-	// Go parks the main thread rather than ending it, so it must be root's again.
+	// The thread may take a moment to end, and must not pass for one of the user's meanwhile.
 	return errors.Join(work(), setIDs(unix.SYS_SETRESUID, 0))
 }
 
