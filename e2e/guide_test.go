@@ -27,7 +27,7 @@ func TestTheGuideCanBeFollowed(t *testing.T) {
 		t.Run(filepath.Base(page), func(t *testing.T) {
 			t.Parallel()
 			text, _ := os.ReadFile("../" + page) // outside the box; an empty page fails
-			needs := boxtest.Needs{Scrub: true, Root: true, Tools: []string{"sudo", "git", "curl"}, Env: []string{"PAGE=" + string(text)}}
+			needs := boxtest.Needs{Scrub: true, Root: true, Tools: []string{"sudo", "git", "curl", "python3"}, Env: []string{"PAGE=" + string(text)}}
 			boxtest.Run(t, needs, func(m *boxtest.Machine) {
 				if err := errors.Join(os.WriteFile("/opt/page", []byte(os.Getenv("PAGE")), 0o644), os.Unsetenv("PAGE")); err != nil {
 					m.T.Fatal(err)
