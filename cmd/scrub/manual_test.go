@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 )
 
 // eachText calls visit with the project's files of a kind, tests and their data aside.
@@ -57,6 +59,32 @@ func TestEveryCommandThatAHintOrAPageNamesExists(t *testing.T) {
 	if seen == 0 {
 		t.Error("no command was found")
 	}
+}
+
+func TestEveryFlagIsNamedInAPage(t *testing.T) {
+	mention, named := regexp.MustCompile(`--[a-z][a-z-]*`), map[string]bool{}
+	eachText(t, []string{".md"}, func(path, text string) {
+		if strings.HasPrefix(path, "../../docs/") {
+			for _, flag := range mention.FindAllString(text, -1) {
+				named[flag] = true
+			}
+		}
+	})
+	var check func(*cobra.Command)
+	check = func(cmd *cobra.Command) {
+		if cmd.Hidden {
+			return
+		}
+		for usage := range strings.Lines(cmd.LocalFlags().FlagUsages()) { // it leaves the hidden ones out
+			if flag := mention.FindString(usage); flag != "" && !named[flag] {
+				t.Errorf("no page under docs names %s of `%s`", flag, cmd.CommandPath())
+			}
+		}
+		for _, sub := range cmd.Commands() {
+			check(sub)
+		}
+	}
+	check(newRoot())
 }
 
 func TestEveryLinkInTheManualLeadsSomewhere(t *testing.T) {
