@@ -178,6 +178,8 @@ type Serve struct {
 	Grace Duration `toml:"grace"` // how long a running job may take once serve is told to stop
 	// JITConfig is a command that prints a just-in-time configuration for GitHub's runner.
 	JITConfig []string `toml:"jit_config"`
+	// Env has variables for the runner, each NAME=VALUE, beside those of its own service.
+	Env []string `toml:"env"`
 }
 
 // Metrics names a Prometheus textfile that every scrub rewrites.

@@ -40,6 +40,7 @@ func (p *Policy) validate() *problem {
 		unique("broker", "url_variable", p.Broker, func(b Broker) string { return b.URLVariable }),
 		checkRunner(p.Runner),
 		checkCommand("serve.jit_config", p.Serve.JITConfig),
+		each("serve.env", p.Serve.Env, checkAssignment),
 		checkOptionalPath("metrics.textfile", p.Metrics.Textfile),
 		checkOptionalPath("containers.socket", strings.TrimPrefix(p.Containers.Socket, "unix://")),
 		checkConfine(p.Confine),
@@ -259,6 +260,13 @@ func checkReuse(r *Reuse) *problem {
 func checkCommand(at string, command []string) *problem {
 	if len(command) > 0 && strings.TrimSpace(command[0]) == "" {
 		return problemf(at, `write it as ["program", "argument"]`, "%s names no program", shown(at))
+	}
+	return nil
+}
+
+func checkAssignment(at, entry string) *problem {
+	if name, _, assigns := strings.Cut(entry, "="); !assigns || name == "" {
+		return problemf(at, `write it as "NAME=VALUE"`, "%s sets no variable", shown(at))
 	}
 	return nil
 }

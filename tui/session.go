@@ -52,8 +52,14 @@ func openSession(ctx context.Context, o scrub.Options, workspaces []string) (*se
 	s := &session{workspaces: workspaces}
 	s.begin("starting")
 	o.Progress = func(p scrub.Progress) { s.doing.Load().files.Store(p.Files) }
+	readOnly := "scrub tui was started with --read-only"
+	machine, err := scrub.Open(o)
+	if err != nil && !o.ReadOnly && isServing(o) {
+		o.ReadOnly, readOnly = true, "scrub serve has the machine; change it with scrub baseline update --wait"
+		machine, err = scrub.Open(o)
+	}
 	s.options = o
-	switch machine, err := scrub.Open(o); {
+	switch {
 	case errors.Is(err, scrub.ErrNoBaseline) && o.Expect == "":
 		s.source, s.locked = "no baseline", "there is no baseline; scrub init records one"
 	case err != nil:
@@ -62,11 +68,16 @@ func openSession(ctx context.Context, o scrub.Options, workspaces []string) (*se
 		s.machine, s.source = machine, safe(machine.User())
 		s.policyFile, s.observing = machine.PolicyFile(), machine.Policy().Mode == rules.Observe
 		if o.ReadOnly {
-			s.locked = "scrub tui was started with --read-only"
+			s.locked = readOnly
 		}
 	}
 	s.ctx, s.stop = context.WithCancel(ctx)
 	return s, nil
+}
+
+func isServing(o scrub.Options) bool {
+	health, err := scrub.Health(o)
+	return err == nil && len(health.Users) == 1 && health.Users[0].Phase != ""
 }
 
 // close stops the work in hand and waits for it, so the lock outlasts every change.

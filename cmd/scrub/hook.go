@@ -48,12 +48,15 @@ func hookCommand(g *globals) *cobra.Command {
 				return escort(cmd.Context(), cmd.OutOrStdout(), args[2:])
 			}
 			if served {
-				return announce(cmd.OutOrStdout(), args[0], args[1])
+				return announce(cmd.Context(), cmd.OutOrStdout(), args[0], args[1])
 			}
 			// Without Environ: each job gets a fresh environment from its runner.
 			hook, err := preset.NewHook(g.internal(), args[0], args[1])
 			if err != nil {
 				return err
+			}
+			if hook.RunsStage() {
+				return runStage(cmd.Context(), hook)
 			}
 			outcome, err := hook.Run(cmd.Context())
 			if err == nil {
@@ -70,6 +73,16 @@ func hookCommand(g *globals) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&served, "serve", false, "only announce the job to the \"scrub serve\" that started the runner")
 	return cmd
+}
+
+// runStage ends as the stage did.
+func runStage(ctx context.Context, hook *preset.Hook) error {
+	code, err := hook.RunStage(ctx)
+	if err != nil {
+		complain(err)
+		code = cmp.Or(code, scrub.ExitNotClean)
+	}
+	return exitCode(code)
 }
 
 func teller(log io.Writer) func(text string) {
@@ -97,8 +110,8 @@ func escort(ctx context.Context, log io.Writer, command []string) error {
 	return exitCode(exitUnknown)
 }
 
-func announce(log io.Writer, system, event string) error {
-	err := serve.Announce(system, event, teller(log))
+func announce(ctx context.Context, log io.Writer, system, event string) error {
+	err := serve.Announce(ctx, system, event, teller(log))
 	if errors.Is(err, serve.ErrRefused) {
 		return exitCode(exitRetire)
 	}

@@ -41,7 +41,7 @@ the first scrub sets aside. It stops at a login or a secret, at an agent's
 instructions outside a checkout, and at a server that holds state, until each is
 named: at the prompt, with --share, or by a keep. --yes names none.
 
-With --serve, or where tasks can become root, each task gets a view of the whole
+With --serve, for GitLab, or where tasks can become root, each task gets a view of the whole
 system if the machine can give one. What scrub cannot see is a gap, and only a
 person acknowledges one: at the prompt, or with --acknowledge.
 
@@ -65,7 +65,7 @@ that is enrolled, --warm prints the entries to add.`,
 	flags.BoolVar(&f.WholeSystem, "whole-system", false, "restore every local filesystem, for sandboxes in which tasks are root")
 	flags.StringVar(&f.preset, "preset", "", "set up a CI `runner`: github-actions, gitlab, buildkite or jenkins")
 	flags.StringVar(&f.runnerDir, "runner-dir", "", "with --preset: the runner's `folder`, if it is not found")
-	flags.BoolVar(&f.Served, "serve", false, "with --preset: have scrub start the runner for each job, as a systemd service")
+	flags.BoolVar(&f.Served, "serve", false, "with --preset: have scrub start the runner for each job, as a systemd service; it need not be registered yet")
 	flags.StringVar(&f.jitConfig, "jit-config", "", "with --serve: a `program` that prints a just-in-time configuration for GitHub's runner")
 	flags.BoolVar(&f.Observe, "observe", false, "make it a trial: report what would go, remove nothing, and fail no job")
 	flags.BoolVar(&f.noBootUnit, "no-boot-unit", false, "without --preset: write no systemd unit to record each boot")
@@ -92,7 +92,7 @@ func runInit(cmd *cobra.Command, g *globals, f initFlags) error {
 	if err != nil {
 		return err
 	}
-	f.Share = append(f.Share, plan.OwnFiles()...)
+	f.Share, f.Served, g.spared = append(f.Share, plan.OwnFiles()...), f.Served || plan.Executor, plan.Spared()
 	g.user, f.Adjust, f.JobEnviron = cmp.Or(g.user, plan.User), plan.Adjust, plan.Environ()
 	if err := enrol(cmd, g, f, plan); err != nil {
 		plan.Abandon()

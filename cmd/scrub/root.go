@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/rules"
 	"github.com/scrub/scrub/scrub"
 )
 
@@ -22,7 +23,8 @@ var version string
 type globals struct {
 	user, policy, state, expect string
 
-	files []*fileFlag // those that the command line has named so far
+	files  []*fileFlag  // those that the command line has named so far
+	spared []rules.Keep // a runner's registration, while init enrols it
 }
 
 func (g *globals) options() scrub.Options {
@@ -39,7 +41,7 @@ func (g *globals) caller(readOnly bool) scrub.Options {
 	o := g.options()
 	o.Environ = append([]string{}, os.Environ()...) // never nil
 	o.ReadOnly = readOnly
-	o.Live = ownOutput()
+	o.Live = append(ownOutput(), g.spared...)
 	for _, flag := range g.files {
 		o.Outputs = append(o.Outputs, flag.text)
 	}

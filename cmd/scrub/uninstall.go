@@ -51,7 +51,7 @@ func showRemoval(r scrub.Removal, withPolicy bool) {
 		say("It also removes the policy, %s.", r.PolicyFile)
 	}
 	if runner, _ := preset.Load(r.StateDir); runner != nil { // Uninstall reports a damaged record
-		say("It also removes the hooks of the %s runner in %s. Take them out of that runner's configuration first, or its jobs may fail.",
+		say("It also removes the hooks of the %s runner in %s. Take any line that you added for them out of that runner's configuration, or its jobs may fail.",
 			runner.System, runner.Dir)
 	}
 	if r.Holds() {

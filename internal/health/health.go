@@ -3,6 +3,7 @@ package health
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,7 +16,6 @@ import (
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/preset"
-	"github.com/scrub/scrub/internal/sys/proc"
 )
 
 // Read reads the records of the named enrolment, or of all that root has. It takes no
@@ -90,7 +90,10 @@ func wiring(e *enrolment.Enrolment, serving *ledger.Serving) audit.HealthCheck {
 	}
 	var faults []string
 	if runner != nil {
-		faults = append(runner.Faults(e.Policy), serviceFaults(runner, serving)...)
+		faults = runner.Faults(e.Policy)
+	}
+	if runner != nil && (runner.HasServe() || !e.Store.Held()) { // maintenance stops a runner that has hooks
+		faults = append(faults, runner.ServiceFaults(context.Background(), serving)...)
 	}
 	if serving != nil && (serving.Phase == ledger.Blocked || serving.Phase == ledger.Failing) {
 		faults = append(faults, "serve takes no job: "+serving.Why)
@@ -104,22 +107,6 @@ func wiring(e *enrolment.Enrolment, serving *ledger.Serving) audit.HealthCheck {
 		return passed(name, "the "+runner.System+" hooks are in place")
 	}
 	return passed(name, "no preset; whatever starts tasks must call scrub")
-}
-
-// serviceFaults judges what systemd would start. Without systemd, the operator starts it.
-func serviceFaults(runner *preset.Runner, serving *ledger.Serving) (faults []string) {
-	if !runner.Served {
-		return nil
-	}
-	if preset.IsEnabled(runner.Service) {
-		faults = append(faults, "the runner's own service is enabled; run `systemctl disable --now "+runner.Service+"`")
-	}
-	if serving == nil && proc.UnderSystemd() {
-		faults = append(faults, "serve is not running; run `systemctl start "+runner.ServeUnit()+"`")
-	} else if serving == nil {
-		faults = append(faults, "serve is not running; run `scrub serve`")
-	}
-	return faults
 }
 
 func boot(e *enrolment.Enrolment) audit.HealthCheck {

@@ -19,7 +19,7 @@ const (
 	Busy      Activity = "busy"
 	Paused    Activity = "paused"  // for maintenance
 	Blocked   Activity = "blocked" // the gate is shut
-	Failing   Activity = "failing" // the runner ends as soon as it starts
+	Failing   Activity = "failing" // the runner ends as soon as it starts, or cannot reach its server
 	Stopped   Activity = "stopped"
 )
 
@@ -35,7 +35,17 @@ type Serving struct {
 	Phase   Activity     `json:"phase"`
 	Why     string       `json:"why,omitempty"`
 	Since   time.Time    `json:"since"`
+	Wish    Wish         `json:"wish,omitzero"`
 }
+
+// Wish is what it asks for the jobs that an executor opens.
+type Wish struct {
+	Fresh bool `json:"fresh,omitempty"`
+	Watch bool `json:"watch,omitempty"`
+}
+
+// Waits reports whether a runner that it has started may be waiting for a job. It is false for nil.
+func (s *Serving) Waits() bool { return s != nil && (s.Phase == Idle || s.Phase == Failing) }
 
 // ServingAt returns nil unless a `scrub serve` is alive.
 func ServingAt(site enrolment.Site) *Serving {
@@ -47,6 +57,6 @@ func ServingAt(site enrolment.Site) *Serving {
 }
 
 // NoteServing records this process's activity.
-func NoteServing(site enrolment.Site, phase Activity, why string) error {
-	return state.WriteNote(site.Store, state.Serving, &Serving{Identify(os.Getpid()), proc.Boot(), phase, why, time.Now().UTC()})
+func NoteServing(site enrolment.Site, phase Activity, why string, wish Wish) error {
+	return state.WriteNote(site.Store, state.Serving, &Serving{Identify(os.Getpid()), proc.Boot(), phase, why, time.Now().UTC(), wish})
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/outfile"
 	"github.com/scrub/scrub/internal/report"
-	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/strategy/inplace"
 	"github.com/scrub/scrub/internal/strategy/overlay"
@@ -66,7 +65,7 @@ func (c *Controller) tidy(ctx context.Context) (err error) {
 
 func (c *Controller) writeMetrics(r *audit.Report) {
 	if path := c.Policy.Metrics.Textfile; path != "" {
-		if err := outfile.WriteMetrics(outfile.TasksAt(c.Site), c.User.Expand(path), report.Metrics(runlog.WithLastWarm(c.StateDir(), r))); err != nil {
+		if err := outfile.WriteMetrics(outfile.TasksAt(c.Site), c.User.Expand(path), report.Metrics(c.Log.ForMetrics(r))); err != nil {
 			verdict.Warn(r, "the metrics were not written: "+err.Error())
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/loan"
 	"github.com/scrub/scrub/internal/runlog"
 	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/source"
@@ -131,6 +132,7 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 	if err != nil {
 		return nil, err
 	}
+	r.Findings = append(r.Findings, loan.Recall(c.Enrolment, t.Name())...)
 	if unknown != nil {
 		r.Checks = append(r.Checks, audit.Check{Name: audit.LeakCheck, Result: audit.CheckUnproven, Detail: "the task's secrets could not be looked for: " + unknown.Error()})
 	}

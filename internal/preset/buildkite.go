@@ -13,6 +13,7 @@ import (
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/unitfile"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -30,9 +31,11 @@ func buildkite() system {
 			BUILDKITE_JOB_CANCELLED BUILDKITE_ARTIFACT_PATHS SCRUB_BEFORE_ARTIFACTS SCRUB_AFTER_ARTIFACTS BUILDKITE_LABEL`),
 		step: "BUILDKITE_LABEL",
 		places: func() []string {
-			return append([]string{"/etc/buildkite-agent", "/usr/local/etc/buildkite-agent", "/root/.buildkite-agent"},
+			named := buildkiteOption(unitfile.Read(buildkiteUnit()), "config", "BUILDKITE_AGENT_CONFIG")
+			return append([]string{filepath.Dir(cmp.Or(named, "/etc/buildkite-agent/")), "/etc/buildkite-agent", "/usr/local/etc/buildkite-agent", "/root/.buildkite-agent"},
 				matching("/home", "*/.buildkite-agent")...)
 		},
+		link: linkWords{online: `Waiting for instructions|Assigned job`, failing: `(?i)failed to (ping|heartbeat)|Attempt \d+/\S+ Retrying`},
 		read: readBuildkite, layout: buildkiteLayout, own: buildkiteOwn, job: buildkiteJob, advice: buildkiteAdvice,
 		faults: buildkiteFaults, serving: buildkiteServing(),
 		whyNotSave: buildkiteWhyNotSave, withinJob: buildkiteWithinJob, result: buildkiteResult,
@@ -46,35 +49,63 @@ func readBuildkite(dir string) (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	config := settings(text)
+	config, service := settings(text), buildkiteUnit()
+	unit := buildkiteUnitOf(dir, service)
+	setting := func(name string) string {
+		return cmp.Or(buildkiteOption(unit, name, "BUILDKITE_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))), config[name])
+	}
 	r := &Runner{
-		Service: buildkiteService,
-		Work:    config["build-path"],
-		Caches:  []string{config["plugins-path"], config["git-mirrors-path"]},
-		Hooks:   config["hooks-path"],
-		Plugins: config["plugins-path"],
-		Sockets: cmp.Or(config["sockets-path"], "~/.buildkite-agent/sockets"),
-		Context: config["job-context-dir"],
+		Service: service,
+		Work:    setting("build-path"),
+		Caches:  []string{setting("plugins-path"), setting("git-mirrors-path")},
+		Hooks:   setting("hooks-path"),
+		Plugins: setting("plugins-path"),
+		Sockets: cmp.Or(setting("sockets-path"), "~/.buildkite-agent/sockets"),
+		Context: setting("job-context-dir"),
+		getenv:  unit.Getenv,
+	}
+	if cmp.Or(buildkiteOption(unit, "acquire-job", "BUILDKITE_AGENT_ACQUIRE_JOB"), config["acquire-job"]) != "" {
+		r.unservable = fault.New("take acquire-job out of its settings", "the agent in %s is set to take one named job, so it would be dead after that", dir)
 	}
 	if r.Work == "" || r.Hooks == "" {
 		return nil, fault.New("set both in that file", "%s lacks build-path or hooks-path", path)
 	}
 	if filepath.Base(dir) != ".buildkite-agent" {
-		r.User = cmp.Or(unitSetting(buildkiteService, "User"), existingUser("buildkite-agent"))
+		r.User = cmp.Or(unit.Last("User"), existingUser("buildkite-agent"))
 	}
 	const several = "%s lets one user run several jobs at once"
 	instances := matching(unitFolder, "*.wants/buildkite-agent@*.service")
 	switch {
 	case spawnsSeveral("spawn=" + config["spawn"] + " spawn-per-cpu=" + config["spawn-per-cpu"]):
 		r.concurrent = fault.New("remove spawn from it; for more jobs at once, "+separate, several, path)
-	case spawnsSeveral(unitText(buildkiteService) + unitText("buildkite-agent@.service")):
+	case spawnsSeveral(strings.Join(append(unit.Environ(), strings.Join(unit.Command(), " ")), "\n")):
 		r.concurrent = fault.New("remove spawn from it; for more jobs at once, "+separate, several, "the agent's systemd unit")
 	case len(instances)+len(matching(unitFolder, "*.wants/"+buildkiteService)) > 1:
 		r.concurrent = fault.New("enable only one; for more jobs at once, "+separate, several, "a second instance of buildkite-agent@.service")
-	case len(instances) == 1:
-		r.Service = filepath.Base(instances[0])
 	}
 	return r, nil
+}
+
+// buildkiteUnit returns the agent's service: the package's, unless an instance of its template is enabled.
+func buildkiteUnit() string {
+	if instances := matching(unitFolder, "*.wants/buildkite-agent@*.service"); len(instances) == 1 {
+		return filepath.Base(instances[0])
+	}
+	return buildkiteService
+}
+
+// buildkiteUnitOf returns nothing of a service that names another folder's configuration.
+func buildkiteUnitOf(dir, service string) unitfile.Unit {
+	unit := unitfile.Read(service)
+	if named := buildkiteOption(unit, "config", "BUILDKITE_AGENT_CONFIG"); named != "" && resolve(filepath.Dir(named)) != resolve(dir) {
+		return nil
+	}
+	return unit
+}
+
+// buildkiteOption returns what the agent's service says of a setting, which wins over the agent's file.
+func buildkiteOption(unit unitfile.Unit, name, variable string) string {
+	return cmp.Or(flagValue(unit.Command(), "--"+name), unit.Getenv(variable))
 }
 
 // spawnsSeveral looks through lines of settings, flags or variables for more than one agent.
@@ -94,7 +125,8 @@ func buildkiteFaults(r *Runner, _ *rules.Policy) (faults []string) {
 }
 
 func buildkiteLayout(r *Runner) layout {
-	return layout{own: buildkiteConfig + " buildkite-agent bin", exclude: []string{pattern.Quote(r.Work) + "/*", pattern.Quote(r.Sockets) + "/**"}}
+	const own = buildkiteConfig + " buildkite-agent bin"
+	return layout{own: own, vital: globsIn(r.Dir, own), exclude: []string{pattern.Quote(r.Work) + "/*", pattern.Quote(r.Sockets) + "/**"}}
 }
 
 func buildkiteOwn(j *Job) {
@@ -117,7 +149,7 @@ func buildkiteJob(j *Job) error {
 	}
 	daemon, _ := j.daemon() // else nobody
 	j.Holder = daemon.PID
-	started := strings.Join(daemon.args, " ") + "\n" + strings.ReplaceAll(string(daemon.read("environ")), "\x00", "\n")
+	started := strings.Join(daemon.args, " ") + "\n" + strings.Join(daemon.environ(), "\n")
 	if spawnsSeveral(started) && !j.runner.Served {
 		return fault.New("start it without spawn; for more jobs at once, "+separate, "this agent runs several jobs at once under one user, so nothing was done")
 	}

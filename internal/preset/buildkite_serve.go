@@ -1,8 +1,11 @@
 package preset
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/scrub/scrub/internal/enrolment"
@@ -20,11 +23,21 @@ func launchBuildkite(_ context.Context, r *Runner, _ *enrolment.Enrolment) (Laun
 	if !exists(program) {
 		program = "buildkite-agent"
 	}
-	config := filepath.Join(r.Dir, buildkiteConfig)
-	l := Launch{Dir: r.Home, Command: []string{program, "start", "--config", config, "--disconnect-after-job", "--spawn", "1"}}
+	config, unit := filepath.Join(r.Dir, buildkiteConfig), buildkiteUnitOf(r.Dir, r.Service)
+	command := []string{program, "start"}
+	if own := unit.Command(); len(own) > 1 && own[1] == "start" && exists(own[0]) {
+		command = own
+	}
+	l := Launch{Dir: r.Home, Command: command}
+	for _, option := range [][]string{{"--config", config}, {"--disconnect-after-job"}, {"--spawn", "1"}} {
+		given := func(arg string) bool { return arg == option[0] || strings.HasPrefix(arg, option[0]+"=") }
+		if !slices.ContainsFunc(command, given) {
+			l.Command = append(l.Command, option...)
+		}
+	}
 	text, _ := readConfig(config) // the agent says what is wrong with it
 	// The agent would look for a script that is not named in full, and the escort cannot do that as it does.
-	if own := settings(text)["bootstrap-script"]; r.Program != "" && (own == "" || filepath.IsAbs(own)) {
+	if own := cmp.Or(unit.Getenv("BUILDKITE_BOOTSTRAP_SCRIPT_PATH"), settings(text)["bootstrap-script"]); r.Program != "" && (own == "" || filepath.IsAbs(own)) {
 		l.Env = []string{"BUILDKITE_BOOTSTRAP_SCRIPT_PATH=" + r.Program + " hook buildkite " + EscortEvent + " --serve -- " + own}
 	}
 	return l, nil

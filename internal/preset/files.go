@@ -16,6 +16,9 @@ import (
 
 	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/atomicfile"
+	"github.com/scrub/scrub/internal/sys/spawn"
 )
 
 // maxConfig bounds a runner's settings and a job's description. GitHub's event
@@ -49,23 +52,40 @@ func readAll(f *os.File) ([]byte, error) {
 	return bom.Decode(data), err
 }
 
-// settings reads lines of key=value, where the value may be quoted.
+// settings reads lines of key=value or key: value as Buildkite's agent does. The value may be quoted.
 func settings(text []byte) map[string]string {
 	values := map[string]string{}
 	for line := range strings.Lines(string(text)) {
-		key, value, ok := strings.Cut(strings.TrimPrefix(strings.TrimSpace(line), "export "), "=")
+		line = strings.TrimPrefix(strings.TrimSpace(line), "export")
+		key, value, ok := strings.Cut(line, "=")
 		if !ok {
+			key, value, ok = strings.Cut(line, ":")
+		}
+		if !ok || strings.Contains(key, "#") {
 			continue
 		}
 		value = strings.TrimSpace(value)
 		if strings.IndexAny(value, `"'`) == 0 {
 			value, _, _ = strings.Cut(value[1:], value[:1])
 		} else {
-			value, _, _ = strings.Cut(value, " #")
+			value, _, _ = strings.Cut(value, "#")
 		}
 		values[strings.TrimSpace(key)] = strings.TrimSpace(value)
 	}
 	return values
+}
+
+// rewrite replaces one of a runner's settings with the rights of its folder's owner, who may have chosen where it leads.
+func rewrite(path string, text []byte) error {
+	u, err := account.Lookup(owner(filepath.Dir(path)))
+	if err != nil {
+		return err
+	}
+	mode := fs.FileMode(0o644)
+	if info, err := os.Stat(path); err == nil {
+		mode = info.Mode().Perm()
+	}
+	return spawn.OnThread(u, func() error { return atomicfile.Write(resolve(path), mode, text) })
 }
 
 // matching lists what matches a pattern in a folder, in order.

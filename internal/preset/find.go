@@ -9,12 +9,12 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/unitfile"
 	"github.com/scrub/scrub/internal/sysfolder"
 )
 
@@ -22,6 +22,11 @@ const (
 	unitFolder = "/etc/systemd/system"
 	separate   = "give each runner a user of its own (`useradd -m NAME`, move its folders to that home, `chown -R NAME:` them, User= in its service), then enrol each"
 )
+
+// notFound says that no runner is registered.
+type notFound string
+
+func (n notFound) Error() string { return string(n) }
 
 // find returns the one installation of the CI system that lies in dir and belongs
 // to user; either may be empty. It refuses a user that runs several jobs at
@@ -40,7 +45,7 @@ func (s system) find(dir, user string) (r *Runner, err error) {
 		r, err = s.open(dir, user)
 	}
 	if dir != "" && errors.Is(err, errAbsent) {
-		err = fault.New("register the runner first, and give --runner-dir the folder that holds its configuration", "there is no %s runner in %s", s.name, dir)
+		err = fault.New("register the runner first, and give --runner-dir the folder that holds its configuration", "%w", notFound("there is no "+s.name+" runner in "+dir))
 	}
 	if err != nil {
 		return nil, err
@@ -61,7 +66,7 @@ func (s system) search(user string) (*Runner, error) {
 	case len(found) == 0 && broken != nil:
 		return nil, broken
 	case len(found) == 0:
-		return nil, fault.New("register the runner first, or name its folder with --runner-dir", "found no %s runner", s.name)
+		return nil, fault.New("register the runner first, or name its folder with --runner-dir", "%w", notFound("found no "+s.name+" runner"))
 	}
 	for _, other := range found {
 		if other.User != found[0].User {
@@ -102,11 +107,22 @@ func (s system) open(dir, user string) (*Runner, error) {
 		return nil, err
 	}
 	r.System, r.User, r.Home, r.Dir = s.name, u.Name, u.Home, resolve(dir)
+	var unset error
+	variable := func(name string) string {
+		value := cmp.Or(r.getenv(name), map[string]string{"HOME": u.Home, "USER": u.Name, "LOGNAME": u.Name}[name])
+		if value == "" {
+			unset = fault.New("write the path in full, or set the variable in the runner's unit", "a path in the settings in %s has the variable $%s, whose value scrub cannot tell", dir, name)
+		}
+		return value
+	}
 	settle := func(path string) string {
 		if path == "" {
 			return ""
 		}
-		path = u.Expand(strings.Replace(path, "$HOME", "~", 1))
+		if r.getenv != nil {
+			path = os.Expand(path, variable)
+		}
+		path = u.Expand(path)
 		if filepath.IsAbs(path) {
 			return filepath.Clean(path)
 		}
@@ -126,7 +142,7 @@ func (s system) open(dir, user string) (*Runner, error) {
 	if !regexp.MustCompile(`^\w[\w.@:\\-]{0,240}\.service$`).MatchString(r.Service) {
 		r.Service = ""
 	}
-	return r, nil
+	return r, unset
 }
 
 func (r *Runner) checkAlone() error {
@@ -166,20 +182,8 @@ func usualPlaces() []string {
 	return places
 }
 
-// unitText returns a service's file, and then its drop-ins.
-func unitText(service string) string {
-	var all strings.Builder
-	for _, dir := range []string{"/usr/lib/systemd/system", "/lib/systemd/system", unitFolder} {
-		for _, file := range append([]string{filepath.Join(dir, service)}, matching(filepath.Join(dir, service+".d"), "*.conf")...) {
-			text, _ := readConfig(file) // most of these are absent
-			all.WriteString(string(text) + "\n")
-		}
-	}
-	return all.String()
-}
-
-// unitSetting returns the last value that a service or its drop-ins give a key.
-func unitSetting(service, key string) string { return settings([]byte(unitText(service)))[key] }
+// unitSetting returns the value that a service or its drop-ins give a key.
+func unitSetting(service, key string) string { return unitfile.Read(service).Last(key) }
 
 // existingUser returns the name if there is such an account, and otherwise "".
 func existingUser(name string) string {

@@ -34,15 +34,11 @@ func (r *Runner) files(e Enrolment) []file {
 			files = append(files, file{path: filepath.Join(r.Hooks, m.hook), text: "#!/bin/sh\n" + stamp + m.line + "\n", mode: 0o755, optional: true})
 		}
 	}
-	if r.System == gitlabName && !r.Served {
-		files = append(files, file{path: filepath.Join(r.wrapperFolder(), "run.sh"), text: r.gitlabRun(), mode: 0o755})
-	}
-	switch {
-	case os.Geteuid() != 0:
-	case r.Served:
-		files = append(files, unitFiles(r.ServeUnit(), r.serveUnit(e))...)
-	default:
+	if os.Geteuid() == 0 && !r.Served {
 		files = append(files, unitFiles(bootUnitName(r.User), bootUnit(e, r.User, r.Service))...)
+	}
+	if os.Geteuid() == 0 && r.HasServe() {
+		files = append(files, unitFiles(r.ServeUnit(), r.serveUnit(e))...)
 	}
 	return files
 }
@@ -58,36 +54,23 @@ func (e Enrolment) command(user, words string) string {
 }
 
 // wrapper names every program in full, since a job can set PATH. It neither
-// execs nor exits, since Buildkite sources it, and reads no input, since GitLab
-// feeds the rest of the job to the same shell.
+// execs nor exits, since Buildkite sources it, and leaves the job's input alone.
 func (r *Runner) wrapper(e Enrolment, event Event) string {
-	line := e.command(r.User, "hook "+r.System+" "+event.Name) + " </dev/null"
+	hook := e.command(r.User, "hook "+r.System+" "+event.Name)
+	if r.needsSudo() {
+		sudo, _ := spawn.Find("sudo") // Check has found it
+		hook = sudo + " -n " + hook
+	}
+	line := hook + " </dev/null"
 	switch {
 	case r.Served:
 		line = fmt.Sprintf("%s hook %s %s --serve </dev/null", e.Program, r.System, event.Name)
+	case event.direct && event.Name == stageEvent:
+		return stageWrapper(hook)
 	case event.direct && event.Start:
 		line += ` || exit "${SYSTEM_FAILURE_EXIT_CODE:-1}"`
-	case !event.direct && r.needsSudo():
-		sudo, _ := spawn.Find("sudo") // Check has found it
-		line = sudo + " -n " + line
 	}
 	return "#!/bin/sh\n" + stamp + line + "\n"
-}
-
-// gitlabRun is the custom executor's run_exec: what the shell executor does. It notes each
-// stage's exit code for gitlabStages.
-func (r *Runner) gitlabRun() string {
-	return "#!/bin/sh\n" + stamp + "PATH=" + spawn.SystemPath + "\n" +
-		`note=/dev/null
-[ -z "$BUILD_EXIT_CODE_FILE" ] || note=${BUILD_EXIT_CODE_FILE%/*}/` + stageNote + `${2##*/}
-true >"$note"
-runuser --login --shell /bin/bash ` + r.User + ` <"$1"
-code=$?
-echo $code >"$note"
-[ $code != 0 ] || exit 0
-echo $code >"${BUILD_EXIT_CODE_FILE:-/dev/null}"
-exit "${BUILD_FAILURE_EXIT_CODE:-1}"
-`
 }
 
 // sudoers allows each hook's exact command, and lets through only the variables
@@ -95,15 +78,17 @@ exit "${BUILD_FAILURE_EXIT_CODE:-1}"
 func (r *Runner) sudoers(e Enrolment) string {
 	s := r.system()
 	var commands []string
-	for _, event := range s.events {
-		if !event.direct {
-			commands = append(commands, e.command(r.User, "hook "+s.name+" "+event.Name))
-		}
+	for _, event := range r.events() {
+		commands = append(commands, e.command(r.User, "hook "+s.name+" "+event.Name))
+	}
+	variables := s.variables
+	if r.Executor {
+		variables = []string{"CUSTOM_ENV_CI_*", "CUSTOM_ENV_AFTER_SCRIPT_IGNORE_ERRORS", "BUILD_EXIT_CODE_FILE"}
 	}
 	return fmt.Sprintf(`%sCmnd_Alias SCRUB_%X = \
     %s
 Defaults!SCRUB_%[2]X env_reset, !use_pty, !requiretty
 Defaults!SCRUB_%[2]X env_keep += "%[4]s"
 "%[5]s" ALL = (root) NOPASSWD: SCRUB_%[2]X
-`, stamp, r.User, strings.Join(commands, ", \\\n    "), strings.Join(s.variables, " "), r.User)
+`, stamp, r.User, strings.Join(commands, ", \\\n    "), strings.Join(variables, " "), r.User)
 }

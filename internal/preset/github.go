@@ -19,17 +19,18 @@ import (
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/spawn"
-	"github.com/scrub/scrub/internal/sys/tree"
-	"github.com/scrub/scrub/rules"
 )
 
 const (
-	githubName      = "github-actions"
-	githubEventFile = "/_temp/_github_workflow/event.json" // in the work folder; written anew just before each hook
+	githubName         = "github-actions"
+	githubEventFile    = "/_temp/_github_workflow/event.json" // in the work folder; written anew just before each hook
+	githubEndHook      = "ACTIONS_RUNNER_HOOK_JOB_COMPLETED"
+	githubCredentials  = ".credentials .credentials_migrated .credentials_rsaparams .credential_store .certificates"
+	githubRegistration = ".runner .runner_migrated .service .options .setup_info"
+	githubSettings     = ".env .path"
 	// What the runner's update of itself replaces.
-	githubCredentials = ".credentials .credentials_migrated .credentials_rsaparams .credential_store .certificates"
-	githubPrograms    = "bin bin.[0-9]* externals externals.[0-9]*"
-	githubScripts     = "run.sh runsvc.sh run-helper.*.template config.sh env.sh safe_sleep.sh"
+	githubPrograms = "bin bin.[0-9]* externals externals.[0-9]*"
+	githubScripts  = "run.sh runsvc.sh run-helper.*.template config.sh env.sh safe_sleep.sh"
 )
 
 func github() system {
@@ -43,10 +44,8 @@ func github() system {
 		faults: githubFaults, serving: githubServing(),
 		whyNotSave: githubWhyNotSave, withinJob: githubWithinJob, result: githubResult,
 		daemon: func(_ *Runner, p process) bool { return p.runs("Runner.Listener") },
-		advice: func(r *Runner, hooks string) string {
-			return fmt.Sprintf("Add these lines to %s/.env, then restart the runner:\n\n"+
-				"ACTIONS_RUNNER_HOOK_JOB_STARTED=%s/job-started.sh\nACTIONS_RUNNER_HOOK_JOB_COMPLETED=%[2]s/job-completed.sh\n", r.Dir, hooks)
-		},
+		bare:   readUnregistered, wire: wireGitHub, unwire: unwireGitHub, advice: githubAdvice,
+		link: linkWords{online: `: (Listening for Jobs|Runner reconnected\.|Running job: )`, lost: `: Runner connect error: `},
 	}
 }
 
@@ -68,27 +67,23 @@ func readGitHub(dir string) (*Runner, error) {
 	}
 	var config struct {
 		AgentName, GitHubURL, WorkFolder string
-		DisableUpdate                    bool
+		DisableUpdate, Ephemeral         bool
 	}
 	if err := json.Unmarshal(text, &config); err != nil {
 		return nil, damaged(path, err)
 	}
-	// Both are absent until the operator wants them.
-	service, _ := readConfig(filepath.Join(dir, ".service"))
-	dotenv, _ := readConfig(filepath.Join(dir, ".env"))
-	env := settings(dotenv)
-	r := &Runner{
-		Work:    cmp.Or(config.WorkFolder, "_work"),
-		Caches:  []string{cmp.Or(env["RUNNER_TOOL_CACHE"], env["RUNNER_TOOLSDIRECTORY"], env["AGENT_TOOLSDIRECTORY"])},
-		Frozen:  config.DisableUpdate,
-		Service: strings.TrimSpace(string(service)),
+	service, _ := readConfig(filepath.Join(dir, ".service")) // absent until the operator wants one
+	r := &Runner{Work: cmp.Or(config.WorkFolder, "_work"), Frozen: config.DisableUpdate, Service: strings.TrimSpace(string(service))}
+	if config.Ephemeral {
+		r.unservable = fault.New("remove it with `config.sh remove`, and register it without --ephemeral; or use --jit-config, which registers it for each job",
+			"the runner in %s is registered as ephemeral, so it would be dead after one job", dir)
 	}
 	if address, err := url.Parse(config.GitHubURL); r.Service == "" && err == nil && address.Path != "" && config.AgentName != "" {
 		// This is what `svc.sh install` will call it.
 		name := strings.Trim(address.Path, "/") + "." + config.AgentName
 		r.Service = "actions.runner." + regexp.MustCompile(`[^\w.-]`).ReplaceAllString(name, "-") + ".service"
 	}
-	r.User = cmp.Or(unitSetting(r.Service, "User"), owner(path))
+	r.User, r.Caches = cmp.Or(unitSetting(r.Service, "User"), owner(path)), githubToolCache(dir, r.Service)
 	return r, nil
 }
 
@@ -100,15 +95,13 @@ func githubFolders() []string {
 func githubLayout(r *Runner) layout {
 	work := pattern.Quote(r.Work)
 	l := layout{
-		restore: []string{r.Dir},
-		own:     githubCredentials + " .runner .runner_migrated .env " + githubPrograms,
-		folders: []string{r.Work + "/_tool", r.Work + "/_temp", r.Dir + "/_diag"},
-		exclude: []string{work + "/[!_]*", work + "/_actions", work + "/_PipelineMapping", work + "/_temp/*", pattern.Quote(r.Dir) + "/_diag/*"},
-		opaque:  keeps(r.Dir, githubCredentials, "the runner's credentials"),
-		keep: slices.Concat(
-			keeps(r.Dir, ".runner .runner_migrated .service .options .setup_info .env", "the runner's identity and settings"),
-			keeps(r.Dir, "run-helper.sh", "the runner writes this each time it starts"),
-		),
+		restore:  []string{r.Dir},
+		own:      githubCredentials + " .runner .runner_migrated .env " + githubPrograms,
+		folders:  []string{r.Work + "/_tool", r.Work + "/_temp", r.Dir + "/_diag"},
+		exclude:  []string{work + "/[!_]*", work + "/_actions", work + "/_PipelineMapping", work + "/_temp/*", pattern.Quote(r.Dir) + "/_diag/*"},
+		identity: inFolder(r.Dir, githubCredentials+" "+githubRegistration),
+		vital:    globsIn(r.Dir, strings.Join([]string{githubPrograms, githubScripts, githubSettings, githubCredentials, githubRegistration}, " ")),
+		unkept:   inFolder(r.Dir, "bin externals run.sh svc.sh "+githubSettings),
 	}
 	for _, path := range matching(r.Work, "_*") {
 		if !slices.Contains(githubFolders(), filepath.Base(path)) {
@@ -116,13 +109,13 @@ func githubLayout(r *Runner) layout {
 		}
 	}
 	if r.Served {
-		l.opaque, l.keep = nil, nil
-	} else if !r.Frozen {
-		const why = "the runner updates itself"
-		l.opaque = slices.Concat(l.opaque,
-			keeps(r.Dir, githubPrograms, why), keeps(r.Work, "_update", why))
-		l.keep = slices.Concat(l.keep,
-			keeps(r.Dir, githubScripts, why), keeps(r.Work, "_update.sh", why))
+		return l
+	}
+	l.opaque = keeps(r.Dir, githubCredentials, "the runner's credentials")
+	l.keep = slices.Concat(keeps(r.Dir, githubRegistration, "the runner's identity"), keeps(r.Dir, "run-helper.sh", "the runner writes this each time it starts"))
+	l.wired, l.updates, l.signs = inFolder(r.Dir, ".env"), globsIn(r.Dir, githubSettings), inFolder(r.Dir, githubSettings)
+	if !r.Frozen {
+		l.updates, l.signs = append(l.updates, globsIn(r.Dir, githubPrograms+" "+githubScripts)...), append(l.signs, r.Dir+"/bin")
 	}
 	return l
 }
@@ -137,7 +130,8 @@ func githubOwn(j *Job) {
 			j.spare(fs.ModeSocket, why, dir+"/dotnet-diagnostic-"+key+"-socket")
 		}
 	}
-	if listener, ok := j.daemon(); ok && !j.runner.Frozen { // it unpacks an update while a job runs
+	if listener, ok := j.daemon(); ok && j.isUpdating() { // it unpacks an update while a job runs
+		j.spareUpdate()
 		for _, child := range listener.children() {
 			if child.runs("tar") {
 				j.spareProcesses(append(child.children(), child))
@@ -215,47 +209,6 @@ func githubMapping(j *Job) {
 			j.Planted = append(j.Planted, note)
 		}
 	}
-}
-
-// githubFaults goes by what the runner reads as it starts.
-func githubFaults(r *Runner, p *rules.Policy) (faults []string) {
-	dotenv, _ := readConfig(filepath.Join(r.Dir, ".env")) // it may be absent
-	for variable, event := range map[string]string{githubStartHook: "job-started", "ACTIONS_RUNNER_HOOK_JOB_COMPLETED": "job-completed"} {
-		hook, set := settings(dotenv)[variable]
-		own := r.wrapperFolder() + "/" + event + ".sh"
-		switch {
-		case !r.Served && !calls(hook, own):
-			faults = append(faults, fmt.Sprintf("%s/.env lacks the line %s=%s", r.Dir, variable, own))
-		case r.Served && set && variable == githubStartHook && !calls(hook, own):
-			faults = append(faults, fmt.Sprintf("%s in %s/.env takes the place of scrub's hook; remove it, or have that script call %s first", variable, r.Dir, own))
-		}
-	}
-	slices.Sort(faults)
-	return append(faults, githubHazards(r, p)...)
-}
-
-// githubHazards says how one job could keep the next from meeting the gate, or run code as root.
-func githubHazards(r *Runner, p *rules.Policy) (hazards []string) {
-	u, err := account.Lookup(r.User)
-	if err != nil || r.Served {
-		return nil
-	}
-	path, _ := readConfig(filepath.Join(r.Dir, ".path")) // only a service has one
-	for _, folder := range filepath.SplitList(strings.TrimSpace(string(path))) {
-		if !filepath.IsAbs(folder) || u.UID != 0 && (tree.Access{User: u}).Controls(resolve(folder)) {
-			hazards = append(hazards, fmt.Sprintf("a job could leave a `bash` in %s, and the runner would run the hooks with that; "+
-				"in %s/.path, put bash's own folder before it", folder, r.Dir))
-		}
-		if exists(folder+"/bash") || len(hazards) > 0 {
-			break
-		}
-	}
-	for _, name := range []string{"svc.sh", ".path"} {
-		if slices.ContainsFunc(p.Keep, func(k rules.Keep) bool { return pattern.Path(u.Expand(k.Path), r.Dir+"/"+name) }) {
-			hazards = append(hazards, fmt.Sprintf("the policy keeps %s/%s, so a job's edit to it lasts; take it out, and run `scrub baseline update`", r.Dir, name))
-		}
-	}
-	return hazards
 }
 
 // githubFork reports whether another repository's code set off the job. Where

@@ -1,12 +1,12 @@
 package preset
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/scrub/scrub/internal/enrolment"
@@ -22,7 +22,7 @@ const (
 )
 
 func githubServing() *serving {
-	return &serving{launch: launchGitHub, updates: githubUpdates, verdict: githubVerdict, stream: syscall.Stdout}
+	return &serving{launch: launchGitHub, updates: githubUpdates, verdict: githubVerdict}
 }
 
 // launchGitHub starts the listener itself, as the runner's service does. run.sh would
@@ -63,19 +63,15 @@ func launchGitHub(ctx context.Context, r *Runner, e *enrolment.Enrolment) (Launc
 }
 
 // githubUpdates has none if a worker began, or if an update was left half done.
-func githubUpdates(r *Runner, p *rules.Policy) []string {
+func githubUpdates(r *Runner) []string {
 	spoilt := slices.Concat(matching(r.Dir, "_diag/Worker_*"), matching(r.Dir, "_diag/SelfUpdate-*.log"), matching(r.Dir, "_diag/SelfUpdate-*.failed"))
 	if len(spoilt) > 0 || !exists(resolve(r.Dir+githubListener)) {
 		return nil
 	}
-	names := githubPrograms + " " + githubScripts
-	if len(p.Serve.JITConfig) == 0 {
-		names += " .runner_migrated .credentials_migrated"
-	}
-	return []string{keeps(r.Dir, names, "")[0].Path}
+	return globsIn(r.Dir, githubPrograms+" "+githubScripts)
 }
 
-// readUnregistered is readGitHub for a runner that gets a configuration for each job.
+// readUnregistered is readGitHub for a runner that is registered later, or for each job.
 func readUnregistered(dir string) (*Runner, error) {
 	if !exists(dir + githubListener) {
 		return nil, errAbsent
@@ -83,5 +79,29 @@ func readUnregistered(dir string) (*Runner, error) {
 	if exists(dir + "/.credentials") {
 		return nil, fault.New("unregister it with `config.sh remove`", "the runner in %s is registered, so its jobs could read a lasting credential", dir)
 	}
-	return &Runner{Work: "_work"}, nil
+	return &Runner{Work: "_work", Caches: githubToolCache(dir, "")}, nil
+}
+
+// Credentials returns the files of a served runner's lasting credential. Only its daemon needs them.
+func (r *Runner) Credentials() []string {
+	if r.System != githubName {
+		return nil
+	}
+	return slices.DeleteFunc(inFolder(r.Dir, githubCredentials), func(path string) bool { return !exists(path) })
+}
+
+// KeepRefreshed copies the settings that the runner has fetched since it started out of its view, which would lose them.
+// It is for a job that has yet to run a step.
+func (j *Job) KeepRefreshed(p *rules.Policy) (err error) {
+	if j.runner.System != githubName || len(p.Serve.JITConfig) > 0 {
+		return nil
+	}
+	for _, path := range inFolder(j.runner.Dir, ".runner_migrated .credentials_migrated") {
+		now, absent := j.readFile(path)
+		was, _ := readConfig(path) // it may be new
+		if absent == nil && !bytes.Equal(now, was) {
+			err = errors.Join(err, rewrite(path, now))
+		}
+	}
+	return err
 }

@@ -3,6 +3,7 @@ package preset
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -10,17 +11,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pelletier/go-toml/v2"
-
-	"github.com/scrub/scrub/internal/bounded"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/unitfile"
 	"github.com/scrub/scrub/rules"
 )
 
 const (
 	gitlabName    = "gitlab"
+	gitlabFolder  = "/etc/gitlab-runner"
 	gitlabService = "gitlab-runner.service"
 )
 
@@ -29,57 +29,76 @@ func gitlab() system {
 		name: gitlabName,
 		events: []Event{
 			{Name: "pre-get-sources", Start: true}, {Name: "pre-build", Start: true},
-			{Name: "prepare", Start: true, direct: true}, {Name: "cleanup", direct: true},
+			{Name: "prepare", Start: true, direct: true}, {Name: stageEvent, direct: true}, {Name: "cleanup", direct: true},
 		},
 		variables: strings.Fields(`CI_JOB_ID CI_JOB_TOKEN CI_PROJECT_DIR CI_PROJECT_PATH CI_PROJECT_ROOT_NAMESPACE
 			CI_MERGE_REQUEST_SOURCE_PROJECT_PATH CI_MERGE_REQUEST_PROJECT_PATH CI_SERVER_URL
 			CI_PIPELINE_SOURCE CI_COMMIT_BRANCH CI_COMMIT_TAG CI_COMMIT_REF_PROTECTED CI_DEFAULT_BRANCH CI_JOB_NAME`),
-		step: "CI_JOB_NAME",
-		places: func() []string {
-			return append([]string{"/etc/gitlab-runner"}, matching("/home", "*/.gitlab-runner")...)
+		step:   "CI_JOB_NAME",
+		places: gitlabPlaces, bare: readBareGitLab, wire: wireGitLab, unwire: unwireGitLab,
+		link: linkWords{
+			online: `Checking for jobs\.\.\. received`, lost: `is unhealthy and will be disabled`,
+			failing: `Checking for jobs\.\.\. (failed|forbidden|client error|error|GitLab instance currently unavailable)`,
 		},
 		read: readGitLab, layout: gitlabLayout, own: func(*Job) {}, job: gitlabJob, advice: gitlabAdvice,
 		faults: gitlabFaults, pause: 3 * time.Second, serving: gitlabServing(),
 		whyNotSave: gitlabWhyNotSave, forgeable: true, result: gitlabResult,
-		daemon: func(_ *Runner, p process) bool {
-			return p.runs("gitlab-runner") && (slices.Contains(p.args, "run") || slices.Contains(p.args, "run-single"))
-		},
+		daemon: gitlabDaemon,
 	}
 }
 
-type gitlabEntry struct {
-	Executor string
-	Limit    int
-	Builds   string `toml:"builds_dir"`
-	Cache    string `toml:"cache_dir"`
+func gitlabPlaces() []string {
+	unit := unitfile.Read(gitlabService)
+	return append([]string{gitlabConfigOf(unit.Command(), unit.Getenv), gitlabFolder}, matching("/home", "*/.gitlab-runner")...)
+}
+
+// gitlabConfigOf returns the folder of the configuration that a command reads, if it runs as root.
+func gitlabConfigOf(command []string, getenv func(string) string) string {
+	return resolve(filepath.Dir(cmp.Or(flagValue(command, "--config"), flagValue(command, "-c"), getenv("CONFIG_FILE"), gitlabFolder+"/"+gitlabFile)))
+}
+
+// gitlabDaemon passes over a second service that has another configuration.
+func gitlabDaemon(r *Runner, p process) bool {
+	if !p.runs("gitlab-runner") || !slices.Contains(p.args, "run") && !slices.Contains(p.args, "run-single") {
+		return false
+	}
+	return owner(r.Dir) != "0" || gitlabConfigOf(p.args, p.getenv) == r.Dir
 }
 
 func readGitLab(dir string) (*Runner, error) {
-	path := filepath.Join(dir, "config.toml")
-	text, err := readConfig(path)
+	config, err := readGitLabConfig(dir)
 	if err != nil {
 		return nil, err
 	}
-	var config struct {
-		Concurrent int
-		Runners    []gitlabEntry
-	}
-	if err := bounded.CheckTOML(text); err != nil {
-		return nil, damaged(path, err)
-	}
-	if err := toml.Unmarshal(text, &config); err != nil {
-		return nil, damaged(path, err)
-	}
-	// The other executors run their jobs somewhere else.
-	local := slices.DeleteFunc(config.Runners, func(e gitlabEntry) bool { return e.Executor != "shell" && e.Executor != "custom" })
+	local := config.local()
 	if len(local) == 0 {
 		return nil, errAbsent
 	}
-	r, base := &Runner{Service: gitlabService}, "~"
+	r := gitlabRunner(dir, local[0])
+	r.concurrent, r.unservable = config.check(), config.checkSole()
+	return r, nil
+}
+
+func readBareGitLab(dir string) (*Runner, error) {
+	config, err := readGitLabConfig(dir)
+	if err != nil && !errors.Is(err, errAbsent) {
+		return nil, err
+	}
+	if !exists(dir) || len(config.Runners) > 0 {
+		return nil, errAbsent
+	}
+	return gitlabRunner(dir, gitlabEntry{}), nil
+}
+
+func gitlabRunner(dir string, e gitlabEntry) *Runner {
+	r, base := &Runner{}, "~"
+	unit := unitfile.Read(gitlabService)
+	if command := unit.Command(); gitlabConfigOf(command, unit.Getenv) == resolve(dir) {
+		r.Service, r.User = gitlabService, cmp.Or(flagValue(command, "--user"), flagValue(command, "-u"), unit.Last("User"))
+		base = cmp.Or(flagValue(command, "--working-directory"), flagValue(command, "-d"), base)
+	}
 	if owner(dir) == "0" {
-		command := strings.Fields(strings.NewReplacer(`"`, "", "=", " ").Replace(unitSetting(gitlabService, "ExecStart")))
-		r.User = cmp.Or(flagValue(command, "--user"), existingUser("gitlab-runner"))
-		base = cmp.Or(flagValue(command, "--working-directory"), base)
+		r.User = cmp.Or(r.User, existingUser("gitlab-runner"))
 	}
 	place := func(setting, fallback string) string {
 		if filepath.IsAbs(setting) {
@@ -87,21 +106,26 @@ func readGitLab(dir string) (*Runner, error) {
 		}
 		return filepath.Join(base, cmp.Or(setting, fallback))
 	}
-	r.Work, r.Caches = place(local[0].Builds, "builds"), []string{place(local[0].Cache, "cache")}
-	switch {
-	case config.Concurrent > 1 && (len(local) > 1 || local[0].Limit != 1):
-		r.concurrent = fault.New("set concurrent = 1 in it; for more jobs at once, "+separate, "%s lets one user run %d jobs at once", path, config.Concurrent)
-	case slices.ContainsFunc(local, func(e gitlabEntry) bool { return e.Builds != local[0].Builds || e.Cache != local[0].Cache }):
-		r.concurrent = fault.New("give them the same builds_dir and cache_dir, or "+separate, "the runners in %s have different folders", path)
-	}
-	return r, nil
+	r.Work, r.Caches = place(e.Builds, "builds"), []string{place(e.Cache, "cache")}
+	return r
 }
 
-func flagValue(args []string, flag string) string {
-	if i := slices.Index(args, flag); i >= 0 && i+1 < len(args) {
-		return args[i+1]
+// gitlabRotates reports whether the runner will write a new token into its configuration.
+func gitlabRotates(r *Runner) bool {
+	config, _ := readGitLabConfig(r.Dir) // then it has no runners
+	return slices.ContainsFunc(config.Runners, func(e gitlabEntry) bool { return e.Expires.Year() > 1 })
+}
+
+// flagValue returns the last value that a command gives a flag.
+func flagValue(args []string, flag string) (value string) {
+	for i, arg := range args {
+		if rest, ok := strings.CutPrefix(arg, flag+"="); ok {
+			value = rest
+		} else if arg == flag && i+1 < len(args) {
+			value = args[i+1]
+		}
 	}
-	return ""
+	return value
 }
 
 func gitlabLayout(r *Runner) layout {
@@ -109,7 +133,13 @@ func gitlabLayout(r *Runner) layout {
 	for _, dir := range append([]string{r.Work}, r.Caches...) {
 		l.exclude = append(l.exclude, pattern.Quote(dir)+"/*")
 	}
-	if owner(r.Dir) != "0" && !r.Served {
+	if owner(r.Dir) != "0" {
+		l.identity = inFolder(r.Dir, "config.toml .runner_system_id")
+	}
+	if !r.Executor { // each stage of the shell executor is a login shell, and its gate is in one
+		l.vital = globsIn(r.Home, ".profile .bash_profile .bash_login .bashrc")
+	}
+	if len(l.identity) > 0 && !r.Executor {
 		l.opaque = keeps(r.Dir, "config.toml .runner_system_id", "the runner's identity and settings")
 	}
 	return l
@@ -131,6 +161,9 @@ func gitlabJob(j *Job) error {
 	digest := sha256.Sum256([]byte(env("CI_JOB_ID") + "\x00" + env("CI_JOB_TOKEN")))
 	j.ID = fmt.Sprintf("%.40s/%x", env("CI_JOB_ID"), digest[:12])
 	if j.event.direct {
+		if dir := filepath.Dir(j.getenv("BUILD_EXIT_CODE_FILE")); slices.Contains(j.temps(), filepath.Dir(dir)) && pattern.Name("custom-executor*", filepath.Base(dir)) {
+			j.spareTree("the runner's scripts for the live job", dir)
+		}
 		return nil
 	}
 	project, parts := j.inWork(env("CI_PROJECT_DIR"))
@@ -179,38 +212,39 @@ func gitlabTemp(j *Job, dir string) {
 	}
 }
 
-func gitlabFaults(r *Runner, _ *rules.Policy) []string {
-	path := filepath.Join(r.Dir, "config.toml")
-	names := func(events ...string) bool {
-		return !slices.ContainsFunc(events, func(event string) bool { return !calls(path, r.wrapperFolder()+"/"+event+".sh") })
+func gitlabFaults(r *Runner, _ *rules.Policy) (faults []string) {
+	config, err := readGitLabConfig(r.Dir)
+	if errors.Is(err, errAbsent) || err == nil && len(config.local()) == 0 {
+		return []string{"no shell runner is registered in " + config.path + "; run `gitlab-runner register --executor shell`"}
 	}
-	if r.Served {
-		if _, _, err := gitlabConfigForOne(r); err != nil {
-			return []string{err.Error() + "; " + fault.Cure(err)}
+	if err == nil && r.Supervised {
+		err = config.checkSole()
+	}
+	if err := cmp.Or(err, config.check()); err != nil {
+		return []string{err.Error() + "; " + fault.Cure(err)}
+	}
+	hooks := r.wrapperFolder()
+	for _, e := range config.local() {
+		switch c := e.Custom; {
+		case e.Executor == "shell" && strings.Contains(e.PreGetSources, hooks):
+			faults = append(faults, "the shell executor runs the last job's login files before its gate; `"+r.initCommand()+"` replaces it")
+		case e.lacksDriver():
+			faults = append(faults, "the runner in "+config.path+" takes jobs past scrub; `"+r.initCommand()+"` makes scrub its executor")
+		case !calls(c.Prepare, hooks+"/prepare.sh") || !calls(c.Run, hooks+"/run.sh") || !calls(c.Cleanup, hooks+"/cleanup.sh"):
+			faults = append(faults, "the custom executor in "+config.path+" takes jobs past scrub; have it call prepare.sh, run.sh and cleanup.sh in "+hooks)
 		}
-		return nil
 	}
-	if names("pre-get-sources", "pre-build") || names("prepare", "run", "cleanup") {
-		return nil
-	}
-	return []string{path + " does not name scrub's hooks; `scrub init --preset gitlab --if-missing` prints the lines"}
+	return faults
 }
 
-func gitlabAdvice(r *Runner, hooks string) string {
-	return fmt.Sprintf(`Add these lines to the [[runners]] table in %s/config.toml:
-
-  pre_get_sources_script = "%s/pre-get-sources.sh"
-  pre_build_script = "%[2]s/pre-build.sh"
-
-The shell executor has no hook after a job, so the next job's start scrubs. If the
-runner is root, the custom executor scrubs at both ends. Use these lines instead:
-
-  executor = "custom"
-  builds_dir = %q
-  cache_dir = %q
-  [runners.custom]
-    prepare_exec = "%[2]s/prepare.sh"
-    run_exec = "%[2]s/run.sh"
-    cleanup_exec = "%[2]s/cleanup.sh"
-`, r.Dir, hooks, r.Work, r.Caches[0])
+func gitlabAdvice(r *Runner, _ string) string {
+	text := "scrub is now the executor of each shell runner in " + filepath.Join(r.Dir, gitlabFile) + ".\n" +
+		"The runner keeps its own service, and so its certificates, its proxy and its token.\n"
+	config, _ := readGitLabConfig(r.Dir) // wiring it has read it
+	for _, e := range config.Runners {
+		if !e.isLocal() {
+			text += fmt.Sprintf("The %q runner %q is left as it is.\n", e.Executor, e.Name)
+		}
+	}
+	return text
 }

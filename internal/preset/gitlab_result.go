@@ -2,7 +2,6 @@ package preset
 
 import (
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -35,7 +34,7 @@ func gitlabResult(j *Job) audit.JobResult {
 	return result
 }
 
-// gitlabStages returns the exit code of the last attempt at each stage, which gitlabRun has
+// gitlabStages returns the exit code of the last attempt at each stage, which stageWrapper has
 // left beside the runner's own file.
 func gitlabStages(codeFile string) map[string]string {
 	if !filepath.IsAbs(codeFile) {
@@ -50,16 +49,3 @@ func gitlabStages(codeFile string) map[string]string {
 }
 
 const stageNote = "scrub-stage-"
-
-// gitlabVerdict reads the entry that the runner logs at a job's end, in each of its formats.
-func gitlabVerdict() func(line string) audit.JobResult {
-	colour := regexp.MustCompile("\x1b\\[[0-9;]*m")
-	ended := regexp.MustCompile(`(?:^|^WARNING: |^ERROR: |\bmsg="|"msg":")Job (succeeded|failed: canceled|failed)\b`)
-	return func(line string) audit.JobResult {
-		found := ended.FindStringSubmatch(colour.ReplaceAllString(line, ""))
-		if found == nil {
-			return unknown
-		}
-		return map[string]audit.JobResult{"succeeded": audit.JobSucceeded, "failed": audit.JobFailed, "failed: canceled": audit.JobCancelled}[found[1]]
-	}
-}

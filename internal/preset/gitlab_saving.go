@@ -12,8 +12,8 @@ func gitlabWhyNotSave(j *Job) string {
 		return isTag
 	case branch == "" || env("CI_COMMIT_REF_PROTECTED") != "true" && branch != env("CI_DEFAULT_BRANCH"):
 		return isOtherBranch
-	case !j.event.direct && !j.runner.Served:
-		return "the shell executor tells no hook how a job has ended; use `scrub serve` or the custom executor, with trusted = true under [runner] in the policy"
+	case !j.event.direct:
+		return "the shell executor tells no hook how a job has ended; `" + j.runner.initCommand() + "` replaces it"
 	}
 	return ""
 }

@@ -1,77 +1,58 @@
 package preset
 
 import (
-	"cmp"
 	"context"
-	"errors"
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
-	"github.com/pelletier/go-toml/v2"
-	"golang.org/x/sys/unix"
-
-	"github.com/scrub/scrub/internal/bounded"
 	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/unitfile"
 )
 
-func gitlabServing() *serving {
-	return &serving{launch: launchGitLab, drain: syscall.SIGQUIT, verdict: gitlabVerdict, stream: syscall.Stderr}
+func gitlabServing() *serving { return &serving{drain: syscall.SIGQUIT} }
+
+// ServiceCommand starts a supervised runner as its own service would, for where no systemd does that.
+func (r *Runner) ServiceCommand(ctx context.Context) (*exec.Cmd, error) {
+	unit := unitfile.Read(r.Service)
+	command := unit.Command()
+	if len(command) < 2 || gitlabConfigOf(command, unit.Getenv) != r.Dir && owner(r.Dir) != "0" {
+		command, unit = []string{"gitlab-runner", "run", "--config", filepath.Join(r.Dir, gitlabFile)}, nil
+	}
+	if !exists(command[0]) {
+		command[0] = filepath.Base(command[0])
+	}
+	as, err := account.Lookup(owner(r.Dir)) // whoever may edit its settings can run anything as that
+	if err != nil {
+		return nil, err
+	}
+	cmd := spawn.Command(context.WithoutCancel(ctx), as, command[0], command[1:]...)
+	cmd.Env = append(cmd.Env, unit.Environ()...)
+	return cmd, cmd.Err
 }
 
-// launchGitLab hands the runner a configuration in memory: its own is root's to read,
-// may hold other runners' tokens, and lacks the hooks.
-func launchGitLab(_ context.Context, r *Runner, _ *enrolment.Enrolment) (Launch, error) {
-	text, name, err := gitlabConfigForOne(r)
-	if err != nil {
-		return Launch{}, err
-	}
-	fd, err := unix.MemfdCreate("config.toml", unix.MFD_CLOEXEC)
-	if err != nil {
-		return Launch{}, os.NewSyscallError("memfd_create", err)
-	}
-	config := os.NewFile(uintptr(fd), "config.toml")
-	if _, err := config.Write(text); err != nil {
-		return Launch{}, errors.Join(err, config.Close())
-	}
-	return Launch{
-		Command: []string{"gitlab-runner", "run-single", "--config", "/proc/self/fd/3", "--runner", name, "--max-builds", "1"},
-		Dir:     r.Home, Files: []*os.File{config},
-	}, nil
-}
-
-func gitlabConfigForOne(r *Runner) (text []byte, name string, err error) {
-	path := filepath.Join(r.Dir, "config.toml")
-	var config struct {
-		Runners []map[string]any `toml:"runners"`
-	}
-	text, err = readConfig(path)
-	if err == nil {
-		err = bounded.CheckTOML(text)
-	}
-	if err == nil {
-		err = toml.Unmarshal(text, &config)
-	}
-	if err != nil {
-		return nil, "", damaged(path, err)
-	}
-	config.Runners = slices.DeleteFunc(config.Runners, func(entry map[string]any) bool { return entry["executor"] != "shell" })
-	if len(config.Runners) != 1 {
-		return nil, "", fault.New(`leave one with executor = "shell"`, "serve starts one shell runner, and %s has %d", path, len(config.Runners))
-	}
-	entry := config.Runners[0]
-	name, _ = entry["name"].(string)
-	name = cmp.Or(name, r.User)
-	entry["name"], entry["builds_dir"], entry["cache_dir"] = name, cmp.Or(r.WorkAlias, r.Work), r.Caches[0]
-	for key, event := range map[string]string{"pre_get_sources_script": "pre-get-sources", "pre_build_script": "pre-build"} {
-		own, _ := entry[key].(string)
-		if hook := r.wrapperFolder() + "/" + event + ".sh"; !strings.Contains(own, hook) {
-			entry[key] = hook + "\n" + own
+// NeedsWiring reports whether a supervised runner is registered with a shell executor, or has hooks from an older scrub.
+func (r *Runner) NeedsWiring() bool {
+	config, _ := readGitLabConfig(r.Dir) // Faults says what is wrong with it
+	for _, e := range config.Runners {
+		if e.lacksDriver() {
+			return true
 		}
 	}
-	text, err = toml.Marshal(config)
-	return text, name, err
+	return !r.Executor
+}
+
+// Wire does that part of `init` again.
+func (r *Runner) Wire(ctx context.Context, o enrolment.Options) error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	r.Executor = true
+	_, err = (&Plan{Runner: r, program: program}).Complete(ctx, o, io.Discard)
+	return err
 }

@@ -145,7 +145,11 @@ func (h *Hook) job() (*Job, error) {
 }
 
 func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
-	e, err := enrolment.Open(h.setup.Options)
+	var wait enrolment.Wait
+	if job.runner.Executor { // a gate of serve's may be at work
+		wait.Patient = enrolment.Always
+	}
+	e, err := enrolment.Await(ctx, h.setup.Options, wait)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -155,22 +159,46 @@ func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	admitted, outcome := job.Admitted(record.InPlace()), Outcome{Job: job, CountsOnly: true}
-	c := lifecycle.Of(e)
-	if !h.event.Start {
-		job.noteResult(c.Log, record.InPlace())
-		// Only a job that began on a clean machine made all that is found.
-		outcome.CountsOnly = !admitted || e.Observing()
-		outcome.Report, err = c.Close(ctx, record.InPlace().Name(), lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask})
+	if h.event.Start {
+		return h.begin(ctx, e, job, record)
+	}
+	return end(ctx, e, job, record)
+}
+
+func (h *Hook) begin(ctx context.Context, e *enrolment.Enrolment, job *Job, record *ledger.Record) (outcome Outcome, err error) {
+	outcome = Outcome{Job: job, CountsOnly: true}
+	e, err = job.keepUpdate(ctx, e, record)
+	if err != nil {
 		return outcome, err
 	}
-	if !admitted && !e.Observing() {
-		outcome.Failure = cmp.Or(job.Misled, job.Late)
-	}
 	if len(e.Policy.Warm) > 0 {
-		job.doubtCaller(record, c.Log)
+		job.doubtCaller(record, lifecycle.Of(e).Log)
 	}
-	outcome.Report, err = task.Begin(ctx, e, job.Ticket(), task.BeginOptions{Hook: true})
+	how := task.BeginOptions{Hook: true}
+	if job.runner.Executor {
+		wish := h.wish()
+		how = task.BeginOptions{Executor: true, Fresh: wish.Fresh || e.Policy.Task.Fresh, Watch: wish.Watch}
+	}
+	outcome.Report, err = task.Begin(ctx, e, job.Ticket(), how)
+	if job.task(record) == nil && !e.Observing() {
+		outcome.Failure = cmp.Or(job.Misled, job.Late, job.answerEdits(outcome.Report, record.InPlace()))
+	}
+	return outcome, err
+}
+
+func end(ctx context.Context, e *enrolment.Enrolment, job *Job, record *ledger.Record) (outcome Outcome, err error) {
+	c, own := lifecycle.Of(e), job.task(record)
+	job.noteResult(c.Log, own)
+	// Only a job that began on a clean machine made all that is found.
+	outcome = Outcome{Job: job, CountsOnly: own == nil || e.Observing()}
+	if own != nil && own.Isolated() {
+		if _, err := c.EndCommands(ctx, own); err != nil {
+			return outcome, err
+		}
+	}
+	open := cmp.Or(own, record.InPlace())
+	outcome.Report, err = c.Close(ctx, open.Name(), lifecycle.ScrubOptions{Occasion: lifecycle.EndOfTask})
+	outcome.Failure = job.answerEdits(outcome.Report, open)
 	return outcome, err
 }
 
@@ -203,6 +231,9 @@ func SparingIdle(o enrolment.Options) enrolment.Options {
 		o.Share = slices.Concat(o.Share, runner.OwnFiles())
 		if setup, err := site.ReadPolicy(); err == nil {
 			o.Job = o.Job.And(runner.Idle(setup.Policy))
+			if serving := ledger.ServingAt(site); o.ReadOnly && runner.Served && serving.Waits() {
+				o.Job = o.Job.And(runner.waiting(setup.Policy, serving.Process))
+			}
 		}
 	}
 	return o

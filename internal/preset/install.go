@@ -72,7 +72,10 @@ func plain(words ...string) error {
 	return nil
 }
 
-func (r *Runner) needsSudo() bool { return os.Geteuid() == 0 && r.User != "root" && !r.Served }
+func (r *Runner) needsSudo() bool {
+	callsAsRoot := r.User == "root" || r.Executor && owner(r.Dir) == "0"
+	return os.Geteuid() == 0 && !callsAsRoot && !r.Served
+}
 
 func (r *Runner) wrapperFolder() string {
 	if os.Geteuid() == 0 {
@@ -89,7 +92,10 @@ func (r *Runner) Install(e Enrolment, w io.Writer) error {
 		return err
 	}
 	if old, err := Load(e.State); err == nil && old != nil && !old.isSetUpLike(r) {
-		if err := Uninstall(e.State, r.User); err != nil {
+		if old.HasServe() && !r.HasServe() {
+			_ = Systemctl(context.Background(), "stop", "--no-block", old.ServeUnit()) // there may be no systemd
+		}
+		if err := old.removeFiles(); err != nil {
 			return err
 		}
 	}
@@ -116,17 +122,24 @@ func (r *Runner) Install(e Enrolment, w io.Writer) error {
 		}
 		fmt.Fprintf(w, "wrote %s\n", f.path)
 	}
+	if wire := r.system().wire; wire != nil {
+		if err := wire(r); err != nil {
+			return err
+		}
+	}
 	_ = Systemctl(context.Background(), "daemon-reload") // an image is built without systemd
 	_, err := fmt.Fprintf(w, "\n%s", r.advice())
 	return err
 }
 
 func (r *Runner) advice() string {
-	if !r.Served {
+	switch {
+	case !r.HasServe():
 		return r.system().advice(r, r.wrapperFolder()) + r.cautions()
-	}
-	if os.Geteuid() != 0 {
+	case os.Geteuid() != 0:
 		return "In place of the runner's own service, run:\n\nscrub serve --preset " + r.System + "\n"
+	case r.Supervised:
+		return r.system().advice(r, r.wrapperFolder()) + "\nscrub starts that service while the machine is clean. As root:\n\nsystemctl start " + r.ServeUnit() + "\n"
 	}
 	own := ""
 	if r.Service != "" {
@@ -142,6 +155,9 @@ func (r *Runner) cautions() (text string) {
 		text = "\nAfter each boot, run `scrub baseline boot` before the runner starts.\n"
 	case r.Service == "":
 		text = fmt.Sprintf("\nFound no service for the runner. Give its unit After=%s.\n", bootUnitName(r.User))
+	}
+	if r.system().serving != nil && !r.Executor {
+		text += "\nHooks run inside the job, so a hostile one can turn them off. With --serve, none can.\n"
 	}
 	if r.needsSudo() && r.Hooks != "" && syscall.Stat(r.Hooks, &stat) == nil && r.mayReplace(stat) {
 		text += fmt.Sprintf("\nA job could delete the hooks in %s. Give that folder and its parent to root.\n", r.Hooks)
@@ -231,15 +247,15 @@ func Uninstall(stateDir, user string) error {
 	if r == nil {
 		return cmp.Or(err, removeBootUnit(user))
 	}
-	if r.Served {
+	if r.HasServe() {
 		_ = Systemctl(context.Background(), "stop", "--no-block", r.ServeUnit()) // it may be waiting for the lock
 	}
-	for _, path := range slices.Backward(r.Files) {
-		if ours(path) {
-			err = errors.Join(err, os.Remove(path))
+	if unwire := r.system().unwire; unwire != nil {
+		if err := unwire(r); err != nil {
+			return err
 		}
 	}
-	if err != nil {
+	if err := r.removeFiles(); err != nil {
 		return err
 	}
 	// These fail, rightly, for a folder that holds anything else.
@@ -248,6 +264,15 @@ func Uninstall(stateDir, user string) error {
 	return os.Remove(filepath.Join(stateDir, recordFile))
 }
 
+func (r *Runner) removeFiles() (err error) {
+	for _, path := range slices.Backward(r.Files) {
+		if ours(path) {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	return err
+}
+
 func (r *Runner) isSetUpLike(other *Runner) bool {
-	return r.System == other.System && r.Dir == other.Dir && r.Served == other.Served
+	return r.System == other.System && r.Dir == other.Dir && r.Served == other.Served && r.Supervised == other.Supervised && r.Executor == other.Executor
 }

@@ -62,11 +62,13 @@ func readJenkins(dir string) (*Runner, error) {
 
 func jenkinsLayout(r *Runner) layout {
 	const why = "code that the controller sends to the agent"
+	jars := strings.Join(jenkinsJars(), " ")
 	return layout{
 		restore: []string{r.Dir},
 		own:     "agent.jar remoting.jar remoting secret-file *.jnlp",
 		exclude: []string{pattern.Quote(r.Work) + "/*"},
-		opaque: slices.Concat(keeps(r.Dir, "agent.jar remoting.jar remoting/jarCache/*/*.jar", why),
+		vital:   globsIn(r.Dir, jars), updates: globsIn(r.Dir, jars), signs: inFolder(r.Dir, jars), unkept: inFolder(r.Dir, jars),
+		opaque: slices.Concat(keeps(r.Dir, "remoting/jarCache/*/*.jar", why),
 			keeps(r.Home, ".jenkins/cache/jars/*/*.jar", why)),
 		keep: keeps(r.Dir, "remoting/logs/remoting.*", "the agent's own logs"),
 	}

@@ -105,15 +105,41 @@ func (j *Job) Admitted(open *ledger.Task) bool {
 	return open != nil && (open.Job == j.ID || strings.HasPrefix(open.Job, j.ID+"#"))
 }
 
+// task returns the one that the gate has opened for this job, or nil.
+func (j *Job) task(record *ledger.Record) *ledger.Task {
+	if i := slices.IndexFunc(record.Tasks, j.Admitted); i >= 0 {
+		return record.Tasks[i]
+	}
+	return nil
+}
+
 // Idle returns what a scrub from outside any job must spare for the runner to
 // stay online.
 func (r *Runner) Idle(p *rules.Policy) scope.Job {
 	if r.Served {
-		return scope.Job{Litter: r.litter()}
+		return r.Apart(p)
 	}
 	chain := r.daemonLineage()
 	j := r.newJob(p, chain)
 	j.spareProcesses(chain)
+	if r.hasUpdated() { // the next job's gate records it
+		j.spareUpdate()
+	}
+	return j.Job
+}
+
+// Apart returns what a scrub must spare of the runner even while that is not running.
+func (r *Runner) Apart(p *rules.Policy) scope.Job {
+	return r.registration(p).And(scope.Job{Live: r.spared(p), Litter: r.litter()})
+}
+
+// waiting returns what an audit must spare of a runner that a `scrub serve` has started, and that has had no job.
+func (r *Runner) waiting(p *rules.Policy, serve proc.Process) scope.Job {
+	below, _ := proc.Tree(serve.PID) // one that is missed is a finding
+	j := r.newJob(p, withArguments(below))
+	j.spareProcesses(j.chain)
+	r.system().own(j)
+	j.Live, j.Runner = append(j.Live, r.registered()...), nil
 	return j.Job
 }
 
@@ -127,14 +153,19 @@ func (r *Runner) litter() []string {
 // daemonLineage returns the process that waits for jobs, and its ancestors. It is
 // older than anything that its jobs started, so only the oldest that looks like it counts.
 func (r *Runner) daemonLineage() []process {
-	daemon, uid := r.system().daemon, r.uid()
-	all := processes()
-	if i := slices.IndexFunc(all, func(p process) bool {
-		return daemon(r, p) && (owner(p.path("")) == uid || r.System == gitlabName && owner(p.path("")) == "0")
-	}); i >= 0 {
-		return lineage(all[i].PID)
+	if all := r.daemons(); len(all) > 0 {
+		return lineage(all[0].PID)
 	}
 	return nil
+}
+
+// daemons returns the processes that look like that one, oldest first.
+func (r *Runner) daemons() []process {
+	daemon, uid := r.system().daemon, r.uid()
+	if r.System == gitlabName {
+		uid = owner(r.Dir)
+	}
+	return slices.DeleteFunc(processes(), func(p process) bool { return p.Dead || !daemon(r, p) || owner(p.path("")) != uid })
 }
 
 func (r *Runner) uid() string {
@@ -152,7 +183,7 @@ func (j *Job) spareProcesses(all []process) {
 }
 
 func (r *Runner) newJob(p *rules.Policy, chain []process) *Job {
-	j := &Job{runner: r, chain: chain, Job: scope.Job{Live: r.spared(p), Litter: r.litter()}}
+	j := &Job{runner: r, chain: chain, Job: r.Apart(p)}
 	if len(chain) > 0 && !r.Served {
 		r.system().own(j)
 	}

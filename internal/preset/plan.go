@@ -3,6 +3,7 @@ package preset
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -47,13 +48,21 @@ func NewPlan(want Request) (*Plan, error) {
 	case want.JITConfig != "" && (!want.Serve || s.name != githubName):
 		return nil, fault.New("add --preset github-actions --serve", "--jit-config is for a GitHub runner that scrub starts")
 	case want.JITConfig != "":
-		s.read, p.mint = readUnregistered, []string{want.JITConfig}
+		s.read, p.mint = s.bare, []string{want.JITConfig}
 	}
 	p.Runner, err = s.find(want.Dir, want.User)
+	if _, none := errors.AsType[notFound](err); none && want.Serve && s.bare != nil { // each clone of an image registers itself
+		s.read = s.bare
+		p.Runner, err = s.find(want.Dir, want.User)
+	}
 	if err != nil {
 		return nil, err
 	}
-	p.Served = want.Serve
+	if want.Serve && p.unservable != nil {
+		return nil, p.unservable
+	}
+	p.Executor = s.name == gitlabName
+	p.Served, p.Supervised = want.Serve && !p.Executor, want.Serve && p.Executor
 	if p.Served {
 		if daemon, _ := p.Daemon(); daemon.PID != 0 {
 			return nil, fault.New("stop it for good, as with `systemctl disable --now "+p.serviceName()+"`",
@@ -73,6 +82,11 @@ func (p *Plan) Adjust(policy *rules.Policy) error {
 	return p.Runner.Adjust(policy)
 }
 
+// Spared returns what the baseline is to leave out.
+func (p *Plan) Spared() []rules.Keep {
+	return p.registration(&rules.Policy{Serve: rules.Serve{JITConfig: p.mint}}).Live
+}
+
 // Complete writes the hooks, and tells w what the operator must still do. Hooks
 // that lie in a root join the baseline, or the first scrub would remove them.
 func (p *Plan) Complete(ctx context.Context, o enrolment.Options, w io.Writer) (warnings []string, err error) {
@@ -85,13 +99,10 @@ func (p *Plan) Complete(ctx context.Context, o enrolment.Options, w io.Writer) (
 		return nil, err
 	}
 	switch {
-	case p.Served:
+	case p.Unregistered(e.Policy):
+		fmt.Fprintf(w, "\nThe runner in %s is not registered. Register each machine that is made from this one, and serve then starts its runner.\n", p.Dir)
+	case p.Served || p.Executor || p.System == githubName:
 		warnings = p.Faults(e.Policy)
-		if slices.ContainsFunc(e.Policy.Keep, func(k rules.Keep) bool { return k.Path != "" && pattern.Within(p.Dir, e.User.Expand(k.Path)) }) {
-			warnings = append(warnings, e.PolicyFile+" keeps files of the runner, which serve does not need. Take those entries out, and run `scrub baseline update`.")
-		}
-	case p.System == githubName:
-		warnings = githubHazards(p.Runner, e.Policy)
 	}
 	if e.Policy.Runner.Preset == "" && !p.Served {
 		warnings = append(warnings, fmt.Sprintf("%s was not written for a runner. The runner's own files are spared all the same, but "+
@@ -100,7 +111,7 @@ func (p *Plan) Complete(ctx context.Context, o enrolment.Options, w io.Writer) (
 	if tree.Innermost(e.Baseline.Roots, p.Work) == nil {
 		warnings = append(warnings, "no root of the policy covers "+p.Work+", so no scrub removes a job's checkout.")
 	}
-	return warnings, acceptFiles(ctx, e, p.Files)
+	return warnings, acceptFiles(ctx, e, append(p.system().layout(p.Runner).wired, p.Files...))
 }
 
 // InstallBootUnit has systemd record each boot for an enrolment without a preset, and

@@ -28,11 +28,29 @@ type layout struct {
 	// own has space-separated globs, in the runner's folder, for its identity and its programs.
 	// A baseline may hold them whatever secrets are in them.
 	own string
+
+	identity []string // the files of its registration
+	vital    []string // globs for what shapes a job before that job's gate
+	unkept   []string // some of those files, which no policy should keep
+	updates  []string // globs for what the runner or the admin changes between jobs, under hooks
+	wired    []string // the settings that Install edits
+	signs    []string // files of which one changes whenever any of those does
 }
+
+// inFolder returns the paths of some space-separated names.
+func inFolder(dir, names string) (paths []string) {
+	for name := range strings.FieldsSeq(names) {
+		paths = append(paths, filepath.Join(dir, name))
+	}
+	return paths
+}
+
+// globsIn is inFolder for globs.
+func globsIn(dir, globs string) []string { return inFolder(pattern.Quote(dir), globs) }
 
 // OwnFiles returns globs for the runner's identity and programs, which need no naming by a person.
 func (r *Runner) OwnFiles() []string {
-	return []string{keeps(r.Dir, r.system().layout(r).own, "")[0].Path}
+	return globsIn(r.Dir, r.system().layout(r).own)
 }
 
 // keeps returns the entry for the space-separated globs in a folder.
@@ -55,7 +73,7 @@ func (r *Runner) Adjust(p *rules.Policy) error {
 		return err
 	}
 	for _, root := range p.Guard {
-		if r.Served && pattern.Within(r.Dir, u.Expand(root)) { // its settings, where jobs can write them
+		if pattern.Within(r.Dir, u.Expand(root)) { // its settings, where jobs can write them
 			l.restore = append(l.restore, u.Expand(root))
 		}
 	}
@@ -78,7 +96,7 @@ func (r *Runner) Adjust(p *rules.Policy) error {
 	p.Runner.Preset, p.Runner.Dir = r.System, r.Dir
 	// Stopping waits for the job, and the job waits for this command.
 	p.Hints.OnRetire = []string{"systemctl", "stop", "--no-block", r.serviceName()}
-	if r.Served { // serve stops by itself
+	if r.HasServe() { // serve stops by itself
 		p.Hints.OnRetire = []string{"systemctl", "poweroff"}
 	}
 	return nil

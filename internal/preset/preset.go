@@ -45,13 +45,19 @@ type Runner struct {
 
 	// Served says that `scrub serve` starts it for each job, so nothing of it is spared.
 	Served bool `json:"served,omitempty"`
+	// Supervised says that `scrub serve` only starts and stops it. Its jobs come through the executor.
+	Supervised bool `json:"supervised,omitempty"`
+	// Executor says that it hands each stage of a job to scrub. The hooks of earlier releases did not.
+	Executor bool `json:"executor,omitempty"`
 
 	Files []string `json:"files,omitempty"` // what Install wrote
 	// Program is the scrub that those call. Releases whose hooks passed on no job's result left it out.
 	Program string `json:"program,omitempty"`
 
-	concurrent error    // set if it runs several jobs at once
-	made       []string // the folders that Adjust made
+	concurrent error               // set if it runs several jobs at once
+	unservable error               // set if `scrub serve` could not drive it
+	getenv     func(string) string // set if it fills variables into its paths
+	made       []string            // the folders that Adjust made
 }
 
 // system is what differs from one CI system to the next.
@@ -66,6 +72,8 @@ type system struct {
 	// read returns the installation in a folder, or errAbsent. A user that it
 	// leaves empty is the folder's owner.
 	read func(dir string) (*Runner, error)
+	// bare is read for an installation that is not registered yet. It is nil if there can be none.
+	bare func(dir string) (*Runner, error)
 	// layout says what the policy needs, beyond Work and Caches.
 	layout func(*Runner) layout
 	// daemon reports whether a process is the one that waits for jobs.
@@ -82,6 +90,10 @@ type system struct {
 	withinJob func(*Job, *ledger.Record) bool
 	// result says how the job has ended that calls the last hook.
 	result func(*Job) audit.JobResult
+	// wire points the runner's settings at the hooks, and unwire takes that back. Both may be nil.
+	wire, unwire func(*Runner) error
+	// link is what its log says of its server.
+	link linkWords
 	// advice says what to add to the runner's configuration.
 	advice func(r *Runner, hooks string) string
 	// faults says what would keep a job from meeting the gate.
@@ -98,7 +110,7 @@ type system struct {
 type Event struct {
 	Name  string
 	Start bool // it gates a job; otherwise it scrubs after one
-	// direct is set if the runner calls it as root, so it needs no sudo.
+	// direct is set if the runner calls it from outside the job, as its executor.
 	direct bool
 }
 
@@ -168,6 +180,9 @@ func Load(stateDir string) (*Runner, error) {
 	case r.system().name == "" || !filepath.IsAbs(r.Dir) || !filepath.IsAbs(r.Work):
 		return nil, fault.New(cure, "%s is damaged: it names no runner", path)
 	}
+	if r.System == gitlabName && r.Served { // serve gives it the executor's hooks before it starts it
+		r.Served, r.Supervised = false, true
+	}
 	return r, nil
 }
 
@@ -175,3 +190,6 @@ func (r *Runner) save(stateDir string) error {
 	r.Version = state.RecordVersion
 	return state.WriteRecord(filepath.Join(stateDir, recordFile), r)
 }
+
+// HasServe reports whether `scrub serve` is what starts the runner.
+func (r *Runner) HasServe() bool { return r.Served || r.Supervised }

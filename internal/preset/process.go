@@ -35,8 +35,10 @@ func (p process) runs(name string) bool {
 		slices.ContainsFunc(p.args[:min(2, len(p.args))], func(arg string) bool { return filepath.Base(arg) == name })
 }
 
+func (p process) environ() []string { return strings.Split(string(p.read("environ")), "\x00") }
+
 func (p process) getenv(name string) string {
-	for entry := range strings.SplitSeq(string(p.read("environ")), "\x00") {
+	for _, entry := range p.environ() {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
 			return value
 		}

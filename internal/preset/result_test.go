@@ -44,17 +44,6 @@ func TestResultInARunnersOutput(t *testing.T) {
 		job + "build completed with result: Abandoned":                                 audit.JobCancelled,
 		"2026-01-02 03:04:05Z: Running job: Z: Job a completed with result: Succeeded": unknown,
 	}.check(t, githubVerdict())
-	results{
-		"Job succeeded     \x1b[0;m  duration_s\x1b[0;m=1":                      audit.JobSucceeded,
-		`time="2026-01-02T03:04:05Z" level=info msg="Job succeeded" job=1`:      audit.JobSucceeded,
-		`{"job":1,"level":"info","msg":"Job succeeded"}`:                        audit.JobSucceeded,
-		"\x1b[0;33mWARNING: Job failed: exit status 1\x1b[0;m":                  audit.JobFailed,
-		"WARNING: Job failed: execution took longer than 1h0m0s seconds":        audit.JobFailed,
-		`ERROR: Job failed (system failure): msg="Job succeeded"`:               audit.JobFailed,
-		"WARNING: Job failed: canceled":                                         audit.JobCancelled,
-		`Checking for jobs... received  repo_url=https://host/Job succeeded`:    unknown,
-		`WARNING: Appending trace to coordinator... failed  job-status=success`: unknown,
-	}.check(t, gitlabVerdict())
 }
 
 func TestResultAtBuildkitesLastHook(t *testing.T) {

@@ -117,10 +117,8 @@ func TestWhoSavesUnderGitLab(t *testing.T) {
 			"PROJECT_PATH=":                                          "repository is unknown",
 		} {
 			wantRefusal(t, "custom: "+change, call(t, gitlabName, "prepare", variables("CUSTOM_ENV_CI_", push+change), trusted), why)
-			wantRefusal(t, "served: "+change, call(t, gitlabName, "pre-get-sources", variables("CI_", push+change), trusted, served), why)
 		}
 		wantRefusal(t, "custom", call(t, gitlabName, "prepare", variables("CUSTOM_ENV_CI_", push)), "trusted = true")
-		wantRefusal(t, "served", call(t, gitlabName, "pre-build", variables("CI_", push), served), "trusted = true")
 		wantRefusal(t, "shell", call(t, gitlabName, "pre-build", variables("CI_", push), trusted), "shell executor")
 	})
 }

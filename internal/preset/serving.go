@@ -2,7 +2,7 @@ package preset
 
 import (
 	"context"
-	"os"
+	"errors"
 	"slices"
 	"strings"
 	"syscall"
@@ -10,47 +10,49 @@ import (
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/unitfile"
 	"github.com/scrub/scrub/rules"
 )
 
 // serving is how `scrub serve` drives one system's runner.
 type serving struct {
+	// launch is nil for a runner that is supervised.
 	launch func(context.Context, *Runner, *enrolment.Enrolment) (Launch, error)
 	// drain has it finish its job and take no other. It is 0 if there is no such signal.
 	drain syscall.Signal
 	// heedsRefusal says that nothing of a job runs once its first hook has failed.
 	heedsRefusal bool
 	// updates returns the globs of what a life without a job has changed for good.
-	updates func(*Runner, *rules.Policy) []string
-	// verdict makes the reader of the lines on its stream. It is nil if none tells a job's result.
+	updates func(*Runner) []string
+	// verdict makes the reader of the lines of its standard output. It is nil if none tells a job's result.
 	verdict func() func(line string) audit.JobResult
-	stream  int
 }
 
 // Launch says how to start a runner for one job.
 type Launch struct {
 	Command, Env []string
 	Dir          string
-	Files        []*os.File // its descriptors from 3 on, for the caller to close
 	// Patience says how long to wait for what the runner leaves running, by its exit code.
 	Patience func(code int) time.Duration
 }
 
 // Launch prepares one life of a served runner.
 func (r *Runner) Launch(ctx context.Context, e *enrolment.Enrolment) (Launch, error) {
-	return r.system().serving.launch(ctx, r, e)
+	l, err := r.system().serving.launch(ctx, r, e)
+	l.Env = slices.Concat(unitfile.Read(r.Service).Environ(), l.Env)
+	return l, err
 }
 
-// Verdict returns the standard stream on which a served runner says how its job has ended, and
-// the reader of that stream's lines. The reader is nil if the runner does not say.
-func (r *Runner) Verdict() (stream int, read func(line string) audit.JobResult) {
-	s := r.system().serving
-	if s.verdict == nil {
-		return 0, nil
+// Verdict returns the reader of a served runner's standard output, which tells how its job has
+// ended. It is nil if the runner does not say.
+func (r *Runner) Verdict() func(line string) audit.JobResult {
+	if verdict := r.system().serving.verdict; verdict != nil {
+		return verdict()
 	}
-	return s.stream, s.verdict()
+	return nil
 }
 
 // DrainSignal has a served runner finish its job and take no other. It is 0 if there is none.
@@ -59,21 +61,18 @@ func (r *Runner) DrainSignal() syscall.Signal { return r.system().serving.drain 
 // HeedsRefusal reports whether a failed hook is enough to keep a job from running.
 func (r *Runner) HeedsRefusal() bool { return r.system().serving.heedsRefusal }
 
-// Updates returns a test for the paths in which a served runner has updated itself,
-// or nil. It holds only after a life in which no job ran.
-func (r *Runner) Updates(p *rules.Policy) func(path string) bool {
+// Updates returns globs for the paths in which a served runner has updated itself. They hold only
+// after a life in which no job ran.
+func (r *Runner) Updates() []string {
 	if updates := r.system().serving.updates; updates != nil {
-		if globs := updates(r, p); len(globs) > 0 {
-			matcher := pattern.Compile(globs...)
-			return func(path string) bool { return matcher.At(path).Covered() }
-		}
+		return updates(r)
 	}
 	return nil
 }
 
 // events returns those for which the runner has hooks. A served one only announces its job.
 func (r *Runner) events() []Event {
-	return slices.DeleteFunc(r.system().events, func(e Event) bool { return r.Served && (!e.Start || e.direct) })
+	return slices.DeleteFunc(r.system().events, func(e Event) bool { return r.Served && !e.Start || e.direct != r.Executor })
 }
 
 // Daemon returns the process that waits for jobs, or nobody, and reports whether it is
@@ -98,18 +97,29 @@ func Variables(name string) []string {
 	return s.variables
 }
 
+// CheckServable refuses a policy under which a served runner would take jobs, and fail each.
+func (r *Runner) CheckServable(p *rules.Policy) error {
+	if r.Served && p.Confine.Required {
+		return fault.New("take required out of [confine]", "the policy requires confinement, from which this runner's hook could not reach serve to announce a job")
+	}
+	return nil
+}
+
 // Faults says what would keep a job from meeting the gate.
 func (r *Runner) Faults(p *rules.Policy) (faults []string) {
 	lost := slices.DeleteFunc(slices.Clone(r.Files), ours)
 	if len(lost) > 0 {
 		faults = append(faults, strings.Join(lost, ", ")+" is missing or replaced; `"+r.initCommand()+"` writes it again")
 	}
-	return append(faults, r.system().faults(r, p)...)
+	if err := r.CheckServable(p); err != nil {
+		faults = append(faults, err.Error()+"; "+fault.Cure(err))
+	}
+	return slices.Concat(faults, r.system().faults(r, p), r.keptEdits(p))
 }
 
 func (r *Runner) initCommand() string {
 	command := "scrub init --preset " + r.System + " --user " + r.User + " --if-missing"
-	if r.Served {
+	if r.HasServe() {
 		command += " --serve"
 	}
 	return command
@@ -119,4 +129,14 @@ func (r *Runner) initCommand() string {
 // cannot do without its credentials.
 func (r *Runner) Owns(f audit.Finding) bool {
 	return r.Served && pattern.Within(r.Dir, f.Name) && !pattern.Within(r.Work, f.Name)
+}
+
+// Unregistered reports whether the runner has yet to be given an identity, as in a machine that was just made from an image.
+func (r *Runner) Unregistered(p *rules.Policy) bool {
+	s := r.system()
+	if s.bare == nil || len(p.Serve.JITConfig) > 0 {
+		return false
+	}
+	_, err := s.read(r.Dir)
+	return errors.Is(err, errAbsent)
 }

@@ -51,9 +51,12 @@ WantedBy=multi-user.target
 
 // serveUnit leaves the bound on stopping to serve, and kills all else in the group if serve dies.
 func (r *Runner) serveUnit(e Enrolment) string {
-	rival := ""
-	if r.Service != "" {
-		rival = fmt.Sprintf("Conflicts=%s\nAfter=%[1]s\n", r.Service)
+	order := ""
+	switch {
+	case r.Supervised: // at a shutdown, serve lets the job finish before the runner's service is stopped
+		order = fmt.Sprintf("After=%s %s\n", bootUnitName(r.User), r.Service)
+	case r.Service != "":
+		order = fmt.Sprintf("Conflicts=%s\nAfter=%[1]s\n", r.Service)
 	}
 	return fmt.Sprintf(`%s[Unit]
 Description=The %s runner of %s, scrubbed between jobs
@@ -71,7 +74,7 @@ OOMPolicy=continue
 
 [Install]
 WantedBy=multi-user.target
-`, stamp, r.System, r.User, bootedUp, rival, e.command(r.User, "serve --preset "+r.System))
+`, stamp, r.System, r.User, bootedUp, order, e.command(r.User, "serve --preset "+r.System))
 }
 
 // Systemctl has systemd do something, and returns its complaint.

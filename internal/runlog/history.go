@@ -43,9 +43,9 @@ func (l *Log) readRun(run, name string, read func(io.Reader) error) error {
 	return nil
 }
 
-// WithLastWarm returns a report that says what the latest task had of warm folders, for the
+// withLastWarm returns a report that says what the latest task had of warm folders, for the
 // metrics, which every gate rewrites.
-func WithLastWarm(stateDir string, r *audit.Report) *audit.Report {
+func withLastWarm(stateDir string, r *audit.Report) *audit.Report {
 	const mostRuns = 8 // of which the others are scrubs alone
 	filled := *r
 	runs, _ := state.Runs(stateDir) // without them there is nothing to say

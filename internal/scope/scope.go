@@ -67,6 +67,7 @@ type Job struct {
 	Queued    bool     // what descends from the runner's daemon is a job that waits at the gate
 	Planted   []string // what passes for a runner's own file, but is a job's; no keep covers it
 	Litter    []string // folders in which a runner goes on writing for a job after that has been closed
+	Borrowed  []string // files of Live that a task in place must leave as it found them
 	Warm      []string // folders that show the task's own copy of what is kept warm
 }
 
@@ -76,7 +77,8 @@ func (j Job) And(more Job) Job {
 		Processes: slices.Concat(j.Processes, more.Processes), Live: slices.Concat(j.Live, more.Live),
 		Pinned: slices.Concat(j.Pinned, more.Pinned), Stale: slices.Concat(j.Stale, more.Stale), Runner: slices.Concat(j.Runner, more.Runner),
 		Planted: slices.Concat(j.Planted, more.Planted), Litter: slices.Concat(j.Litter, more.Litter), Warm: slices.Concat(j.Warm, more.Warm),
-		Holder: cmp.Or(more.Holder, j.Holder), Peers: j.Peers || more.Peers,
+		Borrowed: slices.Concat(j.Borrowed, more.Borrowed),
+		Holder:   cmp.Or(more.Holder, j.Holder), Peers: j.Peers || more.Peers,
 		Gate: j.Gate || more.Gate, Viewed: j.Viewed || more.Viewed,
 		Queued: j.Queued || more.Queued, Recording: j.Recording || more.Recording,
 	}

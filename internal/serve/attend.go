@@ -33,6 +33,7 @@ type attendant struct {
 	announced bool       // a job has come, admitted or not
 	job       string     // the ticket of the one that was admitted
 	refused   []hookCall // their hooks wait for the runner's end
+	lift      func()     // of the guard on the runner's credential, if there is one
 	escort    *hookCall  // of its job, under Buildkite
 
 	draining bool // it is to take no further job
@@ -55,6 +56,9 @@ func (w *attendant) attend(ctx context.Context) {
 			for _, k := range w.refused {
 				k.hangUp()
 			}
+			if w.lift != nil {
+				w.lift()
+			}
 			return
 		case k := <-w.hookCalls:
 			w.answer(ctx, k)
@@ -73,14 +77,24 @@ func (w *attendant) attend(ctx context.Context) {
 	}
 }
 
-// showPhase lets a failing runner pass for mended only once it has lasted, or taken a job.
 func (w *attendant) showPhase() {
-	switch hasJob := w.runner != nil && w.process.Admitted(); {
-	case w.status.phase == ledger.Failing && time.Since(w.began) < shortLife && !hasJob:
-	case w.process.Admitted():
+	switch {
+	case w.runner != nil && w.process.Admitted():
 		w.status.set(ledger.Busy, "")
-	default:
-		w.status.set(ledger.Idle, "")
+	case w.runner != nil:
+		w.showWaiting(w.began)
+	case w.status.phase != ledger.Failing || time.Since(w.began) > shortLife:
+		w.status.set(ledger.Busy, "")
+	}
+}
+
+// showWaiting lets a runner that kept ending pass for mended only once it has lasted.
+func (s *server) showWaiting(began time.Time) {
+	switch {
+	case s.link.Down():
+		s.status.set(ledger.Failing, preset.Offline)
+	case s.status.phase != ledger.Failing || s.status.why == preset.Offline || time.Since(began) > shortLife:
+		s.status.set(ledger.Idle, "")
 	}
 }
 
@@ -97,7 +111,7 @@ func (w *attendant) press() {
 	case w.draining:
 		w.drain()
 	default:
-		w.draining = w.e.Store.Held() || !w.process.Admitted() && (w.process.Outdated() || lifecycle.Of(w.e).GateIsDue())
+		w.draining = w.e.Store.Held() || !w.process.Admitted() && (w.process.Outdated() || w.link.Stale() || lifecycle.Of(w.e).GateIsDue())
 	}
 }
 
@@ -125,18 +139,12 @@ func (w *attendant) abort(why string) {
 		return
 	}
 	w.cutOff, w.killAt = why, time.Now().Add(partingTime)
-	w.process.Signal(syscall.SIGTERM)
-	if w.runner == nil || len(w.Command) == 0 {
-		return
-	}
-	if daemon, _ := w.runner.Daemon(); daemon.PID != 0 { // a script of the caller's may not pass the signal on
-		_ = daemon.Signal(syscall.SIGTERM) // it may have ended
-	}
+	w.terminate()
 }
 
 // answer admits the life's one job, or refuses it.
 func (w *attendant) answer(ctx context.Context, k hookCall) {
-	if w.runner == nil || !k.isDescendant() {
+	if w.runner == nil || !isDescendant(k.pid) {
 		k.hangUp()
 		return
 	}
@@ -179,6 +187,11 @@ func (w *attendant) admit(ctx context.Context, k hookCall) (answer, error) {
 	case !w.killAt.IsZero():
 		return answer{}, errors.New("the runner is being stopped")
 	}
+	if w.isolated {
+		if err := job.KeepRefreshed(w.e.Policy); err != nil {
+			w.status.warn("the runner's new settings were not kept: " + err.Error())
+		}
+	}
 	ticket := job.Ticket()
 	refusal, err := w.process.Admit(ctx, ticket)
 	w.job = ticket.Job
@@ -190,6 +203,7 @@ func (w *attendant) admit(ctx context.Context, k hookCall) (answer, error) {
 	case w.e.Observing():
 		return answer{Admitted: true, Text: "this is a trial: scrub only observes, and removes nothing between jobs"}, nil
 	}
+	w.withholdCredential(k)
 	return answer{Admitted: true, Text: "this machine was proved clean before its runner started", Warm: w.warmLine()}, nil
 }
 

@@ -100,7 +100,7 @@ func listenForHooks(ctx context.Context, uid int) (<-chan hookCall, error) {
 
 func hear(conn *net.UnixConn) (k hookCall, ok bool) {
 	k = hookCall{conn: conn, pid: int(peerOf(conn).Pid)}
-	if !k.isDescendant() || conn.SetDeadline(time.Now().Add(callTime)) != nil {
+	if !isDescendant(k.pid) || conn.SetDeadline(time.Now().Add(callTime)) != nil {
 		return k, false
 	}
 	err := json.NewDecoder(io.LimitReader(conn, mostCallBytes)).Decode(&k.announcement)
@@ -108,8 +108,8 @@ func hear(conn *net.UnixConn) (k hookCall, ok bool) {
 }
 
 // isDescendant is false for a hook that has died, as one of an earlier life has.
-func (k hookCall) isDescendant() bool {
-	return k.pid > 0 && slices.ContainsFunc(proc.Lineage(k.pid), func(p proc.Stat) bool { return p.PID == os.Getpid() })
+func isDescendant(pid int) bool {
+	return pid > 0 && slices.ContainsFunc(proc.Lineage(pid), func(p proc.Stat) bool { return p.PID == os.Getpid() })
 }
 
 // peerOf returns nobody, with an id that no user has, if the kernel does not say.
@@ -126,7 +126,7 @@ var ErrRefused = errors.New("the job was refused")
 
 // Announce is the hook's side of the socket. It tells the job what serve has said, and
 // returns nil if the job may run.
-func Announce(system, event string, tell func(text string)) error {
+func Announce(ctx context.Context, system, event string, tell func(text string)) error {
 	if _, err := preset.FindEvent(system, event); err != nil {
 		return err
 	}
@@ -143,6 +143,8 @@ func Announce(system, event string, tell func(text string)) error {
 	if heard.Admitted {
 		return nil
 	}
+	// A runner that is being stopped ends its hook, and only then tells its server that the job is over.
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 	_, _ = io.Copy(io.Discard, conn) // however it ends, the job is refused
 	return ErrRefused
 }

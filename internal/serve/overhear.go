@@ -21,25 +21,14 @@ const (
 	lastWordsTime = 2 * time.Second
 )
 
-// overhearing passes on one of a runner's streams, and notes what that says of its job.
-type overhearing struct {
+// tap passes one of a runner's streams on to serve's own.
+type tap struct {
 	pipe *os.File // for the runner to write to
 	done chan struct{}
-
-	mu     sync.Mutex
-	result audit.JobResult
 }
 
-// overhear gives the runner a pipe for the stream that tells its job's result. It returns nil
-// for a runner that has none.
-func (s *server) overhear(options *task.RunnerOptions) (*overhearing, error) {
-	if s.runner == nil {
-		return nil, nil
-	}
-	stream, verdict := s.runner.Verdict()
-	if verdict == nil {
-		return nil, nil
-	}
+// overhear calls hear with each whole line that is written to the tap.
+func overhear(stream int, hear func(line string)) (*tap, error) {
 	log, err := outfile.Duplicate(stream, "the runner's output")
 	if err != nil {
 		return nil, err
@@ -48,27 +37,21 @@ func (s *server) overhear(options *task.RunnerOptions) (*overhearing, error) {
 	if err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
-	if stream == syscall.Stdout {
-		options.Stdout = pipe
-	} else {
-		options.Stderr = pipe
-	}
-	o := &overhearing{pipe: pipe, done: make(chan struct{})}
+	t := &tap{pipe: pipe, done: make(chan struct{})}
 	go func() {
-		defer close(o.done)
+		defer close(t.done)
 		defer log.Close()
 		defer from.Close()
-		o.follow(bufio.NewReaderSize(from, longestLine), log, verdict)
+		follow(bufio.NewReaderSize(from, longestLine), log, hear)
 	}()
-	return o, nil
+	return t, nil
 }
 
-// follow believes only whole lines.
-func (o *overhearing) follow(from *bufio.Reader, log *os.File, verdict func(line string) audit.JobResult) {
+func follow(from *bufio.Reader, log *os.File, hear func(line string)) {
 	for whole := true; ; {
 		line, err := from.ReadSlice('\n')
 		if whole && err == nil {
-			o.note(verdict(strings.TrimRight(string(line), "\r\n")))
+			hear(strings.TrimRight(string(line), "\r\n"))
 		}
 		_, _ = log.Write(line) // a log that nobody reads must not stop the runner
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
@@ -78,23 +61,62 @@ func (o *overhearing) follow(from *bufio.Reader, log *os.File, verdict func(line
 	}
 }
 
-func (o *overhearing) note(result audit.JobResult) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.result = preset.Worse(o.result, result)
+// end is for when the runner has ended.
+func (t *tap) end() {
+	_ = t.pipe.Close() // nothing was written through this descriptor
+	select {
+	case <-t.done:
+	case <-time.After(lastWordsTime):
+	}
+}
+
+func (s *server) hearLink(line string) { s.link.Hear(line, time.Now()) }
+
+// account is what a preset's runner has said in one life.
+type account struct {
+	taps []*tap
+
+	mu     sync.Mutex
+	result audit.JobResult
+}
+
+// listen gives such a runner pipes for its streams. A bare command keeps serve's own.
+func (s *server) listen(options *task.RunnerOptions) (*account, error) {
+	a := &account{}
+	if s.runner == nil {
+		return a, nil
+	}
+	verdict := s.runner.Verdict()
+	out, err := overhear(syscall.Stdout, func(line string) {
+		s.hearLink(line)
+		if verdict != nil {
+			a.note(verdict(line))
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	complaints, err := overhear(syscall.Stderr, s.hearLink)
+	if err != nil {
+		out.end()
+		return nil, err
+	}
+	a.taps, options.Stdout, options.Stderr = []*tap{out, complaints}, out.pipe, complaints.pipe
+	return a, nil
+}
+
+func (a *account) note(result audit.JobResult) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.result = preset.Worse(a.result, result)
 }
 
 // end is for when the runner has ended. It returns "" if that has said nothing of a job.
-func (o *overhearing) end() audit.JobResult {
-	if o == nil {
-		return ""
+func (a *account) end() audit.JobResult {
+	for _, t := range a.taps {
+		t.end()
 	}
-	_ = o.pipe.Close() // nothing was written through this descriptor
-	select {
-	case <-o.done:
-	case <-time.After(lastWordsTime):
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.result
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.result
 }

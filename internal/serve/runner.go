@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/scrub/scrub/audit"
-	"github.com/scrub/scrub/internal/baseline"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/preset"
-	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/task"
 )
@@ -30,11 +27,8 @@ func (s *server) live(ctx context.Context, c *lifecycle.Controller, way strategy
 		}
 	}
 	began := time.Now()
-	for _, f := range launch.Files {
-		defer f.Close()
-	}
-	options := task.RunnerOptions{RunOptions: s.runOptions(launch), Announces: s.runner != nil, Files: launch.Files, Patience: launch.Patience}
-	output, err := s.overhear(&options)
+	options := task.RunnerOptions{RunOptions: s.runOptions(e, launch), Announces: s.runner != nil, Patience: launch.Patience}
+	output, err := s.listen(&options)
 	if err != nil {
 		return err
 	}
@@ -124,33 +118,26 @@ func (s *server) afterNoJob(ctx context.Context, w *attendant, short bool) error
 	return err
 }
 
+const unknownCode = -1
+
 func (s *server) failing(code int) {
 	s.backOff()
-	s.status.set(ledger.Failing, fmt.Sprintf("the runner ended at once, with exit code %d; its own output says why", code))
+	how := fmt.Sprintf(", with exit code %d", code)
+	if code == unknownCode {
+		how = ""
+	}
+	s.status.set(ledger.Failing, "the runner ended at once"+how+"; its own output says why")
 }
 
 // keepUpdate adds to the baseline what the runner has changed of its own programs, and
 // returns the enrolment with that. The machine was clean, and no job has run since.
 func (s *server) keepUpdate(ctx context.Context, e *enrolment.Enrolment) *enrolment.Enrolment {
-	isUpdate := s.runner.Updates(e.Policy)
-	if isUpdate == nil || e.Observing() {
-		return e
+	updated, err := preset.KeepUpdate(ctx, e, s.runner.Updates())
+	switch {
+	case updated != nil:
+		s.Log("the runner has updated itself with no job running; recorded, and the digest is now "+updated.Digest(), nil)
+	case err != nil:
+		s.status.warn("the runner's update of itself was not recorded: " + err.Error())
 	}
-	found, err := lifecycle.Of(e).Audit(ctx, proof.AuditOptions{})
-	if err == nil {
-		changes := slices.DeleteFunc(found.Findings, func(f audit.Finding) bool {
-			return f.Surface != audit.File || f.Within != "" || f.Fingerprint != "" || !isUpdate(f.Name)
-		})
-		if len(changes) == 0 {
-			return e
-		}
-		var updated *enrolment.Enrolment
-		updated, err = baseline.Accept(ctx, e, changes)
-		if updated != nil {
-			s.Log("the runner has updated itself with no job running; recorded, and the digest is now "+updated.Digest(), nil)
-			return updated
-		}
-	}
-	s.status.warn("the runner's update of itself was not recorded: " + err.Error())
-	return e
+	return cmp.Or(updated, e)
 }

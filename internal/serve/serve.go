@@ -49,13 +49,15 @@ type Options struct {
 // server is one call of Serve.
 type server struct {
 	Options
-	site      enrolment.Site
-	runner    *preset.Runner // nil for a bare command
-	hookCalls <-chan hookCall
-	status    status
-	jobs      int
-	updating  bool          // the runner wants to update itself, which would be lost in a view
-	pause     time.Duration // before the next round
+	site         enrolment.Site
+	runner       *preset.Runner // nil for a bare command
+	link         *preset.Link   // what that has said of its server
+	hookCalls    <-chan hookCall
+	status       status
+	jobs         int
+	updating     bool          // the runner wants to update itself, which would be lost in a view
+	unregistered bool          // at the last look
+	pause        time.Duration // before the next round
 }
 
 // Serve returns when ctx ends and the running job has, after MaxTasks jobs, or when the
@@ -96,7 +98,8 @@ func (s *server) setUp(where enrolment.Options) error {
 	if err != nil {
 		return err
 	}
-	s.status = status{site: e.Site, log: s.Log, textfile: e.User.Expand(e.Policy.Metrics.Textfile)}
+	s.status = status{site: e.Site, log: s.Log, wish: ledger.Wish{Fresh: s.Fresh, Watch: !s.NoWatch}}
+	s.status.read(e)
 	s.site.User = e.User
 	runner, err := preset.Load(e.StateDir())
 	switch {
@@ -105,20 +108,27 @@ func (s *server) setUp(where enrolment.Options) error {
 	case s.MaxTasks < 0 || s.Grace < 0:
 		return fault.New("give a positive one", "a limit is negative")
 	case s.Preset == "" && len(s.Command) > 0:
-		return task.CheckRunner(e, s.runOptions(preset.Launch{}))
+		return task.CheckRunner(e, s.runOptions(e, preset.Launch{}))
 	case s.Preset == "" && runner == nil:
 		return fault.New("name one after --, or set a runner up with `scrub init --preset NAME --serve`", "there is no command to serve")
 	case s.Preset == "":
 		s.Preset = runner.System
 	}
-	if runner == nil || !runner.Served || runner.System != s.Preset {
+	if runner == nil || !runner.HasServe() || runner.System != s.Preset {
 		return fault.New("run `scrub init --preset "+s.Preset+" --serve --if-missing`", "no %s runner is set up for serve", s.Preset)
 	}
 	if s.Ticket != (lifecycle.Ticket{}) {
 		return fault.New("leave them out", "with a preset, the labels come from each job")
 	}
-	s.runner, s.site.Options.Job = runner, s.site.Options.Job.And(runner.Idle(e.Policy))
-	return task.CheckRunner(e, s.runOptions(preset.Launch{Command: []string{runner.System}}))
+	s.runner, s.link = runner, runner.Link()
+	s.site.Options.Job = s.site.Options.Job.And(runner.Apart(e.Policy))
+	if runner.Supervised {
+		err = s.checkSupervised()
+	}
+	if err := cmp.Or(err, runner.CheckServable(e.Policy)); err != nil {
+		return err
+	}
+	return task.CheckRunner(e, s.runOptions(e, preset.Launch{Command: []string{runner.System}}))
 }
 
 func (s *server) goesOn(ctx context.Context) bool {
@@ -139,7 +149,8 @@ func (s *server) awaitTurn(ctx context.Context) (*enrolment.Enrolment, error) {
 		until = time.Time{} // it may have mended what the pause was for
 		return false
 	}
-	return enrolment.Await(ctx, s.site.Options, enrolment.Wait{Ready: ready, Patient: s.site.Store.Held})
+	patient := func() bool { return s.supervises() || s.site.Store.Held() } // an executor takes the lock for a moment
+	return enrolment.Await(ctx, s.site.Options, enrolment.Wait{Ready: ready, Patient: patient})
 }
 
 // round is one gate and, if that opens, one life of the runner. It reads the policy and
@@ -150,7 +161,14 @@ func (s *server) round(ctx context.Context) error {
 		return err
 	}
 	defer e.Close()
-	s.status.textfile = e.User.Expand(e.Policy.Metrics.Textfile)
+	s.status.read(e)
+	if s.supervises() && !s.isSettled() {
+		e.Store.Unlock()
+		return s.settle(ctx)
+	}
+	if s.awaitsRegistration(e) {
+		return nil
+	}
 	c := lifecycle.Of(s.recordBoot(ctx, e))
 	way := c.Choose(s.Fresh)
 	r, passed, err := s.gate(ctx, c, way) // even before an update, which a place that only views cover must not block
@@ -171,7 +189,26 @@ func (s *server) round(ctx context.Context) error {
 			return fmt.Errorf("a job would not meet the gate: %s", faults[0])
 		}
 	}
+	if s.supervises() {
+		return s.supervise(ctx, c.Enrolment)
+	}
 	return s.live(ctx, c, way)
+}
+
+// awaitsRegistration keeps the gate, and the boot's record, from meeting the program that registers a new machine.
+func (s *server) awaitsRegistration(e *enrolment.Enrolment) bool {
+	const toFinish = 5 * time.Second
+	was := s.unregistered
+	s.unregistered = s.runner != nil && s.runner.Unregistered(e.Policy)
+	switch {
+	case s.unregistered:
+		s.status.set(ledger.Blocked, "the runner in "+s.runner.Dir+" is not registered")
+		s.pause = firstPause
+	case was:
+		s.status.set(ledger.Scrubbing, "")
+		s.pause = toFinish
+	}
+	return was || s.unregistered
 }
 
 // recordBoot goes on without the record if it must: the gate then says what that costs.
@@ -201,9 +238,9 @@ func (s *server) gate(ctx context.Context, c *lifecycle.Controller, way strategy
 }
 
 // runOptions lays the caller's wishes over the preset's.
-func (s *server) runOptions(l preset.Launch) task.RunOptions {
+func (s *server) runOptions(e *enrolment.Enrolment, l preset.Launch) task.RunOptions {
 	if len(s.Command) > 0 {
 		l.Command = s.Command
 	}
-	return task.RunOptions{Ticket: s.Ticket, Command: l.Command, Dir: cmp.Or(s.Dir, l.Dir), Env: slices.Concat(l.Env, s.Env), NoWatch: s.NoWatch, Fresh: s.Fresh}
+	return task.RunOptions{Ticket: s.Ticket, Command: l.Command, Dir: cmp.Or(s.Dir, l.Dir), Env: slices.Concat(e.Policy.Serve.Env, l.Env, s.Env), NoWatch: s.NoWatch, Fresh: s.Fresh}
 }

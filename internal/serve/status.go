@@ -3,6 +3,7 @@ package serve
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/outfile"
 	"github.com/scrub/scrub/internal/report"
 	"github.com/scrub/scrub/internal/runlog"
@@ -20,10 +22,13 @@ type status struct {
 	site     enrolment.Site
 	log      func(line string, about *audit.Report)
 	textfile string
+	runs     *runlog.Log
+	wish     ledger.Wish
 
 	phase  ledger.Activity
 	why    string
 	report *audit.Report // the latest, or nil if the machine could not be looked at since
+	shown  *audit.Report // that one, as the metrics have it
 	seen   time.Time
 	warned string
 }
@@ -33,7 +38,7 @@ func (b *status) set(phase ledger.Activity, why string) {
 		return
 	}
 	b.phase, b.why = phase, why
-	if err := ledger.NoteServing(b.site, phase, why); err != nil {
+	if err := ledger.NoteServing(b.site, phase, why, b.wish); err != nil {
 		b.warn("the status is out of date: " + err.Error())
 	}
 	b.writeMetrics()
@@ -49,6 +54,9 @@ func (b *status) set(phase ledger.Activity, why string) {
 
 func (b *status) saw(r *audit.Report) {
 	b.report, b.seen = r, time.Now()
+	if b.textfile != "" {
+		b.shown = b.runs.ForMetrics(cmp.Or(r, &audit.Report{User: b.site.User.Name})) // which is unproven
+	}
 	b.writeMetrics()
 }
 
@@ -65,6 +73,27 @@ func (b *status) fail(err error) {
 	b.set(ledger.Blocked, strings.TrimSuffix(err.Error()+"; "+fault.Cure(err), "; "))
 }
 
+// read takes what the status needs of an enrolment.
+func (b *status) read(e *enrolment.Enrolment) {
+	b.textfile, b.runs = e.User.Expand(e.Policy.Metrics.Textfile), lifecycle.Of(e).Log
+}
+
+// nameSecrets says what to rotate. Where the records hide a task's names from the next, so does the log.
+func (b *status) nameSecrets(r *audit.Receipt) {
+	const most = 10
+	exposed := slices.DeleteFunc(b.report.Masked().Findings, func(f audit.Finding) bool { return f.Fingerprint == "" || f.Hint() })
+	for _, f := range exposed[:min(most, len(exposed))] {
+		where := ""
+		if !r.NamesDropped {
+			where = " in " + f.Name
+		}
+		b.log(fmt.Sprintf("run %s left a secret%s (%s, fingerprint %s); rotate it. `scrub log %[1]s` has more", r.Run, where, f.Rule, f.Fingerprint), nil)
+	}
+	if more := len(exposed) - most; more > 0 {
+		b.log(fmt.Sprintf("run %s left %d more secrets", r.Run, more), nil)
+	}
+}
+
 func (b *status) jobEnded(r *audit.Receipt) {
 	line := fmt.Sprintf("run %s has ended, and the machine is %s; findings: %d", r.Run, r.Verdict, len(b.report.Findings))
 	if r.CutOff != "" {
@@ -74,6 +103,7 @@ func (b *status) jobEnded(r *audit.Receipt) {
 		line += "; the job's result: " + string(result)
 	}
 	b.log(line, nil)
+	b.nameSecrets(r)
 	if r.Warm != nil {
 		b.log("run "+r.Run+": "+report.WarmLine(r.Warm), nil)
 	}
@@ -102,11 +132,10 @@ func (b *status) warn(text string) {
 }
 
 func (b *status) writeMetrics() {
-	if b.textfile == "" || b.seen.IsZero() {
+	if b.textfile == "" || b.shown == nil {
 		return
 	}
-	r := cmp.Or(b.report, &audit.Report{User: b.site.User.Name}) // which is unproven
-	text := report.ServeMetrics(runlog.WithLastWarm(b.site.StateDir(), r), b.seen, b.phase, ledger.Activities())
+	text := report.ServeMetrics(b.shown, b.seen, b.phase, ledger.Activities())
 	if err := outfile.WriteMetrics(outfile.TasksAt(b.site), b.textfile, text); err != nil {
 		b.warn(err.Error())
 	}

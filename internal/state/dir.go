@@ -42,7 +42,7 @@ const pending = atomicfile.Suffix
 // ownNames is all that scrub writes at the top of the folder.
 var ownNames = append(strings.Fields(`baseline baseline.stamps boot boot.stamps
 	task.json runs bundles unshipped pins cache.memo scan.memo search.memo ledger reserve preset.json views held trash images saved`),
-	string(Sightings), string(Revival), string(Traces), string(Opening), string(Serving), string(Changes), string(Exposures),
+	string(Sightings), string(Revival), string(Traces), string(Opening), string(Serving), string(Changes), string(Exposures), string(Loan),
 	fingerprintKeyName, WatcherSocket, string(chainNote), string(SystemSketch), string(LeftSketch))
 
 // ErrBusy means that the folder is locked.

@@ -17,6 +17,7 @@ const (
 	Opening   Note = "opening.json"   // the system as the latest task in place found it, and what tasks have left there
 	Serving   Note = "serving.json"   // what `scrub serve` is doing
 	Exposures Note = "exposures.json" // the needles of secrets that tasks have left in kept paths
+	Loan      Note = "loan.json"      // the machine's own files, as the open task found them
 	Changes   Note = "changes.json"   // the latest changes of the baseline
 )
 

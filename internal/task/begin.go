@@ -19,12 +19,13 @@ import (
 
 // BeginOptions say what kind of task to open.
 type BeginOptions struct {
-	Watch   bool
-	Fresh   bool       // its commands get a view, in which Exec runs them
-	Confine bool       // with a view: each of them is confined, so that it may have company
-	Disk    rules.Size // that it may write, which implies Fresh
-	From    string     // a snapshot to start from, which implies it too
-	Hook    bool       // a CI runner starts its commands, so it can have no view
+	Watch    bool
+	Fresh    bool       // its commands get a view, in which Exec runs them
+	Confine  bool       // with a view: each of them is confined, so that it may have company
+	Disk     rules.Size // that it may write, which implies Fresh
+	From     string     // a snapshot to start from, which implies it too
+	Hook     bool       // a CI runner starts its commands, so it can have no view
+	Executor bool       // a CI runner hands its commands to Exec, and its report goes to the job
 }
 
 // Begin passes the gate, and durably opens a task if it may begin. For the job that
@@ -71,14 +72,16 @@ func Begin(ctx context.Context, e *enrolment.Enrolment, ticket lifecycle.Ticket,
 			_, unclosed := t.close(ctx, 0)
 			return nil, errors.Join(err, unclosed)
 		}
-		verdict.WarnAnyone(gate, "run "+gate.Run+" is fresh: only `scrub exec` enters its view, and `scrub end` drops it")
+		if !o.Executor {
+			verdict.WarnAnyone(gate, "run "+gate.Run+" is fresh: only `scrub exec` enters its view, and `scrub end` drops it")
+		}
 		verdict.WarnAnyone(gate, s.Shortfalls()...)
 		return gate, nil
 	}
 	if e.Policy.Task.Fresh {
 		verdict.WarnAnyone(gate, "the policy asks for fresh tasks, but a hook cannot give a job a view, so this one is wiped in place; `scrub serve` can")
 	}
-	if e.Policy.Confine.Required {
+	if e.Policy.Confine.Required && !o.Executor {
 		verdict.WarnAnyone(gate, "the policy requires confinement, which binds only what `scrub exec` or `scrub run` starts")
 	}
 	verdict.WarnAnyone(gate, detach(e, c.Ledger, gate.Run, o.Watch || e.Policy.Task.Watch)...)

@@ -21,7 +21,6 @@ type RunnerOptions struct {
 	RunOptions
 	// Announces says that its job will ask to be admitted. Otherwise the process is the job.
 	Announces      bool
-	Files          []*os.File                   // its descriptors from 3 on
 	Stdout, Stderr *os.File                     // in place of this process's, if set
 	Patience       func(code int) time.Duration // see spawn.Supervision
 }
@@ -91,7 +90,7 @@ func (p *RunnerProcess) start(ctx context.Context, t *task, o RunnerOptions) err
 	if err := t.attend(ctx); err != nil {
 		return err
 	}
-	program.ExtraFiles, program.SysProcAttr.Setsid = o.Files, true
+	program.SysProcAttr.Setsid = true
 	program.Stdout, program.Stderr = cmp.Or(o.Stdout, os.Stdout), cmp.Or(o.Stderr, os.Stderr)
 	go func() {
 		defer close(p.ended)

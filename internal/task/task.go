@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/internal/handover"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/loan"
 	"github.com/scrub/scrub/internal/snapshot"
 	"github.com/scrub/scrub/internal/source"
 	"github.com/scrub/scrub/internal/state"
@@ -98,6 +99,11 @@ func (t *task) admit(ctx context.Context, ticket lifecycle.Ticket, receipt *audi
 	}
 	if err := t.from.Lease(receipt.Run); err != nil {
 		return err
+	}
+	if !t.entry.Isolated() || t.entry.Tentative {
+		if err := loan.Lend(t.Enrolment, receipt.Run); err != nil {
+			return err
+		}
 	}
 	entry := t.entry
 	entry.Run, entry.Job, entry.Labels, entry.Holder = receipt.Run, receipt.Job, receipt.Labels, ledger.Identify(ticket.Holder)

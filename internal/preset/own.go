@@ -1,0 +1,133 @@
+package preset
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/baseline"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/proof"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/sys/account"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/rules"
+)
+
+// The runner's own files. Its registration is one machine's, so it stays out of the baseline and
+// jobs only borrow it. Its programs and settings are put back like anything else, but what changes
+// in them while no job can be at work joins the baseline.
+
+// registration returns what every scrub spares of the runner's identity.
+func (r *Runner) registration(p *rules.Policy) (j scope.Job) {
+	if len(p.Serve.JITConfig) > 0 { // each life has another
+		return j
+	}
+	j.Borrowed = r.system().layout(r).identity
+	if r.Served || r.Executor { // a keep would let a job's edit out of its view
+		j.Live = r.registered()
+	}
+	if r.System == gitlabName && gitlabRotates(r) { // an old token that was put back would be dead
+		j.Borrowed = nil
+	}
+	return j
+}
+
+func (r *Runner) registered() (keeps []rules.Keep) {
+	for _, path := range r.system().layout(r).identity {
+		keeps = append(keeps, rules.Keep{Path: pattern.Quote(path), Why: "the runner's registration, which is this machine's own"})
+	}
+	return keeps
+}
+
+// KeepUpdate adds to the baseline what has changed below some globs, and returns the enrolment with that,
+// or nil. The caller knows that no job has run since the machine was clean.
+func KeepUpdate(ctx context.Context, e *enrolment.Enrolment, globs []string) (*enrolment.Enrolment, error) {
+	if len(globs) == 0 || e.Observing() {
+		return nil, nil
+	}
+	found, err := lifecycle.Of(e).Audit(ctx, proof.AuditOptions{})
+	if err != nil {
+		return nil, err
+	}
+	stray := slices.ContainsFunc(found.Findings, func(f audit.Finding) bool { return f.Surface == audit.Process && f.Change == audit.Added })
+	changes := slices.DeleteFunc(among(found.Findings, globs), func(f audit.Finding) bool { return f.Within != "" || f.Fingerprint != "" })
+	if len(changes) == 0 || stray { // whatever that is may have made them
+		return nil, nil
+	}
+	return baseline.Accept(ctx, e, changes)
+}
+
+func among(findings []audit.Finding, globs []string) []audit.Finding {
+	matcher := pattern.Compile(globs...)
+	return slices.DeleteFunc(slices.Clone(findings), func(f audit.Finding) bool { return f.Surface != audit.File || !matcher.At(f.Name).Covered() })
+}
+
+// keepUpdate is KeepUpdate at a hook's gate. It looks only if there is a sign of a change.
+func (j *Job) keepUpdate(ctx context.Context, e *enrolment.Enrolment, record *ledger.Record) (*enrolment.Enrolment, error) {
+	l := j.runner.system().layout(j.runner)
+	unused := len(record.Tasks) == 0 && (record.Idle(true) || record.Count == 0 && !record.Unclean)
+	touched := slices.ContainsFunc(l.signs, func(path string) bool { return exists(path) && !changed(path).Before(record.Vouched) })
+	if !unused || !touched && !j.runner.hasUpdated() {
+		return e, nil
+	}
+	updated, err := KeepUpdate(ctx, e, l.updates)
+	if updated == nil {
+		return e, err
+	}
+	return updated, err
+}
+
+// answerEdits deals with a scrub that has had to put the runner's own files back after a task. What
+// the runner has started from them is not to be trusted, so the error fails the job.
+func (j *Job) answerEdits(r *audit.Report, ended *ledger.Task) error {
+	if r == nil || r.Observe || ended == nil || ended.Isolated() || j.runner.Executor {
+		return nil
+	}
+	edits := among(r.Findings, j.runner.system().layout(j.runner).vital)
+	if len(edits) == 0 {
+		return nil
+	}
+	daemon, _ := j.daemon() // else nobody
+	ofRunner := slices.ContainsFunc(edits, func(f audit.Finding) bool { return pattern.Within(j.runner.Dir, f.Name) })
+	if daemon.PID != 0 && ofRunner && (ended.Boot != proc.Boot() || daemon.Start > ended.Began || daemon.mapsReplaced(j.runner.Dir)) {
+		_ = daemon.Signal(syscall.SIGKILL) // its service starts it again, which it would not after a polite end
+	}
+	if !j.event.Start {
+		return nil
+	}
+	return fault.New("run the job again; the edit has been undone",
+		"the last job edited the runner or a login file, and this job was started from that before its gate")
+}
+
+// mapsReplaced reports whether a process runs code from a file below a folder that is no longer there.
+func (p process) mapsReplaced(dir string) bool {
+	for line := range bytes.Lines(p.read("maps")) {
+		if bytes.Contains(line, []byte(" "+dir+"/")) && bytes.HasSuffix(line, []byte(" (deleted)\n")) {
+			return true
+		}
+	}
+	return false
+}
+
+// keptEdits says where the policy lets a job's edit to the runner last.
+func (r *Runner) keptEdits(p *rules.Policy) []string {
+	var kept []string
+	home := &account.User{Home: r.Home}
+	for _, path := range r.system().layout(r).unkept {
+		if slices.ContainsFunc(p.Keep, func(k rules.Keep) bool { return k.Path != "" && pattern.Path(home.Expand(k.Path), path) }) {
+			kept = append(kept, path)
+		}
+	}
+	if len(kept) == 0 {
+		return nil
+	}
+	return []string{"the policy keeps " + strings.Join(kept, ", ") + ", so a job's edit lasts; take that out of its [[keep]] entries, and run `scrub baseline update`"}
+}

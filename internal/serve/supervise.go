@@ -1,0 +1,252 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/preset"
+	"github.com/scrub/scrub/internal/state"
+	"github.com/scrub/scrub/internal/sys/proc"
+)
+
+// A runner whose executor is scrub gates each job by itself, however it is started. serve adds that it is
+// online only while the gate is open: it starts the runner's own service for one job at a time.
+
+const (
+	journalPause = 5 * time.Second
+	startTime    = 30 * time.Second
+)
+
+// overseer sees one life of such a runner to its end.
+type overseer struct {
+	*server
+	e      *enrolment.Enrolment
+	daemon proc.Process
+	began  time.Time
+	before int  // the tasks that the machine had begun by then
+	unit   bool // systemd runs it
+
+	draining bool
+	heard    time.Time // the last line of its journal
+	listened time.Time
+}
+
+func (s *server) supervises() bool { return s.runner != nil && s.runner.Supervised }
+
+// usesUnit is false for variables on serve's command line, which only a child can be given.
+func (s *server) usesUnit() bool {
+	return os.Geteuid() == 0 && len(s.Env) == 0 && s.runner.HasService()
+}
+
+// checkSupervised refuses the options that go with a runner which serve starts as the task user.
+func (s *server) checkSupervised() error {
+	if len(s.Command) > 0 || s.Dir != "" {
+		return fault.New("leave them out, and change the runner's service with `systemctl edit`",
+			"the %s runner is started as its own service has it, so it takes no command and no --dir", s.runner.System)
+	}
+	return nil
+}
+
+func (s *server) isSettled() bool {
+	daemon, _ := s.runner.Daemon()
+	return daemon.PID == 0 && !s.runner.NeedsWiring()
+}
+
+// settle ends a runner that someone else has started, once its job has. Then it gives any
+// runner that was registered since, or set up by an older scrub, the executor.
+func (s *server) settle(ctx context.Context) error {
+	if daemon, _ := s.runner.Daemon(); daemon.PID != 0 {
+		options := s.site.Options
+		options.ReadOnly, options.Outline = true, true
+		e, err := enrolment.Open(options)
+		if err != nil {
+			return err
+		}
+		o := s.oversee(e)
+		o.daemon, o.draining = daemon, true
+		if err := o.follow(ctx); err != nil {
+			return err
+		}
+	}
+	if s.site.Store.Held() || !s.runner.NeedsWiring() {
+		return nil
+	}
+	s.Log("making scrub the runner's executor", nil)
+	return s.runner.Wire(ctx, s.site.Options)
+}
+
+func (s *server) oversee(e *enrolment.Enrolment) *overseer {
+	o := &overseer{server: s, e: e, began: time.Now(), heard: time.Now(), unit: s.usesUnit()}
+	o.before = o.record().Count
+	return o
+}
+
+// supervise starts the runner on a machine that has passed the gate. The lock is then its executor's.
+func (s *server) supervise(ctx context.Context, e *enrolment.Enrolment) error {
+	o := s.oversee(e)
+	e.Store.Unlock()
+	ended, err := o.start(ctx)
+	if err != nil {
+		return err
+	}
+	err = o.follow(ctx)
+	code := ended()
+	if short := time.Since(o.began) < shortLife && !o.draining; short {
+		s.failing(code)
+	} else {
+		s.pause = 0
+	}
+	return err
+}
+
+// start returns what gives the runner's exit code, once that has ended. systemd keeps the code of its own.
+func (o *overseer) start(ctx context.Context) (ended func() int, err error) {
+	if o.unit {
+		if err := preset.Systemctl(context.WithoutCancel(ctx), "start", o.runner.Service); err != nil {
+			return nil, fault.New("see `systemctl status "+o.runner.Service+"`", "the runner did not start: %w", err)
+		}
+		for o.daemon.PID == 0 && time.Since(o.began) < startTime && preset.Systemctl(ctx, "is-active", o.runner.Service) == nil {
+			o.daemon, _ = o.runner.Daemon()
+			time.Sleep(tick)
+		}
+		return func() int { return unknownCode }, nil
+	}
+	cmd, err := o.runner.ServiceCommand(ctx)
+	if err != nil {
+		return nil, fault.New("install it, or name it in its service", "the runner did not start: %w", err)
+	}
+	cmd.Env = slices.Concat(cmd.Env, o.e.Policy.Serve.Env, assignments(o.Env))
+	log, err := overhear(syscall.Stderr, o.hearLink)
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, log.pipe
+	if err := cmd.Start(); err != nil {
+		log.end()
+		return nil, err
+	}
+	o.daemon, _ = proc.Identify(cmd.Process.Pid) // it is not waited for yet
+	return func() int {
+		_ = cmd.Wait() // the code says how it ended
+		log.end()
+		return cmd.ProcessState.ExitCode()
+	}, nil
+}
+
+// assignments gives each bare name this process's value.
+func assignments(variables []string) (all []string) {
+	for _, entry := range variables {
+		if value, isName := os.LookupEnv(entry); isName {
+			entry += "=" + value
+		}
+		all = append(all, entry)
+	}
+	return all
+}
+
+func (o *overseer) record() *ledger.Record {
+	record, _ := ledger.ReadAt(o.e.StateDir()) // the next gate reports it
+	return cmp.Or(record, &ledger.Record{})
+}
+
+// follow returns once the runner has ended, which it is asked to as soon as it has a job.
+func (o *overseer) follow(ctx context.Context) (err error) {
+	runs, _ := state.Runs(o.e.StateDir()) // there may be none
+	runs = slices.DeleteFunc(runs, func(run string) bool { return o.record().Task(run) != nil })
+	stop, hurry := ctx.Done(), o.Hurry
+	var abortAt time.Time
+	var sent syscall.Signal
+	for o.alive() {
+		o.look(ctx)
+		if signal := o.signal(abortAt); signal != sent {
+			sent = signal
+			_ = o.daemon.Signal(signal) // it may have ended
+		}
+		select {
+		case <-stop:
+			grace := cmp.Or(o.Grace, time.Duration(o.e.Policy.Serve.Grace), defaultGrace)
+			stop, o.draining, abortAt = nil, true, time.Now().Add(grace)
+			if o.status.phase == ledger.Busy {
+				o.Log(fmt.Sprintf("stopping once the job has ended, or in %s; a second signal ends it now", grace), nil)
+			}
+		case <-hurry:
+			stop, hurry, o.draining, abortAt = nil, nil, true, time.Now()
+		case <-time.After(tick):
+		}
+	}
+	if o.unit { // or systemd would start it again, whatever the gate says
+		err = preset.Systemctl(context.WithoutCancel(ctx), "stop", o.runner.Service)
+	}
+	return errors.Join(err, o.tellOfJobs(runs))
+}
+
+func (o *overseer) alive() bool {
+	stat, err := proc.ReadStat(o.daemon.PID)
+	return o.daemon.PID != 0 && err == nil && stat.Process == o.daemon && !stat.Dead
+}
+
+// look shows the phase, and decides whether the runner is to take a further job.
+func (o *overseer) look(ctx context.Context) {
+	if o.unit && time.Since(o.listened) > journalPause {
+		o.heard, o.listened = o.runner.HearJournal(context.WithoutCancel(ctx), o.link, o.heard), time.Now()
+	}
+	record := o.record()
+	hadJob := record.Count != o.before || len(record.Tasks) > 0
+	switch {
+	case hadJob:
+		o.status.set(ledger.Busy, "")
+	case !o.draining:
+		o.showWaiting(o.began)
+	}
+	o.draining = o.draining || hadJob || record.Retired != nil || o.e.Store.Held() || o.link.Stale() || lifecycle.Of(o.e).GateIsDue()
+}
+
+// signal returns the latest that the runner is due, or 0.
+func (o *overseer) signal(abortAt time.Time) syscall.Signal {
+	drain := cmp.Or(o.DrainSignal, o.runner.DrainSignal())
+	switch overdue := time.Since(abortAt); {
+	case abortAt.IsZero() && !o.draining:
+		return 0
+	case abortAt.IsZero() || overdue < 0:
+		return drain
+	case overdue < partingTime:
+		return syscall.SIGTERM
+	}
+	return syscall.SIGKILL
+}
+
+// tellOfJobs logs those whose runs are not among the known ones.
+func (o *overseer) tellOfJobs(known []string) error {
+	runs, _ := state.Runs(o.e.StateDir()) // there may be none
+	for _, run := range runs {
+		if slices.Contains(known, run) {
+			continue
+		}
+		receipt, err := state.ReadReceipt(o.e.StateDir(), run)
+		if err != nil || receipt.Job == "" {
+			continue
+		}
+		o.jobs, o.draining = o.jobs+1, true
+		if receipt.Ended.IsZero() { // the next gate closes it
+			o.status.saw(nil)
+			continue
+		}
+		r, err := lifecycle.Of(o.e).Log.Report(run)
+		if err != nil {
+			return err
+		}
+		o.status.saw(r)
+		o.status.jobEnded(receipt)
+	}
+	return nil
+}
