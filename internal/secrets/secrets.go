@@ -42,7 +42,7 @@ const maxTime = 5 * time.Minute
 
 // readerVersion changes whenever the same rules could find something else in
 // the same bytes, so that remembered results are dropped.
-const readerVersion = 4
+const readerVersion = 5
 
 // Config adjusts a Scanner.
 type Config struct {
@@ -126,9 +126,9 @@ func (s *Scanner) Class(name string) string {
 		return string(class) + name // a policy may accept a file by its name
 	}
 	if format := credfile.ByName(name); format != nil {
-		return fmt.Sprint(format.ID, path.Base(path.Dir(name)), "/", path.Base(name), format.Tool, inDependency(name))
+		return fmt.Sprint(format.ID, path.Base(path.Dir(name)), "/", path.Base(name), format.Tool, InDependency(name))
 	}
-	return fmt.Sprint(roleByName(name), inDependency(name))
+	return fmt.Sprint(roleByName(name), InDependency(name))
 }
 
 // Accepts reports whether the configuration lists the fingerprint.
@@ -157,7 +157,7 @@ func (s *Scanner) Text(name string, data []byte) ([]Hit, error) {
 
 func (s *Scanner) scan(ctx context.Context, name string, dense io.Reader, whole *io.SectionReader, size int64) ([]Hit, error) {
 	j := &job{Scanner: s, ctx: ctx, budget: min(maxUnpacked, max(freeUnpacked, maxRatio*size))}
-	j.file(place{name: name, dependency: inDependency(name)}, dense, whole, size)
+	j.file(place{name: name, dependency: InDependency(name)}, dense, whole, size)
 	j.hits = slices.DeleteFunc(j.hits, func(h Hit) bool { return h.Confidence == harmless })
 	slices.SortFunc(j.hits, func(a, b Hit) int {
 		return cmp.Or(cmp.Compare(a.Inside, b.Inside), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Fingerprint, b.Fingerprint))

@@ -37,7 +37,7 @@ type place struct {
 	name       string // selects rules
 	inside     string
 	depth      int
-	dependency bool // see inDependency
+	dependency bool // see InDependency
 }
 
 func (j *job) stop(err error) error {

@@ -40,7 +40,7 @@ func (j *job) member(p place, name string, r io.Reader) error {
 		p.name = strings.TrimSuffix(p.name, path.Ext(p.name))
 	} else {
 		p.name, p.inside = name, path.Join(p.inside, name)
-		p.dependency = p.dependency || inDependency(name)
+		p.dependency = p.dependency || InDependency(name)
 	}
 	raw, first := j.newSink(p), len(j.hits)
 	defer raw.close(first)

@@ -24,6 +24,7 @@ const (
 	// LongestName leaves room for the store's own folders in a path.
 	LongestName = 3000
 	mostNamed   = 10
+	headSize    = 8 << 10
 )
 
 // Sieve is what a Builder knows of a task's changes: which may not be saved, and what the rest were.
@@ -33,8 +34,9 @@ type Sieve struct {
 	Room    int64 // for all that is new
 	// MayTouch lets the times of a saved file be changed, where the task has changed nothing else of it.
 	MayTouch bool
-	// Suspect, if set, picks the new files that may yet be retracted.
-	Suspect func(name string, size int64, text bool) bool
+	// Suspect, if set, picks the new files that may yet be retracted, by where the task had
+	// each and how it starts.
+	Suspect func(path string, head []byte) bool
 
 	LeftOut []string // the first few, each with its reason, and then how many more
 
@@ -201,7 +203,7 @@ func (b *Builder) siftFile(name string, now, content, was Entry, m marks) error 
 	if seen.token {
 		return b.leaveOut(name, was, holdsToken)
 	}
-	if s.Suspect != nil && s.Suspect(name, content.Size, seen.text) {
+	if s.Suspect != nil && s.Suspect(s.Shown(name), seen.head) {
 		s.suspects[name] = was
 	}
 	b.note(name, now, seen.digest)
@@ -214,8 +216,9 @@ func (b *Builder) siftFile(name string, now, content, was Entry, m marks) error 
 
 // reading is what one pass over a file shows.
 type reading struct {
-	digest      string
-	text, token bool
+	digest string
+	head   []byte
+	token  bool
 }
 
 func (s *Sieve) read(ctx context.Context, e Entry) (seen reading, err error) {
@@ -230,7 +233,7 @@ func (s *Sieve) read(ctx context.Context, e Entry) (seen reading, err error) {
 	}
 	sum := sha256.New()
 	sum.Write(s.buffer[:n])
-	seen.text = bytes.IndexByte(s.buffer[:n], 0) < 0
+	seen.head = bytes.Clone(s.buffer[:min(n, headSize)])
 	if n == len(s.buffer) {
 		_, err = io.CopyBuffer(sum, io.LimitReader(f, e.Size), s.buffer)
 	}

@@ -1,15 +1,16 @@
 package warm
 
 import (
+	"bytes"
 	"context"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/scrub/scrub/internal/bom"
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/scan"
+	"github.com/scrub/scrub/internal/secrets"
 	"github.com/scrub/scrub/internal/secrets/credfile"
 	"github.com/scrub/scrub/internal/strata"
 	"github.com/scrub/scrub/rules"
@@ -17,15 +18,9 @@ import (
 
 // A cache is mostly other people's code and what was compiled from it. Keys in those are
 // public, and a package with a file missing would break the builds that use it. So only login
-// files are scanned there, and elsewhere the text that a job may have written.
-
-const longestText = 1 << 20
+// files are scanned there, and elsewhere all the text that a job may have written.
 
 var (
-	// packaged matches a path through a version number, a content hash, or a folder of packages.
-	packaged = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`\d\.\d|@v?\d|[0-9a-f]{16}|/(node_modules|site-packages|vendor|third_party|deps|archive-v\d+)/`)
-	})
 	samples = strings.Fields("test tests testdata testing __tests__ fixture fixtures __fixtures__ spec example examples")
 	logins  = strings.Fields(`.netrc _netrc .git-credentials .npmrc npmrc .yarnrc .yarnrc.yml .pypirc pip.conf .dockercfg
 		.env settings.xml config credentials credentials.toml`)
@@ -37,33 +32,30 @@ func belowTop(name string) string {
 	return "/" + rest
 }
 
-// inDependency goes by the folders above a file, and by a hash in its own name.
-func inDependency(name string) bool {
-	folder, file := path.Split(belowTop(name))
-	return isHashed(file) || packaged().MatchString(folder)
+// worthScanning is given a file's path as the task had it, and the start of its content.
+func worthScanning(file string, head []byte) bool {
+	if secrets.InDependency(file) {
+		return isLogin(file, head) && !amongSamples(file)
+	}
+	return bytes.IndexByte(bom.Decode(head), 0) < 0 || credfile.ByName(file) != nil
 }
 
-func isHashed(file string) bool {
-	const shortest = 16
-	run := 0
-	for i := 0; i < len(file) && run < shortest; i++ {
-		run++
-		if c := file[i]; (c < '0' || c > '9') && (c < 'a' || c > 'f') {
-			run = 0
+// isLogin leaves out the credential files whose names or formats packages use for their own
+// ends, such as a translation's auth.json or a Kubernetes manifest.
+func isLogin(file string, head []byte) bool {
+	name, folder := path.Base(file), path.Base(path.Dir(file))
+	hidden := strings.HasPrefix(name, ".") || strings.HasPrefix(folder, ".")
+	return slices.Contains(logins, name) || hidden && credfile.ByName(file) != nil || credfile.IsLogin(head)
+}
+
+// amongSamples reports whether a file lies in the tests or examples that a dependency has brought along.
+func amongSamples(file string) bool {
+	for folder := path.Dir(file); folder != "/"; folder = path.Dir(folder) {
+		if slices.Contains(samples, path.Base(folder)) && secrets.InDependency(folder) {
+			return true
 		}
 	}
-	return run >= shortest
-}
-
-func isSample(name string) bool {
-	return slices.ContainsFunc(strings.Split(path.Dir(belowTop(name)), "/"), func(part string) bool { return slices.Contains(samples, part) })
-}
-
-func worthScanning(name string, size int64, text bool) bool {
-	if inDependency(name) {
-		return slices.Contains(logins, path.Base(name)) && !isSample(name)
-	}
-	return text && size <= longestText && !isSample(name) || credfile.ByName(name) != nil
+	return false
 }
 
 // dropCredentials takes out of the new layer the files that the catalogue names as credentials,
@@ -83,7 +75,7 @@ func dropCredentials(ctx context.Context, e *enrolment.Enrolment, b *strata.Buil
 	}
 	for _, name := range suspects {
 		rule := catalogue.File(e.User.Home + belowTop(name))
-		if rule != nil && rule.Kind == rules.Credential && !rules.SometimesCredential(rule.ID) && !inDependency(name) {
+		if rule != nil && rule.Kind == rules.Credential && !rules.SometimesCredential(rule.ID) && !secrets.InDependency(b.Sieve.Shown(name)) {
 			holders = append(holders, name)
 		} else {
 			o.Paths = append(o.Paths, b.Top+name)

@@ -96,6 +96,12 @@ func ByContent(text []byte) *Format {
 	return nil
 }
 
+// IsLogin reports whether a text has a format that is known by content, and that only holds logins.
+func IsLogin(text []byte) bool {
+	format := ByContent(text)
+	return format != nil && format != kubernetes
+}
+
 // isJSON reports whether a text starts as an object with a quoted key.
 func isJSON(text []byte) bool {
 	rest, ok := bytes.CutPrefix(bytes.TrimLeft(text, " \t\r\n"), []byte("{"))
