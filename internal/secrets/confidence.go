@@ -127,13 +127,15 @@ func bareHash(m match) bool {
 // illustrates reports whether a match lies in source, documentation or test data.
 func (s *surroundings) illustrates(m match) bool {
 	before := s.lineBefore(m)
-	switch s.role {
-	case compiled:
+	inSource := func() bool { return !pastedInSource().Match(before) }
+	inProse := func() bool { return !pastedInProse().Match(before) || sort.SearchInts(s.look().fences, m.start)%2 == 1 }
+	switch {
+	case s.role == compiled, s.role == unnamed && (inSource() || inProse()):
 		return true
-	case sourceCode:
-		return !pastedInSource().Match(before)
-	case prose:
-		return !pastedInProse().Match(before) || sort.SearchInts(s.look().fences, m.start)%2 == 1
+	case s.role == sourceCode:
+		return inSource()
+	case s.role == prose:
+		return inProse()
 	}
 	return s.look().script || m.rule.catchAll() && leading([]byte(m.secret), isHex) == len(m.secret) && s.look().vectors
 }
@@ -143,7 +145,7 @@ func (s *surroundings) look() *surroundings {
 		return s
 	}
 	s.looked = true
-	if s.role == prose {
+	if s.role == prose || s.role == unnamed {
 		at := 0
 		for line := range bytes.Lines(s.text) {
 			if start := bytes.TrimLeft(line, " "); bytes.HasPrefix(start, []byte("```")) || bytes.HasPrefix(start, []byte("~~~")) {
@@ -151,6 +153,8 @@ func (s *surroundings) look() *surroundings {
 			}
 			at += len(line)
 		}
+	}
+	if s.role == prose {
 		return s
 	}
 	s.vectors, s.script = s.hasFields(vectorField()), isTestScript(s.text)

@@ -7,14 +7,12 @@ import (
 	"bytes"
 	"cmp"
 	"compress/bzip2"
-	"encoding/binary"
 	"errors"
 	"io"
 	"strconv"
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 )
@@ -64,9 +62,7 @@ func sniff(head []byte) *format {
 	case at(257, "ustar\x00"), at(257, "ustar  \x00"):
 		return &format{name: "tar", unpack: untar}
 	case starts("x\x01", "x^", "x\x9c", "x\xda"): // as git's loose objects are
-		f := compressor("zlib", func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) })
-		f.weakMagic = true
-		return f
+		return &format{name: "zlib", unpack: unzlib, weakMagic: true}
 	case starts("PACK\x00\x00\x00\x02", "PACK\x00\x00\x00\x03"):
 		return &format{name: "git pack", unpack: unpackGit}
 	case starts(arMagic):
@@ -201,47 +197,6 @@ func unar(j *job, p place, in source) error {
 			err = j.member(p, cmp.Or(strings.TrimRight(string(header[:16]), " /"), "."), io.LimitReader(in, int64(size)))
 			_, _ = in.Discard(int(size % 2)) // the last member may lack its padding
 		}
-	}
-	return err
-}
-
-// unpackGit reads each object of a pack. A delta is read as it is stored: it
-// holds the bytes that a version added.
-func unpackGit(j *job, p place, in source) error {
-	header := make([]byte, 12)
-	if _, err := io.ReadFull(in, header); err != nil {
-		return err
-	}
-	var object io.ReadCloser
-	for i := range binary.BigEndian.Uint32(header[8:]) {
-		err := skipObjectHeader(in.Reader)
-		if err == nil && object == nil {
-			object, err = zlib.NewReader(in.Reader)
-		} else if err == nil {
-			err = object.(zlib.Resetter).Reset(in.Reader, nil)
-		}
-		if err == nil {
-			err = j.member(p, "object "+strconv.Itoa(int(i)+1), object)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func skipObjectHeader(in *bufio.Reader) error {
-	const offsetDelta, referenceDelta = 6, 7
-	first, err := in.Peek(1)
-	if err != nil {
-		return err
-	}
-	kind := first[0] >> 4 & 7
-	if _, err = binary.ReadUvarint(in); err == nil && kind == offsetDelta {
-		_, err = binary.ReadUvarint(in)
-	}
-	if err == nil && kind == referenceDelta {
-		_, err = in.Discard(20)
 	}
 	return err
 }

@@ -16,6 +16,7 @@ const (
 	sourceCode role = "source"
 	prose      role = "prose"
 	compiled   role = "compiled"
+	unnamed    role = "unnamed" // an object of git's, which may be a file of any role
 )
 
 // Shell scripts and Terraform's files are left out, since they are where jobs put their settings.
@@ -75,7 +76,7 @@ func roleByContent(text []byte, byName role) role {
 		return compiled
 	case bytes.HasPrefix(head, []byte("#!")) && interpreted().Match(head):
 		return sourceCode
-	case bytes.HasPrefix(head, []byte("#!")), bytes.IndexByte(head, 0) >= 0:
+	case bytes.HasPrefix(head, []byte("#!")), bytes.IndexByte(head, 0) >= 0 && byName != unnamed: // a delta has NULs among its text
 		return settings
 	}
 	return byName

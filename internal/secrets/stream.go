@@ -62,8 +62,8 @@ type sink struct {
 	login    loginFile
 }
 
-func (j *job) newSink(p place) *sink {
-	s := &sink{job: j, place: p, buffer: windows.Get().(*[windowSize]byte), line: 1, role: roleByName(p.name)}
+func (j *job) newSink(p place, as role) *sink {
+	s := &sink{job: j, place: p, buffer: windows.Get().(*[windowSize]byte), line: 1, role: as}
 	s.login.format = credfile.ByName(p.name)
 	s.named = j.rules().byName(p.name)
 	return s

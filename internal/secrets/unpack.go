@@ -14,7 +14,7 @@ import (
 // file scans a file's own bytes, whatever they start with, and then what they
 // unpack to. Nothing is ever written to disk.
 func (j *job) file(p place, dense io.Reader, whole *io.SectionReader, size int64) {
-	raw := j.newSink(p)
+	raw := j.newSink(p, roleByName(p.name))
 	head := make([]byte, min(headSize, whole.Size()))
 	n, _ := whole.ReadAt(head, 0) // the drain meets the same error
 	if f := sniff(head[:n]); f != nil {
@@ -31,18 +31,23 @@ func (j *job) file(p place, dense io.Reader, whole *io.SectionReader, size int64
 // member scans a stream that came out of the one at p. The stream of a
 // compressor has no name.
 func (j *job) member(p place, name string, r io.Reader) error {
-	j.members++
-	if j.members > maxMembers {
-		return j.stop(opaque("its archives have more than %d members", maxMembers))
-	}
-	p.depth++
 	if name == "" {
 		p.name = strings.TrimSuffix(p.name, path.Ext(p.name))
 	} else {
 		p.name, p.inside = name, path.Join(p.inside, name)
 		p.dependency = p.dependency || InDependency(name)
 	}
-	raw, first := j.newSink(p), len(j.hits)
+	return j.nested(p, roleByName(p.name), r)
+}
+
+// nested scans a stream that has its place within another.
+func (j *job) nested(p place, as role, r io.Reader) error {
+	j.members++
+	if j.members > maxMembers {
+		return j.stop(opaque("its archives have more than %d members", maxMembers))
+	}
+	p.depth++
+	raw, first := j.newSink(p, as), len(j.hits)
 	defer raw.close(first)
 	r = &metered{j, r}
 	head := make([]byte, 0, headSize)
