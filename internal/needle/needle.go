@@ -31,12 +31,13 @@ type Set struct {
 	indexed sync.Once
 	tags    *[1 << 16]bool
 	longest int
+	short   bool // some needle is shorter than a full tag
 	readers sync.Pool
 }
 
 type needle struct {
 	Name   string `json:"name,omitempty"` // of the variable
-	Tag    uint16 `json:"tag"`            // of its first 8 bytes, so that few places need hashing
+	Tag    uint16 `json:"tag"`            // of its start, so that few places need hashing
 	Length int    `json:"length"`
 	Sum    []byte `json:"sum"`
 }
@@ -52,7 +53,7 @@ func New() *Set {
 // in JSON, and at each offset within base64. It leaves out those that would be met by chance.
 func Forms(value string) []string {
 	bare := strings.TrimSpace(value)
-	if len(bare) < redact.ShortestGiven {
+	if !redact.Distinctive(bare) {
 		return nil
 	}
 	quoted, _ := json.Marshal(bare) // a string always encodes
@@ -63,6 +64,7 @@ func Forms(value string) []string {
 		whole := bare[skip:]
 		forms = append(forms, base64.StdEncoding.EncodeToString([]byte(whole[:len(whole)/3*3])))
 	}
+	forms = slices.DeleteFunc(forms, func(form string) bool { return len(form) < shortTagged })
 	slices.Sort(forms)
 	return slices.Compact(forms)
 }
@@ -101,10 +103,16 @@ func (s *Set) Conceal() {
 	})
 }
 
-const tagged = 8 // bytes
+// A tag is of this many bytes, or of the fewer if a needle has no more.
+const tagged, shortTagged = 8, redact.ShortestGiven
 
 func tag(text []byte) uint16 {
 	const golden = 0x9e3779b97f4a7c15
+	if len(text) < tagged {
+		var padded [tagged]byte
+		copy(padded[:shortTagged], text)
+		text = padded[:]
+	}
 	return uint16(binary.LittleEndian.Uint64(text) * golden >> 48)
 }
 
@@ -118,6 +126,7 @@ func (s *Set) index() {
 		s.tags = new([1 << 16]bool)
 		for _, n := range s.All {
 			s.tags[n.Tag], s.longest = true, max(s.longest, n.Length)
+			s.short = s.short || n.Length < tagged
 		}
 	})
 }
@@ -128,13 +137,12 @@ func (s *Set) find(text []byte) (at int, found *needle) {
 		return 0, nil
 	}
 	s.index()
-	for at := 0; at+tagged <= len(text); at++ {
-		here := tag(text[at:])
-		if !s.tags[here] {
+	for at := 0; at+shortTagged <= len(text); at++ {
+		if !s.tags[tag(text[at:])] && (!s.short || !s.tags[tag(text[at:at+shortTagged])]) {
 			continue
 		}
 		for i, n := range s.All {
-			fits := n.Tag == here && n.Length >= tagged && n.Length <= len(text)-at
+			fits := n.Length >= shortTagged && n.Length <= len(text)-at && n.Tag == tag(text[at:at+n.Length])
 			if fits && (found == nil || n.Length > found.Length) && bytes.Equal(s.sum(text[at:at+n.Length]), n.Sum) {
 				found = &s.All[i]
 			}

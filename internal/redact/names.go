@@ -22,9 +22,17 @@ import (
 // takes longer than a small audit, and most names have no such word.
 const shortestToken = 16
 
-// ShortestGiven is the least length of a value that counts as a secret only
-// because it was given as one. A shorter one would be met by chance.
-const ShortestGiven = 8
+// ShortestGiven is the least length of a value that can be Distinctive.
+const ShortestGiven = 6
+
+var wordOrNumber = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(?:[[:xdigit:].]*|[A-Z]?[a-z]*|[A-Z]*)$`) })
+
+// Distinctive reports whether a value that was given as a secret can be told from one that is met by chance.
+func Distinctive(value string) bool {
+	const whateverItIs = 8
+	bare := strings.TrimSpace(value)
+	return len(bare) >= whateverItIs || len(bare) >= ShortestGiven && !wordOrNumber().MatchString(bare)
+}
 
 // given belongs to the process, since every output of it must lack these values.
 var given struct {
@@ -38,11 +46,11 @@ type concealer struct {
 	mask func(string) string
 }
 
-// Conceal has Names hide a value from now on, whatever it looks like.
+// Conceal has Names hide a Distinctive value from now on.
 func Conceal(value string) {
 	given.Lock()
 	defer given.Unlock()
-	if len(value) >= ShortestGiven && !slices.Contains(given.values, value) {
+	if Distinctive(value) && !slices.Contains(given.values, value) {
 		given.values = append(given.values, value)
 	}
 }

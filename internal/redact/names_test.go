@@ -36,7 +36,7 @@ func TestNamesLoseTheirTokensAndNothingElse(t *testing.T) {
 }
 
 func TestAGivenValueIsHiddenUnlessItCouldBeMetByChance(t *testing.T) {
-	long, short := rand.Text()[:ShortestGiven], rand.Text()[:ShortestGiven-1]
+	long, short := rand.Text()[:4]+"z9", "Summer"
 	Conceal(long)
 	Conceal(short)
 	if got := Name("/" + long + "/" + short + "/x" + long); got != "/"+redacted+"/"+short+"/x"+redacted {

@@ -192,6 +192,9 @@ func (r *command) enlist() (err error) {
 	r.run.Store(&t.entry.Run)
 	warm.Resume(r.e, t.entry.Run).Shun(r.tokens)
 	t.space.Shun(r.tokens)
+	for _, short := range r.untraceable() {
+		r.note(short + ", so outputs, kept paths, shipped logs and held files may have it unnoticed")
+	}
 	owed := ledger.Command{Output: r.output.Outside, Tokens: r.owedTokens(), Confined: r.Confine}
 	r.number, err = t.Ledger.Starting(t.entry.Run, owed)
 	return err

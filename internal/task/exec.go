@@ -44,6 +44,9 @@ func Exec(ctx context.Context, e *enrolment.Enrolment, run string, o RunOptions)
 	}
 	cmd.receipt.Program, cmd.receipt.Confined, cmd.joined = cmd.Command[0], cmd.Confine, true
 	cmd.receipt.As = cmd.As
+	if err := cmd.checkTraceable(); err != nil {
+		return undone, err
+	}
 	if err := cmp.Or(ctx.Err(), cmd.attach(t), system.SpareOutput(ctx, e)); err != nil {
 		return undone, err
 	}

@@ -155,7 +155,10 @@ func (r *command) readVariables() error {
 		r.env = append(r.env, name+"="+r.tokens[name])
 		redact.Conceal(r.tokens[name])
 	}
-	return r.readBrokers()
+	if err := r.readBrokers(); err != nil {
+		return err
+	}
+	return r.checkTraceable()
 }
 
 func isTerminal(fd int) bool {

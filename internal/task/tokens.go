@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/redact"
 	"github.com/scrub/scrub/internal/runlog"
 )
 
@@ -34,6 +35,28 @@ func (r *command) owedTokens() (owed []ledger.Token) {
 		}
 	}
 	return owed
+}
+
+// untraceable says of each secret that the command gets, and that cannot be told from chance, that it is so.
+func (r *command) untraceable() (all []string) {
+	for _, name := range r.Secrets {
+		if r.dummies[name] == "" && !redact.Distinctive(r.tokens[name]) {
+			all = append(all, "the value of "+name+" is too short to be searched for")
+		}
+	}
+	return all
+}
+
+// checkTraceable refuses such a secret where scrub would hand on what the command makes. In an
+// open task, any later command or its end may ask for that.
+func (r *command) checkTraceable() error {
+	handsOn := r.joined || r.Diff || r.Capture || r.SaveWarm || r.Save != "" || len(r.Collect)+len(r.Carry) > 0
+	short := r.untraceable()
+	if !handsOn || len(short) == 0 {
+		return nil
+	}
+	return fault.New("use a value of 8 bytes or more, or a [[broker]] entry; if it may be handed on, pass it with --env",
+		"%s, so scrub could not keep it out of what the task hands on", short[0])
 }
 
 // learnSecrets takes in those of the task's other commands, which may have started since this one did.
