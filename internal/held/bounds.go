@@ -20,11 +20,16 @@ func (s Store) limit() int64 {
 	return cmp.Or(int64(s.e.Policy.Task.HoldSize), s.e.Store.Total().Bytes/diskShare)
 }
 
+func (s Store) expired(b Batch) bool {
+	return time.Since(b.At) > cmp.Or(time.Duration(s.e.Policy.Task.HoldAge), defaultAge)
+}
+
 // room returns how much more of a maker's may be held, once all has gone that gives way to that.
 func (s Store) room(whose Whose) int64 {
 	room := s.limit()
 	for _, b := range s.Batches() {
-		if b.Whose > whose || b.Whose == whose && b.Run == "" {
+		stays := b.Whose == Another || b.Whose > whose || b.Whose == whose && b.Run == ""
+		if stays && !s.expired(b) {
 			room -= b.Bytes
 		}
 	}
@@ -38,25 +43,26 @@ func (s Store) room(whose Whose) int64 {
 	}
 }
 
-// Trim drops the batches that are too old, and then those that give way first until the rest
-// are within the policy's size. It returns the runs that have lost another's files early.
+// Trim drops the batches that are too old, and then those that may be a task's until the rest
+// are within the policy's size. Another's give way to nothing but their age. It returns the runs
+// that have lost early what was perhaps someone else's.
 func (s Store) Trim(ctx context.Context) (early []string) {
-	age, over := cmp.Or(time.Duration(s.e.Policy.Task.HoldAge), defaultAge), -s.limit()
+	over := -s.limit()
 	var young []Batch
 	for _, b := range s.byGivingWay() {
-		if time.Since(b.At) > age {
+		if s.expired(b) {
 			s.drop(ctx, b)
 			continue
 		}
 		young, over = append(young, b), over+b.Bytes
 	}
 	for _, b := range young {
-		if over <= 0 {
+		if over <= 0 || b.Whose == Another {
 			break
 		}
 		s.drop(ctx, b)
 		over -= b.Bytes
-		if b.Whose == Another {
+		if b.Whose == Unknown {
 			early = append(early, b.Run)
 		}
 	}
