@@ -3,6 +3,7 @@ package egress
 import (
 	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -42,6 +43,23 @@ func disguised(name string) bool {
 	dot := strings.LastIndexByte(name, '.')
 	last := name[dot+1:]
 	return dot < 0 || '0' <= last[0] && last[0] <= '9' || isLocalhost(name)
+}
+
+// privateEndings are the last labels that the public DNS does not have, and that private networks use.
+var privateEndings = strings.Fields("internal intranet local localdomain lan corp home private arpa svc consul")
+
+// spelledAddress matches an IPv4 address within a name, to which services such as nip.io resolve that name.
+var spelledAddress = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\b\d{1,3}(?:\.\d{1,3}){3}\b|\b\d{1,3}(?:-\d{1,3}){3}\b`)
+})
+
+// seemsPrivate judges a name that cannot be resolved by its spelling.
+func seemsPrivate(name string) bool {
+	ending := name[strings.LastIndexByte(name, '.')+1:]
+	return slices.Contains(privateEndings, ending) || slices.ContainsFunc(spelledAddress().FindAllString(name, -1), func(text string) bool {
+		address, err := netip.ParseAddr(strings.ReplaceAll(text, "-", "."))
+		return err == nil && !public(address)
+	})
 }
 
 // local returns the loopback address that a host's name spells, if it does.

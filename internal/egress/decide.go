@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/scrub/scrub/audit"
@@ -41,6 +42,7 @@ func (r refusal) Error() string { return string(r) }
 const (
 	errUnlisted     refusal = "it is not listed"
 	errPrivate      refusal = "it leads to a loopback, private or link-local address, which must be listed by its exact name"
+	errProxyOnly    refusal = "the machine resolves its domain but not this name, which may be private, and must be listed by its exact name"
 	errNoHost       refusal = "it names no host and port"
 	errNoTLS        refusal = "scrub opens no TLS, so the client must use CONNECT"
 	errTooManyNames refusal = "the command has looked up too many names"
@@ -83,9 +85,10 @@ func (g *Gate) decide(ctx context.Context, to endpoint.Host, proxied bool) (addr
 	case proxied && disguised(to.Name):
 		return nil, errPrivate
 	case proxied:
-		ctx, cancel := context.WithTimeout(ctx, proxiedLookupTime)
-		defer cancel()
-		addresses, _ = g.Resolve(ctx, to.Name) // what only the proxy can resolve is the proxy's to judge
+		addresses, err = g.resolveForProxy(ctx, to)
+		if err != nil {
+			return nil, err
+		}
 	default:
 		addresses, err = g.Resolve(ctx, to.Name)
 		if err != nil || len(addresses) == 0 {
@@ -96,6 +99,31 @@ func (g *Gate) decide(ctx context.Context, to endpoint.Host, proxied bool) (addr
 		return nil, errPrivate
 	}
 	return addresses, nil
+}
+
+// resolveForProxy returns no address for a name that is the proxy's to judge, since the machine cannot
+// see its domain. If the wildcard's own domain is public here, a name below it that only the proxy
+// knows is one of the proxy's network. That look-up carries nothing of the task's.
+func (g *Gate) resolveForProxy(ctx context.Context, to endpoint.Host) ([]netip.Addr, error) {
+	ctx, cancel := context.WithTimeout(ctx, proxiedLookupTime)
+	defer cancel()
+	addresses, _ := g.Resolve(ctx, to.Name) // a failure gives none
+	if len(addresses) > 0 {
+		return addresses, nil
+	}
+	if seemsPrivate(to.Name) {
+		return nil, errPrivate
+	}
+	for _, h := range g.Hosts {
+		if !h.Wildcard() || !h.Covers(to) {
+			continue
+		}
+		domain, _ := g.Resolve(ctx, strings.TrimPrefix(h.Name, "*.")) // likewise
+		if slices.ContainsFunc(domain, public) {
+			return nil, errProxyOnly
+		}
+	}
+	return nil, nil
 }
 
 func (g *Gate) lists(to endpoint.Host) bool {

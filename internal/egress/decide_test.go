@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"testing"
 
@@ -78,7 +79,10 @@ func TestWhatNamesNoHostIsRefused(t *testing.T) {
 }
 
 func TestAnUpstreamProxyIsNoWayToAPrivateAddress(t *testing.T) {
-	for _, to := range hosts(t, "10.1.2.3:80", "[::1]:80", "localhost:80", "a.localhost:80", "intranet:80", "2130706433:80", "0x7f.0x1:80", "10.1:80") {
+	for _, to := range hosts(t,
+		"10.1.2.3:80", "[::1]:80", "localhost:80", "a.localhost:80", "intranet:80", "2130706433:80", "0x7f.0x1:80", "10.1:80",
+		"db.corp.internal:80", "printer.local:80", "nas.home.arpa:80", "10.1.2.3.example.com:80", "app-192-168-0-1.example.com:80",
+	) {
 		if _, err := resolving(Rules{Observe: true}, new(int)).decide(t.Context(), to, true); !errors.Is(err, errPrivate) {
 			t.Errorf("%s: %v", to, err)
 		}
@@ -87,6 +91,29 @@ func TestAnUpstreamProxyIsNoWayToAPrivateAddress(t *testing.T) {
 	exact := hosts(t, "intranet:80")
 	if _, err := resolving(Rules{Hosts: exact}, &asked).decide(t.Context(), exact[0], true); err != nil || asked > 0 {
 		t.Errorf("by its exact name: %v, after %d look-ups", err, asked)
+	}
+}
+
+func TestAProxyJudgesANameOnlyIfTheMachineCannotSeeItsDomain(t *testing.T) {
+	for _, c := range []struct {
+		name, domain string // and the address that the machine has for example.com
+		passes       bool
+	}{
+		{"a.b.example.com:443", "203.0.113.9", false},
+		{"a.b.example.com:443", "10.1.2.3", true},
+		{"a.b.example.com:443", "", true},
+		{"node-203-0-113-9.example.com:443", "", true},
+	} {
+		g := New(Rules{Hosts: hosts(t, "*.example.com:443"), Resolve: func(_ context.Context, name string) ([]netip.Addr, error) {
+			if name == "example.com" && c.domain != "" {
+				return []netip.Addr{netip.MustParseAddr(c.domain)}, nil
+			}
+			return nil, &net.DNSError{IsNotFound: true}
+		}})
+		_, err := g.decide(t.Context(), hosts(t, c.name)[0], true)
+		if (err == nil) != c.passes || err != nil && !refused(err) {
+			t.Errorf("%+v: %v", c, err)
+		}
 	}
 }
 
