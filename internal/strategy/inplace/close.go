@@ -62,7 +62,13 @@ func (m *machine) Close(ctx context.Context, c strategy.Closing) (*audit.Report,
 	if err != nil {
 		return r, err
 	}
+	r.Findings = slices.DeleteFunc(r.Findings, m.wasOutput)
 	return r, v.Sources.Remember(ctx, r)
+}
+
+// wasOutput reports whether a finding is of $SCRUB_OUTPUT, which scrub made, and has collected and removed.
+func (m *machine) wasOutput(f audit.Finding) bool {
+	return m.output != "" && f.Surface == audit.File && pattern.Within(m.output, f.Name) && !f.Remains()
 }
 
 // follow sees to it that the wipe rolls back no work of the admin's, an upgrade's or a timer's.
