@@ -29,6 +29,9 @@ func (p *Policy) checkBroker(at string, b Broker) *problem {
 		return problemf(below(at, "url_variable"), `name the variable, as in url_variable = "MODEL_URL"`, "broker.url_variable is not the name of a variable")
 	case slices.ContainsFunc(p.Broker, func(other Broker) bool { return other.Secret == b.URLVariable }):
 		return problemf(below(at, "url_variable"), "name the variable from which the client takes its base URL", "broker.url_variable is also a broker's secret")
+	case hasOwnMeaning(b.URLVariable):
+		return problemf(below(at, "url_variable"), "name the variable from which the client takes its base URL; a broker is no proxy",
+			"broker.url_variable cannot be %s, which the task needs for something else", b.URLVariable)
 	case err != nil || address.Hostname() == "" || address.Scheme != "https" && address.Scheme != "http":
 		return problemf(below(at, "url"), `write it as "https://host/path"`, "broker.url is not an HTTP address")
 	case address.Scheme == "http" && !loopback(address.Hostname()):
@@ -37,6 +40,14 @@ func (p *Policy) checkBroker(at string, b Broker) *problem {
 		return problemf(below(at, "url"), "leave that to the task's requests", "broker.url has a login, a query or a fragment")
 	}
 	return cmp.Or(each(below(at, "methods"), b.Methods, checkMethod), each(below(at, "paths"), b.Paths, checkRequestPath))
+}
+
+// hasOwnMeaning reports whether a variable names a proxy, or is one that scrub or a login sets for every task.
+func hasOwnMeaning(name string) bool {
+	proxy := slices.ContainsFunc([]string{"http", "https", "ftp", "all", "no", "grpc", "npm_config", "pip", "yarn", "env"}, func(kind string) bool {
+		return strings.HasSuffix("_"+strings.ToLower(name), "_"+kind+"_proxy")
+	})
+	return proxy || strings.HasPrefix(name, "SCRUB_") || slices.Contains([]string{"PATH", "HOME", "PWD", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR"}, name)
 }
 
 func checkMethod(at, method string) *problem {
