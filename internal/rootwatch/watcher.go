@@ -16,6 +16,7 @@ import (
 
 	"github.com/scrub/scrub/internal/discover"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/stage"
@@ -72,7 +73,7 @@ func canWatch(e *enrolment.Enrolment) bool {
 		return false
 	}
 	defer func() { go unix.Close(group.fd) }() // the kernel takes a while to drop a mark
-	return !slices.ContainsFunc(candidates(e), func(root tree.Root) bool { return !isLocal(root.Path) || group.follow(root.Path) != nil })
+	return !slices.ContainsFunc(candidates(e), func(root tree.Root) bool { return !isLocal(root.Path) || group.follow(root.Path, changes) != nil })
 }
 
 // isLocal reports whether every change to a folder's filesystem goes through this kernel, and through no layer below it.
@@ -129,11 +130,15 @@ func (w *watcher) listen(socket string) {
 func (w *watcher) catchUp() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	err := w.events.drain(func(changed identity) {
-		if w.early != nil {
-			w.early[changed] = true
+	err := w.events.drain(func(happened event) {
+		recorded := w.records(happened.inode)
+		if w.early == nil && !recorded || !w.events.changed(happened) {
+			return
 		}
-		if w.records(changed) || len(w.early) > mostEarly {
+		if w.early != nil {
+			w.early[happened.inode] = true
+		}
+		if recorded || len(w.early) > mostEarly {
 			w.end(errChanged)
 		}
 	})
@@ -155,7 +160,7 @@ func (w *watcher) read(o order) error {
 	}
 	said := answer{Roots: tree.Paths(candidates(e))}
 	for _, root := range said.Roots {
-		err = errors.Join(err, w.events.follow(root))
+		err = errors.Join(err, w.events.follow(root, changes))
 	}
 	var unencoded, unlisted error
 	said.Premises, unlisted = premises(e, said.Roots)
@@ -163,8 +168,11 @@ func (w *watcher) read(o order) error {
 	if err := cmp.Or(err, unlisted, unencoded, compare(w.alive, e, said.Roots)); err != nil {
 		return err
 	}
-	identities, inodes, err := identifyAll(w.alive, e, said.Roots)
-	if err != nil {
+	for _, root := range said.Roots { // only now, or the comparison's own could fill the queue
+		err = errors.Join(err, w.events.follow(root, closings))
+	}
+	identities, inodes, unidentified := w.identifyAll(e, said.Roots)
+	if err := cmp.Or(err, unidentified); err != nil {
 		return err
 	}
 	w.mu.Lock()
@@ -207,7 +215,8 @@ func compare(ctx context.Context, e *enrolment.Enrolment, watched []string) erro
 }
 
 // identifyAll leaves out what is kept, or mounted. A folder that has gained an entry meanwhile is among the early changes.
-func identifyAll(ctx context.Context, e *enrolment.Enrolment, roots []string) (identities []identity, inodes []uint64, err error) {
+// It fails at an entry that has changed since the watch began, as one may without an event.
+func (w *watcher) identifyAll(e *enrolment.Enrolment, roots []string) (identities []identity, inodes []uint64, err error) {
 	now, err := e.Scope()
 	if err != nil {
 		return nil, nil, err
@@ -223,13 +232,16 @@ func identifyAll(ctx context.Context, e *enrolment.Enrolment, roots []string) (i
 	}
 	protected := now.Walk().Protected()
 	for _, root := range roots {
-		err := tree.Walk(ctx, root, func(entry *tree.Entry) bool {
+		err := tree.Walk(w.alive, root, func(entry *tree.Entry) bool {
 			path := entry.Path()
 			if path != root && (protected(path) || now.Root(path).Path != root) {
 				return false
 			}
 			id, err := identify(path)
 			fail(path, err)
+			if w.events.recent(entry.Ctime) {
+				fail(path, errChanged)
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			identities, inodes = append(identities, id), append(inodes, entry.Ino)
@@ -253,12 +265,12 @@ func (w *watcher) serve(socket *net.UnixListener) {
 	w.end(errors.New("no gate has asked"))
 }
 
-// vouch looks for mappings before it reads the queue, where the end of each is an event.
+// vouch looks for mappings and open files before it reads the queue, where the end of each is an event.
 func (w *watcher) vouch() answer {
 	w.mu.Lock()
 	said, inodes := w.answer, w.inodes // with an answer, these and the identities are final
 	w.mu.Unlock()
-	if len(said.Roots) == 0 || anyMapped(inodes, w.records) {
+	if len(said.Roots) == 0 || anyMapped(inodes, w.records) || w.changedWhileOpen(said.Roots) {
 		return answer{}
 	}
 	w.catchUp()
@@ -266,6 +278,18 @@ func (w *watcher) vouch() answer {
 		return answer{}
 	}
 	return said
+}
+
+// changedWhileOpen reports whether a recorded entry has changed that a process has yet to close.
+func (w *watcher) changedWhileOpen(roots []string) bool {
+	return slices.ContainsFunc(proc.HeldPaths(), func(path string) bool {
+		if !slices.ContainsFunc(roots, func(root string) bool { return pattern.Within(root, path) }) {
+			return false
+		}
+		s, unseen := tree.Look(path)
+		id, unidentified := identify(path)
+		return unseen == nil && unidentified == nil && w.records(id) && w.events.recent(s.Ctime)
+	})
 }
 
 // anyMapped reports whether a process could be writing to one of the inodes through memory, which raises no event.
