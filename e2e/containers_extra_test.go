@@ -110,12 +110,23 @@ func TestAPruneInAJobLosesNoRecordedImage(t *testing.T) {
 		const inventory = `(podman images --no-trunc --format '{{.ID}} {{.Repository}}:{{.Tag}}'; podman volume ls -q) | sort`
 		m.Sh(enrolRunner + `; podman tag base:1 base:latest; podman volume create --label a=b empty
 			` + inventory + ` >/run/before
-			podman run --name stopped -v full:/d base:1 touch /d/data; scrub begin; podman system prune --all --volumes --force`)
-		m.Exit(0, "test -z $(podman images -q); scrub end", "scrub has no copy: container stopped, volume full")
+			podman run --name stopped base:1 true; scrub begin; podman system prune --all --volumes --force`)
+		m.Exit(0, "test -z $(podman images -q); scrub end", "scrub has no copy: container stopped")
 		m.Sh(inventory + ` | cmp - /run/before; podman volume inspect empty | grep '"a": "b"'; podman run --rm base:1 true
 			scrub begin; podman rmi base:1 base:latest; tar -C /opt/image -c etc | podman import - base:1; scrub end
 			` + inventory + ` | cmp - /run/before
 			podman rmi base:1 base:latest; scrub run -- true; test -z "$(podman images -q; ls /var/lib/scrub/runner/images)"`)
+	})
+}
+
+func TestAVolumeWhoseFilesAJobHasPrunedIsNeverClean(t *testing.T) {
+	withPodman(t, func(m *boxtest.Machine) {
+		m.Sh(enrolRunner + "; podman run --rm -v full:/d base:1 touch /d/data; scrub begin; podman system prune --volumes --force")
+		m.Exit(1, "scrub end", "volume full", "no copy", "`scrub baseline update --user runner --all`")
+		m.Exit(1, "scrub begin")
+		m.Exit(1, "scrub --verify", "volume full")
+		m.Sh("scrub baseline update --all --yes; podman run --rm -v full:/d base:1 touch /d/data; scrub begin")
+		m.Exit(1, "podman system prune --volumes --force; podman volume create full; scrub end", "content of volume full")
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 
 // noteLosses names what has been deleted during a task, and cannot be brought back. Its absence
 // carries nothing to the next task, and a shut gate would not return it, so it is no finding.
+// A volume with files is not among these: a later task may rely on its data, so it stays a finding.
 func (a *appraisal) noteLosses() {
 	if !a.Opened["container"] {
 		return
@@ -25,7 +26,7 @@ func (a *appraisal) noteLosses() {
 	for _, was := range a.Baseline["container"] {
 		switch sort, id, _ := strings.Cut(was.ID, " "); {
 		case present[was.ID]:
-		case sort == "container", sort == "volume" && was.Saved == nil, sort == "image" && !a.Copies.has(id):
+		case sort == "container", sort == "image" && !a.Copies.has(id):
 			lost[was.ID] = true
 		}
 	}
@@ -68,7 +69,7 @@ func (s Surface) remake(ctx context.Context, d *engine, was *surface.Item) error
 		return s.Copies.load(ctx, d, name)
 	}
 	if was.Saved == nil {
-		return noCopy(sort)
+		return fault.New("if it can be done without, or once you have made it again, "+s.Acceptance(), "the baseline holds no copy of the %s, so it cannot be restored", sort)
 	}
 	recipe, err := s.Unseal(was)
 	if err != nil {
