@@ -17,10 +17,10 @@ var stores = strings.Fields(`_cacache .pnpm-store .ivy2 .ccache ccache sccache g
 	.cache/coursier .cache/bazel`)
 
 var (
-	versionOrHash = lazily(`\d\.\d|[0-9a-f]{16}|[0-9a-v]{30}|(?:^|/)(?:archive-v)?\d+/`)
+	versionOrHash = lazily(`\d\.\d|[0-9a-f]{16}|[0-9a-v]{30}|(?:^|/)\d+/`)
 	// These show a package wherever a variable has moved its store: a Go module, a tool in a runner's
-	// tool cache, Bazel's downloads, and an entry that is filed by its hash.
-	packageLayout = lazily(`@v(?:\d[^/]*)?/|/\d+\.\d[^/]*/(?:x64|x86|arm64)/|/[0-9a-f]{32}/external/|/[0-9a-f]{1,2}/[0-9a-f]{16}[^/]*$`)
+	// tool cache, Bazel's and uv's packages, and an entry that is filed by its hash.
+	packageLayout = lazily(`@v(?:\d[^/]*)?/|/\d+\.\d[^/]*/(?:x64|x86|arm64)/|/[0-9a-f]{32}/external/|/archive-v\d+/|/[0-9a-f]{1,2}/[0-9a-f]{16}[^/]*$`)
 	looseObject   = lazily(`/objects/[0-9a-f]{2}/[0-9a-f]+$`)
 )
 
