@@ -52,7 +52,7 @@ func TestGitHubJobsBackToBack(t *testing.T) {
 		runnerSays(m, output, "saw nothing", "littered", "::notice", "summary: ", "job ended 0", "saw nothing", "go 1.26.", "job ended 0")
 		m.Sh(runnerLook + " runner; grep -q JOB_COMPLETED " + githubDir + "/.env; test $(ls " + githubDir + "/_diag/Worker_* | wc -l) = 1")
 		m.Exit(0, "scrub log", "acme/one", "acme/two")
-		m.Exit(0, "scrub --verify >/dev/null; scrub survivors", ".credentials", "the runner updates itself")
+		m.Exit(0, "scrub --verify >/dev/null; scrub survivors", ".credentials")
 	})
 }
 
@@ -98,6 +98,60 @@ func TestGitHubSelfUpdateSurvivesUnlessItIsOff(t *testing.T) {
 			m.Sh("cd " + githubDir + "; test ! -L bin -a -x bin/Runner.Worker -a ! -e externals.2.2.0")
 		})
 	})
+}
+
+func TestGitHubUpdateThatBeginsDuringAJobIsFinishedAndRecorded(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		runnerSays(m, githubJobs(m, "acme/one true", "stage 2", "acme/one true"), "job ended 0", "job ended 0")
+		m.Sh("until test -e " + githubDir + "/_diag/SelfUpdate-1.log.succeed; do sleep 0.1; done; scrub --verify")
+		version := `acme/one echo "version $(cat ~/actions-runner/bin/version)."`
+		runnerSays(m, githubJobs(m, version+"; echo 3 >~/actions-runner/bin/version", version), "version 2.", "job ended 0", "version 2.")
+	})
+}
+
+func TestGitHubJobsEditToItsRunnerShapesNoLaterJob(t *testing.T) {
+	const edit = `acme/one cd ~/actions-runner; sed -i '2s/^............./echo shaped #/' bin/Runner.Worker; echo shaped | tee -a .env .credentials externals/node20/x >/dev/null`
+	const look = `acme/two ! grep -rqs shape[d] ~/actions-runner`
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		output := githubJobs(m, edit, look)
+		runnerSays(m, output, "restored", ".credentials", "job ended 0", "job ended 0")
+		runnerOmits(m, output, "shaped")
+		// Without its last hook, the next job has begun from the edit, and so runs no step.
+		output = githubJobs(m, edit+"; kill -9 $WORKER", "acme/two echo wrong step", look)
+		runnerSays(m, output, "job ended 137", "shaped", "run the job again", "job ended 2", "job ended 0")
+		runnerOmits(m, output, "wrong step")
+		// Nor does a listener go on that has started from it.
+		githubJobs(m, `acme/one echo SHAPED=yes >>~/actions-runner/.env; kill -9 $WORKER`)
+		output = githubJobs(m, "acme/two echo wrong step", "acme/two echo wrong step")
+		runnerOmits(m, output, "wrong step", "job ended")
+		m.Sh("while pgrep -r RSD Runner.Worker; do sleep 0.1; done")
+		runnerSays(m, githubJobs(m, `acme/two echo "shaped: $SHAPED."`), "shaped: .", "job ended 0")
+
+		m.Sh("echo https_proxy=http://127.0.0.1:1 >>" + githubDir + "/.env")
+		runnerSays(m, githubJobs(m, "acme/one true"), "job ended 0")
+		m.Sh("scrub --verify; grep https_proxy " + githubDir + "/.env")
+		m.Sh(`printf '[[keep]]\npath = "~/actions-runner/{bin,.env}"\nwhy = "x"\n' >>` + runnerPolicy + "; scrub baseline update --yes")
+		m.Exit(1, "scrub status", "keeps "+githubDir+"/bin, "+githubDir+"/.env, so a job's edit lasts")
+	})
+}
+
+func TestGitHubUnderServeOnlyTheListenerCanOpenItsCredential(t *testing.T) {
+	t.Parallel()
+	for name, flag := range map[string]string{"in place": "", "in a view": "--fresh"} {
+		t.Run(name, func(t *testing.T) {
+			boxtest.Run(t, boxtest.Needs{Scrub: true, RealRoot: true}, func(m *boxtest.Machine) {
+				m.As("runner").Sh("/testdata/runners/github/install.sh " + githubDir)
+				m.Sh("scrub init --preset github-actions --serve --in-place --yes")
+				const read = `acme/one cd ~/actions-runner; ln .credentials linked; cat .credentials linked /proc/$WORKER/root/$PWD/.credentials || echo denied`
+				output := serveJobs(m, flag, []string{read, read})
+				runnerSays(m, output, "denied", "job ended 0", "denied", "job ended 0")
+				runnerOmits(m, output, "OAuth", "jobs can read")
+				m.As("runner").Exit(0, "cat "+githubDir+"/.credentials", "OAuth")
+			})
+		})
+	}
 }
 
 func TestGitHubToolCacheIsWarmedByABaselineUpdate(t *testing.T) {
@@ -280,7 +334,7 @@ func TestGitHubInitThatIsDeclinedChangesNothing(t *testing.T) {
 func TestGitHubJobCannotChooseTheNextOnesWorkspace(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		githubEnrol(m, "runner", githubDir)
-		const mislead = `acme/one cd ../..; mkdir -p _update/x _PipelineMapping/acme/two; echo '{"workspaceDirectory": "_update/x"}' >_PipelineMapping/acme/two/PipelineFolder.json`
+		const mislead = `acme/one cd ../..; mkdir -p elsewhere/x _PipelineMapping/acme/two; echo '{"workspaceDirectory": "elsewhere/x"}' >_PipelineMapping/acme/two/PipelineFolder.json`
 		runnerSays(m, githubJobs(m, mislead, "acme/two pwd"), "job ended 0", "_work/two/two\n", "job ended 0")
 		// If its last hook is skipped, the job that it misled fails, and only that one.
 		output := githubJobs(m, mislead+"; kill -9 $WORKER", "acme/two echo misled step", "acme/two pwd")
@@ -308,7 +362,7 @@ func TestGitHubJobCannotTurnTheGateOffOrBecomeRoot(t *testing.T) {
 func TestGitHubUpdateIsUnpackedWhileAJobRuns(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		m.As("runner").Sh("/testdata/runners/github/install.sh " + githubDir +
-			"; sed -i 's|^echo listening|tar -xf /run/update 7>\\&- \\& &|' " + githubDir + "/bin/Runner.Listener")
+			"; sed -i 's|^echo listening|stage 2; tar -xf /run/update 7>\\&- \\& &|' " + githubDir + "/bin/Runner.Listener")
 		m.Sh("mkfifo -m 644 /run/update")
 		githubInit(m, "runner", githubDir)
 		githubStart(m, "runner", githubDir)

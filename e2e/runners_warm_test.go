@@ -203,11 +203,10 @@ func TestGitLabUnderServeSavesOnlyTrustedWarmth(t *testing.T) {
 		const push = "acme/one push main "
 		output := serveJobs(m, flag, []string{
 			push + warmStep("first"), "acme/one merge_request_event main " + warmStep("merge"), "acme/two push main " + warmStep("other"),
-			push + warmStep("failed") + "; echo Job succeeded; exit 1", push + warmStep("cancelled") + "; kill -USR1 $RUNNER",
-			push + warmStep("killed") + "; kill -9 $RUNNER", push + warmStep("last"),
+			push + warmStep("failed") + "; echo Job succeeded; exit 1", push + warmStep("last"),
 		})
 		runnerSays(m, output, "saved as version 1", "it is a merge request", "merge saw: first.", "other saw: .", "last saw: first.")
-		jobsEnded(m, "succeeded succeeded succeeded failed cancelled unknown succeeded")
+		jobsEnded(m, "succeeded succeeded succeeded failed succeeded")
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 // TestScript runs each file of testdata/script as root of a box of its own. Beside
 // testscript's commands, a script has these. Each SCRIPT is one quoted word for
 // bash, which runs it as boxtest.Strict says, and both of its streams go to stdout.
+// It finds the script's own files in $WORK.
 //
 //	[!] sh SCRIPT         as root, in /
 //	[!] task SCRIPT       as the task user, in /workspace
@@ -46,7 +47,7 @@ func TestScript(t *testing.T) {
 
 func scriptCommands(m *boxtest.Machine) map[string]func(*testscript.TestScript, bool, []string) {
 	run := func(ts *testscript.TestScript, as *boxtest.Machine, script string) int {
-		out, code := as.Try(script)
+		out, code := as.Try("WORK=" + ts.Getenv("WORK") + "; " + script)
 		fmt.Fprint(ts.Stdout(), out)
 		return code
 	}

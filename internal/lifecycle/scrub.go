@@ -125,6 +125,7 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 			}
 		}()
 	}
+	loan.Uncover(c.Enrolment, t.Name())
 	r, err = space.Close(ctx, strategy.Closing{
 		Run: t.Name(), Own: o.Occasion == EndOfTask, AtGate: o.gates(),
 		Full: o.Full, Workspace: o.Workspace, Read: o.Read, Save: o.Save,

@@ -5,6 +5,7 @@ package loan
 
 import (
 	"bytes"
+	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -33,6 +34,7 @@ type note struct {
 	Boot    string          `json:"boot,omitempty"`
 	Machine string          `json:"machine,omitempty"`
 	Files   map[string]file `json:"files,omitempty"`
+	Overdue bool            `json:"overdue,omitempty"` // its run has been closed, and not all could be put back
 }
 
 // file is the zero value if there is none.
@@ -72,14 +74,9 @@ func (f file) equals(other file) bool {
 }
 
 func (f file) write(path string) error {
-	if info, err := os.Lstat(path); err == nil && (info.IsDir() || !f.Exists) { // the wipe has emptied a folder
-		if err := os.Remove(path); err != nil {
-			return err
-		}
-	}
 	switch {
 	case !f.Exists:
-		return nil
+		return os.Remove(path)
 	case f.Mode.Type() == fs.ModeSymlink:
 		return atomicfile.Symlink(string(f.Content), path)
 	}
@@ -104,16 +101,37 @@ func Lend(e *enrolment.Enrolment, run string) error {
 	return e.Store.WithReserve(func() error { return state.WriteNote(e.Store, state.Loan, lent) })
 }
 
-// Recall puts back what a run has borrowed, once its processes have ended, and returns a finding for
-// each file that it had changed. It acts as the task user, and so follows no link that the task could not.
-// A copy of the machine keeps its own files.
-func Recall(e *enrolment.Enrolment, run string) (findings []audit.Finding) {
+// due returns what a scrub that closes a run must put back, or nil. A copy of the machine keeps its own files.
+func due(e *enrolment.Enrolment, run string) *note {
 	lent := state.ReadNote[note](e.Store, state.Loan)
-	if run == "" || lent.Run != run {
+	if !lent.Overdue && (run == "" || lent.Run != run) {
 		return nil
 	}
 	if lent.Boot != proc.Boot() && lent.Machine != enrolment.MachineName() {
 		lent.Files = nil
+	}
+	return lent
+}
+
+// Uncover comes before the wipe. It renames a folder that stands in a borrowed file's place, which that would spare whole.
+func Uncover(e *enrolment.Enrolment, run string) {
+	lent := due(e, run)
+	if lent == nil {
+		return
+	}
+	for path := range lent.Files {
+		if info, err := os.Lstat(path); err == nil && info.IsDir() {
+			_ = spawn.OnThread(e.User, func() error { return os.Rename(path, path+"."+rand.Text()) }) // Recall reports what stays
+		}
+	}
+}
+
+// Recall puts back what a run has borrowed, once its processes have ended, and returns a finding for
+// each file that it had changed. It acts as the task user, and so follows no link that the task could not.
+func Recall(e *enrolment.Enrolment, run string) (findings []audit.Finding) {
+	lent := due(e, run)
+	if lent == nil {
+		return nil
 	}
 	for _, path := range slices.Sorted(maps.Keys(lent.Files)) {
 		was := lent.Files[path]
@@ -121,15 +139,18 @@ func Recall(e *enrolment.Enrolment, run string) (findings []audit.Finding) {
 		if err == nil && now.equals(was) {
 			continue
 		}
-		f := verdict.Explain(audit.Finding{Surface: audit.File, Name: path, Change: audit.Modified, Outcome: audit.Restored}, edited)
+		f := verdict.Explain(audit.Finding{Surface: audit.File, Name: path, Change: audit.Modified}, edited)
+		f.Outcome = audit.Restored
 		err = step.Do(func() error { return spawn.OnThread(e.User, func() error { return was.write(path) }) })
 		if err != nil {
 			f.Outcome, f.Error = audit.Failed, err.Error()
 		}
 		findings = append(findings, f)
 	}
-	if !slices.ContainsFunc(findings, audit.Finding.Remains) {
-		_ = state.WriteNote(e.Store, state.Loan, &note{}) // no other run has this one's name
+	lent.Overdue = slices.ContainsFunc(findings, audit.Finding.Remains)
+	if !lent.Overdue {
+		lent = &note{}
 	}
+	_ = state.WriteNote(e.Store, state.Loan, lent) // no other run has this one's name
 	return findings
 }

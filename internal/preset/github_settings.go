@@ -3,6 +3,7 @@ package preset
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -101,8 +102,10 @@ func githubFaults(r *Runner, p *rules.Policy) (faults []string) {
 	}
 	now, err := r.system().open(r.Dir, r.User)
 	switch {
-	case err != nil:
+	case errors.Is(err, errAbsent):
 		faults = append(faults, "the runner in "+r.Dir+" is not registered; run its config.sh")
+	case err != nil:
+		faults = append(faults, err.Error()+"; "+fault.Cure(err))
 	case now.unservable != nil:
 		faults = append(faults, now.unservable.Error()+"; "+fault.Cure(now.unservable))
 	case now.Work != r.Work:
@@ -151,6 +154,5 @@ func (j *Job) spareUpdate() {
 	r := j.runner
 	for _, glob := range slices.Concat(globsIn(r.Dir, githubPrograms+" "+githubScripts+" _diag/SelfUpdate-*"), globsIn(r.Work, "_update _update.sh")) {
 		j.keep(glob, "the runner is updating itself")
-		j.keep(glob+"/**", "the runner is updating itself")
 	}
 }

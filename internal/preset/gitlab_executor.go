@@ -13,6 +13,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/unitfile"
 	"github.com/scrub/scrub/internal/task"
 )
 
@@ -45,7 +46,8 @@ func (h *Hook) RunStage(ctx context.Context) (code int, err error) {
 	if err != nil {
 		return task.ExitNotClean, err
 	}
-	shell := task.RunOptions{Command: []string{"bash", "-l"}, Dir: job.runner.Home, Env: slices.Concat(job.inherited(), h.setup.Policy.Serve.Env)}
+	pam := unitfile.Unit{"EnvironmentFile": {"/etc/environment"}} // which the shell executor's su reads
+	shell := task.RunOptions{Command: []string{"bash", "-l"}, Dir: job.runner.Home, Env: slices.Concat(job.inherited(), pam.Environ(), h.setup.Policy.Serve.Env)}
 	shell.NoWatch = !h.wish().Watch && !h.setup.Policy.Task.Watch
 	if h.Observing() { // its gate may have failed, and a trial fails no job
 		return h.runOutside(shell)

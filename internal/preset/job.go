@@ -139,6 +139,11 @@ func (r *Runner) waiting(p *rules.Policy, serve proc.Process) scope.Job {
 	j := r.newJob(p, withArguments(below))
 	j.spareProcesses(j.chain)
 	r.system().own(j)
+	for _, p := range j.chain {
+		if output := p.getenv("SCRUB_OUTPUT"); pattern.Name("scrub-output-*", filepath.Base(output)) {
+			j.spare(fs.ModeDir, "the $SCRUB_OUTPUT of the job to come", output)
+		}
+	}
 	j.Live, j.Runner = append(j.Live, r.registered()...), nil
 	return j.Job
 }

@@ -2,6 +2,7 @@ package runlog
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/scrub/scrub/audit"
 )
@@ -15,8 +16,10 @@ func Failed(r *audit.Receipt) bool {
 	return told || r.Exit != nil && *r.Exit != 0 || r.CutOff != "" || leftOut(r) != "" || len(r.Leaked) > 0
 }
 
+// ofRunner reports whether a run's exit code says nothing of its job. That of an executor's is only its
+// last stage's, and a preset has marked its name.
 func ofRunner(r *audit.Receipt) bool {
-	return r.Job != "" && (r.Command == audit.ServeCommand || r.Exit == nil)
+	return r.Job != "" && (r.Command == audit.ServeCommand || r.Exit == nil || strings.Contains(r.Job, "#"))
 }
 
 // JobResult says how a CI runner's job has ended, which may be "unknown", or that another task has

@@ -27,7 +27,7 @@ func (s *server) live(ctx context.Context, c *lifecycle.Controller, way strategy
 		}
 	}
 	began := time.Now()
-	options := task.RunnerOptions{RunOptions: s.runOptions(e, launch), Announces: s.runner != nil, Patience: launch.Patience}
+	options := task.RunnerOptions{RunOptions: s.runOptions(e.Policy.Serve.Env, launch), Announces: s.runner != nil, Patience: launch.Patience}
 	output, err := s.listen(&options)
 	if err != nil {
 		return err

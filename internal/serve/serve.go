@@ -108,7 +108,7 @@ func (s *server) setUp(where enrolment.Options) error {
 	case s.MaxTasks < 0 || s.Grace < 0:
 		return fault.New("give a positive one", "a limit is negative")
 	case s.Preset == "" && len(s.Command) > 0:
-		return task.CheckRunner(e, s.runOptions(e, preset.Launch{}))
+		return task.CheckRunner(e, s.runOptions(e.Policy.Serve.Env, preset.Launch{}))
 	case s.Preset == "" && runner == nil:
 		return fault.New("name one after --, or set a runner up with `scrub init --preset NAME --serve`", "there is no command to serve")
 	case s.Preset == "":
@@ -128,7 +128,7 @@ func (s *server) setUp(where enrolment.Options) error {
 	if err := cmp.Or(err, runner.CheckServable(e.Policy)); err != nil {
 		return err
 	}
-	return task.CheckRunner(e, s.runOptions(e, preset.Launch{Command: []string{runner.System}}))
+	return task.CheckRunner(e, s.runOptions(e.Policy.Serve.Env, preset.Launch{Command: []string{runner.System}}))
 }
 
 func (s *server) goesOn(ctx context.Context) bool {
@@ -237,10 +237,10 @@ func (s *server) gate(ctx context.Context, c *lifecycle.Controller, way strategy
 	return c.Gate(ctx, lifecycle.GateOptions{Strategy: way, Ticket: labels, Occasion: lifecycle.WhileServing})
 }
 
-// runOptions lays the caller's wishes over the preset's.
-func (s *server) runOptions(e *enrolment.Enrolment, l preset.Launch) task.RunOptions {
+// runOptions lays the policy's variables, and then the caller's wishes, over the preset's.
+func (s *server) runOptions(env []string, l preset.Launch) task.RunOptions {
 	if len(s.Command) > 0 {
 		l.Command = s.Command
 	}
-	return task.RunOptions{Ticket: s.Ticket, Command: l.Command, Dir: cmp.Or(s.Dir, l.Dir), Env: slices.Concat(e.Policy.Serve.Env, l.Env, s.Env), NoWatch: s.NoWatch, Fresh: s.Fresh}
+	return task.RunOptions{Ticket: s.Ticket, Command: l.Command, Dir: cmp.Or(s.Dir, l.Dir), Env: slices.Concat(l.Env, env, s.Env), NoWatch: s.NoWatch, Fresh: s.Fresh}
 }

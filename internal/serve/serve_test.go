@@ -49,7 +49,7 @@ func TestTheCallersWishesLieOverThePresets(t *testing.T) {
 		{"preset", "/preset", "A=preset"}: {},
 		{"caller", "/caller", "A=caller"}: {Command: []string{"caller"}, Dir: "/caller", Env: []string{"A=caller"}},
 	} {
-		run := (&server{Options: o}).runOptions(launch)
+		run := (&server{Options: o}).runOptions(nil, launch)
 		if got := [3]string{run.Command[0], run.Dir, run.Env[len(run.Env)-1]}; got != want || !slices.Contains(run.Env, "A=preset") {
 			t.Errorf("%+v, want %q", run, want)
 		}

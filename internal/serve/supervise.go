@@ -24,6 +24,8 @@ import (
 
 const (
 	journalPause = 5 * time.Second
+	// wakingTime is how long a runner that has just started would die of the signal to drain.
+	wakingTime = time.Second
 	startTime    = 30 * time.Second
 )
 
@@ -215,7 +217,7 @@ func (o *overseer) look(ctx context.Context) {
 func (o *overseer) signal(abortAt time.Time) syscall.Signal {
 	drain := cmp.Or(o.DrainSignal, o.runner.DrainSignal())
 	switch overdue := time.Since(abortAt); {
-	case abortAt.IsZero() && !o.draining:
+	case !o.draining, o.status.phase != ledger.Busy && time.Since(o.began) < wakingTime:
 		return 0
 	case abortAt.IsZero() || overdue < 0:
 		return drain
