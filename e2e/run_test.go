@@ -183,15 +183,22 @@ func TestTwoHundredRunsLeaveNoGrowth(t *testing.T) {
 		if testing.Short() {
 			rounds = 20
 		}
-		const measure = `find / /dev/shm -xdev | wc -l; ls /proc | grep -c '^[0-9]'; du -s --apparent-size --exclude runs -B 4K /var/lib/scrub`
-		runs := func(count int) string {
-			return m.Sh(fmt.Sprintf(`for i in $(seq %d); do
+		const measure = `find / /dev/shm -xdev | wc -l; ls /proc | grep -c '^[0-9]'; du -sb --exclude runs /var/lib/scrub`
+		runs := func(count int) (files, processes, bytes int) {
+			said := m.Sh(fmt.Sprintf(`for i in $(seq %d); do
 scrub run --carry n=/tmp/n -- sh -c "echo $i | tee /tmp/n ~/f$i > \$SCRUB_OUTPUT/f; sleep 60 &" 2> /root/out || { cat /root/out; exit 1; }
 done
 `, count) + measure)
+			if _, err := fmt.Sscan(said, &files, &processes, &bytes); err != nil {
+				t.Fatal(err, said)
+			}
+			return files, processes, bytes
 		}
-		if before, after := runs(6), runs(rounds-6); before != after {
-			t.Errorf("files, processes and blocks went from\n%sto\n%s", before, after)
+		const digits = 256 // that counters and times may gain
+		files, processes, bytes := runs(6)
+		filesNow, processesNow, bytesNow := runs(rounds - 6)
+		if filesNow != files || processesNow != processes || bytesNow > bytes+digits {
+			t.Errorf("files, processes and bytes went from %d, %d and %d to %d, %d and %d", files, processes, bytes, filesNow, processesNow, bytesNow)
 		}
 		m.Exit(0, "for i in 1 2 3 4 5 6; do scrub --verify > /dev/null; done; ls "+lifeRuns+" | xargs",
 			fmt.Sprintf("%06d %06d %06d %06d %06d\n", rounds-3, rounds-2, rounds-1, rounds, rounds+1))

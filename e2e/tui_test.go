@@ -135,6 +135,20 @@ func TestTUIReadOnlyFollowsTheJournalAndTheWindow(t *testing.T) {
 	})
 }
 
+func TestTUIIsReadOnlyBesideAnIdleServeAndCallsItClean(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true, Root: true}, func(m *boxtest.Machine) {
+		m.As("runner").Sh("/testdata/runners/github/install.sh " + githubDir)
+		m.Sh("scrub init --preset github-actions --serve --in-place --yes\n" +
+			runnerServing + "start; " + runnerServing + "await listening; " + runnerServing + "await waiting")
+		term := startTerminal(m, "exec scrub tui")
+		term.await("read-only clean")
+		term.press("s", "scrub serve has the machine")
+		term.press("q")
+		term.exits(0)
+		m.Sh(runnerServing + "signal TERM; " + runnerServing + "end")
+	})
+}
+
 func TestTUIOpensAReportFromAnotherMachineWithoutColour(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
 		m.Sh(tuiEnrol)

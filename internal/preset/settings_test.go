@@ -11,7 +11,7 @@ import (
 )
 
 func TestBuildkitesPathsAreReadAsTheAgentReadsThem(t *testing.T) {
-	boxtest.Run(t, boxtest.Needs{Root: true}, func(m *boxtest.Machine) {
+	boxtest.Run(t, boxtest.Needs{Root: true}, func(*boxtest.Machine) {
 		const config = "/srv/agent/buildkite-agent.cfg"
 		put(t, config, "build-path: /workspace/$USER#remark\r\nhooks-path=\"${HOME}/hooks\"\r\nplugins-path=/overridden\r\ngit-mirrors-path=$DATA/mirrors\r\n")
 		put(t, unitFolder+"/buildkite-agent.service", "[Service]\nUser=runner\nEnvironment=BUILDKITE_PLUGINS_PATH=/srv/plugins\n"+

@@ -26,7 +26,7 @@ const (
 	journalPause = 5 * time.Second
 	// wakingTime is how long a runner that has just started would die of the signal to drain.
 	wakingTime = time.Second
-	startTime    = 30 * time.Second
+	startTime  = 30 * time.Second
 )
 
 // overseer sees one life of such a runner to its end.
