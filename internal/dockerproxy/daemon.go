@@ -31,7 +31,7 @@ func newDaemon(socket string) *daemon {
 	// A kept connection could have been closed by the daemon, and a POST is not sent twice.
 	d.http = &http.Transport{DialContext: d.dial, DisableCompression: true, DisableKeepAlives: true}
 	d.grpc = &http.Transport{DisableCompression: true, Protocols: &http.Protocols{}, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return d.DialHijack(ctx, "/grpc", "h2c", nil)
+		return d.DialBuildKit(ctx)
 	}}
 	d.grpc.Protocols.SetUnencryptedHTTP2(true)
 	return d

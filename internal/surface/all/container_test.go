@@ -27,6 +27,9 @@ type docker struct {
 
 	sync.Mutex
 	builder        string // Docker 20.10 names none
+	api            string
+	direct         bool // it speaks gRPC on its socket
+	noUpgrade      bool // it has no /grpc
 	cache, history []string
 	answers        map[string]string // by the end of a path
 }
@@ -38,8 +41,10 @@ func withDocker(t *testing.T, body func(rig, *docker)) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		d := &docker{T: t, upgraded: make(chan net.Conn), answers: map[string]string{"/volumes": "{}", "/info": "{}"}}
-		d.server = &http.Server{Handler: d}
+		d := &docker{T: t, api: "1.41", upgraded: make(chan net.Conn), answers: map[string]string{"/volumes": "{}", "/info": "{}"}}
+		d.server = &http.Server{Handler: d, Protocols: &http.Protocols{}}
+		d.server.Protocols.SetHTTP1(true)
+		d.server.Protocols.SetUnencryptedHTTP2(true)
 		grpc := &http.Server{Handler: http.HandlerFunc(d.control), Protocols: &http.Protocols{}}
 		grpc.Protocols.SetUnencryptedHTTP2(true)
 		go func() { _ = d.server.Serve(listener) }()
@@ -73,12 +78,20 @@ func (d *docker) holds(cache, history string) {
 }
 
 func (d *docker) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	direct := false
+	d.with(func() { direct = d.direct })
+	if direct && request.ProtoMajor == 2 {
+		d.control(w, request)
+		return
+	}
 	d.Lock()
 	defer d.Unlock()
-	w.Header().Set("Api-Version", "1.41")
+	w.Header().Set("Api-Version", d.api)
 	w.Header().Set("Builder-Version", d.builder)
 	w.Header().Set("Content-Type", "application/json")
 	switch name := path.Base(request.URL.Path); {
+	case name == "grpc" && d.noUpgrade, request.ProtoMajor == 2:
+		http.NotFound(w, request)
 	case name == "grpc" && request.Header.Get("Upgrade") == "h2c":
 		conn, _, _ := http.NewResponseController(w).Hijack()
 		fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n")
@@ -150,6 +163,21 @@ func TestBuildsGoAndScrubsOwnContainerStays(t *testing.T) {
 			t.Fatal(err)
 		}
 		r.Exit(2, "surfaces audit", "no container daemon answers at /var/tmp/docker.sock")
+	})
+}
+
+func TestTheHistoryOfADockerWithoutTheUpgradeToGRPC(t *testing.T) {
+	withDocker(t, func(r rig, d *docker) {
+		d.with(func() { d.noUpgrade = true }) // it is too old to keep any
+		r.record()
+		r.clean()
+
+		d.with(func() { d.api, d.builder, d.direct, d.history = "1.53", "2", true, []string{"new"} })
+		r.undo("container build-history new")
+		d.holds("", "")
+
+		d.with(func() { d.direct = false })
+		r.Exit(1, "surfaces audit", "gap container history")
 	})
 }
 

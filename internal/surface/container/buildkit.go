@@ -16,6 +16,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/build"
 	"github.com/moby/moby/client"
+	"github.com/moby/moby/client/pkg/versions"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/scrub/scrub/internal/surface"
@@ -69,14 +70,25 @@ func (d *engine) forgetBuild(ctx context.Context, ref string) error {
 	return err
 }
 
+// dialBuildKit returns a connection for HTTP/2. Docker has deprecated /grpc in favour of HTTP/2 on
+// the socket itself, so only a daemon that has never kept a history is taken to lack BuildKit.
+func (d *engine) dialBuildKit(ctx context.Context) (net.Conn, error) {
+	const firstWithHistory = "1.43" // Docker 24
+	conn, err := d.DialHijack(ctx, "/grpc", "h2c", nil)
+	switch {
+	case err == nil || !saying("received 404")(err):
+		return conn, err
+	case d.isPodman() || versions.LessThan(d.ClientVersion(), firstWithHistory):
+		return nil, errdefs.ErrNotImplemented
+	}
+	return d.Dialer()(ctx)
+}
+
 // control makes one gRPC call to the BuildKit inside Docker, as buildx does.
 // BuildKit's own client is larger than the rest of scrub.
 func (d *engine) control(ctx context.Context, method string, message []byte) (answers [][]byte, err error) {
-	conn, err := d.DialHijack(ctx, "/grpc", "h2c", nil)
+	conn, err := d.dialBuildKit(ctx)
 	if err != nil {
-		if saying("received 404")(err) {
-			return nil, errdefs.ErrNotImplemented
-		}
 		return nil, err
 	}
 	defer conn.Close()

@@ -2,6 +2,7 @@ package container
 
 import (
 	"context"
+	"net"
 
 	"github.com/moby/moby/api/types/build"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -35,6 +36,9 @@ func (c Client) Remove(ctx context.Context, sort, id string) error { return c.re
 func (c Client) BuildCache(ctx context.Context) ([]build.CacheRecord, error) {
 	return c.buildCache(ctx)
 }
+
+// DialBuildKit returns a connection on which BuildKit answers gRPC.
+func (c Client) DialBuildKit(ctx context.Context) (net.Conn, error) { return c.dialBuildKit(ctx) }
 
 // BuildRecords returns BuildKit's history, as BuildHistoryRecord messages.
 func (c Client) BuildRecords(ctx context.Context) (records [][]byte, err error) {
