@@ -107,6 +107,19 @@ func TestManyFreshRunsLeaveNothingBehind(t *testing.T) {
 	})
 }
 
+// An overlay has no file handles, so the kernel turns the index off in a view over one.
+func TestAViewWithoutAnIndexSaysSo(t *testing.T) {
+	boxtest.Run(t, boxtest.Needs{Scrub: true, RealRoot: true}, func(m *boxtest.Machine) {
+		m.Sh(`mkdir -p /root/o/{lower,upper,work}; chown runner: /root/o/upper
+			mount -t overlay -o lowerdir=/root/o/lower,upperdir=/root/o/upper,workdir=/root/o/work,nfs_export=off none /workspace`)
+		m.Task("echo old > f; ln f twin")
+		m.Sh(enrolRunner)
+		const warning = "the view of /workspace is a lesser one"
+		m.Exit(0, freshly("--no-watch", "echo new >> twin; test $(cat f) = old"), warning)
+		m.Exit(0, "scrub begin --fresh; scrub exec -- true; scrub end", warning)
+	})
+}
+
 // As real root, a view tracks renamed folders and hard links.
 func TestAViewOfRealRootIsAWholeOne(t *testing.T) {
 	boxtest.Run(t, boxtest.Needs{Scrub: true, RealRoot: true}, func(m *boxtest.Machine) {

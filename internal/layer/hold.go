@@ -55,8 +55,7 @@ func (p *Plan) mountAside(i int) error {
 	}
 	defer l.Lower.Close()
 	defer l.Upper.Close()
-	_, err = p.overlay(i, l)
-	return err
+	return p.overlay(i, l)
 }
 
 // Rest is for a moment at which the task has no process. If something is kept, the next command

@@ -22,8 +22,8 @@ import (
 // View is a plan that is mounted.
 type View struct {
 	Layers []tree.Layer
-	// Lesser says that the kernel would not track renamed folders and hard links.
-	Lesser bool
+	// Lesser has the paths of the layers in which the kernel was asked to track hard links, and does not.
+	Lesser []string
 
 	// Cold says why the task has not all of its warm folders.
 	Cold   error
@@ -83,6 +83,9 @@ func (p *Plan) mount(seal bool, own []string) (*View, error) {
 		}
 		if err != nil {
 			return nil, fault.New(p.cure(i), "cannot lay a view over %s: %w", l.Path, err)
+		}
+		if p.lostIndex(i) {
+			v.Lesser = append(v.Lesser, l.Path)
 		}
 		v.Layers[i].Screened = p.Reader != nil
 		pieces = slices.Insert(pieces, i, piece{path: l.Path, tree: v.Layers[i].Merged})
@@ -235,32 +238,31 @@ func (p *Plan) mountLayer(i int, v *View) (err error) {
 		v.Layers = append(v.Layers, l)
 		return err
 	}
-	lesser, err := p.overlay(i, l)
-	if err != nil {
+	if err := p.overlay(i, l); err != nil {
 		return err
 	}
 	l.Merged, err = clone(p.part(i, "view"), 0)
 	if err != nil {
 		return err
 	}
-	v.Layers, v.Lesser = append(v.Layers, l), v.Lesser || lesser
+	v.Layers = append(v.Layers, l)
 	return unix.Unmount(p.part(i, "view"), unix.MNT_DETACH)
 }
 
 // overlay mounts a layer aside. It is volatile, since otherwise its end would wait for
 // the whole disk to be synced.
-func (p *Plan) overlay(i int, l tree.Layer) (lesser bool, err error) {
+func (p *Plan) overlay(i int, l tree.Layer) error {
 	work, err := openExactly(p.part(i, "work"), unix.O_DIRECTORY)
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer work.Close()
 	if err := os.RemoveAll(p.part(i, "work/work/incompat")); err != nil { // the last mount's mark of being volatile
-		return false, err
+		return err
 	}
 	var below unix.Statfs_t
 	if err := unix.Fstatfs(int(cmp.Or(l.Lower, l.Upper).Fd()), &below); err != nil {
-		return false, err
+		return err
 	}
 	flags := uintptr(below.Flags & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC))
 	folders := fmt.Sprintf(",upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d,volatile,metacopy=off,", l.Upper.Fd(), work.Fd())
@@ -268,17 +270,26 @@ func (p *Plan) overlay(i int, l tree.Layer) (lesser bool, err error) {
 	if p.Reader != nil { // a screen has no file handles
 		options = "redirect_dir=on,index=off,xino=off"
 	}
-	lesser = InUserNamespace()
-	if lesser {
+	if InUserNamespace() {
 		options = "userxattr,index=off"
 	}
 	over := p.overLowers
 	if p.Reader != nil && l.Lower != nil {
 		over = p.overScreen
 	}
-	return lesser, over(i, l.Lower, func(lowerdir string) error {
+	return over(i, l.Lower, func(lowerdir string) error {
 		return mountOverlay(p.source(), p.part(i, "view"), flags, lowerdir+folders+options)
 	})
+}
+
+// lostIndex reports whether a mounted layer lacks the index that overlay asks for. Where a filesystem
+// has no file handles, the kernel turns that off, and says so only in its log. It then makes no folder for it.
+func (p *Plan) lostIndex(i int) bool {
+	if p.Layers[i].Empty || p.Reader != nil || InUserNamespace() {
+		return false
+	}
+	_, err := os.Lstat(p.part(i, "work/index"))
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // InUserNamespace reports whether this process lacks the real root's ids.

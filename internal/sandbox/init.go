@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -168,6 +169,10 @@ func (t *confineTerms) mountView() (written int, err error) {
 	}
 	if view.Cold != nil {
 		t.notes = append(t.notes, "the task lacked warm folders: "+view.Cold.Error())
+	}
+	if len(view.Lesser) > 0 {
+		t.notes = append(t.notes, "the view of "+strings.Join(view.Lesser, ", ")+
+			" is a lesser one: the kernel cannot track hard links on that filesystem, so a write parts a recorded file from them")
 	}
 	t.System = plan.OfSystem()
 	if t.Unconfined || t.Joined {
