@@ -41,6 +41,7 @@ var errInTheWay = errors.New("the baseline has something other than a folder her
 // Apply makes a lower folder what the task left it as, wherever a glob matches, and returns
 // what it could not. The layer must have had CopyUp, and is not mounted. Apply reads nothing
 // but the upper folder and leaves what it has not moved, so it can be repeated after a crash.
+// What it has kept is on the disk when it returns.
 func (how Commit) Apply(ctx context.Context, upper, lower string) []Failure {
 	c := &committer{undoer: undoer{remover: remover{pool: &pool{ctx: ctx}}}, Commit: how, oldLinked: map[proc.File]bool{}, copied: map[uint64]string{}}
 	from, err := openTop(upper, lower)
@@ -53,7 +54,9 @@ func (how Commit) Apply(ctx context.Context, upper, lower string) []Failure {
 		return []Failure{{lower, err}}
 	}
 	defer to.close()
+	c.sync = syncer{upper: from, lower: to}
 	c.folder(from, &landing{d: to}, pattern.Compile(how.Globs...).At(lower), false)
+	c.fail(lower, c.sync.finish())
 	return c.failures
 }
 
@@ -74,6 +77,7 @@ func openTop(abs, shown string) (*dir, error) {
 type committer struct {
 	undoer
 	Commit
+	sync      syncer
 	oldLinked map[proc.File]bool // see noteAge
 	copied    map[uint64]string  // where each upper file that has further names has been copied to
 }
@@ -157,9 +161,13 @@ func (c *committer) folder(upper *dir, to *landing, at pattern.State, whole bool
 			c.fail(abs, c.commit(upper, to, name, next, whole))
 		}
 	}
-	if to.changed && to.d != nil && !at.Covered() { // its time would carry a message
+	if !to.changed || to.d == nil {
+		return
+	}
+	if !at.Covered() { // its time would carry a message
 		_ = setTime(to.d.fd, ".", to.d.stat.Mtime) // only its owner may
 	}
+	c.fail(upper.path, c.sync.one(to.d.fd))
 }
 
 func (c *committer) commit(upper *dir, to *landing, name string, at pattern.State, whole bool) error {
@@ -182,6 +190,8 @@ func (c *committer) commit(upper *dir, to *landing, name string, at pattern.Stat
 		return c.enter(upper, to, name, was, at, whole)
 	case whiteout, !at.Covered():
 		return c.delete(to, name, at)
+	case sameInode(now, was) && now.Mtime.nanoseconds() >= c.Since: // it was written through its link
+		return c.sync.file(upper, name, now)
 	case now.isEndpoint() || sameInode(now, was):
 		return nil
 	case c.Linked[upper.join(name)] == now.Ino:
@@ -323,7 +333,10 @@ func (c *committer) place(upper *dir, to *landing, name string, now, was Stat, a
 	alike := was.Mode == now.Mode && was.Size == now.Size && was.Mtime == now.Mtime
 	if alike && was.Mount != now.Mount && !c.isOld(abs, was) { // it was copied before a crash
 		c.noteCopy(now, abs)
-		return nil
+		return c.sync.file(to.d, name, was)
+	}
+	if err := c.sync.file(upper, name, now); err != nil {
+		return err
 	}
 	into, err := c.open(to)
 	switch {
@@ -381,9 +394,12 @@ func (c *committer) copy(upper *dir, name string, now Stat, into *dir) error {
 	c.store = liveFile{c.ctx, upper, name, want.Size}
 	fd, err := c.build(into, c.Temp, want)
 	if fd >= 0 {
-		unix.Close(fd)
+		defer unix.Close(fd)
 	}
-	return err
+	if err != nil || !want.IsRegular() {
+		return err
+	}
+	return c.sync.one(fd)
 }
 
 // noteAge is for an entry that is about to lose a name. That renews the ctime under its
