@@ -307,6 +307,15 @@ func TestWhatCannotBeEnforcedIsRefused(t *testing.T) {
 	})
 }
 
+// A vendor's kernel may have Landlock long before Linux of its number did.
+func TestTheCureForAnOldLandlockNamesItsVersion(t *testing.T) {
+	for abi, want := range map[int]string{1: "Landlock version 2 or later", 3: "Landlock version 4 or later"} {
+		if cure := fault.Cure(checkLandlock(abi, rules.Confine{Ports: []int{443}})); !strings.Contains(cure, want) {
+			t.Errorf("with version %d: %q", abi, cure)
+		}
+	}
+}
+
 func TestACeilingEndsTheWholeTreeAndIsNamed(t *testing.T) {
 	inCell(t, boxtest.Needs{}, func(c *cell) {
 		c.Task("mkdir /tmp/out")

@@ -52,10 +52,10 @@ func landlockABI() int {
 func checkLandlock(abi int, limits rules.Confine) error {
 	switch {
 	case abi < abiRename:
-		return fault.New("use Linux 5.19 or later with landlock in its lsm= list"+unconfined,
+		return fault.New("use a kernel that has Landlock version 2 or later, with landlock in its lsm= list"+unconfined,
 			"cannot confine: this kernel has Landlock version %d, and files need %d", abi, abiRename)
 	case abi < abiTCP && len(limits.Ports) > 0:
-		return fault.New("use Linux 6.7 or later, or remove ports from [confine] to allow no network at all",
+		return fault.New("use a kernel that has Landlock version 4 or later, or remove ports from [confine] to allow no network at all",
 			"cannot confine: this kernel has Landlock version %d, and ports need %d", abi, abiTCP)
 	}
 	return nil
