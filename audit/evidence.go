@@ -16,7 +16,7 @@ type Evidence struct {
 
 // Connection totals a task's attempts on one destination.
 type Connection struct {
-	Destination string `json:"destination"` // HOST:PORT as the task named it, or the NAME of a look-up
+	Destination string `json:"destination"` // HOST:PORT as the task named it, HOST:PORT/udp, or the NAME of a look-up
 	Allowed     int    `json:"allowed"`
 	Refused     int    `json:"refused"`
 	Failed      int    `json:"failed,omitempty"` // were within the rules, and made no connection

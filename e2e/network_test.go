@@ -183,6 +183,27 @@ func TestATaskWithoutHostsOrWithAllIsRecordedToo(t *testing.T) {
 	})
 }
 
+func TestDatagramsAreRecordedAsRefused(t *testing.T) {
+	withOutside(t, nil, func(o *outside) {
+		const program = `
+import contextlib, socket
+def udp(): return socket.socket(type=socket.SOCK_DGRAM)
+with contextlib.suppress(OSError): udp().connect(("203.0.113.9", 123))
+with contextlib.suppress(OSError): udp().sendto(b"x", ("203.0.113.9", 124))
+with contextlib.suppress(OSError): udp().sendto(b"x", ("api.public.test", 80))
+for port in None, 8000: socket.getaddrinfo("api.public.test", port) # connects, only to rank the addresses
+own = udp(); own.bind(("127.0.0.1", 0)); udp().sendto(b"own", own.getsockname()); assert own.recv(9) == b"own"`
+		script := "python3 -c " + sh.Quote(program) + "; /opt/get api.public.test:80"
+		o.Sh(enrolRunner)
+		o.Sh(confined("run --allow api.public.test:80 --allow api.public.test:8000 --receipt /root/r", script))
+		o.wantTotals("/root/r", map[string]string{
+			"api.public.test:80": "allowed", "api.public.test:80/udp": "refused: only TCP",
+			"203.0.113.9:123/udp": "refused: only TCP", "203.0.113.9:124/udp": "refused: only TCP",
+		})
+		o.Exit(0, confined("run --observe-hosts", script), `["api.public.test:80"]`)
+	})
+}
+
 func TestATaskReachesItsOwnServersByEachOfItsNames(t *testing.T) {
 	withOutside(t, nil, func(o *outside) {
 		// Its server has the port of an allowed host, and of the machine's own.

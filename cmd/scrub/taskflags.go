@@ -77,7 +77,7 @@ func remarkOnTask(result scrub.RunResult, observedHosts bool) {
 		if c.Failed > 0 && c.Allowed == 0 {
 			failed = append(failed, "no connection to "+c.Destination+": "+c.Why)
 		}
-		if strings.Contains(c.Destination, ":") { // a look-up has no port
+		if strings.Contains(c.Destination, ":") && !strings.HasSuffix(c.Destination, "/udp") { // a look-up has no port, and no list allows UDP
 			proposed = append(proposed, strconv.Quote(c.Destination))
 		}
 	}

@@ -44,6 +44,7 @@ const (
 	errPrivate      refusal = "it leads to a loopback, private or link-local address, which must be listed by its exact name"
 	errProxyOnly    refusal = "the machine resolves its domain but not this name, which may be private, and must be listed by its exact name"
 	errNoHost       refusal = "it names no host and port"
+	errNotTCP       refusal = "only TCP is carried"
 	errNoTLS        refusal = "scrub opens no TLS, so the client must use CONNECT"
 	errTooManyNames refusal = "the command has looked up too many names"
 )

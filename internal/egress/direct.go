@@ -41,6 +41,13 @@ func (g *Gate) carry(attempt *intercept.Attempt) {
 	if slices.Contains(g.names.own, attempt.To.Addr()) && !g.lists(to) {
 		return
 	}
+	if attempt.UDP {
+		// A resolver connects to the addresses that it has found, only to rank them.
+		if attempt.Sends || to.Port != 0 && !g.mayReach(to) {
+			g.note(spelling(destination, to.String())+"/udp", errNotTCP)
+		}
+		return
+	}
 	select {
 	case g.carried <- struct{}{}:
 		defer func() { <-g.carried }()

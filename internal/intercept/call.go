@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// call is a connect that waits for its verdict.
+// call is a connect or a sendto that waits for its verdict.
 type call struct {
 	notice
 	notices *os.File
@@ -38,13 +38,14 @@ func (c call) answer(v verdict) {
 func (c call) destination() (to netip.AddrPort, err error) {
 	const shortestIPv6 = 24
 	var raw [shortestIPv6]byte
-	size := int(min(uint32(c.length), shortestIPv6))
+	at, length := c.address()
+	size := int(min(length, shortestIPv6))
 	if size < unix.SizeofSockaddrInet4 {
 		return to, nil
 	}
 	local := []unix.Iovec{{Base: &raw[0]}}
 	local[0].SetLen(size)
-	n, err := unix.ProcessVMReadv(int(c.thread), local, []unix.RemoteIovec{{Base: uintptr(c.address), Len: size}}, 0)
+	n, err := unix.ProcessVMReadv(int(c.thread), local, []unix.RemoteIovec{{Base: at, Len: size}}, 0)
 	family, port := binary.NativeEndian.Uint16(raw[:]), binary.BigEndian.Uint16(raw[2:])
 	switch {
 	case n != size:
@@ -93,6 +94,11 @@ func processOf(thread int) int {
 func unconnected(socket int) bool {
 	info, err := unix.GetsockoptTCPInfo(socket, unix.IPPROTO_TCP, unix.TCP_INFO)
 	return err == nil && info.State == unix.BPF_TCP_CLOSE
+}
+
+func isUDP(socket int) bool {
+	protocol, err := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PROTOCOL)
+	return err == nil && protocol == unix.IPPROTO_UDP
 }
 
 func blocks(socket int) bool {

@@ -4,6 +4,9 @@
 // network goes on. About any other the init asks the caller, over a Link. It then fails the call, or
 // connects the socket to one of its own, which the caller gets.
 //
+// A sendto(2) that names an address is stopped too. The caller is told of UDP that is meant for another
+// network, and the call goes on. sendmsg(2) has its address where no filter can see it, and is not stopped.
+//
 // None of this is the boundary. The task's network has no way out, so a call that slips by reaches nothing.
 package intercept
 
@@ -18,9 +21,15 @@ import (
 // Install stops the connections of the calling thread, and of what it becomes, until they are answered
 // on the file that it returns. An earlier filter must have refused other instruction sets.
 func Install() (notices *os.File, err error) {
+	const fifthArgument = 48 // in struct seccomp_data; it has two halves
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_CONNECT, Jf: 1},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_CONNECT, Jt: 5},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_SENDTO, Jf: 5},
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: fifthArgument},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: 0, Jf: 2},
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: fifthArgument + 4},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: 0, Jt: 1},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_USER_NOTIF},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}
@@ -39,13 +48,24 @@ func Install() (notices *os.File, err error) {
 	return nil, err
 }
 
-// notice is struct seccomp_notif, for a connect.
+// notice is struct seccomp_notif.
 type notice struct {
-	id                      uint64
-	thread, _               uint32
-	_                       [2]uint64
-	socket, address, length uint64
-	_                       [3]uint64
+	id        uint64
+	thread, _ uint32
+	number, _ uint32
+	_         uint64
+	socket    uint64
+	arguments [5]uint64 // the rest
+}
+
+func (n notice) sends() bool { return n.number == unix.SYS_SENDTO }
+
+// address says where in its process the call has its destination.
+func (n notice) address() (at uintptr, length uint32) {
+	if n.sends() {
+		return uintptr(n.arguments[3]), uint32(n.arguments[4])
+	}
+	return uintptr(n.arguments[0]), uint32(n.arguments[1])
 }
 
 // verdict is struct seccomp_notif_resp.

@@ -81,12 +81,17 @@ func (in *Inside) dial(q question, line *net.UnixConn) {
 
 // Blind tells the caller, once, why plain connections cannot be carried.
 func (in *Inside) Blind(why string) {
-	in.blinded.Do(func() {
-		if line, err := ask(in.link, question{Blind: why}); err == nil {
-			_, _ = line.Read(make([]byte, 1)) // until it has been heard
-			line.Close()
-		}
-	})
+	in.blinded.Do(func() { in.tell(question{Blind: why}) })
+}
+
+// tell returns once the caller has heard, or has gone.
+func (in *Inside) tell(q question) {
+	line, err := ask(in.link, q)
+	if err != nil {
+		return
+	}
+	defer line.Close()
+	_, _ = line.Read(make([]byte, 1)) // there is no answer
 }
 
 // Answer gives each call its verdict, until no process has the filter. Once the caller has gone, every
@@ -129,7 +134,10 @@ func (in *Inside) carry(c call, to netip.AddrPort) {
 		return
 	}
 	defer unix.Close(socket)
-	if !unconnected(socket) {
+	if isUDP(socket) {
+		in.tell(question{To: unmapped(to), UDP: true, Sends: c.sends()})
+	}
+	if c.sends() || !unconnected(socket) {
 		c.resume()
 		return
 	}

@@ -17,6 +17,8 @@ type question struct {
 	To     netip.AddrPort
 	Name   string // in place of the address of To
 	Blocks bool
+	UDP    bool
+	Sends  bool
 	Blind  string
 }
 
@@ -72,7 +74,7 @@ func (l *Link) Serve(handle func(*Attempt), blind func(why string)) {
 			blind(q.Blind)
 			return
 		}
-		handle(&Attempt{q.To, q.Blocks, line})
+		handle(&Attempt{q.To, q.Blocks, q.UDP, q.Sends, line})
 	})
 }
 
@@ -109,6 +111,8 @@ func receiveConn(line *net.UnixConn) (*net.TCPConn, error) {
 type Attempt struct {
 	To     netip.AddrPort
 	Blocks bool // its thread expects to wait
+	UDP    bool // it is only to be heard of, and neither accepted nor refused
+	Sends  bool // it is UDP's sendto, and no connect
 	line   *net.UnixConn
 }
 
