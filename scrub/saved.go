@@ -24,7 +24,7 @@ type SavedStore struct {
 // SavedVersion is one that a task can be given.
 type SavedVersion struct {
 	ID     string       `json:"id"`   // the same for all versions of one thing
-	Kind   string       `json:"kind"` // warm, images or bundle
+	Kind   string       `json:"kind"` // warm, images, bundle or snapshot
 	Name   string       `json:"name,omitempty"`
 	Labels audit.Labels `json:"labels"`
 	// LabelsUnknown is set for a bundle of an earlier release whose run is no longer retained.

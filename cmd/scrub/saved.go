@@ -18,7 +18,7 @@ import (
 
 func savedCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "saved", Short: "List or drop the warm folders, images and bundles that tasks have saved",
+		Use: "saved", Short: "List or drop the warm folders, images, bundles and snapshots that tasks have saved",
 		Args: refuseUnknown, SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
@@ -86,19 +86,20 @@ func savedDrop(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "drop [ID|NAME]...",
 		Short: "Remove saved versions, and free their room",
-		Long: `Remove every version of what matches: an id or a bundle's name from the list,
-narrowed by any of the flags. The next task starts without it. It is safe during
-a job, which keeps its own copy, but can save nothing on top of a dropped version.`,
+		Long: `Remove every version of what matches: an id, or a bundle's or snapshot's name,
+from the list, narrowed by any of the flags. The next task starts without it. It
+is safe during a job, which keeps its own copy, but can save nothing on top of a
+dropped version.`,
 		Example: `  sudo scrub saved drop --repository acme/shop --kind warm
   sudo scrub saved drop notes --team web
   sudo scrub saved drop --all`,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&choice.Kind, "kind", "", "only this `kind`: warm, images or bundle")
+	flags.StringVar(&choice.Kind, "kind", "", "only this `kind`: warm, images, bundle or snapshot")
 	flags.StringVar(&choice.Labels.Repository, "repository", "", "only what goes to this `repository`")
 	flags.StringVar(&choice.Labels.Team, "team", "", "only what goes to this `team`")
 	flags.StringVar(&choice.Labels.Trust, "trust", "", "only what goes to this trust `level`")
-	flags.BoolVar(&choice.All, "all", false, "everything, bundles too")
+	flags.BoolVar(&choice.All, "all", false, "everything, bundles and snapshots too")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		for _, name := range []string{"kind", "repository", "team", "trust"} {
 			if flags.Changed(name) && flags.Lookup(name).Value.String() == "" { // it would drop more than was meant

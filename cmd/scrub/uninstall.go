@@ -17,8 +17,9 @@ func uninstallCommand(g *globals) *cobra.Command {
 		Use:   "uninstall",
 		Short: "Undo init",
 		Long: `Remove the baseline, the records of past runs with their outputs and held files,
-the warm folders and bundles that tasks have saved, the policy (unless --policy
-named it), and what a preset installed. The task user's files are not touched.
+the warm folders, images, bundles and snapshots that tasks have saved, the policy
+(unless --policy named it), and what a preset installed. The task user's files
+are not touched.
 
 Held files that may be someone else's are listed first. They go only if you agree
 at a terminal, or pass --drop-held; --yes alone does not destroy them.`,
