@@ -83,7 +83,7 @@ func (r *Runner) sudoers(e Enrolment) string {
 	}
 	variables := s.variables
 	if r.Executor {
-		variables = []string{"CUSTOM_ENV_CI_*", "CUSTOM_ENV_AFTER_SCRIPT_IGNORE_ERRORS", "BUILD_EXIT_CODE_FILE"}
+		variables = []string{"CUSTOM_ENV_CI_*", "CUSTOM_ENV_AFTER_SCRIPT_IGNORE_ERRORS", "JOB_RESPONSE_FILE"}
 	}
 	return fmt.Sprintf(`%sCmnd_Alias SCRUB_%X = \
     %s

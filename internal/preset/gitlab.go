@@ -161,7 +161,7 @@ func gitlabJob(j *Job) error {
 	digest := sha256.Sum256([]byte(env("CI_JOB_ID") + "\x00" + env("CI_JOB_TOKEN")))
 	j.ID = fmt.Sprintf("%.40s/%x", env("CI_JOB_ID"), digest[:12])
 	if j.event.direct {
-		if dir := filepath.Dir(j.getenv("BUILD_EXIT_CODE_FILE")); slices.Contains(j.temps(), filepath.Dir(dir)) && pattern.Name("custom-executor*", filepath.Base(dir)) {
+		if dir := filepath.Dir(j.getenv("JOB_RESPONSE_FILE")); slices.Contains(j.temps(), filepath.Dir(dir)) && pattern.Name("custom-executor*", filepath.Base(dir)) {
 			j.spareTree("the runner's scripts for the live job", dir)
 		}
 		return nil

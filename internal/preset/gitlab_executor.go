@@ -25,7 +25,7 @@ const stageEvent = "run"
 // stageWrapper is the executor's run_exec. It notes each stage's exit code for gitlabStages.
 func stageWrapper(hook string) string {
 	return "#!/bin/sh\n" + stamp + `note=/dev/null
-[ -z "$BUILD_EXIT_CODE_FILE" ] || note=${BUILD_EXIT_CODE_FILE%/*}/` + stageNote + `${2##*/}
+[ -z "$JOB_RESPONSE_FILE" ] || note=${JOB_RESPONSE_FILE%/*}/` + stageNote + `${2##*/}
 true >"$note"
 ` + hook + ` <"$1"
 code=$?

@@ -11,7 +11,7 @@ import (
 // gitlabResult is for the custom executor's cleanup. The runner sets CI_JOB_STATUS once,
 // when the script has ended, so the stages after that must have ended well too.
 func gitlabResult(j *Job) audit.JobResult {
-	stages := gitlabStages(j.getenv("BUILD_EXIT_CODE_FILE"))
+	stages := gitlabStages(j.getenv("JOB_RESPONSE_FILE"))
 	result := unknown
 	switch status := j.gitlabVariable("CI_JOB_STATUS"); {
 	case status == "canceled":
@@ -36,12 +36,12 @@ func gitlabResult(j *Job) audit.JobResult {
 
 // gitlabStages returns the exit code of the last attempt at each stage, which stageWrapper has
 // left beside the runner's own file.
-func gitlabStages(codeFile string) map[string]string {
-	if !filepath.IsAbs(codeFile) {
+func gitlabStages(jobFile string) map[string]string {
+	if !filepath.IsAbs(jobFile) {
 		return nil
 	}
 	stages := map[string]string{}
-	for _, path := range matching(filepath.Dir(codeFile), stageNote+"*") {
+	for _, path := range matching(filepath.Dir(jobFile), stageNote+"*") {
 		code, _ := readConfig(path) // then it is unknown
 		stages[strings.TrimPrefix(filepath.Base(path), stageNote)] = strings.TrimSpace(string(code))
 	}

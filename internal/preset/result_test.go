@@ -94,7 +94,7 @@ func TestResultAtGitLabsCleanup(t *testing.T) {
 				}
 			}
 			env := variables("CUSTOM_ENV_", "CI_JOB_ID=1 "+words)
-			env["BUILD_EXIT_CODE_FILE"] = "/tmp/custom/build_exit_code"
+			env["JOB_RESPONSE_FILE"] = "/tmp/custom/build_exit_code"
 			return call(t, gitlabName, "cleanup", env).result
 		})
 	})
