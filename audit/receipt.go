@@ -12,6 +12,7 @@ type Receipt struct {
 	Run     string    `json:"run"`
 	Command string    `json:"command"`       // run, serve, begin, watch or verify
 	Act     string    `json:"act,omitempty"` // what an operator did, in a run that is no scrub
+	Machine Machine   `json:"machine,omitzero"`
 	Job     string    `json:"job,omitempty"`
 	Labels  Labels    `json:"labels,omitzero"`
 	Started time.Time `json:"started"`
@@ -51,8 +52,24 @@ type Receipt struct {
 	Observe      bool              `json:"observe,omitempty"`
 	Residue      map[string]int    `json:"residue,omitempty"` // findings by kind
 	Checks       map[string]string `json:"checks,omitempty"`  // results by name
+	Gaps         []Allowance       `json:"gaps,omitempty"`    // what the policy lets go unseen
+	Keeps        []Allowance       `json:"keeps,omitempty"`   // what it lets stay
 	Transient    int               `json:"came_and_went,omitempty"`
 	NamesDropped bool              `json:"names_dropped,omitempty"` // they are sealed, since the next task could have read them
+}
+
+// Machine is where a run began. Clones of one image may share Host and ID, but not Boot.
+type Machine struct {
+	Host string `json:"host,omitempty"`
+	ID   string `json:"id,omitempty"`   // from /etc/machine-id
+	Boot string `json:"boot,omitempty"` // new at each start of the machine, or of the container
+}
+
+// Allowance is an exception that the policy makes, so a clean verdict says nothing of it. It is
+// in the policy's words, never a task's.
+type Allowance struct {
+	Name string `json:"name"`
+	Why  string `json:"why"`
 }
 
 // Input is a folder that a task was given.

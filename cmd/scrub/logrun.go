@@ -103,7 +103,7 @@ func (l *runLog) events(title string, events []watch.Event) {
 func receiptRows(r *audit.Receipt) [][2]string {
 	rows := [][2]string{
 		{"run", fmt.Sprintf("%s, by %s at %s", r.Run, r.Command, r.Started.Local().Format(time.DateTime))},
-		{"did", r.Act}, {"labels", labelText(r)}, {"program", r.Program},
+		{"machine", machineText(r.Machine)}, {"did", r.Act}, {"labels", labelText(r)}, {"program", r.Program},
 	}
 	add := func(heading, format string, args ...any) {
 		rows = append(rows, [2]string{heading, fmt.Sprintf(format, args...)})
@@ -173,6 +173,12 @@ func receiptRows(r *audit.Receipt) [][2]string {
 			add("secret", "%s is still live: %s", secret.Name, secret.Why)
 		}
 	}
+	for _, gap := range r.Gaps {
+		add("gap", "%s: %s", gap.Name, gap.Why)
+	}
+	for _, keep := range r.Keeps {
+		add("keep", "%s: %s", keep.Name, keep.Why)
+	}
 	rows = append(rows, [][2]string{
 		{"residue", pairText(r.Residue)}, {"checks", pairText(r.Checks)},
 		{"verdict", cmp.Or(r.Verdict, "none yet: the task is open")}, {"versions", pairText(r.Versions)},
@@ -181,6 +187,16 @@ func receiptRows(r *audit.Receipt) [][2]string {
 		add("names", "sealed, with the journal and the outputs, since the next task could read scrub's state")
 	}
 	return rows
+}
+
+func machineText(m audit.Machine) string {
+	var parts []string
+	for _, part := range [][2]string{{"host", m.Host}, {"id", m.ID}, {"boot", m.Boot}} {
+		if part[1] != "" {
+			parts = append(parts, part[0]+" "+part[1])
+		}
+	}
+	return strings.Join(parts, ", ")
 }
 
 func brokerText(b audit.Broker) string {

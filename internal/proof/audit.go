@@ -82,16 +82,10 @@ func conclude(v reset.Surveyor, report *audit.Report, survey *reset.Survey) {
 			return g.Name == name || pattern.Quote(v.User.Abbreviate(g.Name)) == name || pattern.Quote(g.Name) == name
 		})
 	}
-	for _, keep := range v.Policy.Keep {
-		if keep.Gap != "" && !named(keep.Gap) {
-			report.Gaps = append(report.Gaps, audit.Gap{Name: keep.Gap, Why: keep.Why, Acknowledged: true})
+	for _, gap := range verdict.Acknowledged(v.Policy) {
+		if !named(gap.Name) {
+			report.Gaps = append(report.Gaps, audit.Gap{Name: gap.Name, Why: gap.Why, Acknowledged: true})
 		}
-	}
-	for _, folder := range v.Policy.SystemState {
-		report.Gaps = append(report.Gaps, audit.Gap{Name: folder, Why: "it is under system_state, so what a task puts there stays, unless the task is fresh", Acknowledged: true})
-	}
-	if v.Policy.FilesOnly {
-		report.Gaps = append(report.Gaps, audit.Gap{Name: "all but the files of the roots", Why: "the policy sets files_only, so nothing else is looked at", Acknowledged: true})
 	}
 	verdict.Warn(report, cautions(v.Enrolment)...)
 	report.Checks = slices.Insert(report.Checks, 0, verdict.Check(audit.BaselineCheck, survey.Rows))

@@ -110,6 +110,7 @@ func (l *Log) File(ctx context.Context, r *audit.Report, f Filing) error {
 	checkSecrets(receipt, r, f)
 	l.adoptHeld(ctx, receipt, r)
 	tally(receipt, r)
+	noteAllowances(receipt, l.e.Policy)
 	receipt.Previous = nil
 	exposed := l.e.RecordsLeak()
 	eventful := f.Task != nil || len(r.Findings) > 0 && !receipt.Idle

@@ -34,7 +34,9 @@ func (l *Log) path(run, name string) string { return state.RunPath(l.e.StateDir(
 
 // NewReceipt starts the receipt of a command.
 func (l *Log) NewReceipt(command string) *audit.Receipt {
-	return state.NewReceipt(command, l.e.Digest(), l.e.Policy.Digest())
+	receipt := state.NewReceipt(command, l.e.Digest(), l.e.Policy.Digest())
+	receipt.Machine = thisMachine()
+	return receipt
 }
 
 // NewRun numbers a receipt, and stores it. Until it is filed, only events add to it.
