@@ -19,8 +19,8 @@ func auditCommand(g *globals) *cobra.Command {
 		Long: `Report what differs from the baseline, and change nothing. Use it as a CI gate.
 
 Without a baseline it reports the residue that its rules know by name (tokens,
-history, agents' memory), and never says "clean". It then looks at your own
-account unless --user names another.`,
+history, agents' memory) and other jobs' checkouts, and never says "clean". It
+then looks at your own account unless --user names another.`,
 		Args: cobra.NoArgs,
 	}
 	cmd.Flags().BoolVar(&o.Full, "full", false, "rehash every file, check the store, and search again for writable places")

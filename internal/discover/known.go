@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/sys/tree"
@@ -19,7 +20,8 @@ import (
 
 // Known looks for what the catalogue names, on a machine without a baseline: in
 // the home, the workspaces and the folders above them, the temp folders and the
-// caller's variables. It can show that a machine is dirty, never that it is clean.
+// caller's variables. It adds other jobs' checkouts. It can show that a machine is dirty,
+// never that it is clean.
 func Known(ctx context.Context, who tree.Access, catalogue *rules.Catalogue, workspaces, environ []string) (*audit.Report, error) {
 	report := &audit.Report{Checks: []audit.Check{{
 		Name: audit.BaselineCheck, Result: audit.CheckUnproven, Detail: "there is no baseline, so only known kinds of residue were looked for",
@@ -58,6 +60,10 @@ func Known(ctx context.Context, who tree.Access, catalogue *rules.Catalogue, wor
 			look(folder, true, false)
 		}
 	}
+	report.Findings = slices.DeleteFunc(report.Findings, func(f audit.Finding) bool { return holdsNothing(ctx, f) })
+	for _, checkout := range otherCheckouts(ctx, who, catalogue, workspaces, environ) {
+		report.Findings = append(report.Findings, verdict.Explain(audit.Finding{Surface: audit.File, Name: checkout, Change: audit.Added}, otherCheckout))
+	}
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
 		if rule := catalogue.Variable(name); rule != nil && rule.Kind == rules.Credential {
@@ -67,6 +73,20 @@ func Known(ctx context.Context, who tree.Access, catalogue *rules.Catalogue, wor
 	slices.SortFunc(report.Findings, func(a, b audit.Finding) int { return strings.Compare(a.Name, b.Name) })
 	report.Findings = slices.Compact(report.Findings)
 	return report, ctx.Err()
+}
+
+// holdsNothing reports whether a finding is only empty folders, or for a credential also empty
+// files. Tools make those as they start. What cannot be read may hold anything.
+func holdsNothing(ctx context.Context, f audit.Finding) bool {
+	var something atomic.Bool
+	err := tree.Walk(ctx, f.Name, func(e *tree.Entry) bool {
+		blank := f.Kind == rules.Credential && e.IsRegular() && e.Size == 0
+		if !e.IsDir() && !blank {
+			something.Store(true)
+		}
+		return !something.Load()
+	}, func(string, error) { something.Store(true) })
+	return err == nil && !something.Load()
 }
 
 // Named returns the rule that names a path itself, rather than a folder above
