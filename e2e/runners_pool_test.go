@@ -23,26 +23,39 @@ func poolNeeds(t *testing.T, tools ...string) boxtest.Needs {
 	return boxtest.Needs{Scrub: true, Root: true, Tools: tools, Lend: map[string]string{"/packaging": packaging}}
 }
 
+// poolMounts are what a kubelet gives each container of a pod.
+const poolMounts = `mount -t tmpfs none /dev/shm; touch /dev/shm/log /dev/termination-log
+mount --bind /dev/shm/log /dev/termination-log; mount -t tmpfs none /dev/shm
+`
+
+// poolStart runs pool.yaml's command, up to where it would sleep.
+const poolStart = `kubectl exec pod -c sandbox -- sh -c "$(sed -n 's/.*command: .sh, -c, "\(.*\) && exec sleep infinity".$/\1/p' /packaging/container/pool.yaml)"`
+
+// buildPoolImage does to the box what the Containerfile does, and returns the digest.
+func buildPoolImage(m *boxtest.Machine) string {
+	m.Sh("mkdir -p /opt/scrub/bin /etc/scrub /opt/harness; cp /usr/local/bin/scrub /opt/scrub/bin; cp /packaging/container/policy.toml /etc/scrub/root.toml\n" +
+		"cat >/opt/harness/kubectl" + runnerInput(poolKubectl) + "chmod +x /opt/harness/kubectl")
+	built := m.Sh(`/opt/harness/kubectl exec pod -c sandbox -- sh -c "$(sed -n 's/^RUN //p' /packaging/container/Containerfile)"`)
+	return regexp.MustCompile(`[0-9a-f]{64}`).FindString(built)
+}
+
 func TestPoolRecipe(t *testing.T) {
 	t.Parallel()
 	boxtest.Run(t, poolNeeds(t, "mount"), func(m *boxtest.Machine) {
-		m.Sh("mkdir -p /opt/scrub/bin /etc/scrub /opt/harness; cp /usr/local/bin/scrub /opt/scrub/bin; cp /packaging/container/policy.toml /etc/scrub/root.toml\n" +
-			"cat >/opt/harness/kubectl" + runnerInput(poolKubectl) + "chmod +x /opt/harness/kubectl")
 		const sealed = "/opt/scrub/bin /etc/scrub /var/lib/scrub/root/baseline"
-		built := m.Sh(`/opt/harness/kubectl exec pod -c sandbox -- sh -c "$(sed -n 's/^RUN //p' /packaging/container/Containerfile)"`)
-		digest := regexp.MustCompile(`[0-9a-f]{64}`).FindString(built)
+		digest := buildPoolImage(m)
 
 		// A container of that image has a boot of its own, and pool.yaml's mounts.
-		script := "for dir in " + sealed + "; do grep -q \"mountPath: $dir, readOnly\" /packaging/container/pool.yaml; mount --bind -o ro $dir $dir; done\n" +
-			"PATH=/opt/harness:$PATH; export DIGEST=" + digest + " TEAM=blue; task=/packaging/container/task.sh\n" + `
-			kubectl exec pod -c sandbox -- scrub baseline boot
-			$task pod sh -c 'echo x >left; echo x >/etc/left; touch /etc/scrub/x /opt/scrub/bin/x /var/lib/scrub/root/baseline/x; exit 7' || echo "first: $?"
-			$task pod sh -c 'ls left /etc/left || echo saw nothing'
-			TEAM=red $task pod echo intruded || echo "third: $?"`
+		script := poolMounts + "for dir in " + sealed + "; do grep -q \"mountPath: $dir, readOnly\" /packaging/container/pool.yaml; mount --bind -o ro $dir $dir; done\n" +
+			"PATH=/opt/harness:$PATH; export DIGEST=" + digest + " TEAM=blue; task=/packaging/container/task.sh\n" + poolStart + `
+			$task pod sh -c 'echo x >left; echo x >/etc/left; echo x >/dev/termination-log; touch /etc/scrub/x /opt/scrub/bin/x /var/lib/scrub/root/baseline/x; exit 7' || echo "first: $?"
+			$task pod sh -c 'ls left /etc/left || test -s /dev/termination-log || echo saw nothing'
+			TEAM=red $task pod echo intruded || echo "third: $?"
+			` + poolStart + ` || echo "restart: $?"`
 		output := m.Sh("unshare --mount --pid --fork --mount-proc bash -e" + runnerInput(script))
 		runnerSays(m, output, "Recorded this boot", "Read-only", "Read-only", "Read-only", "Verdict: clean", "first: 7", "saw nothing",
-			"Verdict: clean", "Verdict: retire", "kubectl delete pod pod", "third: 125")
-		runnerOmits(m, output, "intruded", "Verdict: dirty", "Verdict: unproven")
+			"Verdict: clean", "Verdict: retire", "kubectl delete pod pod", "third: 125", "restart: 1")
+		runnerOmits(m, output, "intruded", "Verdict: dirty", "Verdict: unproven", "under guard")
 	})
 }
 

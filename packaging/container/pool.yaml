@@ -13,6 +13,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      # `sleep` as PID 1 ignores SIGTERM, and a deleted pod may still run a task's processes.
+      terminationGracePeriodSeconds: 1
       volumes:
         - name: sealed
           emptyDir: {}
@@ -27,6 +29,9 @@ spec:
       containers:
         - name: sandbox
           image: sandbox:1
+          # It starts once in a pod. /dev/shm, IPC objects and /etc/resolv.conf outlive
+          # the container, so a second boot would record what a task left there.
+          command: [sh, -c, "mkdir /dev/shm/.started && scrub baseline boot && exec sleep infinity"]
           volumeMounts:
             - {name: sealed, subPath: bin, mountPath: /opt/scrub/bin, readOnly: true}
             - {name: sealed, subPath: scrub, mountPath: /etc/scrub, readOnly: true}
@@ -37,4 +42,5 @@ spec:
             exec:
               command: [grep, -qx, sleep, /proc/1/comm]
             periodSeconds: 1
+            timeoutSeconds: 10
             failureThreshold: 300
