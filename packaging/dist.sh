@@ -12,7 +12,8 @@ lay_out() {
 	cp -R bin/share "$2/"
 	mkdir -p "$doc/examples"
 	cp -R README.md docs "$doc/"
-	cp -R examples/harness packaging/container packaging/systemd "$doc/examples/"
+	cp -R examples/harness examples/agent-sandbox packaging/container packaging/systemd "$doc/examples/"
+	rm "$doc"/examples/agent-sandbox/test_*.py
 	cp LICENSE "$doc/copyright"
 	chmod -R u=rwX,go=rX "$2"
 }
