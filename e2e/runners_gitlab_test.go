@@ -28,3 +28,16 @@ func TestGitLabCustomExecutorScrubsAtBothEnds(t *testing.T) {
 		runnerOmits(m, m.Exit(92, gitlabCustom+"3 acme/two 'echo ungated'"), "ungated")
 	})
 }
+
+func TestGitLabRunnerThatIsNotRootKeepsItsLiveFilesAndNoJobsEdit(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		const config = "~/.gitlab-runner/config.toml"
+		m.Task(`mkdir ~/.gitlab-runner; printf '[[runners]]\nexecutor = "shell"\n' >` + config)
+		m.Sh("scrub init --preset gitlab --in-place --yes")
+		output := m.As("runner").Sh("exec 9>/tmp/trace123\n" + gitlabCustom + "1 acme/one '" + runnerLitter + " " + config + "'\n" +
+			gitlabCustom + "2 acme/two " + runnerLook + "; ls /tmp/trace123; cat " + config)
+		runnerSays(m, output, "littered", "saw nothing", "/tmp/trace123", "run_exec")
+		runnerOmits(m, output, "left-by-")
+		jobsEnded(m, "succeeded succeeded")
+	})
+}

@@ -125,7 +125,10 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 	}
 	if errors.Is(err, scrub.ErrEnrolled) && f.ifMissing {
 		// A task may be running, but a damaged enrolment is no success.
-		return withMachine(g.caller(true), func(*scrub.Machine) error {
+		return withMachine(g.caller(true), func(m *scrub.Machine) error {
+			if f.Observe && m.Policy().Mode != rules.Observe {
+				say(`Warning: this is no trial, since the policy enforces. For one, set mode = "observe" in %s.`, m.PolicyFile())
+			}
 			if f.preset != "" {
 				say("There is a baseline already, which stays as it is.")
 			} else {

@@ -78,6 +78,15 @@ func (c *Controller) Apply(ctx context.Context, findings []audit.Finding) (*audi
 	if c.Observing() {
 		return nil, reset.ErrObserving
 	}
+	r, err := c.apply(ctx, findings, false)
+	if r != nil {
+		c.emptyTrash(ctx)
+	}
+	return r, err
+}
+
+// apply starts no process. atGate says that the caller would know of any task.
+func (c *Controller) apply(ctx context.Context, findings []audit.Finding, atGate bool) (*audit.Report, error) {
 	open, err := c.MakeWay(ctx)
 	if err != nil {
 		return nil, err
@@ -91,10 +100,9 @@ func (c *Controller) Apply(ctx context.Context, findings []audit.Finding) (*audi
 		return nil, err
 	}
 	r := c.NewReport(audit.ApplyCommand)
-	v.Sources.Holder = c.Holder(strategy.Closing{Run: open.Name()})
-	defer c.emptyTrash(ctx)
+	v.Sources.Holder = c.Holder(strategy.Closing{Run: open.Name(), AtGate: atGate})
 	since := withdrawal.Unheard
-	if v.Sources.Holder.Outcome() != held.Unheard {
+	if open != nil && v.Sources.Holder.Outcome() != held.Unheard {
 		since = withdrawal.Unended
 	}
 	reviving, findings := withdrawal.Reviving(c.Enrolment, findings, since)

@@ -4,16 +4,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/reset"
 	"github.com/scrub/scrub/internal/rootwatch"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/verdict"
 	"github.com/scrub/scrub/internal/withdrawal"
 )
@@ -119,12 +123,37 @@ func (c *Controller) Admit(ticket Ticket) (refusal string, notes []string, err e
 	}
 }
 
-// NoticeWithdrawals is for a runner that has waited for its job in place. The wipe after that
-// job could not tell a credential that was taken away meanwhile from one that the job has deleted.
-func (c *Controller) NoticeWithdrawals(ctx context.Context) (notes []string, err error) {
+// CatchUp is for a runner that has waited for its job in place, and has these needs. It does with the files that
+// have changed meanwhile what a gate would: the wipe after the job could not tell them from the job's own.
+func (c *Controller) CatchUp(ctx context.Context, needs scope.Job) (notes []string, err error) {
 	if c.Observing() {
 		return nil, nil
 	}
+	spared := Of(c.Sparing(needs))
+	changed, err := spared.changedFiles(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &audit.Report{}
+	withdrawn, recorded := withdrawal.Record(ctx, c.Enrolment, c.Log, changed, withdrawal.NoTask, r)
+	if !recorded {
+		return nil, errors.New(r.Checks[0].Detail)
+	}
+	if len(withdrawn) > 0 {
+		changed, err = spared.changedFiles(ctx)
+	}
+	if err != nil || len(changed) == 0 {
+		return r.Warnings, err
+	}
+	undone, err := spared.apply(ctx, changed, true)
+	if err != nil {
+		return nil, err
+	}
+	return append(r.Warnings, undone.Warnings...), nil
+}
+
+// changedFiles leaves out the folders in which a runner writes for the job to come.
+func (c *Controller) changedFiles(ctx context.Context) ([]audit.Finding, error) {
 	v, err := c.Surveyor()
 	if err != nil {
 		return nil, err
@@ -133,11 +162,11 @@ func (c *Controller) NoticeWithdrawals(ctx context.Context) (notes []string, err
 	if err != nil {
 		return nil, err
 	}
-	r := &audit.Report{}
-	if _, recorded := withdrawal.Record(ctx, c.Enrolment, c.Log, survey.Findings, withdrawal.NoTask, r); !recorded {
-		return nil, errors.New(r.Checks[0].Detail)
-	}
-	return r.Warnings, nil
+	return slices.DeleteFunc(survey.Findings, func(f audit.Finding) bool {
+		root := tree.Innermost(c.Baseline.Roots, f.Name)
+		littered := slices.ContainsFunc(c.Options.Job.Litter, func(folder string) bool { return pattern.Within(folder, f.Name) })
+		return root == nil || root.Zone != tree.Restore || littered
+	}), nil
 }
 
 // GateIsDue reports whether a runner that has waited since the gate should meet it again.

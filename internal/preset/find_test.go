@@ -32,7 +32,7 @@ func TestFindRefuses(t *testing.T) {
 			{"github-actions", "r/.runner", `{"workFolder": "/tmp"}`, "more than jobs' files"},
 			{"gitlab", ".gitlab-runner/config.toml", "concurrent = 4\n" + shell, "4 jobs at once"},
 			{"gitlab", ".gitlab-runner/config.toml", "concurrent = 2\n" + shell + "limit = 1\n" + shell + "limit = 1\n", "2 jobs at once"},
-			{"gitlab", ".gitlab-runner/config.toml", shell + "builds_dir = \"a\"\n" + shell, "different folders"},
+			{"gitlab", ".gitlab-runner/config.toml", shell + "builds_dir = \"a\"\n" + shell + "builds_dir = \"b\"\n", "different folders"},
 			{"gitlab", ".gitlab-runner/config.toml", "[[runners]]\nexecutor = \"docker\"\n", "found no gitlab runner"},
 			{"buildkite", ".buildkite-agent/buildkite-agent.cfg", paths + "spawn=2\n", "several jobs at once"},
 			{"buildkite", ".buildkite-agent/buildkite-agent.cfg", "name=a\n", "lacks build-path"},

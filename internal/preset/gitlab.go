@@ -70,11 +70,10 @@ func readGitLab(dir string) (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	local := config.local()
-	if len(local) == 0 {
+	if len(config.local()) == 0 {
 		return nil, errAbsent
 	}
-	r := gitlabRunner(dir, local[0])
+	r := gitlabRunner(dir, config.folders())
 	r.concurrent, r.unservable = config.check(), config.checkSole()
 	return r, nil
 }
@@ -163,6 +162,9 @@ func gitlabJob(j *Job) error {
 	if j.event.direct {
 		if dir := filepath.Dir(j.getenv("JOB_RESPONSE_FILE")); slices.Contains(j.temps(), filepath.Dir(dir)) && pattern.Name("custom-executor*", filepath.Base(dir)) {
 			j.spareTree("the runner's scripts for the live job", dir)
+		}
+		for _, dir := range j.temps() {
+			j.spare(regular, "the live job's log", j.held(dir, "trace*")...)
 		}
 		return nil
 	}

@@ -73,14 +73,22 @@ func (c *gitlabConfig) local() []gitlabEntry {
 	return slices.DeleteFunc(slices.Clone(c.Runners), func(e gitlabEntry) bool { return !e.isLocal() })
 }
 
+// folders has the first that a local runner names. One that names none is given those.
+func (c *gitlabConfig) folders() (shared gitlabEntry) {
+	for _, e := range c.local() {
+		shared.Builds, shared.Cache = cmp.Or(shared.Builds, e.Builds), cmp.Or(shared.Cache, e.Cache)
+	}
+	return shared
+}
+
 // check refuses what no executor of scrub's could run safely.
 func (c *gitlabConfig) check() error {
-	local := c.local()
+	local, shared := c.local(), c.folders()
 	for _, e := range local {
 		switch {
 		case c.Concurrent > 1 && (len(local) > 1 || e.Limit != 1):
 			return fault.New("set concurrent = 1 in it; for more jobs at once, "+separate, "%s lets one user run %d jobs at once", c.path, c.Concurrent)
-		case e.Builds != local[0].Builds || e.Cache != local[0].Cache:
+		case cmp.Or(e.Builds, shared.Builds) != shared.Builds || cmp.Or(e.Cache, shared.Cache) != shared.Cache:
 			return fault.New("give them the same builds_dir and cache_dir, or "+separate, "the runners in %s have different folders", c.path)
 		case !slices.Contains([]string{"", "bash", "sh"}, e.Shell):
 			return fault.New(`set shell = "bash"`, "scrub runs jobs with bash, and %s asks for %q", c.path, e.Shell)

@@ -232,7 +232,7 @@ func SparingIdle(o enrolment.Options) enrolment.Options {
 		if setup, err := site.ReadPolicy(); err == nil {
 			o.Job = o.Job.And(runner.Idle(setup.Policy))
 			if serving := ledger.ServingAt(site); o.ReadOnly && runner.Served && serving.Waits() {
-				o.Job = o.Job.And(runner.waiting(setup.Policy, serving.Process))
+				o.Job = o.Job.And(runner.Waiting(setup.Policy, serving.Process.PID))
 			}
 		}
 	}

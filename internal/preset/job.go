@@ -133,9 +133,9 @@ func (r *Runner) Apart(p *rules.Policy) scope.Job {
 	return r.registration(p).And(scope.Job{Live: r.spared(p), Litter: r.litter()})
 }
 
-// waiting returns what an audit must spare of a runner that a `scrub serve` has started, and that has had no job.
-func (r *Runner) waiting(p *rules.Policy, serve proc.Process) scope.Job {
-	below, _ := proc.Tree(serve.PID) // one that is missed is a finding
+// Waiting returns what must be spared of a runner that has had no job. serve is the process that has started it.
+func (r *Runner) Waiting(p *rules.Policy, serve int) scope.Job {
+	below, _ := proc.Tree(serve) // one that is missed is a finding
 	j := r.newJob(p, withArguments(below))
 	j.spareProcesses(j.chain)
 	r.system().own(j)

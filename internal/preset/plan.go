@@ -64,6 +64,9 @@ func NewPlan(want Request) (*Plan, error) {
 	p.Executor = s.name == gitlabName
 	p.Served, p.Supervised = want.Serve && !p.Executor, want.Serve && p.Executor
 	if p.Served {
+		if err := p.checkGroups(); err != nil {
+			return nil, err
+		}
 		if daemon, _ := p.Daemon(); daemon.PID != 0 {
 			return nil, fault.New("stop it for good, as with `systemctl disable --now "+p.serviceName()+"`",
 				"the runner is running (pid %d), and would become part of the baseline", daemon.PID)

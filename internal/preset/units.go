@@ -6,13 +6,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	osuser "os/user"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/spawn"
+	"github.com/scrub/scrub/internal/sys/unitfile"
 )
 
 // What a boot's record has to come after.
@@ -71,10 +77,39 @@ RestartPreventExitStatus=3
 KillMode=mixed
 TimeoutStopSec=infinity
 OOMPolicy=continue
-
+%s
 [Install]
 WantedBy=multi-user.target
-`, stamp, r.System, r.User, bootedUp, order, e.command(r.User, "serve --preset "+r.System))
+`, stamp, r.System, r.User, bootedUp, order, e.command(r.User, "serve --preset "+r.System), r.inheritedLimits())
+}
+
+// inheritedLimits returns the lines of a served runner's own unit that hold for it once they hold for serve.
+func (r *Runner) inheritedLimits() (lines string) {
+	unit := unitfile.Read(r.Service)
+	for _, key := range slices.Sorted(maps.Keys(unit)) {
+		if r.Served && (strings.HasPrefix(key, "Limit") || key == "UMask" || key == "Nice") {
+			lines += key + "=" + unit.Last(key) + "\n"
+		}
+	}
+	return lines
+}
+
+// checkGroups refuses a runner whose own unit gives it a group that its account lacks.
+func (r *Runner) checkGroups() error {
+	u, err := account.Lookup(r.User)
+	if err != nil {
+		return err
+	}
+	for name := range strings.FieldsSeq(strings.Join(unitfile.Read(r.Service)["SupplementaryGroups"], " ")) {
+		id := name
+		if group, err := osuser.LookupGroup(name); err == nil {
+			id = group.Gid
+		}
+		if !slices.Contains(u.Groups, uint32(proc.Number(id))) {
+			return fault.New("run `usermod -aG "+name+" "+r.User+"`", "only %s gives the runner the group %s, so its jobs would lose that", r.Service, name)
+		}
+	}
+	return nil
 }
 
 // Systemctl has systemd do something, and returns its complaint.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"syscall"
 	"time"
 
@@ -193,7 +194,7 @@ func (w *attendant) admit(ctx context.Context, k hookCall) (answer, error) {
 		}
 	}
 	ticket := job.Ticket()
-	refusal, err := w.process.Admit(ctx, ticket)
+	refusal, err := w.process.Admit(ctx, ticket, job.And(w.runner.Waiting(w.e.Policy, os.Getpid())))
 	w.job = ticket.Job
 	switch {
 	case err != nil:

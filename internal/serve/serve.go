@@ -202,6 +202,9 @@ func (s *server) awaitsRegistration(e *enrolment.Enrolment) bool {
 	s.unregistered = s.runner != nil && s.runner.Unregistered(e.Policy)
 	switch {
 	case s.unregistered:
+		if !was {
+			s.status.saw(nil)
+		}
 		s.status.set(ledger.Blocked, "the runner in "+s.runner.Dir+" is not registered")
 		s.pause = firstPause
 	case was:

@@ -210,7 +210,9 @@ func (o *overseer) look(ctx context.Context) {
 	case !o.draining:
 		o.showWaiting(o.began)
 	}
-	o.draining = o.draining || hadJob || record.Retired != nil || o.e.Store.Held() || o.link.Stale() || lifecycle.Of(o.e).GateIsDue()
+	gateIsDue := record.Retired != nil || o.e.Store.Held() || lifecycle.Of(o.e).GateIsDue()
+	// It reads its settings again every few seconds, and would then take jobs past scrub.
+	o.draining = o.draining || hadJob || gateIsDue || o.link.Stale() || o.runner.NeedsWiring()
 }
 
 // signal returns the latest that the runner is due, or 0.

@@ -12,6 +12,7 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/runlog"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/strategy"
 	"github.com/scrub/scrub/internal/sys/spawn"
 )
@@ -82,7 +83,7 @@ func (p *RunnerProcess) start(ctx context.Context, t *task, o RunnerOptions) err
 	}
 	p.waited, p.cmd.announces = o.Announces && !t.entry.Isolated(), o.Announces
 	if !o.Announces {
-		if _, err := p.Admit(ctx, o.Ticket); err != nil { // the gate has seen these labels
+		if _, err := p.Admit(ctx, o.Ticket, scope.Job{}); err != nil { // the gate has seen these labels
 			return err
 		}
 		program.Env = append(program.Env, "SCRUB_RUN="+t.entry.Run)
@@ -103,14 +104,15 @@ func (p *RunnerProcess) start(ctx context.Context, t *task, o RunnerOptions) err
 func (p *RunnerProcess) Warnings() []string { return p.warnings }
 
 // Admit puts the task on the record for the runner's job, or says why the machine has retired instead.
-func (p *RunnerProcess) Admit(ctx context.Context, ticket lifecycle.Ticket) (refusal string, err error) {
+// needs are those of the runner as it is now.
+func (p *RunnerProcess) Admit(ctx context.Context, ticket lifecycle.Ticket, needs scope.Job) (refusal string, err error) {
 	t := p.cmd.task
 	refusal, notes, err := t.Admit(ticket)
 	if refusal != "" || err != nil {
 		return refusal, err
 	}
 	if p.waited {
-		warnings, err := t.NoticeWithdrawals(ctx)
+		warnings, err := t.CatchUp(ctx, needs)
 		if err != nil {
 			return "", err
 		}

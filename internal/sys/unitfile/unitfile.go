@@ -32,7 +32,12 @@ func readIn(folders []string, name string) Unit {
 	if isInstance {
 		names = append(names, prefix+"@.service")
 	}
-	specifiers := strings.NewReplacer("%%", "%", "%i", instance, "%I", instance, "%n", name, "%p", prefix)
+	host, _ := os.Hostname() // it cannot fail on Linux
+	short, _, _ := strings.Cut(host, ".")
+	machine, _ := os.ReadFile("/etc/machine-id") // an image may have none
+	specifiers := strings.NewReplacer("%%", "%", "%i", instance, "%I", instance, "%n", name, "%N", strings.TrimSuffix(name, ".service"), "%p", prefix,
+		"%H", host, "%l", short, "%m", strings.TrimSpace(string(machine)), "%u", "root", "%U", "0", "%h", "/root", // the manager's, whatever User= says
+		"%E", "/etc", "%S", "/var/lib", "%C", "/var/cache", "%L", "/var/log", "%t", "/run", "%T", "/tmp", "%V", "/var/tmp")
 	for _, path := range files(folders, names) {
 		for key, value := range assignments(path) {
 			unit[key] = append(unit[key], specifiers.Replace(value))
@@ -47,7 +52,7 @@ func readIn(folders []string, name string) Unit {
 // files returns a unit's own file, and then its drop-ins.
 func files(folders, names []string) (paths []string) {
 	dropIns := map[string]string{}
-	for _, name := range slices.Backward(names) {
+	for _, name := range slices.Backward(append(names, "service")) { // the last has drop-ins for every service
 		for _, folder := range slices.Backward(folders) {
 			if _, err := os.Stat(filepath.Join(folder, name)); err == nil {
 				paths = []string{filepath.Join(folder, name)}
@@ -57,6 +62,9 @@ func files(folders, names []string) (paths []string) {
 				dropIns[filepath.Base(path)] = path
 			}
 		}
+	}
+	if paths == nil {
+		return nil
 	}
 	for _, base := range slices.Sorted(maps.Keys(dropIns)) {
 		paths = append(paths, dropIns[base])
@@ -118,16 +126,26 @@ func (u Unit) Environ() (environ []string) {
 	for _, glob := range u["EnvironmentFile"] {
 		paths, _ := filepath.Glob(strings.TrimPrefix(glob, "-")) // a bad pattern matches nothing
 		for _, path := range paths {
-			for name, value := range assignments(path) {
-				if strings.IndexAny(value, `"'`) == 0 {
-					value = unquote(value)
-				}
-				environ = append(environ, name+"="+value)
-			}
+			environ = append(environ, variables(path)...)
 		}
 	}
-	valid := regexp.MustCompile(`^[A-Za-z_]\w*=`)
-	return slices.DeleteFunc(environ, func(entry string) bool { return !valid.MatchString(entry) })
+	valid, unset := regexp.MustCompile(`^[A-Za-z_]\w*=`), words(strings.Join(u["UnsetEnvironment"], " "))
+	return slices.DeleteFunc(environ, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return !valid.MatchString(entry) || slices.Contains(unset, name) || slices.Contains(unset, entry)
+	})
+}
+
+// variables reads an EnvironmentFile, whose quoting is a shell's and not a unit's.
+func variables(path string) (environ []string) {
+	assignment := regexp.MustCompile(`(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(?:"((?s:\\.|[^"\\])*)"|'([^']*)'|((?:\\\n|.)*))`)
+	quoted := strings.NewReplacer("\\\n", "", `\"`, `"`, `\\`, `\`, `\$`, "$", "\\`", "`")
+	bare := regexp.MustCompile(`\\\n|\\(.)`)
+	data, _ := os.ReadFile(path) // it may be optional
+	for _, m := range assignment.FindAllStringSubmatch(strings.ReplaceAll(string(bom.Decode(data)), "\r\n", "\n"), -1) {
+		environ = append(environ, m[1]+"="+quoted.Replace(m[2])+m[3]+bare.ReplaceAllString(strings.TrimSpace(m[4]), "$1"))
+	}
+	return environ
 }
 
 // Getenv returns one of those variables.

@@ -16,7 +16,8 @@ func TestAUnitIsReadAsSystemdReadsIt(t *testing.T) {
 		"lib/a@.service.d/1.conf":    "Environment=\nEnvironment=\"PROXY=http://u:100%%@p\" 'TWO=a b' \\\n# a remark\n  PLAIN=1 junk\n",
 		"lib/a@.service.d/2.conf":    "Environment=HIDDEN=1\n",
 		"etc/a@one.service.d/2.conf": "EnvironmentFile=-DIR/absent\nEnvironmentFile=DIR/vars\nExecStart=\nExecStart=-/bin/new \"run\" $TWO --at=${PLAIN} a\\x20b\n",
-		"vars":                       "# NOT=1\nPLAIN=2\nQUOTED=\"x y\"\nBARE=it's so\n",
+		"vars":                       "# NOT=1\nPLAIN=2\nQUOTED=\"x y\"\nBARE=it's\\\n so\nLINES='a\nb'\nDROPPED=1\n",
+		"lib/service.d/0.conf":       "UnsetEnvironment=DROPPED\nWorkingDirectory=%E/%p\n",
 	} {
 		path := filepath.Join(dir, name)
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
@@ -31,7 +32,10 @@ func TestAUnitIsReadAsSystemdReadsIt(t *testing.T) {
 	if user, group := unit.Last("User"), unit.Last("Group"); user != "ci-one" || group != "" {
 		t.Errorf("the user is %q, and the group %q", user, group)
 	}
-	want := []string{"PROXY=http://u:100%@p", "TWO=a b", "PLAIN=1", "PLAIN=2", "QUOTED=x y", "BARE=it's so"}
+	want := []string{"PROXY=http://u:100%@p", "TWO=a b", "PLAIN=1", "PLAIN=2", "QUOTED=x y", "BARE=it's so", "LINES=a\nb"}
+	if got := unit.Last("WorkingDirectory"); got != "/etc/a" {
+		t.Errorf("the folder is %q", got)
+	}
 	if got := unit.Environ(); !slices.Equal(got, want) {
 		t.Errorf("the variables are %q", got)
 	}
