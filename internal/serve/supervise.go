@@ -178,7 +178,7 @@ func (o *overseer) follow(ctx context.Context) (err error) {
 		case <-stop:
 			grace := cmp.Or(o.Grace, time.Duration(o.e.Policy.Serve.Grace), defaultGrace)
 			stop, o.draining, abortAt = nil, true, time.Now().Add(grace)
-			if o.status.phase == ledger.Busy {
+			if len(o.record().Tasks) > 0 {
 				o.Log(fmt.Sprintf("stopping once the job has ended, or in %s; a second signal ends it now", grace), nil)
 			}
 		case <-hurry:

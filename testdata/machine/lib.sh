@@ -1,6 +1,6 @@
 # A check is a file checks/NAME.sh that defines first_boot(), and may define second_boot(), which runs after the
-# reboot. Both run as root under `set -e`. Checks share the guest, one at a time, so each has an account of its own,
-# $user, named NAME, with an empty workspace, $work. A check puts back whatever else it changes.
+# reboot. Both run as root under `set -e`. Each check has a guest of its own, and there an account,
+# $user, named NAME, with an empty workspace, $work.
 
 fail() { echo "$*" >&2 && exit 1; }
 
@@ -8,13 +8,6 @@ add_user() {
 	useradd --create-home --shell /bin/bash "$user"
 	install -d -o "$user" -g "$user" "$work" "/home/$user/.ssh"
 	install -m 600 -o "$user" -g "$user" /root/.ssh/authorized_keys "/home/$user/.ssh/"
-}
-
-remove_enrolment() {
-	for unit in "jobs-$user.socket" "actions.runner.$user.service" "scrub-serve-$user.service"; do
-		systemctl disable --now --quiet "$unit" 2>/dev/null || true
-	done
-	scrub uninstall --user "$user" --yes --drop-held >/dev/null 2>&1 || true
 }
 
 # exits CODE COMMAND... runs a command, shows its output and leaves it in $output.

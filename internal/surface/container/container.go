@@ -29,7 +29,7 @@ func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	unrecorded := s.LookedAt(aspect.ContainerDaemon) && !s.LookedAt(aspect.Containers("container"))
 	err := s.connect(ctx, func(brief context.Context, d *engine) error {
 		if unrecorded {
-			listing.Gaps = []surface.Note{{Name: "containers at " + s.socket(), Why: "the daemon was down when the baseline was recorded, so nothing of it is touched; run `scrub baseline update`"}}
+			listing.Gaps = []surface.Note{{Name: "containers at " + s.socket(), Why: "the daemon was down when the baseline was recorded, so nothing of it is touched; if all that it holds is yours, run `scrub baseline update --all`"}}
 			return nil
 		}
 		all, err := takeInventory(brief, d)

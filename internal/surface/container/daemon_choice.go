@@ -60,7 +60,7 @@ func ChooseDaemon(ctx context.Context, u *account.User, roots, found []string) (
 		choice.Containers = rules.Containers{Socket: up[0]}
 	case len(down) > 0:
 		choice.Containers = rules.Containers{Socket: down[0], Optional: true}
-		choice.Warnings = append(choice.Warnings, "the daemon at "+down[0]+" is down; once it runs, the machine is not clean until `scrub baseline update` records it")
+		choice.Warnings = append(choice.Warnings, "the daemon at "+down[0]+" is down; once it runs, the machine is not clean until `scrub baseline update --all` records it")
 	default:
 		return choice
 	}

@@ -28,7 +28,7 @@ enrolled_while_down() {
 	exits 2 scrub --verify --user "$user"
 	says 'was down when the baseline was recorded'
 	docker volume inspect older >/dev/null
-	exits 0 scrub baseline update --user "$user" --yes
+	exits 0 scrub baseline update --user "$user" --all --yes
 }
 
 files_of_a_container() {

@@ -62,6 +62,4 @@ second_boot() {
 	says 'job ended 0'
 	await in_phase idle
 	exits 0 scrub status --user "$user"
-	systemctl stop "scrub-serve-$user.service"
-	rm -r /etc/gitlab-runner /etc/systemd/system/{,*.wants/}gitlab-runner.service* /usr/bin/gitlab-runner
 }

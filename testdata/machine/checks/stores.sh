@@ -23,7 +23,7 @@ first_boot() {
 	refute as "journalctl -q | grep left-by-$user"
 	exits 0 setpriv --reuid nobody --regid adm --clear-groups journalctl -q --grep "$(marker journal)"
 	gpasswd --delete "$user" adm
-	remove_enrolment
+	scrub uninstall --user "$user" --yes --drop-held
 	as "journalctl -q | grep $(marker journal)"
 }
 
