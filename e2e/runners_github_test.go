@@ -154,6 +154,16 @@ func TestGitHubUnderServeOnlyTheListenerCanOpenItsCredential(t *testing.T) {
 	}
 }
 
+func TestGitHubMovesFromHooksToServe(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		githubEnrol(m, "runner", githubDir)
+		m.Exit(0, "scrub init --preset github-actions --serve --if-missing", "keeps "+githubDir+"/.runner, "+githubDir+"/.credentials")
+		runnerEditPolicy(m, `/^\[\[keep\]\]/,/^why/d`)
+		output := serveJobs(m, "--fresh", []string{"acme/one echo forged >~/actions-runner/.credentials", "acme/two grep OAuth ~/actions-runner/.credentials"})
+		runnerSays(m, output, "job ended 0", "OAuth", "job ended 0")
+	})
+}
+
 func TestGitHubToolCacheIsWarmedByABaselineUpdate(t *testing.T) {
 	runnerBox(t, func(m *boxtest.Machine) {
 		githubEnrol(m, "runner", githubDir)

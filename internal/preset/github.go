@@ -101,6 +101,7 @@ func githubLayout(r *Runner) layout {
 		exclude:  []string{work + "/[!_]*", work + "/_actions", work + "/_PipelineMapping", work + "/_temp/*", pattern.Quote(r.Dir) + "/_diag/*"},
 		identity: inFolder(r.Dir, githubCredentials+" "+githubRegistration),
 		vital:    globsIn(r.Dir, strings.Join([]string{githubPrograms, githubScripts, githubSettings, githubCredentials, githubRegistration}, " ")),
+		wired:    inFolder(r.Dir, ".env"),
 		unkept:   inFolder(r.Dir, "bin externals run.sh svc.sh "+githubSettings),
 	}
 	for _, path := range matching(r.Work, "_*") {
@@ -108,12 +109,13 @@ func githubLayout(r *Runner) layout {
 			l.exclude = append(l.exclude, pattern.Quote(path))
 		}
 	}
-	if r.Served {
+	if r.Served { // a kept file would be let out of its view
+		l.unkept = append(l.unkept, inFolder(r.Dir, ".runner .credentials run-helper.sh")...)
 		return l
 	}
 	l.opaque = keeps(r.Dir, githubCredentials, "the runner's credentials")
 	l.keep = slices.Concat(keeps(r.Dir, githubRegistration, "the runner's identity"), keeps(r.Dir, "run-helper.sh", "the runner writes this each time it starts"))
-	l.wired, l.updates, l.signs = inFolder(r.Dir, ".env"), globsIn(r.Dir, githubSettings), inFolder(r.Dir, githubSettings)
+	l.updates, l.signs = globsIn(r.Dir, githubSettings), inFolder(r.Dir, githubSettings)
 	if !r.Frozen {
 		l.updates, l.signs = append(l.updates, globsIn(r.Dir, githubPrograms+" "+githubScripts)...), append(l.signs, r.Dir+"/bin")
 	}

@@ -138,6 +138,9 @@ func gitlabLayout(r *Runner) layout {
 	if !r.Executor { // each stage of the shell executor is a login shell, and its gate is in one
 		l.vital = globsIn(r.Home, ".profile .bash_profile .bash_login .bashrc")
 	}
+	if r.Executor { // a kept file would be let out of its view
+		l.unkept = l.identity
+	}
 	if len(l.identity) > 0 && !r.Executor {
 		l.opaque = keeps(r.Dir, "config.toml .runner_system_id", "the runner's identity and settings")
 	}
