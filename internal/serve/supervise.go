@@ -103,7 +103,7 @@ func (s *server) supervise(ctx context.Context, e *enrolment.Enrolment) error {
 	}
 	err = o.follow(ctx)
 	code := ended()
-	if short := time.Since(o.began) < shortLife && !o.draining; short {
+	if short := time.Since(o.began) < shortLife && !o.draining && ctx.Err() == nil; short {
 		s.failing(code)
 	} else {
 		s.pause = 0
@@ -114,10 +114,10 @@ func (s *server) supervise(ctx context.Context, e *enrolment.Enrolment) error {
 // start returns what gives the runner's exit code, once that has ended. systemd keeps the code of its own.
 func (o *overseer) start(ctx context.Context) (ended func() int, err error) {
 	if o.unit {
-		if err := preset.Systemctl(context.WithoutCancel(ctx), "start", o.runner.Service); err != nil {
+		if err := preset.Systemctl(ctx, "start", o.runner.Service); err != nil && ctx.Err() == nil { // else follow takes it back
 			return nil, fault.New("see `systemctl status "+o.runner.Service+"`", "the runner did not start: %w", err)
 		}
-		for o.daemon.PID == 0 && time.Since(o.began) < startTime && preset.Systemctl(ctx, "is-active", o.runner.Service) == nil {
+		for o.daemon.PID == 0 && time.Since(o.began) < startTime && preset.Systemctl(context.WithoutCancel(ctx), "is-active", o.runner.Service) == nil {
 			o.daemon, _ = o.runner.Daemon()
 			time.Sleep(tick)
 		}
@@ -187,9 +187,17 @@ func (o *overseer) follow(ctx context.Context) (err error) {
 		}
 	}
 	if o.unit { // or systemd would start it again, whatever the gate says
-		err = preset.Systemctl(context.WithoutCancel(ctx), "stop", o.runner.Service)
+		err = o.stopUnit(ctx)
 	}
 	return errors.Join(err, o.tellOfJobs(runs))
+}
+
+// stopUnit does not wait once serve is being stopped, since systemd then makes the runner's unit wait for serve.
+func (o *overseer) stopUnit(ctx context.Context) error {
+	if err := preset.Systemctl(ctx, "stop", o.runner.Service); ctx.Err() == nil {
+		return err
+	}
+	return preset.Systemctl(context.WithoutCancel(ctx), "stop", "--no-block", o.runner.Service)
 }
 
 func (o *overseer) alive() bool {
