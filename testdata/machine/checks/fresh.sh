@@ -39,7 +39,7 @@ first_boot() {
 	exits 0 grep row /var/lib/early/db/table
 
 	start_service late /srv/late/db root
-	exits 0 scrub baseline update --user "$user" --yes
+	exits 2 scrub baseline update --user "$user" --yes
 	says "a service's data in /srv/late/db"
 	echo row >>/srv/late/db/table
 	exits 2 scrub --verify --user "$user"
