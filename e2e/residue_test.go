@@ -152,7 +152,6 @@ func TestNoKindOfResidueOutlivesAFreshTask(t *testing.T) {
 					if r := reportOfFresh(scrub, c.task); len(r.Findings) == 0 {
 						t.Fatal("nothing was found")
 					}
-					m.Sh("while pgrep -f '^scrub-(trash|sift)'; do sleep .02; done")
 					m.Same("after the task", clean, m.Snapshot())
 					scrub.Exit(0, "scrub audit")
 					m.Task(c.after)

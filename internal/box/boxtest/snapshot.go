@@ -19,8 +19,9 @@ type Snapshot map[string]string
 
 var unseen = regexp.MustCompile(`^/(proc|usr|testdata|dev/pts|etc/scrub|var/lib/scrub|home/runner/\.local/state)$`)
 
-// Snapshot describes the whole machine, but for scrub's own folders.
+// Snapshot describes the whole machine, but for scrub's own folders, once scrub's helpers have ended.
 func (m *Machine) Snapshot() Snapshot {
+	m.AwaitHelpers()
 	s := m.Files("/")
 	for _, file := range []string{"/proc/sysvipc/shm", "/proc/sysvipc/msg", "/proc/sysvipc/sem", "/proc/mounts"} {
 		text, _ := os.ReadFile(file) // a kernel without IPC has none
