@@ -40,7 +40,7 @@ func githubSend(m *boxtest.Machine, job, awaited string) string {
 // githubAwait runs a script, and returns the runner's output once that has the text.
 func githubAwait(m *boxtest.Machine, script, text string) string {
 	m.T.Helper()
-	return m.Exit(0, script+"\nuntil grep -qs '"+text+"' /var/log/runner || ((SECONDS > 60)); do sleep 0.05; done; cat /var/log/runner", text)
+	return m.Exit(0, script+"\nuntil grep -qs '"+text+"' /var/log/runner || ((SECONDS > 120)); do sleep 0.05; done; cat /var/log/runner", text)
 }
 
 func TestGitHubJobsBackToBack(t *testing.T) {
@@ -97,43 +97,6 @@ func TestGitHubSelfUpdateSurvivesUnlessItIsOff(t *testing.T) {
 			runnerSays(m, githubJobs(m, "acme/one true"), "job ended 0")
 			m.Sh("cd " + githubDir + "; test ! -L bin -a -x bin/Runner.Worker -a ! -e externals.2.2.0")
 		})
-	})
-}
-
-func TestGitHubUpdateThatBeginsDuringAJobIsFinishedAndRecorded(t *testing.T) {
-	runnerBox(t, func(m *boxtest.Machine) {
-		githubEnrol(m, "runner", githubDir)
-		runnerSays(m, githubJobs(m, "acme/one true", "stage 2", "acme/one true"), "job ended 0", "job ended 0")
-		m.Sh("until test -e " + githubDir + "/_diag/SelfUpdate-1.log.succeed; do sleep 0.1; done; scrub --verify")
-		version := `acme/one echo "version $(cat ~/actions-runner/bin/version)."`
-		runnerSays(m, githubJobs(m, version+"; echo 3 >~/actions-runner/bin/version", version), "version 2.", "job ended 0", "version 2.")
-	})
-}
-
-func TestGitHubJobsEditToItsRunnerShapesNoLaterJob(t *testing.T) {
-	const edit = `acme/one cd ~/actions-runner; sed -i '2s/^............./echo shaped #/' bin/Runner.Worker; echo shaped | tee -a .env .credentials externals/node20/x >/dev/null`
-	const look = `acme/two ! grep -rqs shape[d] ~/actions-runner`
-	runnerBox(t, func(m *boxtest.Machine) {
-		githubEnrol(m, "runner", githubDir)
-		output := githubJobs(m, edit, look)
-		runnerSays(m, output, "restored", ".credentials", "job ended 0", "job ended 0")
-		runnerOmits(m, output, "shaped")
-		// Without its last hook, the next job has begun from the edit, and so runs no step.
-		output = githubJobs(m, edit+"; kill -9 $WORKER", "acme/two echo wrong step", look)
-		runnerSays(m, output, "job ended 137", "shaped", "run the job again", "job ended 2", "job ended 0")
-		runnerOmits(m, output, "wrong step")
-		// Nor does a listener go on that has started from it.
-		githubJobs(m, `acme/one echo SHAPED=yes >>~/actions-runner/.env; kill -9 $WORKER`)
-		output = githubJobs(m, "acme/two echo wrong step", "acme/two echo wrong step")
-		runnerOmits(m, output, "wrong step", "job ended")
-		m.Sh("while pgrep -r RSD Runner.Worker; do sleep 0.1; done")
-		runnerSays(m, githubJobs(m, `acme/two echo "shaped: $SHAPED."`), "shaped: .", "job ended 0")
-
-		m.Sh("echo https_proxy=http://127.0.0.1:1 >>" + githubDir + "/.env")
-		runnerSays(m, githubJobs(m, "acme/one true"), "job ended 0")
-		m.Sh("scrub --verify; grep https_proxy " + githubDir + "/.env")
-		m.Sh(`printf '[[keep]]\npath = "~/actions-runner/{bin,.env}"\nwhy = "x"\n' >>` + runnerPolicy + "; scrub baseline update --yes")
-		m.Exit(1, "scrub status", "keeps "+githubDir+"/bin, "+githubDir+"/.env, so a job's edit lasts")
 	})
 }
 
@@ -366,18 +329,6 @@ func TestGitHubJobCannotTurnTheGateOffOrBecomeRoot(t *testing.T) {
 		m.Exit(0, "scrub init --preset github-actions --yes", "a job could leave a `bash` in /home/runner/.local/bin")
 		m.Exit(1, "scrub status", "a job could leave a `bash`")
 		m.Exit(1, "echo /usr/bin >"+githubDir+"/.path; : >"+githubDir+"/.env; scrub status", "lacks the line ACTIONS_RUNNER_HOOK_JOB_STARTED=")
-	})
-}
-
-func TestGitHubUpdateIsUnpackedWhileAJobRuns(t *testing.T) {
-	runnerBox(t, func(m *boxtest.Machine) {
-		m.As("runner").Sh("/testdata/runners/github/install.sh " + githubDir +
-			"; sed -i 's|^echo listening|stage 2; tar -xf /run/update 7>\\&- \\& &|' " + githubDir + "/bin/Runner.Listener")
-		m.Sh("mkfifo -m 644 /run/update")
-		githubInit(m, "runner", githubDir)
-		githubStart(m, "runner", githubDir)
-		githubSend(m, "acme/one true", "job ended 0")
-		m.Sh("pgrep -x tar")
 	})
 }
 

@@ -30,7 +30,8 @@ func hookCommand(g *globals) *cobra.Command {
 		Short: "Gate or wipe for a CI runner; its hooks call this",
 		Long: "Gates a CI job at its start, or wipes and proves at its end, sparing what the runner\n" +
 			"and the live job need. `scrub init --preset SYSTEM` writes the hooks that call it.\n" +
-			"It exits as `scrub --verify` does, and always with 0 in observe mode.\n\nThe events:\n" + events.String(),
+			"It exits as `scrub --verify` does, and always with 0 in observe mode.\n\nThe events:\n" + events.String() +
+			"\n\nThe runner's service calls the event \"starting\", which undoes an unscrubbed job's edits to the runner.",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if served && isEscort(args) {
 				return nil
@@ -49,6 +50,9 @@ func hookCommand(g *globals) *cobra.Command {
 			}
 			if served {
 				return announce(cmd.Context(), cmd.OutOrStdout(), args[0], args[1])
+			}
+			if args[1] == preset.StartingEvent {
+				return preset.Starting(cmd.Context(), g.internal())
 			}
 			// Without Environ: each job gets a fresh environment from its runner.
 			hook, err := preset.NewHook(g.internal(), args[0], args[1])
@@ -122,7 +126,7 @@ func announce(ctx context.Context, log io.Writer, system, event string) error {
 func tellJob(log io.Writer, outcome preset.Outcome, gate bool) error {
 	job, r := outcome.Job, outcome.Report
 	if r == nil {
-		fmt.Fprintf(log, "scrub: the next job's gate will scrub, because %s\n", job.Postponed)
+		fmt.Fprintf(log, "scrub: this job will be scrubbed before the next job begins, because %s\n", job.Postponed)
 		if outcome.Warm != nil {
 			fmt.Fprintln(log, "scrub:", oneLine(report.WarmLine(outcome.Warm)))
 		}

@@ -90,7 +90,7 @@ func (s Store) SiftLater() {
 		}
 	}
 	if len(all) > 0 {
-		_ = trash.InBackground(sifter, all)
+		_, _ = trash.InBackground(sifter, all)
 	}
 }
 

@@ -89,6 +89,11 @@ func (l *Ledger) Shipped(stamps []string) error {
 	return l.changeSoon(func(r *Record) { r.Shipped = stamps })
 }
 
+// NoteWatchdog records the latest one.
+func (l *Ledger) NoteWatchdog(pid int) error {
+	return l.change(func(r *Record) { r.Watchdog = Watchdog{Identify(pid), proc.Boot()} })
+}
+
 // Soiled records that the machine is owed a wipe.
 func (l *Ledger) Soiled() error { return l.changeSoon(func(r *Record) { r.Unclean = true }) }
 

@@ -48,7 +48,18 @@ type Service struct {
 	Tokens   []Token     `json:"tokens,omitempty"`  // handed to a task, and not known to be revoked
 	Ends     []End       `json:"ends,omitempty"`    // tasks whose on_end has failed
 	Shipped  []string    `json:"shipped,omitempty"` // for each [[ship]], a digest of the files it last saved
+
+	Watchdog Watchdog `json:"watchdog,omitzero"`
 }
+
+// Watchdog is the process that the latest hook's gate has left to see its job out.
+type Watchdog struct {
+	proc.Process
+	Boot string `json:"boot"`
+}
+
+// Alive reports whether it still runs.
+func (w Watchdog) Alive() bool { return w.Boot == proc.Boot() && w.Process.Alive() }
 
 // Retirement says why a machine must not be reused.
 type Retirement struct {

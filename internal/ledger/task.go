@@ -90,6 +90,14 @@ func (t *Task) Name() string {
 // Held reports whether there is a task, and its holder is alive.
 func (t *Task) Held() bool { return t != nil && t.Lives(t.Holder) }
 
+// LiveHolder returns the task's holder, or nobody unless it is Held.
+func (t *Task) LiveHolder() proc.Process {
+	if !t.Held() {
+		return proc.Process{}
+	}
+	return t.Holder
+}
+
 // Watched reports whether there is a task, and a process keeps its journal.
 func (t *Task) Watched() bool { return t != nil && t.Lives(t.Watcher) }
 

@@ -126,7 +126,11 @@ func buildkiteFaults(r *Runner, _ *rules.Policy) (faults []string) {
 
 func buildkiteLayout(r *Runner) layout {
 	const own = buildkiteConfig + " buildkite-agent bin"
-	return layout{own: own, vital: globsIn(r.Dir, own), exclude: []string{pattern.Quote(r.Work) + "/*", pattern.Quote(r.Sockets) + "/**"}}
+	vital := globsIn(r.Dir, own)
+	if r.Hooks != "" {
+		vital = append(vital, pattern.Quote(r.Hooks))
+	}
+	return layout{own: own, vital: vital, exclude: []string{pattern.Quote(r.Work) + "/*", pattern.Quote(r.Sockets) + "/**"}}
 }
 
 func buildkiteOwn(j *Job) {

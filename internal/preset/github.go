@@ -132,14 +132,6 @@ func githubOwn(j *Job) {
 			j.spare(fs.ModeSocket, why, dir+"/dotnet-diagnostic-"+key+"-socket")
 		}
 	}
-	if listener, ok := j.daemon(); ok && j.isUpdating() { // it unpacks an update while a job runs
-		j.spareUpdate()
-		for _, child := range listener.children() {
-			if child.runs("tar") {
-				j.spareProcesses(append(child.children(), child))
-			}
-		}
-	}
 	tracing := regexp.MustCompile(`^/dev/shm/lttng-ust-wait-\d{1,2}(-\d+)?$`)
 	for _, path := range matching("/dev/shm", "lttng-ust-wait-*") {
 		if info, err := os.Lstat(path); err == nil && tracing.MatchString(path) && info.Size() <= int64(os.Getpagesize()) {
@@ -183,6 +175,9 @@ func githubJob(j *Job) error {
 	}
 	if path, _ := j.inWork(env("GITHUB_STEP_SUMMARY")); filepath.Dir(path) == commands && pattern.Name("step_summary_*", filepath.Base(path)) {
 		j.summary = path
+	}
+	if !j.event.Start && r.isUpdating(j.chain) {
+		j.Postponed = "the runner is updating itself, and would fail this job if that were taken away"
 	}
 	githubMapping(j)
 	worker, _ := j.githubWorker() // else nobody

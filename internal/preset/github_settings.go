@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/account"
 	"github.com/scrub/scrub/internal/sys/tree"
 	"github.com/scrub/scrub/internal/sys/unitfile"
@@ -133,13 +134,14 @@ func githubPathFaults(r *Runner) []string {
 	return nil
 }
 
-// isUpdating reports whether the listener has begun to update itself. It then waits for the job to end,
-// and would link its programs to nothing if a scrub took the new ones away.
-func (j *Job) isUpdating() bool {
-	if j.runner.Frozen || j.runner.Served {
+// isUpdating reports whether a listener among the processes has begun to update itself. It then waits for its
+// job to end. A job can forge this, so an update that a job has overlapped is never kept.
+func (r *Runner) isUpdating(chain []process) bool {
+	if r.System != githubName || r.Frozen || r.Served {
 		return false
 	}
-	return slices.ContainsFunc(j.held(j.runner.Dir+"/_diag", "Runner_*.log"), func(path string) bool {
+	j := &Job{runner: r, chain: chain}
+	return slices.ContainsFunc(j.held(r.Dir+"/_diag", "Runner_*.log"), func(path string) bool {
 		log, _ := j.readFile(path) // then it says nothing
 		return bytes.Contains(log, []byte("kick-off selfupdate background process"))
 	})
@@ -150,9 +152,17 @@ func (r *Runner) hasUpdated() bool {
 	return r.System == githubName && !r.Frozen && len(matching(r.Dir, "_diag/SelfUpdate-*.succeed")) > 0
 }
 
-func (j *Job) spareUpdate() {
-	r := j.runner
+// update returns what must be spared of one that a listener among the processes is making, or has made.
+func (r *Runner) update(chain []process) scope.Job {
+	j := &Job{runner: r, chain: chain}
 	for _, glob := range slices.Concat(globsIn(r.Dir, githubPrograms+" "+githubScripts+" _diag/SelfUpdate-*"), globsIn(r.Work, "_update _update.sh")) {
 		j.keep(glob, "the runner is updating itself")
 	}
+	listener, found := j.daemon()
+	for _, child := range listener.children() {
+		if found && child.runs("tar") {
+			j.spareProcesses(append(child.children(), child))
+		}
+	}
+	return j.Job
 }

@@ -159,10 +159,16 @@ func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	if h.event.Start {
-		return h.begin(ctx, e, job, record)
+	if !h.event.Start {
+		return end(ctx, e, job, record)
 	}
-	return end(ctx, e, job, record)
+	byJob := job.calledByJob(record)
+	outcome, err := h.begin(ctx, e, job, record)
+	if byJob {
+		return outcome, err
+	}
+	// A job that is refused may still run a step.
+	return outcome, cmp.Or(err, job.leaveWatchdog(e, h.setup.Options, record.Watchdog))
 }
 
 func (h *Hook) begin(ctx context.Context, e *enrolment.Enrolment, job *Job, record *ledger.Record) (outcome Outcome, err error) {

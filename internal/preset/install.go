@@ -157,7 +157,7 @@ func (r *Runner) cautions() (text string) {
 		text = fmt.Sprintf("\nFound no service for the runner. Give its unit After=%s.\n", bootUnitName(r.User))
 	}
 	if r.system().serving != nil && !r.Executor {
-		text += "\nHooks run inside the job, so a hostile one can turn them off. With --serve, none can.\n"
+		text += "\nUnder hooks a job gets no view, and can read the runner's credential. Prefer --serve.\n"
 	}
 	if r.needsSudo() && r.Hooks != "" && syscall.Stat(r.Hooks, &stat) == nil && r.mayReplace(stat) {
 		text += fmt.Sprintf("\nA job could delete the hooks in %s. Give that folder and its parent to root.\n", r.Hooks)
@@ -259,6 +259,7 @@ func Uninstall(stateDir, user string) error {
 		return err
 	}
 	// These fail, rightly, for a folder that holds anything else.
+	_ = syscall.Rmdir(filepath.Join(unitFolder, r.Service+".d"))
 	_ = syscall.Rmdir(r.wrapperFolder())
 	_ = syscall.Rmdir(filepath.Dir(r.wrapperFolder()))
 	return os.Remove(filepath.Join(stateDir, recordFile))

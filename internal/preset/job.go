@@ -34,7 +34,7 @@ type Job struct {
 	Labels    audit.Labels
 	Holder    int // the job is alive while this process is; 0 for none
 
-	// Postponed, if set, says why the scrub must wait for the next job's gate.
+	// Postponed, if set, says why the scrub must wait until the job is over.
 	Postponed string
 	// Late, if set, fails a job that was not gated before: the scrub takes its inputs.
 	Late error
@@ -122,8 +122,8 @@ func (r *Runner) Idle(p *rules.Policy) scope.Job {
 	chain := r.daemonLineage()
 	j := r.newJob(p, chain)
 	j.spareProcesses(chain)
-	if r.hasUpdated() { // the next job's gate records it
-		j.spareUpdate()
+	if r.hasUpdated() || r.isUpdating(chain) { // the next job's gate records it
+		return j.And(r.update(chain))
 	}
 	return j.Job
 }

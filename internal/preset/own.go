@@ -1,23 +1,19 @@
 package preset
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/baseline"
 	"github.com/scrub/scrub/internal/enrolment"
-	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/proof"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/sys/account"
-	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/rules"
 )
 
@@ -70,12 +66,19 @@ func among(findings []audit.Finding, globs []string) []audit.Finding {
 	return slices.DeleteFunc(slices.Clone(findings), func(f audit.Finding) bool { return f.Surface != audit.File || !matcher.At(f.Name).Covered() })
 }
 
-// keepUpdate is KeepUpdate at a hook's gate. It looks only if there is a sign of a change.
+// keepUpdate is KeepUpdate at a hook's gate, where it also spares an update that is under way. It does
+// neither if a job could have made the change, and looks only if there is a sign of one.
 func (j *Job) keepUpdate(ctx context.Context, e *enrolment.Enrolment, record *ledger.Record) (*enrolment.Enrolment, error) {
-	l := j.runner.system().layout(j.runner)
 	unused := len(record.Tasks) == 0 && (record.Idle(true) || record.Count == 0 && !record.Unclean)
+	if !unused || j.calledByJob(record) {
+		return e, nil
+	}
+	if j.runner.isUpdating(j.chain) {
+		e = e.Sparing(j.runner.update(j.chain))
+	}
+	l := j.runner.system().layout(j.runner)
 	touched := slices.ContainsFunc(l.signs, func(path string) bool { return exists(path) && !changed(path).Before(record.Vouched) })
-	if !unused || !touched && !j.runner.hasUpdated() {
+	if !touched && !j.runner.hasUpdated() {
 		return e, nil
 	}
 	updated, err := KeepUpdate(ctx, e, l.updates)
@@ -83,38 +86,6 @@ func (j *Job) keepUpdate(ctx context.Context, e *enrolment.Enrolment, record *le
 		return e, err
 	}
 	return updated, err
-}
-
-// answerEdits deals with a scrub that has had to put the runner's own files back after a task. What
-// the runner has started from them is not to be trusted, so the error fails the job.
-func (j *Job) answerEdits(r *audit.Report, ended *ledger.Task) error {
-	if r == nil || r.Observe || ended == nil || ended.Isolated() || j.runner.Executor {
-		return nil
-	}
-	edits := among(r.Findings, j.runner.system().layout(j.runner).vital)
-	if len(edits) == 0 {
-		return nil
-	}
-	daemon, _ := j.daemon() // else nobody
-	ofRunner := slices.ContainsFunc(edits, func(f audit.Finding) bool { return pattern.Within(j.runner.Dir, f.Name) })
-	if daemon.PID != 0 && ofRunner && (ended.Boot != proc.Boot() || daemon.Start > ended.Began || daemon.mapsReplaced(j.runner.Dir)) {
-		_ = daemon.Signal(syscall.SIGKILL) // its service starts it again, which it would not after a polite end
-	}
-	if !j.event.Start {
-		return nil
-	}
-	return fault.New("run the job again; the edit has been undone",
-		"the last job edited the runner or a login file, and this job was started from that before its gate")
-}
-
-// mapsReplaced reports whether a process runs code from a file below a folder that is no longer there.
-func (p process) mapsReplaced(dir string) bool {
-	for line := range bytes.Lines(p.read("maps")) {
-		if bytes.Contains(line, []byte(" "+dir+"/")) && bytes.HasSuffix(line, []byte(" (deleted)\n")) {
-			return true
-		}
-	}
-	return false
 }
 
 // keptEdits says where the policy lets a job's edit to the runner last.

@@ -79,3 +79,9 @@ func withArguments(stats []proc.Stat) (all []process) {
 	}
 	return all
 }
+
+// belongsTo goes by the real id, which a process cannot hide as it can its folder's owner.
+func belongsTo(pid int, uid string) bool {
+	ids, _, err := proc.ReadOwner(pid)
+	return err == nil && strconv.FormatUint(uint64(ids.Real), 10) == uid
+}

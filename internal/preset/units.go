@@ -55,6 +55,12 @@ WantedBy=multi-user.target
 `, stamp, user, bootedUp, cmp.Or(runner, "multi-user.target"), e.command(user, "baseline boot"))
 }
 
+// startingDropIn has the runner's own service call Starting, as root. If that fails, the next gate says why.
+func (r *Runner) startingDropIn(e Enrolment) file {
+	text := fmt.Sprintf("%s[Service]\nExecStartPre=-+%s\n", stamp, e.command(r.User, "hook "+r.System+" "+StartingEvent))
+	return file{path: filepath.Join(unitFolder, r.Service+".d", "scrub.conf"), text: text, mode: 0o644}
+}
+
 // serveUnit leaves the bound on stopping to serve, and kills all else in the group if serve dies.
 func (r *Runner) serveUnit(e Enrolment) string {
 	order := ""

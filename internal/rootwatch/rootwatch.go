@@ -122,5 +122,5 @@ func Start(e *enrolment.Enrolment) {
 		conn.Close()
 		return
 	}
-	_ = trash.InBackground(watcherStage, order{e.User.Name, e.PolicyFile, e.StateDir()}) // gates then go on walking
+	_, _ = trash.InBackground(watcherStage, order{e.User.Name, e.PolicyFile, e.StateDir()}) // gates then go on walking
 }

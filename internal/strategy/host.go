@@ -99,6 +99,9 @@ func (h Host) ownDoings(record *ledger.Record) (own scope.Job) {
 			}
 		}
 	}
+	if record.Watchdog.Alive() {
+		own.Processes = append(own.Processes, record.Watchdog.PID)
+	}
 	if serving := ledger.ServingAt(h.Site); serving != nil { // it may run as the task user
 		for _, p := range proc.Lineage(serving.Process.PID) {
 			own.Processes = append(own.Processes, p.PID)

@@ -69,7 +69,11 @@ func EmptyLater(ctx context.Context, d *state.Dir) error {
 	if len(Waiting(d)) == 0 {
 		return nil
 	}
-	if Open(d) == "" || InBackground(emptier, d.Path("")) != nil {
+	if Open(d) == "" {
+		return Empty(ctx, d)
+	}
+	_, err := InBackground(emptier, d.Path(""))
+	if err != nil {
 		return Empty(ctx, d)
 	}
 	return nil
@@ -77,22 +81,24 @@ func EmptyLater(ctx context.Context, d *state.Dir) error {
 
 // InBackground starts a stage that nobody waits for. It keeps none of the caller's streams or
 // variables, for which a CI runner would wait, or by which it would find and kill it.
-func InBackground[T any](helper stage.Stage[T], order T) error {
+func InBackground[T any](helper stage.Stage[T], order T) (pid int, err error) {
 	if err := stage.Check(); err != nil {
-		return err
+		return 0, err
 	}
 	cmd := &exec.Cmd{Env: []string{}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
 	file, err := helper.Prepare(cmd, order)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer file.Close()
 	spawn.SealInherited()
-	if err := cmd.Start(); err != nil {
-		return err
+	err = cmd.Start()
+	if err != nil {
+		return 0, err
 	}
+	pid = cmd.Process.Pid
 	go cmd.Wait() //nolint:errcheck // what it leaves, the next scrub takes up
-	return nil
+	return pid, nil
 }
 
 // BeIdle leaves such a stage only the time that no other process wants.

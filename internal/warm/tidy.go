@@ -29,10 +29,14 @@ func Tidy(ctx context.Context, store saved.Store, later bool) error {
 	if !store.State.Roomy() { // or the next gate would drop versions for room that an idle process is slowly freeing
 		_ = store.Empty(ctx) // tidying tries again
 	}
-	if later && trash.InBackground(tidier, tidyOrder{store.State.Path(""), store.Bounds}) == nil {
-		return nil
+	if !later {
+		return tidy(ctx, store)
 	}
-	return tidy(ctx, store)
+	_, err := trash.InBackground(tidier, tidyOrder{store.State.Path(""), store.Bounds})
+	if err != nil {
+		return tidy(ctx, store)
+	}
+	return nil
 }
 
 func tidyIdly(o tidyOrder) int {

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -48,10 +49,17 @@ func Listed(child int) int {
 }
 
 // Await returns once a process has ended.
-func (p Process) Await() {
-	fd, _ := unix.PidfdOpen(p.PID, 0) // without one, the poll only passes the time
-	defer unix.Close(fd)
-	for p.Alive() {
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 1000) // it may be interrupted
+func (p Process) Await() { AwaitAny(p) }
+
+// AwaitAny returns once one of the processes has ended.
+func AwaitAny(all ...Process) {
+	var ends []unix.PollFd
+	for _, p := range all {
+		fd, _ := unix.PidfdOpen(p.PID, 0) // without one, the poll only passes the time
+		defer unix.Close(fd)
+		ends = append(ends, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
+	}
+	for !slices.ContainsFunc(all, func(p Process) bool { return !p.Alive() }) {
+		_, _ = unix.Poll(ends, 1000) // it may be interrupted
 	}
 }

@@ -3,7 +3,7 @@
 mkdir -p "$1"/{bin,externals/node20,_diag,_work/_tool/go,_work/old/old}
 cd "$1"
 cp /testdata/runners/github/Runner.* bin/
-cp /testdata/runners/github/run.sh .
+cp /testdata/runners/github/{run.sh,service} .
 printf '\357\273\277{"agentName": "%s", "gitHubUrl": "https://github.example/acme", "workFolder": "_work"}\r\n' "$USER" >.runner
 echo '{"scheme": "OAuth"}' >.credentials
 echo LANG=C.UTF-8 >.env

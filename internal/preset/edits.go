@@ -1,0 +1,164 @@
+package preset
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"syscall"
+
+	"github.com/scrub/scrub/audit"
+	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/fault"
+	"github.com/scrub/scrub/internal/ledger"
+	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/pattern"
+	"github.com/scrub/scrub/internal/proof"
+	"github.com/scrub/scrub/internal/runlog"
+	"github.com/scrub/scrub/internal/scope"
+	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/task"
+)
+
+// What is done about a job's edit to the files that shape the next job before its gate.
+
+// StartingEvent is the one that the runner's service calls, before it starts the runner.
+const StartingEvent = "starting"
+
+// Starting undoes the edits of a job that was never scrubbed, and whose watchdog is gone, as after a reboot.
+func Starting(ctx context.Context, where enrolment.Options) error {
+	site, err := enrolment.Locate(where)
+	if err != nil {
+		return err
+	}
+	r, err := Load(site.StateDir())
+	if r == nil {
+		return err
+	}
+	record, err := ledger.ReadAt(site.StateDir())
+	if err != nil || record.Unscrubbed() == "" {
+		return err
+	}
+	_, err = r.undoEdits(ctx, where, nil, record.InPlace().LiveHolder())
+	return err
+}
+
+// undoEdits scrubs the machine if a job has edited the runner, and reports whether it had. The daemon
+// is then killed, since it may have read the edit. own is what ran the runner before that job, the daemon first.
+func (r *Runner) undoEdits(ctx context.Context, where enrolment.Options, own []process, job proc.Process) (edited bool, err error) {
+	site, err := enrolment.Locate(where)
+	if err != nil {
+		return false, err
+	}
+	release, err := site.Store.Runs().Hold() // nobody has asked for this, so other callers wait for it
+	if err != nil {
+		return false, err
+	}
+	defer release()
+	err = task.WithOpen(ctx, where, enrolment.Wait{Patient: enrolment.Always}, func(e *enrolment.Enrolment) error {
+		if e.Observing() {
+			return nil
+		}
+		resume := r.suspend(own)
+		defer resume()
+		e = e.Sparing(r.Apart(e.Policy))
+		edited, err = r.isEdited(ctx, e, own)
+		if err != nil || !edited {
+			return err
+		}
+		return r.scrubAfresh(ctx, e, own, job)
+	})
+	return edited, err
+}
+
+// suspend stops the daemon, which could start a job, and its parent, which could start another daemon.
+func (r *Runner) suspend(own []process) (resume func()) {
+	for _, p := range own[:min(2, len(own))] {
+		if p.PID != 1 && belongsTo(p.PID, r.uid()) {
+			_ = p.Signal(syscall.SIGSTOP) // it may have just ended
+		}
+	}
+	return func() {
+		for _, p := range own { // su and its like stop when their child does
+			if now, _ := proc.ReadStat(p.PID); p.PID != 1 && now.Process == p.Process {
+				_ = p.Signal(syscall.SIGCONT)
+			}
+		}
+	}
+}
+
+// isEdited counts an update that was under way during a job, which could have written into it.
+func (r *Runner) isEdited(ctx context.Context, e *enrolment.Enrolment, own []process) (bool, error) {
+	c := lifecycle.Of(e)
+	record, err := c.Ledger.Read()
+	if err != nil {
+		return false, err
+	}
+	if record.InPlace() != nil && r.isUpdating(own) {
+		return true, nil
+	}
+	found, err := c.Audit(ctx, proof.AuditOptions{})
+	if err != nil {
+		return false, err
+	}
+	return len(among(found.Findings, r.system().layout(r).vital)) > 0, nil
+}
+
+// scrubAfresh leaves of the runner only what will start it again.
+func (r *Runner) scrubAfresh(ctx context.Context, e *enrolment.Enrolment, own []process, job proc.Process) error {
+	var service scope.Job
+	ended := []proc.Process{job}
+	for _, p := range own {
+		if r.system().daemon(r, p) {
+			ended = append(ended, p.Process)
+		} else {
+			service.Processes = append(service.Processes, p.PID)
+		}
+	}
+	for _, p := range ended {
+		if p.Alive() && p.Signal(syscall.SIGKILL) == nil { // a service does not start it again after a polite end
+			p.Await()
+		}
+	}
+	c := lifecycle.Of(e.Sparing(service))
+	record, err := c.Ledger.Read()
+	if err != nil {
+		return err
+	}
+	if open := record.InPlace(); open != nil {
+		c.Log.Add(open.Run, runlog.Event{Notes: []string{"the runner's own files changed during it, so they were put back and the runner was ended, for its service to start"}})
+	}
+	_, err = c.Scrub(ctx, lifecycle.ScrubOptions{})
+	return err
+}
+
+// answerEdits deals with a scrub that has had to put the runner's own files back after a task. What
+// the runner has started from them is not to be trusted, so the error fails the job.
+func (j *Job) answerEdits(r *audit.Report, ended *ledger.Task) error {
+	if r == nil || r.Observe || ended == nil || ended.Isolated() || j.runner.Executor {
+		return nil
+	}
+	edits := among(r.Findings, j.runner.system().layout(j.runner).vital)
+	if len(edits) == 0 {
+		return nil
+	}
+	daemon, _ := j.daemon() // else nobody
+	ofRunner := slices.ContainsFunc(edits, func(f audit.Finding) bool { return pattern.Within(j.runner.Dir, f.Name) })
+	if daemon.PID != 0 && ofRunner && (ended.Boot != proc.Boot() || daemon.Start > ended.Began || daemon.mapsReplaced(j.runner.Dir)) {
+		_ = daemon.Signal(syscall.SIGKILL) // its service starts it again, which it would not after a polite end
+	}
+	if !j.event.Start {
+		return nil
+	}
+	return fault.New("run the job again; the edit has been undone",
+		"the last job edited the runner or a login file, and this job was started from that before its gate")
+}
+
+// mapsReplaced reports whether a process runs code from a file below a folder that is no longer there.
+func (p process) mapsReplaced(dir string) bool {
+	for line := range bytes.Lines(p.read("maps")) {
+		if bytes.Contains(line, []byte(" "+dir+"/")) && bytes.HasSuffix(line, []byte(" (deleted)\n")) {
+			return true
+		}
+	}
+	return false
+}
