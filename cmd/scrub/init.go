@@ -118,6 +118,11 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 		return err
 	}
 	proposal, err := propose(cmd, g, f)
+	if errors.Is(err, scrub.ErrEnrolled) && f.ifMissing && f.Observe {
+		if err := withMachine(g.caller(true), checkTrial); err != nil {
+			return err
+		}
+	}
 	if errors.Is(err, scrub.ErrEnrolled) && f.Warm {
 		if err := warmLater(cmd, g, f); err != nil {
 			return err
@@ -125,10 +130,7 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 	}
 	if errors.Is(err, scrub.ErrEnrolled) && f.ifMissing {
 		// A task may be running, but a damaged enrolment is no success.
-		return withMachine(g.caller(true), func(m *scrub.Machine) error {
-			if f.Observe && m.Policy().Mode != rules.Observe {
-				say(`Warning: this is no trial, since the policy enforces. For one, set mode = "observe" in %s.`, m.PolicyFile())
-			}
+		return withMachine(g.caller(true), func(*scrub.Machine) error {
 			if f.preset != "" {
 				say("There is a baseline already, which stays as it is.")
 			} else {
@@ -187,6 +189,15 @@ func enrol(cmd *cobra.Command, g *globals, f initFlags, plan *preset.Plan) error
 		}
 		return nil
 	})
+}
+
+// checkTrial refuses a machine on which someone who has asked for a trial would get real wipes.
+func checkTrial(m *scrub.Machine) error {
+	if m.Policy().Mode == rules.Observe {
+		return nil
+	}
+	return fault.New(`set mode = "observe" in it and run `+"`scrub baseline update`, or leave out --observe",
+		"%s enforces and is used as it is, so this would be no trial; nothing was changed", m.PolicyFile())
 }
 
 // offerBootUnit cannot fail the enrolment, which stands without the unit.
