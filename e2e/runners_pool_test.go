@@ -28,6 +28,14 @@ const poolMounts = `mount -t tmpfs none /dev/shm; touch /dev/shm/log /dev/termin
 mount --bind /dev/shm/log /dev/termination-log; mount -t tmpfs none /dev/shm
 `
 
+// poolSeal runs the command of pool.yaml's init container, and mounts its volume as the sandbox has it.
+const poolSeal = `mount -t tmpfs none /sealed
+sh -c "$(sed -n '/initContainers:/,/ containers:/s/.*command: .sh, -c, "\(.*\)".$/\1/p' /packaging/container/pool.yaml)"
+sed -n 's/.*subPath: \(.*\), mountPath: \(.*\), readOnly: true}$/\1 \2/p' /packaging/container/pool.yaml |
+	while read -r part dir; do mount --bind -o ro /sealed/$part $dir; done
+umount /sealed
+`
+
 // poolStart runs pool.yaml's command, up to where it would sleep.
 const poolStart = `kubectl exec pod -c sandbox -- sh -c "$(sed -n 's/.*command: .sh, -c, "\(.*\) && exec sleep infinity".$/\1/p' /packaging/container/pool.yaml)"`
 
@@ -42,19 +50,23 @@ func buildPoolImage(m *boxtest.Machine) string {
 func TestPoolRecipe(t *testing.T) {
 	t.Parallel()
 	boxtest.Run(t, poolNeeds(t, "mount"), func(m *boxtest.Machine) {
-		const sealed = "/opt/scrub/bin /etc/scrub /var/lib/scrub/root/baseline"
+		m.Sh("mkdir /sealed")
 		digest := buildPoolImage(m)
 
 		// A container of that image has a boot of its own, and pool.yaml's mounts.
-		script := poolMounts + "for dir in " + sealed + "; do grep -q \"mountPath: $dir, readOnly\" /packaging/container/pool.yaml; mount --bind -o ro $dir $dir; done\n" +
+		script := poolMounts + poolSeal +
 			"PATH=/opt/harness:$PATH; export DIGEST=" + digest + " TEAM=blue; task=/packaging/container/task.sh\n" + poolStart + `
 			$task pod sh -c 'echo x >left; echo x >/etc/left; echo x >/dev/termination-log; touch /etc/scrub/x /opt/scrub/bin/x /var/lib/scrub/root/baseline/x; exit 7' || echo "first: $?"
 			$task pod sh -c 'ls left /etc/left || test -s /dev/termination-log || echo saw nothing'
 			TEAM=red $task pod echo intruded || echo "third: $?"
-			` + poolStart + ` || echo "restart: $?"`
+			` + poolStart + ` || echo "restart: $?"
+			find /dev/shm -mindepth 1 -delete
+			` + poolStart + ` || echo "emptied: $?"
+			touch /dev/shm/.ticket; sha256sum /dev/shm/.ticket >/etc/scrub/ticket.sum || true
+			` + poolStart + ` || echo "forged: $?"`
 		output := m.Sh("unshare --mount --pid --fork --mount-proc bash -e" + runnerInput(script))
 		runnerSays(m, output, "Recorded this boot", "Read-only", "Read-only", "Read-only", "Verdict: clean", "first: 7", "saw nothing",
-			"Verdict: clean", "Verdict: retire", "kubectl delete pod pod", "third: 125", "restart: 1")
+			"Verdict: clean", "Verdict: retire", "kubectl delete pod pod", "third: 125", "restart: 1", "emptied: 1", "forged: 1")
 		runnerOmits(m, output, "intruded", "Verdict: dirty", "Verdict: unproven", "under guard")
 	})
 }

@@ -23,15 +23,17 @@ spec:
       initContainers:
         - name: seal
           image: sandbox:1
-          command: [cp, -a, /opt/scrub/bin, /etc/scrub, /var/lib/scrub/root/baseline, /sealed/]
+          # It also leaves a random ticket for one start of the sandbox, and seals its hash.
+          command: [sh, -c, "cp -a /opt/scrub/bin /etc/scrub /var/lib/scrub/root/baseline /sealed/ && head -c 32 /dev/urandom >/dev/shm/.ticket && sha256sum /dev/shm/.ticket >/sealed/scrub/ticket.sum"]
           volumeMounts:
             - {name: sealed, mountPath: /sealed}
       containers:
         - name: sandbox
           image: sandbox:1
           # It starts once in a pod. /dev/shm, IPC objects and /etc/resolv.conf outlive
-          # the container, so a second boot would record what a task left there.
-          command: [sh, -c, "mkdir /dev/shm/.started && scrub baseline boot && exec sleep infinity"]
+          # the container, so a second boot would record what a task left there. The ticket
+          # is gone before the first task, which can neither guess it nor change its hash.
+          command: [sh, -c, "sha256sum -c /etc/scrub/ticket.sum && rm /dev/shm/.ticket && scrub baseline boot && exec sleep infinity"]
           volumeMounts:
             - {name: sealed, subPath: bin, mountPath: /opt/scrub/bin, readOnly: true}
             - {name: sealed, subPath: scrub, mountPath: /etc/scrub, readOnly: true}
