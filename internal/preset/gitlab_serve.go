@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/sys/account"
@@ -44,6 +45,25 @@ func (r *Runner) NeedsWiring() bool {
 		}
 	}
 	return !r.Executor
+}
+
+// WatchWiring returns a NeedsWiring that reads the settings again only if they may have changed.
+func (r *Runner) WatchWiring() func() bool {
+	const grain = 2 * time.Second // two writes this close together may leave the same time
+	var known time.Time
+	var needs bool
+	return func() bool {
+		at := changed(resolve(filepath.Join(r.Dir, gitlabFile)))
+		if at.Equal(known) {
+			return needs
+		}
+		known = time.Time{}
+		if time.Since(at) > grain {
+			known = at
+		}
+		needs = r.NeedsWiring()
+		return needs
+	}
 }
 
 // Wire does that part of `init` again.

@@ -64,11 +64,8 @@ func (w *attendant) attend(ctx context.Context) {
 		case k := <-w.hookCalls:
 			w.answer(ctx, k)
 		case <-stop:
-			grace := cmp.Or(w.Grace, time.Duration(w.e.Policy.Serve.Grace), defaultGrace)
-			stop, w.draining, w.abortAt = nil, true, time.Now().Add(grace)
-			if w.process.Admitted() {
-				w.Log(fmt.Sprintf("stopping once the job has ended, or in %s; a second signal ends it now", grace), nil)
-			}
+			stop, w.draining = nil, true
+			w.abortAt = w.beginGrace(w.e, w.process.Admitted())
 		case <-hurry:
 			hurry = nil
 			w.abort("serve was told to stop at once")
@@ -76,6 +73,15 @@ func (w *attendant) attend(ctx context.Context) {
 		}
 		w.press()
 	}
+}
+
+// beginGrace answers a first signal to stop. It returns when a job that still runs is to be ended.
+func (s *server) beginGrace(e *enrolment.Enrolment, hasJob bool) time.Time {
+	grace := cmp.Or(s.Grace, time.Duration(e.Policy.Serve.Grace), defaultGrace)
+	if hasJob {
+		s.Log(fmt.Sprintf("stopping once the job has ended, or in %s; a second signal ends it now", grace), nil)
+	}
+	return time.Now().Add(grace)
 }
 
 func (w *attendant) showPhase() {

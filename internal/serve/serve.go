@@ -164,7 +164,7 @@ func (s *server) round(ctx context.Context) error {
 	s.status.read(e)
 	if s.supervises() && !s.isSettled() {
 		e.Store.Unlock()
-		return s.settle(ctx)
+		return s.settle(ctx, e)
 	}
 	if s.awaitsRegistration(e) {
 		return nil

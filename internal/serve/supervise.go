@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"syscall"
@@ -17,6 +16,7 @@ import (
 	"github.com/scrub/scrub/internal/preset"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/proc"
+	"github.com/scrub/scrub/internal/task"
 )
 
 // A runner whose executor is scrub gates each job by itself, however it is started. serve adds that it is
@@ -37,6 +37,8 @@ type overseer struct {
 	began  time.Time
 	before int  // the tasks that the machine had begun by then
 	unit   bool // systemd runs it
+
+	needsWiring func() bool
 
 	draining bool
 	heard    time.Time // the last line of its journal
@@ -66,14 +68,8 @@ func (s *server) isSettled() bool {
 
 // settle ends a runner that someone else has started, once its job has. Then it gives any
 // runner that was registered since, or set up by an older scrub, the executor.
-func (s *server) settle(ctx context.Context) error {
+func (s *server) settle(ctx context.Context, e *enrolment.Enrolment) error {
 	if daemon, _ := s.runner.Daemon(); daemon.PID != 0 {
-		options := s.site.Options
-		options.ReadOnly, options.Outline = true, true
-		e, err := enrolment.Open(options)
-		if err != nil {
-			return err
-		}
 		o := s.oversee(e)
 		o.daemon, o.draining = daemon, true
 		if err := o.follow(ctx); err != nil {
@@ -88,7 +84,7 @@ func (s *server) settle(ctx context.Context) error {
 }
 
 func (s *server) oversee(e *enrolment.Enrolment) *overseer {
-	o := &overseer{server: s, e: e, began: time.Now(), heard: time.Now(), unit: s.usesUnit()}
+	o := &overseer{server: s, e: e, began: time.Now(), heard: time.Now(), unit: s.usesUnit(), needsWiring: s.runner.WatchWiring()}
 	o.before = o.record().Count
 	return o
 }
@@ -127,7 +123,11 @@ func (o *overseer) start(ctx context.Context) (ended func() int, err error) {
 	if err != nil {
 		return nil, fault.New("install it, or name it in its service", "the runner did not start: %w", err)
 	}
-	cmd.Env = slices.Concat(cmd.Env, o.e.Policy.Serve.Env, assignments(o.Env))
+	named, err := task.Assignments(o.Env)
+	if err != nil {
+		return nil, err
+	}
+	cmd.Env = slices.Concat(cmd.Env, o.e.Policy.Serve.Env, named)
 	log, err := overhear(syscall.Stderr, o.hearLink)
 	if err != nil {
 		return nil, err
@@ -145,17 +145,6 @@ func (o *overseer) start(ctx context.Context) (ended func() int, err error) {
 	}, nil
 }
 
-// assignments gives each bare name this process's value.
-func assignments(variables []string) (all []string) {
-	for _, entry := range variables {
-		if value, isName := os.LookupEnv(entry); isName {
-			entry += "=" + value
-		}
-		all = append(all, entry)
-	}
-	return all
-}
-
 func (o *overseer) record() *ledger.Record {
 	record, _ := ledger.ReadAt(o.e.StateDir()) // the next gate reports it
 	return cmp.Or(record, &ledger.Record{})
@@ -164,11 +153,12 @@ func (o *overseer) record() *ledger.Record {
 // follow returns once the runner has ended, which it is asked to as soon as it has a job.
 func (o *overseer) follow(ctx context.Context) (err error) {
 	runs, _ := state.Runs(o.e.StateDir()) // there may be none
-	runs = slices.DeleteFunc(runs, func(run string) bool { return o.record().Task(run) != nil })
+	record := o.record()
+	runs = slices.DeleteFunc(runs, func(run string) bool { return record.Task(run) != nil })
 	stop, hurry := ctx.Done(), o.Hurry
 	var abortAt time.Time
 	var sent syscall.Signal
-	for o.alive() {
+	for o.daemon.Alive() {
 		o.look(ctx)
 		if signal := o.signal(abortAt); signal != sent {
 			sent = signal
@@ -176,11 +166,8 @@ func (o *overseer) follow(ctx context.Context) (err error) {
 		}
 		select {
 		case <-stop:
-			grace := cmp.Or(o.Grace, time.Duration(o.e.Policy.Serve.Grace), defaultGrace)
-			stop, o.draining, abortAt = nil, true, time.Now().Add(grace)
-			if len(o.record().Tasks) > 0 {
-				o.Log(fmt.Sprintf("stopping once the job has ended, or in %s; a second signal ends it now", grace), nil)
-			}
+			stop, o.draining = nil, true
+			abortAt = o.beginGrace(o.e, len(o.record().Tasks) > 0)
 		case <-hurry:
 			stop, hurry, o.draining, abortAt = nil, nil, true, time.Now()
 		case <-time.After(tick):
@@ -200,11 +187,6 @@ func (o *overseer) stopUnit(ctx context.Context) error {
 	return preset.Systemctl(context.WithoutCancel(ctx), "stop", "--no-block", o.runner.Service)
 }
 
-func (o *overseer) alive() bool {
-	stat, err := proc.ReadStat(o.daemon.PID)
-	return o.daemon.PID != 0 && err == nil && stat.Process == o.daemon && !stat.Dead
-}
-
 // look shows the phase, and decides whether the runner is to take a further job.
 func (o *overseer) look(ctx context.Context) {
 	if o.unit && time.Since(o.listened) > journalPause {
@@ -220,7 +202,7 @@ func (o *overseer) look(ctx context.Context) {
 	}
 	gateIsDue := record.Retired != nil || o.e.Store.Held() || lifecycle.Of(o.e).GateIsDue()
 	// It reads its settings again every few seconds, and would then take jobs past scrub.
-	o.draining = o.draining || hadJob || gateIsDue || o.link.Stale() || o.runner.NeedsWiring()
+	o.draining = o.draining || hadJob || gateIsDue || o.link.Stale() || o.needsWiring()
 }
 
 // signal returns the latest that the runner is due, or 0.

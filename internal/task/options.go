@@ -127,6 +127,21 @@ func (r *command) readEvidence() error {
 	return nil
 }
 
+// Assignments returns the entries of --env as NAME=VALUE. A bare name gets this process's value.
+func Assignments(entries []string) (all []string, err error) {
+	for _, entry := range entries {
+		name, value, given := strings.Cut(entry, "=")
+		if !given {
+			value, given = os.LookupEnv(name)
+		}
+		if !given || name == "" {
+			return nil, fault.New("export it, or write --env NAME=VALUE; sudo needs --preserve-env=NAME", "--env names a variable that is not set: %q", name)
+		}
+		all = append(all, name+"="+value)
+	}
+	return all, nil
+}
+
 // readVariables makes the task's environment: the recorded login's, the
 // terminal's type, and what was named. Later entries win.
 func (r *command) readVariables() error {
@@ -134,16 +149,11 @@ func (r *command) readVariables() error {
 	if term, ok := os.LookupEnv("TERM"); ok && r.onTerminal() {
 		r.env = append(r.env, "TERM="+term)
 	}
-	for _, entry := range r.Env {
-		name, value, given := strings.Cut(entry, "=")
-		if !given {
-			value, given = os.LookupEnv(name)
-		}
-		if !given || name == "" {
-			return fault.New("export it, or write --env NAME=VALUE; sudo needs --preserve-env=NAME", "--env names a variable that is not set: %q", name)
-		}
-		r.env = append(r.env, name+"="+value)
+	named, err := Assignments(r.Env)
+	if err != nil {
+		return err
 	}
+	r.env = append(r.env, named...)
 	r.Secrets = slices.Compact(slices.Sorted(slices.Values(r.Secrets)))
 	for _, name := range r.Secrets {
 		r.tokens[name] = os.Getenv(name)
