@@ -41,3 +41,21 @@ func TestGitLabRunnerThatIsNotRootKeepsItsLiveFilesAndNoJobsEdit(t *testing.T) {
 		jobsEnded(m, "succeeded succeeded")
 	})
 }
+
+func TestGitLabRunnerKeepsARotatedTokenAndNoJobsEdit(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		const config = "/home/runner/.gitlab-runner/config.toml"
+		m.Task(`mkdir ~/.gitlab-runner; printf '%s\n' '# remark' '[[runners]]' 'executor = "shell"' 'id = 7' 'token = "first"' \
+			token_obtained_at=2020-01-01T00:00:00Z token_expires_at=2020-02-01T00:00:00Z >` + config)
+		m.Sh("scrub init --preset gitlab --in-place --yes")
+		job := func(script string) string {
+			m.As("runner").Sh(gitlabCustom + "1 acme/one '" + script + " " + config + "'")
+			return m.Sh("cat " + config + "; scrub undo --list")
+		}
+		output := job(`sed -i -e s/first/second/ -e "1c check_interval = 0"`)
+		runnerSays(m, output, "# remark", "second", "Nothing is held")
+		output = job(`sed -i -e s/second/third/ -e "/^id/a pre_build_script = \"planted\""`)
+		runnerSays(m, output, "third", config)
+		runnerOmits(m, output, "planted")
+	})
+}

@@ -23,6 +23,7 @@ type UndoOptions struct {
 type UndoResult struct {
 	Run      string
 	Done     []string
+	Lasting  []string // those of Done that are the runner's registration, which no scrub sets aside again
 	Failed   map[string]error
 	InTheWay []string // something else lies there, and was left alone
 	Aside    string   // the run that holds what was replaced, if anything was
@@ -37,7 +38,7 @@ func (m *Machine) Undo(ctx context.Context, o UndoOptions) (*UndoResult, error) 
 	if r == nil {
 		return nil, err
 	}
-	result := &UndoResult{Run: r.Run, Done: r.Done, Failed: map[string]error{}, InTheWay: r.InTheWay, Aside: r.Aside, Tasks: r.Tasks, Mixed: r.Mixed}
+	result := &UndoResult{Run: r.Run, Done: r.Done, Lasting: r.Lasting, Failed: map[string]error{}, InTheWay: r.InTheWay, Aside: r.Aside, Tasks: r.Tasks, Mixed: r.Mixed}
 	for _, failure := range r.Failed {
 		result.Failed[failure.Path] = failure.Err
 	}

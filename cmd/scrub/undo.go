@@ -110,12 +110,13 @@ func (u *undoer) undo(cmd *cobra.Command, m *scrub.Machine) error {
 		return err
 	}
 	u.tell(r)
+	recordable := slices.DeleteFunc(slices.Clone(r.Done), func(path string) bool { return slices.Contains(r.Lasting, path) })
 	switch {
-	case err != nil || !u.accept || len(r.Done) == 0:
+	case err != nil || !u.accept || len(recordable) == 0:
 	case r.Mixed && u.yes:
 		err = fault.New("run `scrub --verify`, and then this again", "other changes lie among what has come back, so nothing was recorded")
 	default:
-		err = acceptPaths(cmd, m, r.Done, u.yes)
+		err = acceptPaths(cmd, m, recordable, u.yes)
 	}
 	if errors.Is(err, errDeclined) {
 		err = fault.New("`scrub baseline accept PATH` records one", "not confirmed, so what has come back is not recorded, and the next scrub sets it aside again")
@@ -151,10 +152,17 @@ func (u *undoer) tell(r *scrub.UndoResult) {
 	if r.Aside != "" {
 		say("What lay in the way is set aside; `scrub undo %s` brings it back.", r.Aside)
 	}
-	if len(r.Done) == 0 || u.To != "" || u.accept {
+	for _, path := range r.Lasting {
+		say("%s is the runner's registration, so it lasts. A task may have written it: look before you start the runner.", path)
+	}
+	if len(r.Done) == len(r.Lasting) || u.To != "" || u.accept {
 		return
 	}
-	say("The next scrub sets this aside again. To make it last, run `scrub baseline accept PATH`, or name it under [[keep]] in the policy.")
+	what := "this"
+	if len(r.Lasting) > 0 {
+		what = "the rest"
+	}
+	say("The next scrub sets %s aside again. To make it last, run `scrub baseline accept PATH`, or name it under [[keep]] in the policy.", what)
 	if r.Tasks {
 		say("Some of it may be a task's work, so look before you do.")
 	}

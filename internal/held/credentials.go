@@ -78,6 +78,7 @@ func (w *batchWriter) findCredentials(ctx context.Context, chosen []*Doomed) {
 	for _, d := range chosen {
 		total += d.Room
 		switch waits := w.outcome == Failed && total <= longerScan; {
+		case d.borrowed(): // a scan would find the machine's own credential
 		case total <= quickScan:
 			small = append(small, d)
 		case waits || d.Moved == 0 || w.whose == Another:

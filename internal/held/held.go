@@ -89,6 +89,8 @@ type Item struct {
 	Files, Bytes int64
 	Room         int64 // what it counts for; see tree.Stat.Room
 	Moved        int   // its name under moved, or 0 if it is among the copies
+	// Successor is set for a borrowed file, which no baseline has. It marks what was put in its place.
+	Successor string
 }
 
 func (i Item) copied() bool { return i.Moved == 0 && i.Kind != Absence }

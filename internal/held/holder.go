@@ -43,6 +43,10 @@ type Doomed struct {
 	Movable  bool      // see tree.Scope.Detachable
 }
 
+// borrowed reports whether it is one of the machine's own files. A task's edit to such a file looks
+// like the admin's, and either leaves a credential in it.
+func (d *Doomed) borrowed() bool { return d.Successor != "" }
+
 func (d *Doomed) source() string { return cmp.Or(d.From, d.Path) }
 
 // Measure fills in its sizes. It reads a folder, unless given what is in that.
@@ -127,6 +131,8 @@ func (h *Holder) missed(whose Whose) bool { return whose != Task || h.outcome ==
 func (h *Holder) whose(ctx context.Context, d *Doomed) Whose {
 	e := h.store.e
 	switch {
+	case d.borrowed():
+		return Unknown
 	case !h.outcome.open() && d.Foreign && (h.outcome == NoTask || e.User.UID != 0), slices.Contains(h.wanted, d.Path), leftOut(ctx, e.Baseline, d):
 		return Another
 	case !h.outcome.open() && slices.ContainsFunc(e.Options.Job.Litter, func(folder string) bool { return pattern.Within(folder, d.Path) }):

@@ -126,14 +126,15 @@ func (c *Controller) close(ctx context.Context, t *ledger.Task, o ScrubOptions, 
 		}()
 	}
 	loan.Uncover(c.Enrolment, t.Name())
-	r, err = space.Close(ctx, strategy.Closing{
+	closing := strategy.Closing{
 		Run: t.Name(), Own: o.Occasion == EndOfTask, AtGate: o.gates(),
 		Full: o.Full, Workspace: o.Workspace, Read: o.Read, Save: o.Save,
-	})
+	}
+	r, err = space.Close(ctx, closing)
 	if err != nil {
 		return nil, err
 	}
-	r.Findings = append(r.Findings, loan.Recall(c.Enrolment, t.Name())...)
+	loan.Recall(ctx, c.Enrolment, t.Name(), func() *held.Holder { return c.Holder(closing) }, r)
 	if unknown != nil {
 		r.Checks = append(r.Checks, audit.Check{Name: audit.LeakCheck, Result: audit.CheckUnproven, Detail: "the task's secrets could not be looked for: " + unknown.Error()})
 	}

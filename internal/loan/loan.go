@@ -1,20 +1,28 @@
 // Package loan covers the few files that are one machine's own, such as its runner's registration.
 // No baseline has them, so the admin may change them between tasks, and clones share a digest.
 // A task in place only borrows them: its close puts them back as its opening found them.
+// The admin may have been at work while the task was open, so what that replaces is held.
 package loan
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/enrolment"
+	"github.com/scrub/scrub/internal/gitlabfile"
+	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/sys/atomicfile"
 	"github.com/scrub/scrub/internal/sys/proc"
@@ -73,6 +81,31 @@ func (f file) equals(other file) bool {
 	return f.Exists == other.Exists && f.Mode == other.Mode && bytes.Equal(f.Content, other.Content)
 }
 
+func (f file) mark() string { return fmt.Sprintf("%t %x", f.Exists, sha256.Sum256(f.Content)) }
+
+// Superseded reports whether a borrowed file has been removed or changed since it was
+// put back. The held copy may then have a credential that the admin has withdrawn.
+func Superseded(item held.Item) bool {
+	now, err := read(item.Path)
+	return err != nil || now.mark() != item.Successor
+}
+
+// owed returns what must lie at the path of a lent file, and whether the runner alone has changed it.
+func (f file) owed(path string) (want file, innocent bool) {
+	now, err := read(path)
+	if err != nil || filepath.Base(path) != gitlabfile.Name || !f.Mode.IsRegular() || !now.Mode.IsRegular() {
+		return f, false
+	}
+	f.Content, innocent = gitlabfile.KeepRotation(f.Content, now.Content, time.Now())
+	return f, innocent && now.Mode == f.Mode
+}
+
+// putBack reads the file afresh, so that a token is kept which the runner has only just written.
+func (f file) putBack(e *enrolment.Enrolment, path string) error {
+	want, _ := f.owed(path)
+	return step.Do(func() error { return spawn.OnThread(e.User, func() error { return want.write(path) }) })
+}
+
 func (f file) write(path string) error {
 	switch {
 	case !f.Exists:
@@ -126,31 +159,66 @@ func Uncover(e *enrolment.Enrolment, run string) {
 	}
 }
 
-// Recall puts back what a run has borrowed, once its processes have ended, and returns a finding for
-// each file that it had changed. It acts as the task user, and so follows no link that the task could not.
-func Recall(e *enrolment.Enrolment, run string) (findings []audit.Finding) {
+// doomed describes what lies at a path, where a successor is about to be put.
+func doomed(ctx context.Context, path string, successor file) *held.Doomed {
+	d := &held.Doomed{Item: held.Item{Path: path, Kind: held.Whole, Successor: successor.mark()}}
+	seen, err := tree.Look(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		d.Kind = held.Absence
+	}
+	d.Seen = seen
+	d.Measure(ctx, nil)
+	return d
+}
+
+// Recall puts back what a run has borrowed, once its processes have ended, and reports each file that
+// was changed. It first has a holder copy those. It writes as the task user, and so follows no link
+// that the task could not.
+func Recall(ctx context.Context, e *enrolment.Enrolment, run string, newHolder func() *held.Holder, r *audit.Report) {
 	lent := due(e, run)
 	if lent == nil {
-		return nil
+		return
 	}
+	var paths []string
+	var wipe held.Wipe
+	changed := map[string]bool{}
 	for _, path := range slices.Sorted(maps.Keys(lent.Files)) {
-		was := lent.Files[path]
 		now, err := read(path)
-		if err == nil && now.equals(was) {
+		if err == nil && now.equals(lent.Files[path]) {
 			continue
+		}
+		paths = append(paths, path)
+		want, innocent := lent.Files[path].owed(path)
+		if !innocent {
+			changed[path] = true
+			wipe.Doomed = append(wipe.Doomed, doomed(ctx, path, want))
+		}
+	}
+	var stay map[string]error
+	if len(changed) > 0 {
+		holder := newHolder()
+		stay = holder.Hold(ctx, wipe)
+		holder.Warn(r)
+	}
+	var findings []audit.Finding
+	for _, path := range paths {
+		err := stay[path]
+		if err == nil {
+			err = lent.Files[path].putBack(e, path)
 		}
 		f := verdict.Explain(audit.Finding{Surface: audit.File, Name: path, Change: audit.Modified}, edited)
 		f.Outcome = audit.Restored
-		err = step.Do(func() error { return spawn.OnThread(e.User, func() error { return was.write(path) }) })
 		if err != nil {
 			f.Outcome, f.Error = audit.Failed, err.Error()
 		}
-		findings = append(findings, f)
+		if changed[path] || err != nil {
+			findings = append(findings, f)
+		}
 	}
+	r.Findings = append(r.Findings, findings...)
 	lent.Overdue = slices.ContainsFunc(findings, audit.Finding.Remains)
 	if !lent.Overdue {
 		lent = &note{}
 	}
 	_ = state.WriteNote(e.Store, state.Loan, lent) // no other run has this one's name
-	return findings
 }

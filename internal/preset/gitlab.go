@@ -109,12 +109,6 @@ func gitlabRunner(dir string, e gitlabEntry) *Runner {
 	return r
 }
 
-// gitlabRotates reports whether the runner will write a new token into its configuration.
-func gitlabRotates(r *Runner) bool {
-	config, _ := readGitLabConfig(r.Dir) // then it has no runners
-	return slices.ContainsFunc(config.Runners, func(e gitlabEntry) bool { return e.Expires.Year() > 1 })
-}
-
 // flagValue returns the last value that a command gives a flag.
 func flagValue(args []string, flag string) (value string) {
 	for i, arg := range args {

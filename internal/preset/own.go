@@ -34,9 +34,6 @@ func (r *Runner) registration(p *rules.Policy) (j scope.Job) {
 	if r.Served || r.Executor { // a keep would let a job's edit out of its view
 		j.Live = r.registered()
 	}
-	if r.System == gitlabName && gitlabRotates(r) { // an old token that was put back would be dead
-		j.Borrowed = nil
-	}
 	return j
 }
 

@@ -17,6 +17,7 @@ import (
 type Result struct {
 	Run      string
 	Done     []string
+	Lasting  []string // those of Done that tasks only borrow
 	Failed   []tree.Failure
 	InTheWay []string // something newer lies there, which was left alone
 	Aside    string   // the run that holds what was replaced, if anything was

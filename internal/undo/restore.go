@@ -15,6 +15,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/held"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/loan"
 	"github.com/scrub/scrub/internal/pattern"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/strategy"
@@ -29,6 +30,7 @@ type restorer struct {
 	findings []audit.Finding // from before anything came back
 	changed  map[string]bool // the paths at which something lies that the baseline lacks
 	above    map[string]bool // and the folders above those
+	outdated map[string]bool // for each borrowed file, whether the admin has changed it since it was held
 	agree    func(path string) (bool, error)
 	holder   *held.Holder
 	changes  []audit.BaselineChange
@@ -69,6 +71,11 @@ func Restore(ctx context.Context, e *enrolment.Enrolment, asked Request, replace
 	r.restoreTimes()
 	result := r.finish()
 	result.Tasks = len(result.Done) > 0 && s.parts[0].batch.Whose != held.Another
+	for _, path := range result.Done {
+		if _, borrowed := r.outdated[path]; borrowed {
+			result.Lasting = append(result.Lasting, path)
+		}
+	}
 	result.Mixed = r.mixed()
 	return result, errors.Join(err, r.file())
 }
@@ -110,6 +117,14 @@ func (r *restorer) survey(ctx context.Context) (err error) {
 			r.noteChange(f.Name)
 		}
 	}
+	r.outdated = map[string]bool{}
+	for _, p := range r.parts {
+		for _, item := range p.Items {
+			if item.Successor != "" {
+				r.outdated[item.Path] = loan.Superseded(item)
+			}
+		}
+	}
 	for _, gap := range found.Gaps { // what could not be read may hold anything
 		r.noteChange(gap.Name)
 	}
@@ -138,6 +153,9 @@ func (r *restorer) deleteAgain(ctx context.Context, p part) {
 
 // may also lets a path come back that the policy has begun to keep. What may not can still be copied.
 func (r *restorer) may(path string) error {
+	if r.outdated[path] {
+		return errOutdated
+	}
 	if r.scope.Permit(scope.Commit)(path) == nil {
 		return nil
 	}
@@ -148,6 +166,8 @@ func (r *restorer) may(path string) error {
 }
 
 var errRevives = errors.New("a credential or login key has been withdrawn from it since, and would work again; --to DIR copies it")
+
+var errOutdated = errors.New("the runner's registration has been changed or removed since, and stays so; --to DIR copies what is held")
 
 func (r *restorer) predatesWithdrawal(path string) bool {
 	return slices.ContainsFunc(r.changes, func(c audit.BaselineChange) bool {
