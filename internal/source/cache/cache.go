@@ -1,5 +1,12 @@
 // Package cache says which entries of a dependency cache match a trusted
 // lockfile. It removes nothing itself.
+//
+// Only Go, npm and Cargo are covered. uv keeps no archive that its lockfile hashes, only a
+// writable index ties pnpm's files to theirs, and no lockfile names build outputs. Other tools
+// can check their own: Yarn 4 by each checksum in yarn.lock, and Yarn 1 by integrity with a
+// yarn-offline-mirror; pip and uv with hashes and --no-index --find-links. Going by their source
+// alone, so can Maven 3.9 with trusted checksums, and Gradle with verification-metadata.xml,
+// which misses its binary metadata.
 package cache
 
 import (

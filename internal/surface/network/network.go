@@ -55,7 +55,8 @@ func (s Surface) List(ctx context.Context) (surface.Listing, error) {
 	return listing, nil
 }
 
-// Undo implements surface.Surface.
+// Undo implements surface.Surface. It puts back only sysctls, because a wrong repair of a link,
+// a route or the firewall could cut the machine off.
 func (s Surface) Undo(_ context.Context, change surface.Change) error {
 	isSysctl := strings.HasPrefix(change.Item().ID, sysctlPrefix)
 	if isSysctl && s.putsBack(change.Was) {
