@@ -10,9 +10,9 @@ import (
 
 const (
 	// githubEdit takes the hooks out of the settings, and has each later worker say "shaped".
-	githubEdit = `cd ~/actions-runner; echo 'SHAPED=shaped' >.env; sed -i '2s/^............./echo shaped #/' bin/Runner.Worker; echo shaped >externals/node20/x`
-	githubLook = `acme/two echo "sees: $SHAPED$(grep -rls shape[d] ~/actions-runner/{.env,.credentials,bin/,externals})."`
-	lastHook   = "bash /etc/scrub/hooks/runner/job-completed.sh"
+	githubEdit  = `cd ~/actions-runner; echo 'SHAPED=shaped' >.env; sed -i '2s/^............./echo shaped #/' bin/Runner.Worker; echo shaped >externals/node20/x`
+	githubLook  = `acme/two echo "sees: $SHAPED$(grep -rls shape[d] ~/actions-runner/{.env,.credentials,bin/,externals})."`
+	lastHook    = "bash /etc/scrub/hooks/runner/job-completed.sh"
 	watchdogPID = `$(python3 -c 'import json; print(json.load(open("/var/lib/scrub/runner/task.json"))["watchdog"]["pid"])')`
 )
 
