@@ -11,6 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/enrolment"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/saved"
 	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/state"
 	"github.com/scrub/scrub/internal/surface/daemon"
@@ -35,6 +36,11 @@ func Uninstall(ctx context.Context, o enrolment.Options, first func(enrolment.Si
 	if err := first(site); err != nil {
 		return err
 	}
+	resume, err := saved.Store{State: site.Store}.StopTidying(ctx) // which would make its folders again
+	if err != nil {
+		return err
+	}
+	defer resume()
 	if err := daemon.ReopenLogs(site.User); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -240,6 +241,23 @@ func (s Store) Tidy(ctx context.Context, due func(*Version) bool, rework func(*W
 		}
 	}
 	return nil
+}
+
+// StopTidying waits for the process that is tidying, and keeps any other from it until resume.
+func (s Store) StopTidying(ctx context.Context) (resume func(), err error) {
+	turn, missing := os.Open(s.path(spentFolder) + "/")
+	if missing != nil { // nor can anyone else take the turn
+		return func() {}, nil //nolint:nilerr // see above
+	}
+	for errors.Is(unix.Flock(int(turn.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		select {
+		case <-ctx.Done():
+			turn.Close()
+			return nil, context.Cause(ctx)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	return func() { turn.Close() }, nil
 }
 
 func (s Store) rework(due func(*Version) bool, rework func(*Work) error) (err error) {
