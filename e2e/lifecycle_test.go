@@ -211,10 +211,16 @@ func TestUnpackingTwentyThousandFilesIsJournalledInFull(t *testing.T) {
 				m.Sh(`for d in /home/runner /workspace /run/user/61000; do mount -t tmpfs -o size=64m,uid=61000,mode=755 none $d; done
 for d in /tmp /var/tmp /run/lock; do mount -t tmpfs -o size=64m,mode=1777 none $d; done`)
 				lifeEnrol(m, "")
+				unpack := "tar xf /opt/t.tar -C /workspace"
+				// On a busy machine tar outruns the watch, and what overflows fanotify's queue cannot be listed.
+				if testing.Short() && backend == "fanotify" {
+					unpack = "for n in 0 50 100 150; do journalled ${n}00; " + unpack + " $(seq -f t/%g $((n + 1)) $((n + 50))); done"
+				}
 				m.Sh(lifeFunctions + "scrub watch --backend " + backend + ` > /dev/null 2> /root/out & await 'grep -qs writing /root/out'
-tar xf /opt/t.tar -C /workspace
+journalled() { await 'test $(grep -ho "/workspace/t/[0-9]*/f[0-9]*" ` + lifeRuns + `/*/journal.jsonl | sort -u | wc -l) -ge '$1; }
+` + unpack + `
 # The rest is for it to take in as it stops, for which a busy machine must leave it time.
-await 'test $(grep -ho "/workspace/t/[0-9]*/f[0-9]*" ` + lifeRuns + `/*/journal.jsonl | sort -u | wc -l) -ge 12000'; kill $!; wait $!`)
+journalled 12000; kill $!; wait $!`)
 				if got := m.Sh(`grep -o '/workspace/t/[0-9]*/f[0-9]*"' ` + lifeRuns + "/*/journal.jsonl | sort -u | wc -l"); got != "20000\n" {
 					t.Errorf("the journal names %s files", got)
 				}

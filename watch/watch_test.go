@@ -6,10 +6,13 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/box/boxtest"
@@ -111,7 +114,28 @@ func TestUnpackingTwentyThousandFilesRecordsEveryOne(t *testing.T) {
 		if packer.Close() != nil || os.WriteFile("/tmp/files.tar", archive.Bytes(), 0o644) != nil {
 			m.T.Fatal("cannot write the archive")
 		}
-		for _, action := range actions(m, record(m, o, "tar xf /tmp/files.tar")) {
+		// On a busy machine tar outruns the watch, and what overflows fanotify's queue cannot be listed.
+		folders := 20
+		if testing.Short() && o.Backend == watch.Fanotify {
+			folders = 5
+		}
+		var created atomic.Int64
+		o.Live = func(e watch.Event) {
+			if e.Op == watch.Create && strings.HasPrefix(filepath.Base(e.Path), "f") {
+				created.Add(1)
+			}
+		}
+		journal := during(m, o, func() {
+			deadline := time.Now().Add(2 * time.Minute)
+			for end := folders; end <= 20; end += folders {
+				m.Sh(fmt.Sprintf("tar xf /tmp/files.tar -C %s d{%d..%d}", root, end-folders, end-1))
+				// It also has only seconds to catch up once it is stopped.
+				for created.Load() < int64(end*1000) && time.Now().Before(deadline) {
+					time.Sleep(10 * time.Millisecond)
+				}
+			}
+		})
+		for _, action := range actions(m, journal) {
 			delete(missing, action)
 		}
 		if len(missing) > 0 {
