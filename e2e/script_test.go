@@ -16,7 +16,7 @@ import (
 // TestScript runs each file of testdata/script as root of a box of its own. Beside
 // testscript's commands, a script has these. Each SCRIPT is one quoted word for
 // bash, which runs it as boxtest.Strict says, and both of its streams go to stdout.
-// It finds the script's own files in $WORK.
+// It finds the script's own files in $WORK, and `not`, `detach` and `await-helpers` on its PATH.
 //
 //	[!] sh SCRIPT         as root, in /
 //	[!] task SCRIPT       as the task user, in /workspace

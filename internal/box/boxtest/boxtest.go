@@ -33,6 +33,7 @@ import (
 const insideVariable = "SCRUB_BOXTEST"
 
 func init() {
+	stage.Register(1, "await-helpers", awaitHelpersForScript)
 	if code, handled := stage.Run(); handled {
 		os.Exit(code)
 	}

@@ -1,6 +1,7 @@
 package boxtest
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -17,16 +18,31 @@ var (
 // They run only while nothing else wants to, so it is patient.
 func (m *Machine) AwaitHelpers() {
 	m.T.Helper()
+	if err := awaitHelpers(); err != nil {
+		m.T.Fatal(err)
+	}
+}
+
+// awaitHelpersForScript is the program behind `await-helpers`.
+func awaitHelpersForScript() int {
+	if err := awaitHelpers(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+func awaitHelpers() error {
 	deadline := time.Now().Add(10 * time.Minute)
 	for {
 		processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is sound
 		i := slices.IndexFunc(processes, mayBeHelper)
 		if i < 0 {
-			return
+			return nil
 		}
 		if time.Now().After(deadline) {
 			stat, _ := os.ReadFile(processes[i] + "/stat")
-			m.T.Fatalf("a helper has not ended: %s", stat)
+			return fmt.Errorf("a helper has not ended: %s", stat)
 		}
 		time.Sleep(5 * time.Millisecond)
 	}
