@@ -182,7 +182,7 @@ func TestABuildsBaseAndAnImagePulledByDigestStayWarm(t *testing.T) {
 		p.Exit(0, savedNow, `"holds":["`+appImage+`"]`)
 		p.downloads(0, saving, build)
 
-		digest := strings.TrimSpace(p.Sh("sha256sum </srv/registry/manifest/app/1 | head -c 64"))
+		digest := strings.TrimSpace(p.Sh("sha256sum </srv/registry/manifest/app/1 | cut -c-64"))
 		for _, layers := range []int{2, 0} {
 			p.downloads(layers, "--repository acme/pinned --save-warm", "podman pull -q 127.0.0.1:5000/app@sha256:"+digest)
 		}

@@ -118,15 +118,32 @@ func (l *linter) droppedLast(statements []*syntax.Stmt) {
 
 var (
 	quietFlag   = regexp.MustCompile(`^-[A-Za-z]*q`)
+	earlyFlag   = regexp.MustCompile(`^(-[A-Za-z]*[qmlL]|--(quiet|silent|max-count|files-with))`)
+	quitCommand = regexp.MustCompile(`(^|[;{/$0-9])\s*[qQ]\s*($|[;}])`)
 	commandFlag = regexp.MustCompile(`^-[a-z]*c$`)
 	errexitFlag = regexp.MustCompile(`^-[a-z]*e[a-z]*$`)
 )
 
 func (l *linter) pipe(p *syntax.BinaryCmd) {
-	reader := words(p.Y.Cmd)
-	if l.errexit && len(reader) > 0 && reader[0] == "grep" && slices.ContainsFunc(reader, quietFlag.MatchString) {
-		l.refuse(p, "may kill the writer, which pipefail counts; drop -q")
+	if cure := cureForLeavingEarly(words(p.Y.Cmd)); l.errexit && cure != "" {
+		l.refuse(p, "may kill the writer, which pipefail counts; "+cure)
 	}
+}
+
+// cureForLeavingEarly returns "" for a command that reads all of its input.
+func cureForLeavingEarly(reader []string) string {
+	if len(reader) == 0 {
+		return ""
+	}
+	switch program, args := reader[0], reader[1:]; {
+	case program == "head":
+		return "write `sed -n 1p` or `cut -c`"
+	case program == "grep" && slices.ContainsFunc(args, earlyFlag.MatchString):
+		return "drop -q, -l or -m"
+	case program == "sed" && slices.ContainsFunc(args, quitCommand.MatchString):
+		return "drop the q"
+	}
+	return ""
 }
 
 func (l *linter) call(args []string) {

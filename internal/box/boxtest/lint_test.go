@@ -41,6 +41,9 @@ func TestLintRefusesWhatBashWouldIgnore(t *testing.T) {
 		"scrub run -- sh -c 'test -e f; true'":  "without -e",
 		"sudo /bin/sh -c 'grep -q a f; exit 0'": "without -e",
 		"scrub log | grep -sq a":                "drop -q",
+		"scrub log | grep -om1 a | cat":         "-m",
+		"x=$(scrub log | head -1)":              "sed -n 1p",
+		"scrub log | sed '/a/q'":                "drop the q",
 		"echo 'unclosed":                        "cannot be checked",
 	} {
 		if err := boxtest.Lint(script); err == nil || !strings.Contains(err.Error(), why) {
