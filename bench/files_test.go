@@ -20,8 +20,6 @@ const (
 	// dirty adds 20,000 files and edits 200.
 	dirty    = `mkdir new; tar -cf - -T /opt/added | tar -C new -xf -; while read -r f; do echo edit >> "$f"; done < /opt/edited`
 	gitReset = peerGit + " clean -qffdx && " + peerGit + " reset -q --hard"
-	// awaitTrash returns once the deletion and the sifting in the background have ended.
-	awaitTrash = "while pgrep -f '^scrub-(trash|sift)' > /dev/null; do sleep .02; done"
 )
 
 func asRoot(tools ...string) boxtest.Needs { return boxtest.Needs{Root: true, Tools: tools} }
@@ -100,15 +98,15 @@ func withChanges(b *testing.B, needs boxtest.Needs, body func(m *boxtest.Machine
 		m.Sh(`cd /workspace; find . -type f | sort > /opt/all; head -n 20000 /opt/all > /opt/added
 			awk 'NR % 500 == 0' /opt/all | sed -n 1,200p > /opt/edited`)
 		body(m, func() {
-			m.Sh(awaitTrash + "; scrub --verify; sleep .1; scrub --verify; cd /workspace; " + peerGit + " status; " + awaitTrash + "; sync")
+			m.Sh("await-helpers; scrub --verify; sleep .1; scrub --verify; cd /workspace; " + peerGit + " status; await-helpers; sync")
 		})
 	})
 }
 
 func BenchmarkVerify(b *testing.B) {
-	withChanges(b, asRoot("pgrep"), func(m *boxtest.Machine, settle func()) {
+	withChanges(b, asRoot(), func(m *boxtest.Machine, settle func()) {
 		for name, then := range map[string]string{"written": "", "synced": "; sync"} {
-			reset := race(m, 3, func() { settle(); m.Task(dirty + then) }, "scrub --verify", gitReset, "scrub --verify; "+awaitTrash)
+			reset := race(m, 3, func() { settle(); m.Task(dirty + then) }, "scrub --verify", gitReset, "scrub --verify; await-helpers")
 			b.ReportMetric(reset[0].seconds, name+"-s")
 			b.ReportMetric(reset[0].seconds/reset[1].seconds, name+"/git")
 			b.ReportMetric(reset[2].seconds/reset[1].seconds, name+"-until-deleted/git")
@@ -152,9 +150,9 @@ func BenchmarkWorkInAView(b *testing.B) {
 			m.Sh("cat > /opt/work <<'END'\ncd /workspace; began=$EPOCHREALTIME; { " + work + "; } > /dev/null || exit; echo $began $EPOCHREALTIME\nEND")
 			var ratios []float64
 			for range 3 {
-				m.Sh(awaitTrash)
+				m.AwaitHelpers()
 				fresh := taskTime(m, "scrub run --fresh --no-watch -- bash /opt/work 2> /dev/null")
-				m.Sh(awaitTrash)
+				m.AwaitHelpers()
 				ratios = append(ratios, fresh/taskTime(m, "scrub run --no-watch -- bash /opt/work 2> /dev/null"))
 			}
 			b.ReportMetric(median(ratios), name+"-fresh/in-place")

@@ -11,7 +11,7 @@ import (
 func BenchmarkHolding(b *testing.B) {
 	for name, user := range map[string]string{"renamed": "runner", "sealed": "root"} {
 		b.Run(name, func(b *testing.B) {
-			withGoSource(b, asRoot("pgrep"), func(m *boxtest.Machine) {
+			withGoSource(b, asRoot(), func(m *boxtest.Machine) {
 				m.Task("for i in 1 2 3; do cp -r --no-preserve=mode /go-source copy$i; done")
 				// The gap leaves the system uncompared, whose time would hide that of holding.
 				m.Sh("chown -R " + user + ": /workspace; scrub init --user " + user + ` --workspace /workspace --yes --in-place; cd /workspace
@@ -20,7 +20,7 @@ func BenchmarkHolding(b *testing.B) {
 					cp /etc/scrub/*.toml /opt/with; { cat /opt/with; printf '[task]\nhold_size = "1B"\n'; } > /opt/without`)
 				verify := func(policy, then string) float64 {
 					prepare := func() {
-						m.Sh(awaitTrash + "; rm -rf /var/lib/scrub/*/held; cp /opt/" + policy + " /etc/scrub/*.toml; scrub --verify; sleep .1; scrub --verify")
+						m.Sh("await-helpers; rm -rf /var/lib/scrub/*/held; cp /opt/" + policy + " /etc/scrub/*.toml; scrub --verify; sleep .1; scrub --verify")
 						m.As(map[string]string{"runner": "runner"}[user]).Sh("cd /workspace; " + dirty + "; sync")
 					}
 					seconds := race(m, 1, prepare, "scrub --verify"+then)[0].seconds
@@ -32,7 +32,7 @@ func BenchmarkHolding(b *testing.B) {
 					with = append(with, verify("with", ""))
 					ratios = append(ratios, with[len(with)-1]/verify("without", ""))
 				}
-				finished := verify("with", "; "+awaitTrash) / verify("without", "; "+awaitTrash)
+				finished := verify("with", "; await-helpers") / verify("without", "; await-helpers")
 				b.ReportMetric(median(with), "holding-s")
 				b.ReportMetric(median(ratios), "holding/without")
 				b.ReportMetric(finished, "until-helpers-end/without")

@@ -20,7 +20,7 @@ var withAWatcher = boxtest.Needs{RealRoot: true, Tools: []string{"pgrep", "unsha
 
 // BenchmarkRun has no watcher, so each gate walks the roots.
 func BenchmarkRun(b *testing.B) {
-	withChanges(b, asRoot("pgrep", "unshare"), func(m *boxtest.Machine, settle func()) {
+	withChanges(b, asRoot("unshare"), func(m *boxtest.Machine, settle func()) {
 		settle()
 		idle := race(m, 9, func() {}, gitReset, "scrub run -- true", freshRun)
 		b.ReportMetric(idle[0].seconds, "idle-git-s")
@@ -74,7 +74,7 @@ func reportWhatAViewAdds(b *testing.B, m *boxtest.Machine, settle func()) {
 		m.Sh("rm -rf /opt/o[0-9]*")
 		settle()
 		fresh = append(fresh, around(m, "scrub run --fresh -- bash /opt/dirty 2> /dev/null"))
-		m.Sh(awaitTrash)
+		m.AwaitHelpers()
 		overlay = append(overlay, around(m, bare))
 		m.Task(dirty)
 	}, gitReset)

@@ -11,10 +11,7 @@ import (
 	"github.com/scrub/scrub/internal/box/boxtest"
 )
 
-const (
-	awaitTidying = "while pgrep -f '^scrub-(trash|sift|tidy)' > /dev/null; do sleep .005; done"
-	savingRun    = "scrub run --repository bench --save-warm "
-)
+const savingRun = "scrub run --repository bench --save-warm "
 
 // modules are some of scrub's own, so the host has them at hand.
 var modules = strings.Fields("github.com/spf13/cobra github.com/spf13/pflag github.com/pelletier/go-toml/v2 github.com/bmatcuk/doublestar/v4 golang.org/x/net")
@@ -29,7 +26,7 @@ func hostSays(b *testing.B, program string, args ...string) string {
 
 // withWarmRunner runs as the real root, as a runner's scrub does. The user "other" is the dirty runner.
 func withWarmRunner(b *testing.B, tools []string, body func(*boxtest.Machine)) {
-	needs := boxtest.Needs{Scrub: true, RealRoot: true, Tools: append(tools, "pgrep")}
+	needs := boxtest.Needs{Scrub: true, RealRoot: true, Tools: tools}
 	if !box.Inside() {
 		hostSays(b, "go", "mod", "download") // with those that only another system's build needs
 		needs.Lend = map[string]string{
@@ -51,8 +48,8 @@ func withWarmRunner(b *testing.B, tools []string, body func(*boxtest.Machine)) {
 func cycles(job string) []string {
 	return []string{
 		"cd /opt/dirty; setpriv --reuid other --regid other --clear-groups --reset-env env HOME=/opt/dirty/home /testdata/bench/" + job,
-		savingRun + "--team place -- /testdata/bench/" + job + "; " + awaitTidying,
-		savingRun + "--team view --fresh -- /testdata/bench/" + job + "; " + awaitTidying,
+		savingRun + "--team place -- /testdata/bench/" + job + "; await-helpers",
+		savingRun + "--team view --fresh -- /testdata/bench/" + job + "; await-helpers",
 	}
 }
 
@@ -99,7 +96,7 @@ func BenchmarkASavingJob(b *testing.B) {
 	withWarmRunner(b, nil, func(m *boxtest.Machine) {
 		m.Sh("/testdata/bench/cmdgo commit; " + cycles("cmdgo")[0] + "; cp -r /opt/dirty/home/.cache/go-build /opt/seed; chmod -R a+rX /opt/seed")
 		for _, team := range []string{"place", "view"} {
-			m.Sh(savingRun + "--team " + team + " -- sh -c 'cp -r /opt/seed/. ~/.cache/go-build'; " + awaitTidying)
+			m.Sh(savingRun + "--team " + team + " -- sh -c 'cp -r /opt/seed/. ~/.cache/go-build'; await-helpers")
 		}
 		reportCycles(b, "cmdgo", afterCommits(m, "cmdgo", 7))
 	})
@@ -112,10 +109,10 @@ func BenchmarkManySaves(b *testing.B) {
 			return fmt.Sprintf(savingRun+`--team %s -- bash -c 'cd ~/.cache/go-build; d=$(printf %%02x $((RANDOM %% 256))); mkdir -p $d; cd $d
 				for i in {1..%d}; do echo $i > $SCRUB_RUN$i-0123456789abcdef; done' 2> /dev/null; `, team, files)
 		}
-		m.Sh(fill("small", 2000) + "for save in {1..200}; do " + fill("large", 1000) + "done; " + awaitTidying + "; sync")
+		m.Sh(fill("small", 2000) + "for save in {1..200}; do " + fill("large", 1000) + "done; await-helpers; sync")
 		m.Sh(`test $(scrub run --repository bench --team large -- find /home/runner/.cache/go-build -type f 2> /dev/null | wc -l) = 200000`)
 		for name, way := range map[string]string{"in-place": "", "view": "--fresh"} {
-			empty := func(team string) string { return savingRun + way + " --team " + team + " -- true; " + awaitTidying }
+			empty := func(team string) string { return savingRun + way + " --team " + team + " -- true; await-helpers" }
 			costs := race(m, 15, func() {}, empty("large"), empty("small"))
 			b.ReportMetric(costs[1].seconds, name+"-small-s")
 			b.ReportMetric(costs[0].seconds/costs[1].seconds, name+"-large/small")

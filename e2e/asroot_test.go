@@ -108,6 +108,7 @@ func TestRootOfAViewGivesTheMachineNothingOfRoots(t *testing.T) {
 		}
 		m.Sh(execAs("runner", "", "echo user >~/logs/file"))
 		m.Exit(0, "scrub end", "Verdict: clean")
+		m.AwaitHelpers()
 		m.Exit(0, `cd ~runner; cat old.keep new/new.keep logs/file /etc/kept/*; stat -c '%a %u' /opt/input | cmp - /root/before
 			test -z "$(find . ! -user runner -o ! -group runner -o -perm /6000; find /var/lib/scrub -type f -perm /6000)"; test ! -e /etc/kept/new
 			scrub run --repository shop -- stat -c '%U %a' ~runner/.cache/tool/entry`, "old\nroot\nroot\nuser\nadmin\n", "runner 755")

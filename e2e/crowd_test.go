@@ -40,7 +40,7 @@ func TestACrowdOfTasksLeavesNothing(t *testing.T) {
 		}
 		m.Sh(enrolRunner + fmt.Sprintf(`; printf '[task]\nparallel = %d\nkeep_runs = 3\nhold_size = "128KiB"\n' >> %s; scrub baseline update --yes`, atOnce, runnerPolicy))
 		const settle = `for _ in 1 2 3 4; do scrub run --fresh --confine -- true; done; `
-		const quiet = `left() { pgrep -af '^(sleep 7100|scrub)' | grep -v '^1 '; }; for _ in $(seq 600); do left > /dev/null || break; sleep 0.1; done; if left; then exit 1; fi; `
+		const quiet = `left() { pgrep -af '^(sleep 7100|scrub)' | grep -v '^1 '; }; for _ in $(seq 3000); do left > /dev/null || break; sleep 0.1; done; await-helpers; if left; then exit 1; fi; `
 		const traces = `cat /proc/self/mountinfo; ipcs; find /run /tmp /var/tmp /dev/shm /workspace /home/runner /var/lib/scrub -name held -prune -o -print | sed -E 's,/runs/[0-9]+,/runs/N,' | sort`
 		const size = `du -sk /var/lib/scrub | cut -f1`
 		before, sizeBefore := m.Sh(settle+quiet+traces), strings.TrimSpace(m.Sh(size))

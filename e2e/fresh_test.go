@@ -39,8 +39,8 @@ func TestNoMarkerReachesTheNextFreshTask(t *testing.T) {
 		"bytes in a pipe that root holds": {before: "as-runner mkfifo /workspace/p; sleep 600 <> /workspace/p > /dev/null 2>&1 &",
 			plant: "exec 3<> p; printf 'MARK\\nMARK\\n' >&3", look: "read -t .2 x <> p || exit 1"},
 		"root's shared memory":     {before: segment + `'`, plant: segment + `shmwrite($id, "MARK", 0, 4)'`, look: segment + `shmread($id, $s, 0, 4); exit($s ne "MARK")'`},
-		"a daemon's limits":        {before: "as-runner sleep 600 > /dev/null 2>&1 & until pgrep -u runner -x sleep; do sleep .01; done", plant: "prlimit -p $$ --nofile=77:77; for p in $(pgrep -x sleep); do prlimit -p $p --nofile=77:77; done", look: "grep -qs 'open files *77 ' /proc/[0-9]*/limits"},
-		"a stopped daemon":         {before: "as-runner sleep 600 > /dev/null 2>&1 & until pgrep -u runner -x sleep; do sleep .01; done", plant: "sleep 9 & sleep .1; pkill -STOP -x sleep; sleep .1", look: "pgrep -r T -x sleep"},
+		"a daemon's limits":        {before: "as-runner sleep 600 > /dev/null 2>&1 & until pgrep -u runner -x sleep; do sleep .01; done", plant: "prlimit -p $$ --nofile=77:77; for p in $(pgrep -x sleep); do prlimit -p $p --nofile=77:77; done", look: "grep -qs 'open files *77 ' /proc/[0-9]*/limits || exit 1"},
+		"a stopped daemon":         {before: "as-runner sleep 600 > /dev/null 2>&1 & until pgrep -u runner -x sleep; do sleep .01; done", plant: "detach sleep 600; pkill -STOP -x sleep; until pgrep -r T -x sleep; do sleep .01; done", look: "pgrep -r T -x sleep"},
 		"a daemon's log":           {before: "as-runner sh -c 'exec sleep 600 >> /workspace/log' > /dev/null 2>&1 & until pgrep -u runner -x sleep; do sleep .01; done", plant: "echo MARK >> log", look: "grep -q MARK log"},
 		"the mode above kept logs": {policy: "[[keep]]\npath = '~/.config/agent/logs/**'\nwhy = 'logs'", plant: "mkdir -p ~/.config/agent/logs; chmod 777 ~/.config", look: "stat -c %a ~/.config | grep 777"},
 		"a key":                    {plant: "keyctl add user token MARK @u", look: "keyctl search @u user token"},
@@ -101,7 +101,7 @@ func TestManyFreshRunsLeaveNothingBehind(t *testing.T) {
 			done 2> /dev/null & lanes+=($!)
 		done
 		for lane in "${lanes[@]}"; do wait $lane || { cat /root/said; exit 1; }; done
-		rm /root/said; scrub run --fresh -- true; while pgrep -f '^scrub-(trash|confine|errand)' > /dev/null; do sleep .05; done
+		rm /root/said; scrub run --fresh -- true; while pgrep -f '^scrub-confine' > /dev/null; do sleep .05; done; await-helpers
 		cd /var/lib/scrub/runner; test -z "$(find views trash -mindepth 1)"; test $(ls runs | wc -l) = 5; scrub log --check; scrub audit`, runs/4, task))
 		m.Same("after the runs", before, m.Snapshot(), "^/root$")
 	})

@@ -70,7 +70,7 @@ func snapshotsFollowPlainFolders(m, scrub *boxtest.Machine, enrol, recorded stri
 		}
 		times = got[2]
 	}
-	m.Sh("test ! -e /tmp/d; test $(cat {/var/lib/scrub/runner,~runner/.local/state/scrub}/saved/versions/* 2> /dev/null | grep -o '\"id\"' | wc -l) -le 34")
+	m.Sh("await-helpers; test ! -e /tmp/d; test $(cat {/var/lib/scrub/runner,~runner/.local/state/scrub}/saved/versions/* 2> /dev/null | grep -o '\"id\"' | wc -l) -le 34")
 }
 
 func TestSnapshotsFollowPlainFolders(t *testing.T) {

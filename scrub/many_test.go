@@ -44,7 +44,8 @@ func asHarness(t *testing.T, body func(*boxtest.Machine)) {
 		body(m)
 		stop()
 		// A scrub leaves its deletions to a child, which is waited for in the background.
-		for deadline := time.Now().Add(20 * time.Second); !holdings().within(before); time.Sleep(50 * time.Millisecond) {
+		m.AwaitHelpers()
+		for deadline := time.Now().Add(time.Minute); !holdings().within(before); time.Sleep(50 * time.Millisecond) {
 			if time.Now().After(deadline) {
 				_ = pprof.Lookup("goroutine").WriteTo(os.Stdout, 1)
 				t.Fatalf("the program had %+v, and has %+v:\n%s", before, holdings(), m.Sh("ls -l /proc/$PPID/fd; ps -ef"))
