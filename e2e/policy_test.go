@@ -119,7 +119,7 @@ func TestObservingTouchesNothing(t *testing.T) {
 	inBothRoles(t, func(m, scrub *boxtest.Machine) {
 		scrub.Sh(enrolRunner + "\n" + stateOf + `sed -i 's/^mode.*/mode = "observe"/' "$policy"`)
 		scrub.Sh("scrub --verify")
-		m.Task("touch left; setsid sleep 60 > /dev/null 2>&1 & sleep .1")
+		m.Task("touch left; detach sleep 600")
 		before := m.Snapshot()
 		scrub.Exit(1, "scrub --verify", "/workspace/left", "sleep")
 		m.Same("observing", before, m.Snapshot())
@@ -313,8 +313,8 @@ func TestInitListsNeitherScrubNorAPlainCheckout(t *testing.T) {
 
 func TestUninstallWaitsForALiveTask(t *testing.T) {
 	asBoxRoot(t, func(m *boxtest.Machine) {
-		m.Sh(enrolRunner + `; setsid bash -c 'scrub begin && touch /opt/begun && sleep 60; :' > /dev/null 2>&1 &
-			for i in {1..600}; do test -e /opt/begun && exit; sleep .05; done; exit 1`)
+		m.Sh(enrolRunner + `; setsid bash -c 'scrub begin && sleep 600; :' > /dev/null 2>&1 &
+			until pgrep -xf 'sleep 600'; do kill -0 $!; sleep .05; done`)
 		refused(m, m, "scrub uninstall --yes", "a task is running")
 	})
 }

@@ -21,7 +21,7 @@ func TestBadInputIsRefusedWithNothingRemoved(t *testing.T) {
 		refused(m, scrub, "scrub --verify --user runner", "no baseline")
 
 		scrub.Sh("echo y | scrub init --user runner --workspace /workspace")
-		m.Task("touch left; setsid sleep 60 > /dev/null 2>&1 & sleep .1")
+		m.Task("touch left; detach sleep 3600")
 		refused(m, scrub, enrolRunner, "baseline already", "--if-missing")
 		scrub.Exit(0, enrolRunner+" --if-missing", "nothing was changed")
 		refused(m, scrub, "scrub --verify --format yaml", "text, json")
@@ -151,7 +151,7 @@ func TestProcessesThatProcHidesAreAGapOnlyWithoutRoot(t *testing.T) {
 		runner.Exit(2, "scrub --verify", "hidden processes", "unproven")
 		runner.Sh("scrub uninstall --yes")
 		m.Sh("pkill -u runner -x ssh-agent || true; " + enrolRunner) // the back-to-back test's, which that scrub could not see
-		m.Task("setsid sleep 300 > /dev/null 2>&1 & sleep .1")
+		m.Task("detach sleep 600")
 		m.Exit(0, "scrub --verify", "sleep", "Verdict: clean")
 	})
 }

@@ -66,7 +66,7 @@ until [ "$hit" ]; do sleep .05; done; until read l; do :; done; sleep .3; exit 5
 			t.Fatal(err)
 		}
 		defer tty.Close()
-		watchdog := time.AfterFunc(time.Minute, func() { _ = shell.Process.Kill() })
+		watchdog := time.AfterFunc(5*time.Minute, func() { _ = shell.Process.Kill() })
 		defer watchdog.Stop()
 		var screen []byte
 		for _, step := range [][2]string{
@@ -99,10 +99,10 @@ func TestRunEndsTheWholeTreeAndMarksWhatWasCutOff(t *testing.T) {
 		m.Sh("mkdir /opt/in; echo data > /opt/in/f")
 		lifeEnrol(m, "")
 		m.Exit(0, lifeFunctions+`pid=$(scrub run --input /opt/in -- bash -c 'cp $SCRUB_INPUT/f $SCRUB_OUTPUT; echo `+lifeNewToken+` > $SCRUB_OUTPUT/t
-(setsid sleep 300 & echo $!); sleep .1'); gone $pid; cmp /opt/in/f `+lifeRuns+`/000001/outputs/f`, "hold a secret: t:1", "000001/outputs")
+setsid sleep 300 & echo $!; until grep -qx sleep /proc/$!/comm; do sleep .01; done'); gone $pid; cmp /opt/in/f `+lifeRuns+`/000001/outputs/f`, "hold a secret: t:1", "000001/outputs")
 		lifeLacks(t, m.Exit(0, "scrub log 1 --all", "/opt/in (files: 1)", "sleep (pid"), "ghp_")
 		m.Exit(1, "scrub run -- test -e "+lifeRuns+"/000001/outputs/f")
-		m.Exit(124, `scrub run --timeout 1s -- sh -c 'trap "" TERM; echo half > $SCRUB_OUTPUT/f; setsid sleep 300 & sleep 300'`, "incomplete")
+		m.Exit(124, `scrub run --timeout 5s -- sh -c 'trap "" TERM; echo half > $SCRUB_OUTPUT/f; setsid sleep 300 & sleep 300'`, "incomplete")
 		m.Sh("test -e " + lifeRuns + "/000003/outputs.incomplete/f; scrub audit")
 		m.Exit(125, "mkdir /workspace/in; scrub run --input /workspace/in -- true", "would wipe it")
 		m.Sh("test -d /workspace/in")
@@ -167,7 +167,7 @@ func TestRunCarriesOnlyWhatIsAskedFor(t *testing.T) {
 func TestAConfinedRunsReceiptNamesItsCeiling(t *testing.T) {
 	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
 		m.Sh("install -d -o runner /workspace/in")
-		lifeEnrol(m, "[confine]\ntime = '2s'")
+		lifeEnrol(m, "[confine]\ntime = '10s'")
 		m.Exit(9, `scrub run --confine --input /workspace/in -- sh -c 'touch /workspace/ok && ! touch $SCRUB_INPUT/f && echo x > $SCRUB_OUTPUT/f && exit 9'`)
 		m.Exit(124, "scrub run --confine -- sh -c 'echo half > $SCRUB_OUTPUT/f; setsid sleep 300 & sleep 300'")
 		m.Exit(0, "test -e "+lifeRuns+"/000001/outputs/f; scrub audit; scrub log last --format json", `"ceiling": "time"`, "outputs.incomplete")
@@ -183,7 +183,7 @@ func TestTwoHundredRunsLeaveNoGrowth(t *testing.T) {
 		if testing.Short() {
 			rounds = 20
 		}
-		const measure = `find / /dev/shm -xdev | wc -l; ls /proc | grep -c '^[0-9]'; du -sb --exclude runs /var/lib/scrub`
+		const measure = `await-helpers; find / /dev/shm -xdev | wc -l; set -- /proc/[0-9]*; echo $#; du -sb --exclude runs /var/lib/scrub`
 		runs := func(count int) (files, processes, bytes int) {
 			said := m.Sh(fmt.Sprintf(`for i in $(seq %d); do
 scrub run --carry n=/tmp/n -- sh -c "echo $i | tee /tmp/n ~/f$i > \$SCRUB_OUTPUT/f; sleep 60 &" 2> /root/out || { cat /root/out; exit 1; }
@@ -221,9 +221,9 @@ func TestATaskOfAnotherUserCanOpenTheCallersPipesByName(t *testing.T) {
 func TestAnOutputThatALeftoverProcessWasWritingIsIncomplete(t *testing.T) {
 	boxtest.Run(t, lifeRoot, func(m *boxtest.Machine) {
 		lifeEnrol(m, "")
-		m.Exit(125, `scrub run --carry w=/tmp/w -- bash -c 'echo work > /tmp/w; (echo part; sleep 60; echo rest) > $SCRUB_OUTPUT/log & sleep .2'`, "incomplete", "still writing")
+		m.Exit(125, `scrub run --carry w=/tmp/w -- bash -c 'echo work > /tmp/w; (echo part; sleep 60; echo rest) > $SCRUB_OUTPUT/log & until test -s $SCRUB_OUTPUT/log; do sleep .01; done'`, "incomplete", "still writing")
 		m.Sh("scrub run --carry w=/tmp/w -- grep work /tmp/w")
-		lifeLacks(t, m.Sh(`scrub run -- bash -c 'echo all > $SCRUB_OUTPUT/log; sleep 60 < $SCRUB_OUTPUT/log & sleep .2'`), "incomplete")
+		lifeLacks(t, m.Sh(`scrub run -- bash -c 'echo all > $SCRUB_OUTPUT/log; exec 3< $SCRUB_OUTPUT/log; sleep 60 &'`), "incomplete")
 	})
 }
 

@@ -51,7 +51,7 @@ func TestACacheInAWarmFolderIsCheckedBeforeItIsSaved(t *testing.T) {
 
 				if name == "in a view" { // what a command has left running has ended by the check
 					m.Exit(0, `scrub begin --fresh --save-warm
-						scrub exec -- sh -c 'while :; do touch ~/go/pkg/mod/smuggled; sleep 0.01; done > /dev/null 2>&1 & sleep 0.2'; scrub end --all`, "smuggled")
+						scrub exec -- sh -c 'while :; do touch ~/go/pkg/mod/smuggled; sleep 0.01; done > /dev/null 2>&1 & until test -e ~/go/pkg/mod/smuggled; do sleep 0.01; done'; scrub end --all`, "smuggled")
 					job("", "test ! -e ~/go/pkg/mod/smuggled; "+s.offline)
 				}
 				if name != "mounted" {
