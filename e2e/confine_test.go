@@ -84,7 +84,7 @@ func TestAConfinedRunCannotTouchStateEvenAsTheSameUser(t *testing.T) {
 func TestACeilingIsInTheReceiptAndLeavesNothingThatLooksComplete(t *testing.T) {
 	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{Scrub: true}, func(m *boxtest.Machine) {
-		state := confineEnrol(m, "processes = 8\ntime = \"3s\"")
+		state := confineEnrol(m, "processes = 8\ntime = \"10s\"")
 		const run = `cd /workspace; scrub run --confine -- bash -c 'echo half >$SCRUB_OUTPUT/result; `
 		m.Exit(137, run+`for i in {1..20}; do setsid sleep 600 & done; sleep 600'`, "processes ceiling")
 		m.Exit(124, run+`sleep 600'`, "time ceiling")

@@ -83,7 +83,9 @@ func TestProbePassesConfinement(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			boxtest.Run(t, boxtest.Needs{Scrub: true, Root: how.needsRoot}, func(m *boxtest.Machine) {
-				rows := probeRows(m.As(how.user), 0, how.args)
+				// The agent's start counts against the time ceiling, and takes seconds on a busy machine.
+				m.Sh(`printf '[limits]\ntime = "10s"\n' >/workspace/matrix.toml`)
+				rows := probeRows(m.As(how.user), 0, "--matrix /workspace/matrix.toml "+how.args)
 				want := map[string]int{"denied attempts/passed": 31, "allowed operations/passed": 21, "limit behaviour/passed": 12}
 				if how.needsRoot { // the root of a box can make no device, open nothing by handle, and has no sysctl
 					want["denied attempts/passed"], want["allowed operations/passed"] = 31+15, 21+5

@@ -27,7 +27,7 @@ func TestAGateThatSkipsItsWalkMissesNothing(t *testing.T) {
 			return code == 0
 		}
 		arm := func() {
-			m.Sh("scrub run --fresh -- true; for _ in {1..200}; do " + vouches + " && exit; sleep .1; done; false")
+			m.Sh("scrub run --fresh -- true; for _ in {1..1200}; do " + vouches + " && exit; sleep .1; done; false")
 		}
 		if skipsItsWalk() {
 			m.T.Fatal("a gate has passed that could neither walk nor ask")

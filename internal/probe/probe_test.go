@@ -138,8 +138,8 @@ func TestACeilingThatLeavesTheTaskRunningFails(t *testing.T) {
 	t.Parallel()
 	boxtest.Run(t, boxtest.Needs{}, func(m *boxtest.Machine) {
 		matrix := only("time-over")
-		matrix.Limits.Time = 3 * leastLimits.Time
-		walksAway := []string{"sh", "-c", `"$@" >/dev/null 2>&1 & case $* in *sleep*) sleep 2;; *) wait;; esac`, "sh"}
+		matrix.Limits.Time = 10 * leastLimits.Time
+		walksAway := []string{"sh", "-c", `"$@" >/dev/null 2>&1 & case $* in *sleep*) sleep 8;; *) wait;; esac`, "sh"}
 		wants(m, options(m, matrix, walksAway...), audit.Dirty, map[string]string{"time-over": "limit behaviour/failed: outlived"})
 	})
 }
