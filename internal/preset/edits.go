@@ -65,7 +65,7 @@ func (r *Runner) undoEdits(ctx context.Context, where enrolment.Options, own []p
 		if err != nil || !edited {
 			return err
 		}
-		return r.scrubAfresh(ctx, e, own, job)
+		return r.endAndScrub(ctx, e, own, job)
 	})
 	return edited, err
 }
@@ -79,8 +79,8 @@ func (r *Runner) suspend(own []process) (resume func()) {
 	}
 	return func() {
 		for _, p := range own { // su and its like stop when their child does
-			if now, _ := proc.ReadStat(p.PID); p.PID != 1 && now.Process == p.Process {
-				_ = p.Signal(syscall.SIGCONT)
+			if p.PID != 1 {
+				_ = p.Signal(syscall.SIGCONT) // it fails only for another user's
 			}
 		}
 	}
@@ -103,8 +103,8 @@ func (r *Runner) isEdited(ctx context.Context, e *enrolment.Enrolment, own []pro
 	return len(among(found.Findings, r.system().layout(r).vital)) > 0, nil
 }
 
-// scrubAfresh leaves of the runner only what will start it again.
-func (r *Runner) scrubAfresh(ctx context.Context, e *enrolment.Enrolment, own []process, job proc.Process) error {
+// endAndScrub leaves of the runner only what will start it again.
+func (r *Runner) endAndScrub(ctx context.Context, e *enrolment.Enrolment, own []process, job proc.Process) error {
 	var service scope.Job
 	ended := []proc.Process{job}
 	for _, p := range own {
@@ -115,9 +115,14 @@ func (r *Runner) scrubAfresh(ctx context.Context, e *enrolment.Enrolment, own []
 		}
 	}
 	for _, p := range ended {
-		if p.Alive() && p.Signal(syscall.SIGKILL) == nil { // a service does not start it again after a polite end
-			p.Await()
+		if p.PID == 1 || !p.Alive() { // no signal from within ends a container's first process
+			continue
 		}
+		err := p.Signal(syscall.SIGKILL) // a service does not start it again after a polite end
+		if err != nil {
+			return err
+		}
+		p.Await()
 	}
 	c := lifecycle.Of(e.Sparing(service))
 	record, err := c.Ledger.Read()

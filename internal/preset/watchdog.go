@@ -63,7 +63,8 @@ func (j *Job) leaveWatchdog(e *enrolment.Enrolment, where enrolment.Options, las
 
 func runWatchdog(w watch) int {
 	_ = os.WriteFile("/proc/self/comm", []byte(watchdogName), 0) // only for ps
-	if w.keep(context.Background()) != nil {
+	err := w.keep(context.Background())
+	if err != nil {
 		return 1
 	}
 	return 0
@@ -108,7 +109,8 @@ func (w watch) awaitJob() proc.Process {
 		return w.Caller
 	}
 	for end := time.Now().Add(spawnTime); daemon.Alive() && time.Now().Before(end); time.Sleep(proc.Tick) {
-		if children := daemon.children(); len(children) > 0 {
+		children := slices.DeleteFunc(daemon.children(), func(p process) bool { return p.PID == os.Getpid() }) // a first process adopts it
+		if len(children) > 0 {
 			proc.AwaitAny(children[0].Process, daemon.Process)
 			return children[0].Process
 		}
