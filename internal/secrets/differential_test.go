@@ -1,6 +1,7 @@
 package secrets
 
 import (
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
@@ -152,6 +153,18 @@ func TestNoFindingOfPlainGitleaksIsLost(t *testing.T) {
 				found++
 			}
 		}
+	}
+}
+
+// The first is part of a password, which yields to the second.
+func TestTwoSecretsInOneWordAreBothFound(t *testing.T) {
+	value := func(seed string, length int) string {
+		sum := sha256.Sum256([]byte(seed))
+		return strings.NewReplacer("+", "x", "/", "Y").Replace(base64.StdEncoding.EncodeToString(sum[:]))[:length]
+	}
+	text := "token = " + value("a", 20) + `ALGOLIAr"::=` + value("b", 32) + "\n"
+	if found := requireNothingLost(t, "", text); len(found) != 2 {
+		t.Fatalf("gitleaks finds %+v", found)
 	}
 }
 

@@ -3,6 +3,7 @@ package secrets
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 	"sort"
 	"strings"
@@ -118,27 +119,49 @@ func (set *ruleSet) plain(ctx context.Context, name string, text []byte, changes
 
 // distinct sorts matches, and drops each that only repeats one at the same place.
 func distinct(matches []match) []match {
-	slices.SortStableFunc(matches, func(a, b match) int { return cmp.Compare(a.start, b.start) })
-	var kept []match
+	byStart := func(a, b match) int { return cmp.Compare(a.start, b.start) }
+	slices.SortStableFunc(matches, byStart)
+	repeats := make([]bool, len(matches))
+	var kept, orphans []match
 	for i, m := range matches {
-		// Matches at one place are neighbours, and a bound keeps this linear.
-		const near = 16
-		first := max(0, i-near)
-		repeats := false
-		for j, other := range matches[first:min(len(matches), i+near)] {
-			if !m.overlaps(other.span) {
-				continue
-			}
-			repeats = repeats || m.repeats(other, first+j < i)
-			if other.repeats(m, i < first+j) {
+		for j, other := range overlapping(matches, i) {
+			repeats[i] = repeats[i] || m.repeats(other, j < i)
+			if other.repeats(m, i < j) {
 				m.absorb(other)
 			}
 		}
-		if !repeats {
+		if !repeats[i] {
 			kept = append(kept, m)
 		}
 	}
+	// A match may repeat only one that is dropped in its turn, for a secret beside it.
+	for i, m := range matches {
+		told := !repeats[i]
+		for j, other := range overlapping(matches, i) {
+			told = told || !repeats[j] && (strings.Contains(other.secret, m.secret) || strings.Contains(m.secret, other.secret))
+		}
+		if !told {
+			orphans = append(orphans, m)
+		}
+	}
+	if len(orphans) > 0 && len(orphans) < len(matches) {
+		orphans = distinct(orphans)
+	}
+	kept = append(kept, orphans...)
+	slices.SortStableFunc(kept, byStart)
 	return kept
+}
+
+// overlapping yields the sorted matches at the place of one. They are its neighbours, and a bound keeps this linear.
+func overlapping(matches []match, i int) iter.Seq2[int, match] {
+	const near = 16
+	return func(yield func(int, match) bool) {
+		for j := max(0, i-near); j < min(len(matches), i+near); j++ {
+			if matches[i].overlaps(matches[j].span) && !yield(j, matches[j]) {
+				return
+			}
+		}
+	}
 }
 
 // absorb keeps what is known of a match that repeats m.
