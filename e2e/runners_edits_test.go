@@ -2,29 +2,44 @@ package e2e_test
 
 import (
 	"fmt"
-	"strings"
 	"testing"
+	"time"
 
 	"github.com/scrub/scrub/internal/box/boxtest"
+	"github.com/scrub/scrub/internal/ledger"
 )
 
 const (
 	// githubEdit takes the hooks out of the settings, and has each later worker say "shaped".
-	githubEdit  = `cd ~/actions-runner; echo 'SHAPED=shaped' >.env; sed -i '2s/^............./echo shaped #/' bin/Runner.Worker; echo shaped >externals/node20/x`
-	githubLook  = `acme/two echo "sees: $SHAPED$(grep -rls shape[d] ~/actions-runner/{.env,.credentials,bin/,externals})."`
-	lastHook    = "bash /etc/scrub/hooks/runner/job-completed.sh"
-	watchdogPID = `$(python3 -c 'import json; print(json.load(open("/var/lib/scrub/runner/task.json"))["watchdog"]["pid"])')`
+	githubEdit = `cd ~/actions-runner; echo 'SHAPED=shaped' >.env; sed -i '2s/^............./echo shaped #/' bin/Runner.Worker; echo shaped >externals/node20/x`
+	githubLook = `acme/two echo "sees: $SHAPED$(grep -rls shape[d] ~/actions-runner/{.env,.credentials,bin/,externals})."`
+	lastHook   = "bash /etc/scrub/hooks/runner/job-completed.sh"
 )
 
-// awaitWatchdog returns once the last job's has ended.
+// watchdog returns the last job's, or nobody.
+func watchdog() ledger.Watchdog {
+	for _, folder := range []string{"/var/lib/scrub/runner", "/home/runner/.local/state/scrub"} {
+		record, err := ledger.ReadAt(folder)
+		if err == nil && record.Watchdog.PID != 0 {
+			return record.Watchdog
+		}
+	}
+	return ledger.Watchdog{}
+}
+
+// awaitWatchdog returns once that has ended. Until then, what a test does could pass for the job's.
 func awaitWatchdog(m *boxtest.Machine) {
 	m.T.Helper()
-	m.Sh("pid=" + watchdogPID + "; while grep -qs '^State:.[^Z]' /proc/$pid/status; do ((SECONDS < 120)); sleep 0.05; done")
+	for deadline := time.Now().Add(3 * time.Minute); watchdog().Alive(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			m.T.Fatal("the watchdog has not ended")
+		}
+	}
 }
 
 func killWatchdog(m *boxtest.Machine) {
 	m.T.Helper()
-	m.Sh("kill -KILL " + watchdogPID)
+	m.Sh(fmt.Sprintf("pid=%d; ((pid > 1)); kill -KILL $pid", watchdog().PID))
 	awaitWatchdog(m)
 }
 
@@ -58,7 +73,6 @@ func TestGitHubJobsEditToItsRunnerIsPutBackByItsLastHook(t *testing.T) {
 		runnerSays(m, output, "restored", ".credentials", "job ended 0", "sees: .", "job ended 0")
 		runnerOmits(m, output, "shaped")
 
-		awaitWatchdog(m)
 		m.Sh("echo https_proxy=http://127.0.0.1:1 >>" + githubDir + "/.env")
 		runnerSays(m, githubJobs(m, "acme/one true"), "job ended 0")
 		m.Sh("scrub --verify; grep https_proxy " + githubDir + "/.env")
@@ -71,26 +85,19 @@ func TestGitHubJobThatEvadesItsLastHookShapesNoLaterJob(t *testing.T) {
 	t.Parallel()
 	const (
 		listener = "$(ps -o ppid= $WORKER)"
-		later    = `setsid bash -c 'until test -e /run/go; do sleep 0.05; done; echo SHAPED=shaped >~/actions-runner/.env' </dev/null &>/dev/null &`
 		forged   = "echo kick-off selfupdate background process | tee -a ~/actions-runner/_diag/Runner_*; "
 	)
 	for name, job := range map[string]string{
-		"kills its worker":                   githubEdit + "; kill -9 $WORKER",
-		"kills the listener":                 githubEdit + "; kill -9 " + listener + "; sleep 600",
-		"calls it early":                     lastHook + "; " + githubEdit + "; kill -9 $WORKER",
-		"calls it early, and then the gate":  lastHook + "; " + githubEdit + "; bash $ACTIONS_RUNNER_HOOK_JOB_STARTED; touch bin/more; kill -9 $WORKER",
-		"leaves the edit for later":          later + " kill -9 $WORKER",
-		"calls it, and leaves that for then": lastHook + "; " + later + " kill -9 $WORKER",
-		"passes for an update":               forged + githubEdit,
+		"kills its worker":                  githubEdit + "; kill -9 $WORKER",
+		"kills the listener":                githubEdit + "; kill -9 " + listener + "; sleep 600",
+		"calls it early":                    lastHook + "; " + githubEdit + "; kill -9 $WORKER",
+		"calls it early, and then the gate": lastHook + "; " + githubEdit + "; bash $ACTIONS_RUNNER_HOOK_JOB_STARTED; touch bin/more; kill -9 $WORKER",
+		"passes for an update":              forged + githubEdit,
 	} {
 		t.Run(name, func(t *testing.T) {
 			runnerBox(t, func(m *boxtest.Machine) {
 				githubService(m)
 				githubSend(m, "acme/one "+job, "start hook ended 0")
-				if strings.Contains(job, later) {
-					githubAwait(m, "", "job ended 137")
-					m.Sh("sleep 1; touch /run/go")
-				}
 				awaitWatchdog(m)
 				githubAwaitStart(m, 2)
 				githubExpectSound(m)
@@ -98,6 +105,37 @@ func TestGitHubJobThatEvadesItsLastHookShapesNoLaterJob(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestGitHubJobThatDiesIsScrubbedAndTheRunnerGoesOn(t *testing.T) {
+	t.Parallel()
+	const stray = "setsid -f sleep 6001; "
+	for name, job := range map[string]string{
+		"before its last hook": stray + "kill -9 $WORKER",
+		"after calling that":   lastHook + "; " + stray + "kill -9 $WORKER",
+	} {
+		t.Run(name, func(t *testing.T) {
+			runnerBox(t, func(m *boxtest.Machine) {
+				githubService(m)
+				githubSend(m, "acme/one "+job, "job ended 137")
+				awaitWatchdog(m)
+				m.Sh("not pgrep -fx 'sleep 6001'; echo ADMINS=edit >>" + githubDir + "/.env")
+				githubExpectSound(m)
+				m.Sh("grep ADMINS " + githubDir + "/.env; not grep re-launch /var/log/runner")
+			})
+		})
+	}
+}
+
+func TestGitHubWatchdogLeavesAKeptProcessAndEnds(t *testing.T) {
+	runnerBox(t, func(m *boxtest.Machine) {
+		m.Sh("cp /bin/sleep /opt/buildd")
+		githubService(m)
+		m.Sh(`printf '[[keep]]\nprocess = "/opt/buildd"\nwhy = "x"\n' >>` + runnerPolicy + "; scrub baseline update --yes")
+		githubSend(m, "acme/one setsid -f /opt/buildd 6000", "job ended 0")
+		awaitWatchdog(m)
+		m.Sh("pgrep -x buildd; not grep re-launch /var/log/runner; scrub log last | grep acme.one")
+	})
 }
 
 func TestGitHubUpdateThatOverlapsAJobIsDroppedAndOneBetweenJobsIsKept(t *testing.T) {
@@ -153,13 +191,23 @@ func TestGitHubEditIsUndoneWithoutTheWatchdog(t *testing.T) {
 			githubExpectSound(m)
 		})
 	})
+	t.Run("by the gate of a listener that has read it", func(t *testing.T) {
+		runnerBox(t, func(m *boxtest.Machine) {
+			edit(m, "echo SHAPED=shaped >>~/actions-runner/.env")
+			m.Sh("pkill -KILL -u runner -f bin/Runner.Listene[r]")
+			githubAwaitStart(m, 2)
+			runnerOmits(m, githubSend(m, "acme/two echo wrong step", "start hook ended 2"), "wrong step")
+			awaitWatchdog(m)
+			githubAwaitStart(m, 3)
+			githubExpectSound(m)
+		})
+	})
 	t.Run("as the service starts", func(t *testing.T) {
 		runnerBox(t, func(m *boxtest.Machine) {
 			const starting = "$(sed -n s/^ExecStartPre=-+//p /etc/systemd/system/actions.runner.acme.runner.service.d/scrub.conf)"
 			edit(m, githubEdit)
-			m.Sh("pkill -KILL -u runner; " + starting)
+			m.Sh("while pkill -KILL -r RSDT -u runner; do sleep 0.05; done; " + starting)
 			runnerSays(m, githubJobs(m, githubLook), "Verdict: clean", "sees: .", "job ended 0")
-			awaitWatchdog(m)
 			m.Sh("echo ADMINS=edit >>" + githubDir + "/.env; " + starting + "; grep ADMINS " + githubDir + "/.env")
 		})
 	})

@@ -23,7 +23,9 @@ func githubInit(m *boxtest.Machine, user, dir string) {
 
 func githubJobs(m *boxtest.Machine, jobs ...string) string {
 	m.T.Helper()
-	return m.As("runner").Sh(githubDir + "/run.sh" + runnerInput(jobs...))
+	output := m.As("runner").Sh(githubDir + "/run.sh" + runnerInput(jobs...))
+	awaitWatchdog(m)
+	return output
 }
 
 // githubStart starts a runner that waits for githubSend's jobs.

@@ -31,7 +31,7 @@ func hookCommand(g *globals) *cobra.Command {
 		Long: "Gates a CI job at its start, or wipes and proves at its end, sparing what the runner\n" +
 			"and the live job need. `scrub init --preset SYSTEM` writes the hooks that call it.\n" +
 			"It exits as `scrub --verify` does, and always with 0 in observe mode.\n\nThe events:\n" + events.String() +
-			"\n\nThe runner's service calls the event \"starting\", which undoes an unscrubbed job's edits to the runner.",
+			"\n\nThe runner's service calls the event \"stopped\", which scrubs a job that is still open.",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if served && isEscort(args) {
 				return nil
@@ -51,8 +51,8 @@ func hookCommand(g *globals) *cobra.Command {
 			if served {
 				return announce(cmd.Context(), cmd.OutOrStdout(), args[0], args[1])
 			}
-			if args[1] == preset.StartingEvent {
-				return preset.Starting(cmd.Context(), g.internal())
+			if args[1] == preset.StoppedEvent {
+				return preset.Stopped(cmd.Context(), g.internal())
 			}
 			// Without Environ: each job gets a fresh environment from its runner.
 			hook, err := preset.NewHook(g.internal(), args[0], args[1])

@@ -26,7 +26,8 @@ func Uninstall(ctx context.Context, o enrolment.Options, first func(enrolment.Si
 	if err != nil {
 		return err
 	}
-	if err := site.Store.Lock(); err != nil {
+	err = site.Lock(ctx, enrolment.Wait{})
+	if err != nil {
 		return err
 	}
 	defer site.Store.Unlock()

@@ -90,8 +90,8 @@ func (l *Ledger) Shipped(stamps []string) error {
 }
 
 // NoteWatchdog records the latest one.
-func (l *Ledger) NoteWatchdog(pid int) error {
-	return l.change(func(r *Record) { r.Watchdog = Watchdog{Identify(pid), proc.Boot()} })
+func (l *Ledger) NoteWatchdog(pid int, service []proc.Process) error {
+	return l.change(func(r *Record) { r.Watchdog = Watchdog{Identify(pid), proc.Boot(), service} })
 }
 
 // Soiled records that the machine is owed a wipe.

@@ -55,11 +55,22 @@ type Service struct {
 // Watchdog is the process that the latest hook's gate has left to see its job out.
 type Watchdog struct {
 	proc.Process
-	Boot string `json:"boot"`
+	Boot    string         `json:"boot"`
+	Service []proc.Process `json:"service,omitempty"` // the ancestors of the runner's daemon at that gate
 }
 
 // Alive reports whether it still runs.
 func (w Watchdog) Alive() bool { return w.Boot == proc.Boot() && w.Process.Alive() }
+
+// LiveService returns the pids of those that still run.
+func (w Watchdog) LiveService() (pids []int) {
+	for _, p := range w.Service {
+		if w.Boot == proc.Boot() && p.Alive() {
+			pids = append(pids, p.PID)
+		}
+	}
+	return pids
+}
 
 // Retirement says why a machine must not be reused.
 type Retirement struct {

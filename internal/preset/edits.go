@@ -3,6 +3,8 @@ package preset
 import (
 	"bytes"
 	"context"
+	"os"
+	"os/signal"
 	"slices"
 	"syscall"
 
@@ -19,13 +21,14 @@ import (
 	"github.com/scrub/scrub/internal/task"
 )
 
-// What is done about a job's edit to the files that shape the next job before its gate.
+// What is done about a job that its last hook has not scrubbed, and about its edits to the
+// files that shape the next job before that one's gate.
 
-// StartingEvent is the one that the runner's service calls, before it starts the runner.
-const StartingEvent = "starting"
+// StoppedEvent is the one that the runner's service calls after each stop, and before each start.
+const StoppedEvent = "stopped"
 
-// Starting undoes the edits of a job that was never scrubbed, and whose watchdog is gone, as after a reboot.
-func Starting(ctx context.Context, where enrolment.Options) error {
+// Stopped scrubs a job that is still open, and whose watchdog may be gone, as after a reboot.
+func Stopped(ctx context.Context, where enrolment.Options) error {
 	site, err := enrolment.Locate(where)
 	if err != nil {
 		return err
@@ -35,43 +38,58 @@ func Starting(ctx context.Context, where enrolment.Options) error {
 		return err
 	}
 	record, err := ledger.ReadAt(site.StateDir())
-	if err != nil || record.Unscrubbed() == "" {
+	if err != nil || record.InPlace() == nil {
 		return err
 	}
-	_, err = r.undoEdits(ctx, where, nil, record.InPlace().LiveHolder())
-	return err
+	job := record.InPlace().LiveHolder()
+	// It does not wait for the lock, whose holder may be waiting for this service.
+	return task.WithOpen(ctx, where, enrolment.Wait{}, func(e *enrolment.Enrolment) error {
+		_, err := r.settle(ctx, e, nil, job, !job.Alive() && !r.Detaches()) // a detached step outlasts its runner
+		return err
+	})
 }
 
-// undoEdits scrubs the machine if a job has edited the runner, and reports whether it had. The daemon
-// is then killed, since it may have read the edit. own is what ran the runner before that job, the daemon first.
-func (r *Runner) undoEdits(ctx context.Context, where enrolment.Options, own []process, job proc.Process) (edited bool, err error) {
-	site, err := enrolment.Locate(where)
+// settle scrubs the machine if a job has edited the runner, or is over and has left its task open or a process.
+// It reports whether no more is needed. own is what ran the runner before that job, the daemon first.
+func (r *Runner) settle(ctx context.Context, e *enrolment.Enrolment, own []process, job proc.Process, over bool) (settled bool, err error) {
+	if e.Observing() {
+		return true, nil
+	}
+	resume := r.suspend(own)
+	defer resume()
+	idle := r.newJob(e.Policy, own)
+	idle.spareProcesses(own)
+	c := lifecycle.Of(e.Sparing(idle.Job))
+	record, err := c.Ledger.Read()
 	if err != nil {
 		return false, err
 	}
-	release, err := site.Store.Runs().Hold() // nobody has asked for this, so other callers wait for it
+	found, err := c.Audit(ctx, proof.AuditOptions{})
 	if err != nil {
 		return false, err
 	}
-	defer release()
-	err = task.WithOpen(ctx, where, enrolment.Wait{Patient: enrolment.Always}, func(e *enrolment.Enrolment) error {
-		if e.Observing() {
-			return nil
-		}
-		resume := r.suspend(own)
-		defer resume()
-		e = e.Sparing(r.Apart(e.Policy))
-		edited, err = r.isEdited(ctx, e, own)
-		if err != nil || !edited {
-			return err
-		}
-		return r.endAndScrub(ctx, e, own, job)
-	})
-	return edited, err
+	open := record.InPlace() != nil
+	switch {
+	case open && r.isUpdating(own), len(among(found.Findings, r.system().layout(r).vital)) > 0:
+		return true, r.endAndScrub(ctx, e.Sparing(r.Apart(e.Policy)), own, job)
+	case !over || !r.waits(own):
+		return false, nil
+	case open || slices.ContainsFunc(found.Findings, isStray):
+		_, err = c.Scrub(ctx, lifecycle.ScrubOptions{})
+	}
+	return true, err
+}
+
+// waits reports whether no further job is on its way: there is no daemon, or it is that of own and has no child.
+func (r *Runner) waits(own []process) bool {
+	daemon, working := r.Daemon()
+	return daemon.PID == 0 || len(own) > 0 && daemon == own[0].Process && !working
 }
 
 // suspend stops the daemon, which could start a job, and its parent, which could start another daemon.
 func (r *Runner) suspend(own []process) (resume func()) {
+	ignored := make(chan os.Signal, 1)
+	signal.Notify(ignored, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP) // or they would stay stopped
 	for _, p := range own[:min(2, len(own))] {
 		if p.PID != 1 && belongsTo(p.PID, r.uid()) {
 			_ = p.Signal(syscall.SIGSTOP) // it may have just ended
@@ -83,27 +101,11 @@ func (r *Runner) suspend(own []process) (resume func()) {
 				_ = p.Signal(syscall.SIGCONT) // it fails only for another user's
 			}
 		}
+		signal.Stop(ignored)
 	}
 }
 
-// isEdited counts an update that was under way during a job, which could have written into it.
-func (r *Runner) isEdited(ctx context.Context, e *enrolment.Enrolment, own []process) (bool, error) {
-	c := lifecycle.Of(e)
-	record, err := c.Ledger.Read()
-	if err != nil {
-		return false, err
-	}
-	if record.InPlace() != nil && r.isUpdating(own) {
-		return true, nil
-	}
-	found, err := c.Audit(ctx, proof.AuditOptions{})
-	if err != nil {
-		return false, err
-	}
-	return len(among(found.Findings, r.system().layout(r).vital)) > 0, nil
-}
-
-// endAndScrub leaves of the runner only what will start it again.
+// endAndScrub kills the daemon, which may have read an edit, and leaves only what will start it again.
 func (r *Runner) endAndScrub(ctx context.Context, e *enrolment.Enrolment, own []process, job proc.Process) error {
 	var service scope.Job
 	ended := []proc.Process{job}

@@ -38,7 +38,7 @@ func (r *Runner) files(e Enrolment) []file {
 		files = append(files, unitFiles(bootUnitName(r.User), bootUnit(e, r.User, r.Service))...)
 	}
 	if os.Geteuid() == 0 && !r.Served && !r.Executor && r.Service != "" {
-		files = append(files, r.startingDropIn(e))
+		files = append(files, r.stoppedDropIn(e))
 	}
 	if os.Geteuid() == 0 && r.HasServe() {
 		files = append(files, unitFiles(r.ServeUnit(), r.serveUnit(e))...)

@@ -14,6 +14,7 @@ import (
 	"github.com/scrub/scrub/internal/fault"
 	"github.com/scrub/scrub/internal/ledger"
 	"github.com/scrub/scrub/internal/lifecycle"
+	"github.com/scrub/scrub/internal/scope"
 	"github.com/scrub/scrub/internal/task"
 )
 
@@ -158,6 +159,9 @@ func (h *Hook) act(ctx context.Context, job *Job) (Outcome, error) {
 	record, err := ledger.ReadAt(e.StateDir())
 	if err != nil {
 		return Outcome{}, err
+	}
+	if _, found := job.daemon(); !found { // the job has outlived it, and its service must start another
+		e = e.Sparing(scope.Job{Processes: record.Watchdog.LiveService()})
 	}
 	if !h.event.Start {
 		return end(ctx, e, job, record)

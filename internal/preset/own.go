@@ -50,13 +50,15 @@ func KeepUpdate(ctx context.Context, e *enrolment.Enrolment, globs []string) (*e
 	if err != nil {
 		return nil, err
 	}
-	stray := slices.ContainsFunc(found.Findings, func(f audit.Finding) bool { return f.Surface == audit.Process && f.Change == audit.Added })
+	stray := slices.ContainsFunc(found.Findings, isStray)
 	changes := slices.DeleteFunc(among(found.Findings, globs), func(f audit.Finding) bool { return f.Within != "" || f.Fingerprint != "" })
 	if len(changes) == 0 || stray { // whatever that is may have made them
 		return nil, nil
 	}
 	return baseline.Accept(ctx, e, changes)
 }
+
+func isStray(f audit.Finding) bool { return f.Surface == audit.Process && f.Change == audit.Added }
 
 func among(findings []audit.Finding, globs []string) []audit.Finding {
 	matcher := pattern.Compile(globs...)

@@ -55,9 +55,13 @@ WantedBy=multi-user.target
 `, stamp, user, bootedUp, cmp.Or(runner, "multi-user.target"), e.command(user, "baseline boot"))
 }
 
-// startingDropIn has the runner's own service call Starting, as root. If that fails, the next gate says why.
-func (r *Runner) startingDropIn(e Enrolment) file {
-	text := fmt.Sprintf("%s[Service]\nExecStartPre=-+%s\n", stamp, e.command(r.User, "hook "+r.System+" "+StartingEvent))
+// stoppedDropIn has the runner's own service call Stopped, as root. If that fails, the next gate says why.
+func (r *Runner) stoppedDropIn(e Enrolment) file {
+	text := fmt.Sprintf(`%s[Service]
+ExecStartPre=-+%s
+ExecStopPost=-+%[2]s
+TimeoutStartSec=10min
+`, stamp, e.command(r.User, "hook "+r.System+" "+StoppedEvent))
 	return file{path: filepath.Join(unitFolder, r.Service+".d", "scrub.conf"), text: text, mode: 0o644}
 }
 

@@ -14,21 +14,27 @@ import (
 	"github.com/scrub/scrub/internal/sys/proc"
 	"github.com/scrub/scrub/internal/sys/stage"
 	"github.com/scrub/scrub/internal/sys/tree"
+	"github.com/scrub/scrub/internal/task"
 	"github.com/scrub/scrub/internal/trash"
 )
 
 // A job can skip its last hook, or call it early, and then edit the runner so that no later job
-// meets the gate. So each gate leaves a watchdog, which outlives the job and undoes such an edit.
+// meets the gate. So each gate leaves a watchdog, which outlives the job and scrubs what that has left.
 
 const (
 	watchdogName = "scrub-watchdog"
 	// watchPause is well under the 5 s after which the runners' services start them again.
 	watchPause = 500 * time.Millisecond
+	// partingTime is how long a daemon has to send off the logs of a job that has died.
+	partingTime = 2 * time.Second
 	// spawnTime bounds the wait for a job that its daemon starts only after the gate.
 	spawnTime = 10 * time.Second
 )
 
-var watchdogStage = stage.Define(watchdogName, runWatchdog)
+var (
+	watchdogStage = stage.Define(watchdogName, runWatchdog)
+	never         = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+)
 
 // watch is what a watchdog is told at the gate, while the runner is known to be sound.
 type watch struct {
@@ -47,7 +53,7 @@ func (j *Job) leaveWatchdog(e *enrolment.Enrolment, where enrolment.Options, las
 		return nil
 	}
 	w := watch{Where: where, Caller: j.chain[below].Process, IsJob: j.Holder != daemon.PID, Since: tree.Now()}
-	for _, p := range proc.Lineage(daemon.PID) {
+	for _, p := range j.chain[below+1:] {
 		w.Runner = append(w.Runner, p.Process)
 	}
 	if last.Alive() {
@@ -58,7 +64,7 @@ func (j *Job) leaveWatchdog(e *enrolment.Enrolment, where enrolment.Options, las
 	if err != nil {
 		return err
 	}
-	return ledger.Of(e).NoteWatchdog(pid)
+	return ledger.Of(e).NoteWatchdog(pid, w.Runner[1:])
 }
 
 func runWatchdog(w watch) int {
@@ -81,24 +87,41 @@ func (w watch) keep(ctx context.Context) error {
 		return err
 	}
 	job := w.awaitJob()
-	for ; ; time.Sleep(watchPause) {
+	for ended := time.Now(); ; time.Sleep(watchPause) {
 		record, err := ledger.ReadAt(site.StateDir())
 		if err != nil || record.Watchdog.PID != os.Getpid() {
 			return err
 		}
-		// This comes first, so that what the job's last process did as it ended is seen.
-		mayGoOn := record.Unscrubbed() != "" || job.Alive() || w.hasStrays(r)
-		if r.touchedSince(w.Since) || record.InPlace() != nil && r.isUpdating(w.lineage()) {
-			w.Since = tree.Now()
-			undone, err := r.undoEdits(ctx, w.Where, w.lineage(), job)
-			if undone || err != nil {
-				return err
-			}
-		}
-		if !mayGoOn {
+		own, open, alive := w.lineage(), record.InPlace() != nil, job.Alive()
+		if !open && !alive && !w.hasStrays(r) && !r.touched(w.Since, time.Now()) { // a later change is someone else's
 			return nil
 		}
+		// A daemon that starts its jobs in several steps may be at work though it has no child.
+		quiet := !open || !w.Runner[0].Alive() || w.IsJob && time.Since(ended) > partingTime
+		over := !alive && quiet && r.waits(own)
+		if !over && !r.touched(w.Since, never) && (!open || !r.isUpdating(own)) {
+			continue
+		}
+		w.Since = tree.Now()
+		settled, err := w.settle(ctx, site, r, job, over)
+		if settled || err != nil {
+			return err
+		}
 	}
+}
+
+// settle has other callers wait for the lock, since none of them has asked for this.
+func (w watch) settle(ctx context.Context, site enrolment.Site, r *Runner, job proc.Process, over bool) (settled bool, err error) {
+	release, err := site.Store.Runs().Hold()
+	if err != nil {
+		return false, err
+	}
+	defer release()
+	err = task.WithOpen(ctx, w.Where, enrolment.Wait{Patient: enrolment.Always}, func(e *enrolment.Enrolment) error {
+		settled, err = r.settle(ctx, e, w.lineage(), job, over)
+		return err
+	})
+	return settled, err
 }
 
 // awaitJob returns the job's first process, once that or the daemon has ended.
@@ -143,14 +166,18 @@ func (w watch) hasStrays(r *Runner) bool {
 	})
 }
 
-// touchedSince reports whether a vital file may have been made, changed or removed. It reads none of them.
-func (r *Runner) touchedSince(moment time.Time) bool {
-	touched := !exists(r.Dir) || !changed(r.Dir).Before(moment)
+// touched reports whether a vital file may have been made, changed or removed in a period. It reads none of them.
+func (r *Runner) touched(from, to time.Time) bool {
+	within := func(path string) bool {
+		at := changed(path)
+		return !at.Before(from) && !at.After(to)
+	}
+	touched := !exists(r.Dir) || within(r.Dir)
 	for _, glob := range r.system().layout(r).vital {
 		tops, _ := filepath.Glob(glob) // every pattern is ours, and valid
 		for _, top := range tops {
 			_ = filepath.WalkDir(top, func(path string, _ fs.DirEntry, err error) error { // it returns no error
-				touched = touched || err != nil || !changed(path).Before(moment)
+				touched = touched || err != nil || within(path)
 				if touched {
 					return fs.SkipAll
 				}

@@ -5,6 +5,11 @@ is_sound() { exits 0 job 'test -z "$SHAPED" -a -n "$ACTIONS_RUNNER_HOOK_JOB_STAR
 has_hooks() { grep -q JOB_STARTED "/home/$user/actions-runner/.env"; }
 is_down() { [[ $(systemctl is-active "actions.runner.$user.service") =~ ^(inactive|failed)$ ]]; }
 
+hang() {
+	send "$unwire; echo $(marker "$1"); sleep 3000"
+	await grep -q "^$(marker "$1")" "/root/$user.log"
+}
+
 first_boot() {
 	enrol_runner
 	send "$unwire; echo $(marker first); kill -KILL \$WORKER"
@@ -13,9 +18,17 @@ first_boot() {
 	await is_down # the socket starts it for the next job
 	is_sound
 
-	send "$unwire; echo $(marker second); sleep 3000"
-	await grep -q "^$(marker second)" "/root/$user.log"
-	systemctl kill --signal=KILL "actions.runner.$user.service" # with its watchdog, as a loss of power would
+	hang second
+	systemctl kill --signal=KILL "actions.runner.$user.service" # with its watchdog
+	await is_down
+	has_hooks
+
+	hang third
+	mkdir "/run/systemd/system/actions.runner.$user.service.d"
+	printf '%s
+' '[Service]' ExecStopPost= >"/run/systemd/system/actions.runner.$user.service.d/z.conf" # as in a loss of power
+	systemctl daemon-reload
+	systemctl kill --signal=KILL "actions.runner.$user.service"
 	await is_down
 	refute has_hooks
 }
