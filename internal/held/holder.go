@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/scrub/scrub/audit"
 	"github.com/scrub/scrub/internal/handover"
@@ -187,7 +188,7 @@ func (h *Holder) Hold(ctx context.Context, w Wipe) (stay map[string]error) {
 
 // mustStay lets what may be a task's block the wipe only for a reason that no task can have arranged.
 func (h *Holder) mustStay(whose Whose, why error) bool {
-	beyondTasks := errors.Is(why, errUnwritable) && (h.store.e.Trusted() || h.outcome == NoTask)
+	beyondTasks := errors.Is(why, errUnwritable) && (h.store.e.Trusted() || h.outcome == NoTask || errors.Is(why, syscall.EIO))
 	return whose == Another || whose == Unknown && beyondTasks
 }
 
